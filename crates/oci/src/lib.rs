@@ -1,0 +1,1 @@
+//! OCI references, digests, manifests, layers and image building.

@@ -1,0 +1,1 @@
+//! OLM catalogs and bundles: ranges, resolver, renderer and image finder.

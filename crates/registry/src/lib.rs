@@ -1,0 +1,1 @@
+//! The distribution client and the one copy routine.

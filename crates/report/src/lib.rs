@@ -1,0 +1,1 @@
+//! What people read and type: findings, exit codes and safe text.

@@ -1,0 +1,1 @@
+//! Real registries, clusters and corpus files for tests.

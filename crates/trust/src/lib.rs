@@ -1,0 +1,1 @@
+//! Signature policies, finding and checking signatures, and signing.

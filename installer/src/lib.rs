@@ -1,0 +1,1 @@
+//! Installs and manages mirrored operators in a cluster.

@@ -1,0 +1,3 @@
+//! Installs and manages mirrored operators in a cluster.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Carries Kubernetes operators across an air gap.
+
+fn main() {}

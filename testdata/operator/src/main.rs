@@ -1,0 +1,3 @@
+//! A small real operator for the demo and the tests.
+
+fn main() {}

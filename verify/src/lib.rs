@@ -1,0 +1,1 @@
+//! Judges a ferry archive with no network.

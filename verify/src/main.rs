@@ -1,0 +1,3 @@
+//! Judges a ferry archive with no network.
+
+fn main() {}
