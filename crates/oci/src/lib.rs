@@ -1,1 +1,20 @@
-//! OCI references, digests, manifests, layers and image building.
+//! OCI references, digests, manifests, layers and image building. Synchronous, and uses no network.
+
+pub mod build;
+mod config;
+mod digest;
+mod hash;
+pub mod layers;
+mod manifest;
+pub mod media_type;
+mod platform;
+mod reference;
+mod store;
+
+pub use config::ImageConfig;
+pub use digest::{Algorithm, Digest, DigestError};
+pub use hash::{Hasher, Mismatch, VerifyingReader};
+pub use manifest::{Descriptor, MAX_MANIFEST_BYTES, Manifest, ManifestError};
+pub use platform::{Platform, PlatformError};
+pub use reference::{Reference, ReferenceError, is_host, is_repository, is_tag};
+pub use store::{DirStore, MemoryStore, Overlay, Store, StoreError};

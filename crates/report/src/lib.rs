@@ -1,1 +1,13 @@
-//! What people read and type: findings, exit codes and safe text.
+//! What people read and type: findings, exit codes and safe text. All three programs speak through this crate.
+
+mod failure;
+mod finding;
+mod input;
+mod output;
+mod text;
+
+pub use failure::{Exit, Failure, OrFail};
+pub use finding::{Finding, Severity};
+pub use input::{MAX_TEXT_BYTES, TextError, decode_text, read_text};
+pub use output::{emit, finish, note, print, print_json};
+pub use text::{Size, count, nearest, printable, some_of};

@@ -1,0 +1,271 @@
+//! `ferry.lock`: everything that one transfer holds, pinned by digest.
+//!
+//! A lock and a [`Store`] with its *small things* describe a whole transfer. The small things are every manifest, and
+//! every blob that [`Lock::layers`] does not list: signatures, bundles and the mirrored catalog's content.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use ferry_oci::{Digest, Manifest, Reference, Store, StoreError};
+use serde::{Deserialize, Serialize};
+
+pub const LOCK_VERSION: u32 = 1;
+/// Room for about 200,000 images.
+pub const MAX_LOCK_BYTES: u64 = 256 << 20;
+
+/// Always the whole content, never only a delta. It holds no time, path or secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Lock {
+    pub version: u32,
+    /// What was asked for: the config's `mirror` section, and the flags that change content.
+    pub request: serde_json::Value,
+    pub catalogs: Vec<Catalog>,
+    /// Bundles, their images and additional images, sorted by reference. Catalog images are in `catalogs`.
+    pub images: Vec<Image>,
+    /// The size of each blob that is not a small thing. Only these can be left out of a delta.
+    pub layers: BTreeMap<Digest, u64>,
+    /// What is knowingly absent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+    /// How the content is laid out in volumes. Only the lock of an archive has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Catalog {
+    /// The publisher's catalog, as the config names it. Policies judge this one.
+    pub reference: Reference,
+    /// The publisher's manifest. It and its attachments are small things; its children and blobs do not cross.
+    pub digest: Digest,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    /// The rebuilt catalog. Its `reference` is the publisher's, where its lower layers come from.
+    pub mirrored: Image,
+    /// Sorted by package, then version.
+    pub bundles: Vec<Bundle>,
+    /// Bundles of an earlier transfer that this one takes out of the catalog on purpose.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<BundleName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BundleName {
+    pub package: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Bundle {
+    pub package: String,
+    pub name: String,
+    pub version: String,
+    pub channels: Vec<String>,
+    /// The bundle's own image, with its digest.
+    pub image: Reference,
+    /// The digest of each other image that it needs, by the reference as the bundle or the catalog spells it.
+    pub images: BTreeMap<String, Digest>,
+    pub reasons: Vec<String>,
+    /// The version that an earlier transfer carried, and from which an upgrade path must lead to a channel's head.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub earlier: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Image {
+    /// The original name. One tag can stand here twice, if it moved and an earlier bundle keeps its old digest.
+    pub reference: Reference,
+    pub digest: Digest,
+    /// The bytes of its manifests, configs and layers, each counted once; attachments are not counted.
+    pub size: u64,
+    pub reasons: Vec<String>,
+    /// Its repository below the destination's prefix.
+    pub path: String,
+    /// Its tag at the destination. No two digests share one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
+    /// Children of its index that `--platform` leaves out.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub absent: BTreeSet<Digest>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+}
+
+/// A signature, attestation or SBOM, in the repository of its image.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Attachment {
+    /// The image, one of its children, or another attachment.
+    pub subject: Digest,
+    /// The attachment's own manifest.
+    pub digest: Digest,
+    /// cosign's tag, such as `sha256-<hex>.sig`. A referrer has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gap {
+    pub kind: GapKind,
+    /// An image as it is spelled; or for `Dependencies` a catalog's reference; or for `Skipped` a bundle, package or image.
+    pub name: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum GapKind {
+    /// `blockedImages` matches the image.
+    Blocked,
+    /// `skipDependencies` is set for the catalog.
+    Dependencies,
+    /// A string that looks like an image but is not declared as one, and was not found or not looked up.
+    Candidate,
+    /// `--skip-missing` left it out.
+    Skipped,
+}
+
+/// With the lock's content and the key, this determines every byte of every volume.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ArchiveSettings {
+    /// No volume is larger.
+    pub volume_size: u64,
+    /// For a delta: the [`Lock::content_id`] of each lock that it was made against.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub bases: BTreeSet<Digest>,
+    /// For a delta: the layers that the destination must already have.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub omitted: BTreeSet<Digest>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LockError {
+    #[error("it is not a valid ferry lock")]
+    Json(#[from] serde_json::Error),
+    #[error("it is a lock of version {0}, and this ferry reads up to version {LOCK_VERSION}; use a newer ferry")]
+    TooNew(u32),
+    #[error("`{0}` in the lock is not a valid repository or tag")]
+    BadName(String),
+}
+
+impl Lock {
+    pub fn parse(json: &[u8]) -> Result<Self, LockError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        match serde_json::from_slice::<Versioned>(json)?.version {
+            version if version > LOCK_VERSION => return Err(LockError::TooNew(version)),
+            _ => {}
+        }
+        let lock: Self = serde_json::from_slice(json)?;
+        lock.check_names()?;
+        Ok(lock)
+    }
+
+    /// Paths and tags go into URLs.
+    fn check_names(&self) -> Result<(), LockError> {
+        let attachments =
+            self.all_images().map(|image| &image.attachments).chain(self.catalogs.iter().map(|c| &c.attachments));
+        let tags =
+            attachments.flatten().map(|attachment| &attachment.tag).chain(self.all_images().map(|image| &image.tag));
+        let bad_path = self.all_images().map(|image| &image.path).find(|path| !ferry_oci::is_repository(path));
+        match bad_path.or(tags.flatten().find(|tag| !ferry_oci::is_tag(tag))) {
+            Some(name) => Err(LockError::BadName(name.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// Indented JSON that reads well in a diff. Equal locks give equal bytes.
+    pub fn to_json(&self) -> Vec<u8> {
+        let mut sorted = serde_json::json!(self);
+        sorted.sort_all_objects();
+        format!("{sorted:#}\n").into_bytes()
+    }
+
+    /// Names the content, however it is laid out in volumes.
+    pub fn content_id(&self) -> Digest {
+        Digest::of(&Self { archive: None, ..self.clone() }.to_json())
+    }
+
+    /// Everything that a registry receives, in the order of committing: catalogs last.
+    pub fn all_images(&self) -> impl Iterator<Item = &Image> {
+        self.images.iter().chain(self.catalogs.iter().map(|catalog| &catalog.mirrored))
+    }
+
+    /// The digest and size of every small thing.
+    pub fn small_things(&self, store: &dyn Store) -> Result<BTreeMap<Digest, u64>, StoreError> {
+        let mut small = BTreeMap::new();
+        let mut add = |manifests: Vec<Manifest>| {
+            for manifest in manifests {
+                small.insert(manifest.digest(), manifest.size());
+                let blobs = manifest.blobs().filter(|blob| !self.layers.contains_key(&blob.digest));
+                small.extend(blobs.map(|blob| (blob.digest, blob.size)));
+            }
+        };
+        for image in self.all_images() {
+            add(image.manifests(store)?);
+        }
+        for catalog in &self.catalogs {
+            add(catalog.attachment_manifests(store)?);
+        }
+        for catalog in &self.catalogs {
+            small.insert(catalog.digest, store.manifest(&catalog.digest)?.size());
+        }
+        Ok(small)
+    }
+}
+
+impl Catalog {
+    /// The manifests of the publisher's signatures, children before parents.
+    pub fn attachment_manifests(&self, store: &dyn Store) -> Result<Vec<Manifest>, StoreError> {
+        closure(store, self.attachments.iter().map(|attachment| attachment.digest), &BTreeSet::new())
+    }
+}
+
+impl Image {
+    /// Its manifests, then its attachments', each once and children before parents: the order for pushing.
+    pub fn manifests(&self, store: &dyn Store) -> Result<Vec<Manifest>, StoreError> {
+        let attached = self.attachments.iter().map(|attachment| attachment.digest);
+        closure(store, std::iter::once(self.digest).chain(attached), &self.absent)
+    }
+
+    /// As [`Self::manifests`], without the attachments.
+    pub fn own_manifests(&self, store: &dyn Store) -> Result<Vec<Manifest>, StoreError> {
+        closure(store, [self.digest], &self.absent)
+    }
+}
+
+fn closure(
+    store: &dyn Store,
+    roots: impl IntoIterator<Item = Digest>,
+    absent: &BTreeSet<Digest>,
+) -> Result<Vec<Manifest>, StoreError> {
+    enum Step {
+        Open(Digest),
+        Close(Manifest),
+    }
+    let mut steps: Vec<Step> = roots.into_iter().map(Step::Open).collect();
+    steps.reverse();
+    let (mut seen, mut ordered) = (HashSet::new(), Vec::new());
+    while let Some(step) = steps.pop() {
+        match step {
+            Step::Close(manifest) => ordered.push(manifest),
+            Step::Open(digest) if absent.contains(&digest) || !seen.insert(digest) => {}
+            Step::Open(digest) => {
+                let manifest = store.manifest(&digest)?;
+                steps.push(Step::Close(manifest.clone()));
+                steps.extend(manifest.children().iter().rev().map(|child| Step::Open(child.digest)));
+            }
+        }
+    }
+    Ok(ordered)
+}

@@ -1,0 +1,201 @@
+//! Image names, in the grammar that Docker and containerd share.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Digest, DigestError};
+
+const DOCKER_HUB: &str = "docker.io";
+const MAX_REPOSITORY_LENGTH: usize = 255;
+
+/// `HOST/REPOSITORY[:TAG][@DIGEST]`, normalised: `nginx` is `docker.io/library/nginx`. No tag is implied.
+/// Every part has been checked, and is safe in a URL.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Reference {
+    host: String,
+    repository: String,
+    tag: Option<String>,
+    digest: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReferenceError {
+    #[error("an image name cannot be empty")]
+    Empty,
+    #[error("an image name has no scheme: leave out `{0}://`")]
+    Scheme(String),
+    #[error("the registry must be a host name or address with an optional port")]
+    Host,
+    #[error("a repository has at most 255 lower-case letters and digits, joined by `/`, `.`, `_` or `-`")]
+    Repository,
+    #[error("a tag has 1 to 128 letters, digits, `_`, `.` and `-`, and does not start with `.` or `-`")]
+    Tag,
+    #[error(transparent)]
+    Digest(#[from] DigestError),
+}
+
+impl Reference {
+    /// A repository on a host, with neither tag nor digest.
+    pub fn new(host: &str, repository: &str) -> Result<Self, ReferenceError> {
+        if !is_host(host) {
+            return Err(ReferenceError::Host);
+        }
+        if !is_repository(repository) {
+            return Err(ReferenceError::Repository);
+        }
+        let host = match host.to_ascii_lowercase() {
+            host if host == "index.docker.io" => DOCKER_HUB.to_owned(),
+            host => host,
+        };
+        let library = if host == DOCKER_HUB && !repository.contains('/') { "library/" } else { "" };
+        Ok(Self { host, repository: format!("{library}{repository}"), tag: None, digest: None })
+    }
+
+    /// Whether the text names its registry, rather than meaning Docker Hub by default.
+    pub fn names_host(text: &str) -> bool {
+        split_host(text).is_some()
+    }
+
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn repository(&self) -> &str {
+        &self.repository
+    }
+
+    pub fn tag(&self) -> Option<&str> {
+        self.tag.as_deref()
+    }
+
+    pub fn digest(&self) -> Option<Digest> {
+        self.digest
+    }
+
+    /// `HOST/REPOSITORY`.
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.host, self.repository)
+    }
+
+    /// What a registry is asked for: the digest, else the tag, else `latest`.
+    pub fn selector(&self) -> String {
+        self.digest.map_or_else(|| self.tag().unwrap_or("latest").to_owned(), |digest| digest.to_string())
+    }
+
+    /// The repository alone.
+    #[must_use]
+    pub fn bare(&self) -> Self {
+        Self { host: self.host.clone(), repository: self.repository.clone(), tag: None, digest: None }
+    }
+
+    /// Sets the tag and keeps the digest.
+    pub fn with_tag(&self, tag: &str) -> Result<Self, ReferenceError> {
+        if is_tag(tag) { Ok(Self { tag: Some(tag.to_owned()), ..self.clone() }) } else { Err(ReferenceError::Tag) }
+    }
+
+    /// Sets the digest and keeps the tag.
+    #[must_use]
+    pub fn with_digest(&self, digest: Digest) -> Self {
+        Self { digest: Some(digest), ..self.clone() }
+    }
+}
+
+fn split_host(text: &str) -> Option<(&str, &str)> {
+    text.split_once('/').filter(|(first, _)| {
+        first.contains(['.', ':']) || *first == "localhost" || first.contains(|c: char| c.is_ascii_uppercase())
+    })
+}
+
+/// `NAME[:PORT]` or `[IPV6][:PORT]`.
+pub fn is_host(text: &str) -> bool {
+    let name = match text.rsplit_once(':') {
+        Some((name, port)) if !text.ends_with(']') => {
+            if !port.bytes().all(|byte| byte.is_ascii_digit()) || port.parse::<u16>().is_err() {
+                return false;
+            }
+            name
+        }
+        _ => text,
+    };
+    if let Some(address) = name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        return address.parse::<Ipv6Addr>().is_ok();
+    }
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-').len() == label.len()
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
+}
+
+/// Components of `[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*`, joined by `/`.
+pub fn is_repository(text: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_separator = |run: &str| matches!(run, "." | "_" | "__") || run.bytes().all(|byte| byte == b'-');
+    text.len() <= MAX_REPOSITORY_LENGTH
+        && text
+            .split('/')
+            .all(|part| part.starts_with(plain) && part.ends_with(plain) && part.split(plain).all(is_separator))
+}
+
+pub fn is_tag(text: &str) -> bool {
+    (1..=128).contains(&text.len())
+        && !text.starts_with(['.', '-'])
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'-'))
+}
+
+impl FromStr for Reference {
+    type Err = ReferenceError;
+
+    fn from_str(text: &str) -> Result<Self, ReferenceError> {
+        if text.is_empty() {
+            return Err(ReferenceError::Empty);
+        }
+        if let Some((scheme, _)) = text.split_once("://") {
+            return Err(ReferenceError::Scheme(scheme.to_owned()));
+        }
+        let (name, digest) = match text.split_once('@') {
+            Some((name, digest)) => (name, Some(digest.parse()?)),
+            None => (text, None),
+        };
+        let (host, path) = split_host(name).unwrap_or((DOCKER_HUB, name));
+        let reference = match path.split_once(':') {
+            Some((repository, tag)) => Self::new(host, repository)?.with_tag(tag)?,
+            None => Self::new(host, path)?,
+        };
+        Ok(Self { digest, ..reference })
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.host, self.repository)?;
+        if let Some(tag) = &self.tag {
+            write!(f, ":{tag}")?;
+        }
+        self.digest.map_or(Ok(()), |digest| write!(f, "@{digest}"))
+    }
+}
+
+impl fmt::Debug for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Reference {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Reference {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Cow::<str>::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}

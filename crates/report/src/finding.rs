@@ -1,0 +1,131 @@
+//! One thing that is wrong or worth knowing: what, why, and what to do.
+
+use std::borrow::Cow;
+use std::error::Error;
+use std::fmt;
+
+use anstyle::{AnsiColor, Style};
+use serde::{Deserialize, Serialize};
+
+use crate::printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Warning,
+    Error,
+}
+
+/// The text fields may hold anything that came from a catalog or a registry: printing escapes them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Finding {
+    pub severity: Severity,
+    /// A stable name for scripts, such as `image-missing`.
+    pub code: Cow<'static, str>,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}
+
+impl Finding {
+    pub fn error(code: &'static str, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Error, code: code.into(), message: message.into(), causes: Vec::new(), hint: None }
+    }
+
+    pub fn warning(code: &'static str, message: impl Into<String>) -> Self {
+        Self::error(code, message).into_warning()
+    }
+
+    #[must_use]
+    pub fn into_warning(mut self) -> Self {
+        self.severity = Severity::Warning;
+        self
+    }
+
+    /// Adds one line of explanation.
+    #[must_use]
+    pub fn cause(mut self, cause: impl Into<String>) -> Self {
+        self.causes.push(cause.into());
+        self
+    }
+
+    /// Adds an error and its sources, less those that only repeat the one before.
+    #[must_use]
+    pub fn caused_by(mut self, error: &dyn Error) -> Self {
+        let mut next = Some(error);
+        while let Some(error) = next {
+            let text = error.to_string();
+            if !self.causes.last().is_some_and(|last| last.ends_with(&text)) {
+                self.causes.push(text);
+            }
+            next = error.source();
+        }
+        self
+    }
+
+    #[must_use]
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// Message, causes and hint as one line, for a status condition or a log.
+    pub fn one_line(&self) -> String {
+        let what =
+            std::iter::once(&self.message).chain(&self.causes).map(String::as_str).collect::<Vec<_>>().join(": ");
+        match &self.hint {
+            Some(hint) => format!("{what}; {hint}"),
+            None => what,
+        }
+    }
+}
+
+/// The alternate form (`{:#}`) has colour.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let coloured = f.alternate();
+        let paint = |colour: AnsiColor| if coloured { colour.on_default().bold() } else { Style::new() };
+        let (label, style) = match self.severity {
+            Severity::Error => ("error", paint(AnsiColor::Red)),
+            Severity::Warning => ("warning", paint(AnsiColor::Yellow)),
+        };
+        write!(f, "{style}{label}:{style:#} {}", Indented(&self.message))?;
+        for cause in &self.causes {
+            write!(f, "\n  {}", Indented(cause))?;
+        }
+        if let Some(hint) = &self.hint {
+            let style = paint(AnsiColor::Cyan);
+            write!(f, "\n  {style}hint:{style:#} {}", Indented(hint))?;
+        }
+        Ok(())
+    }
+}
+
+/// Indents further lines, so that quoted text cannot pass for a line of ferry's own.
+struct Indented<'a>(&'a str);
+
+impl fmt::Display for Indented<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, line) in self.0.trim_end().lines().enumerate() {
+            write!(f, "{}{}", if index == 0 { "" } else { "\n    " }, printable(line))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoted_text_cannot_forge_a_line_or_move_the_cursor() {
+        let finding = Finding::warning("deprecated", "old\nerror: forged\x1b[2J").cause("why").hint("do this");
+        assert_eq!(finding.to_string(), "warning: old\n    error: forged\\u{1b}[2J\n  why\n  hint: do this");
+    }
+}

@@ -1,0 +1,59 @@
+//! Results go to stdout, everything else to stderr. Colour follows the terminal and `NO_COLOR`.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use crate::{Exit, Failure, Finding, OrFail, printable};
+
+/// Prints a result, ending it with a newline. Control characters other than newlines and tabs are escaped.
+pub fn print(result: impl Display) -> Result<(), Failure> {
+    let text = result.to_string();
+    let lines = text.lines().map(|line| line.split('\t').map(printable).collect::<Vec<_>>().join("\t") + "\n");
+    write_stdout(lines.collect::<String>().as_bytes())
+}
+
+pub fn print_json(result: &impl Serialize) -> Result<(), Failure> {
+    let mut json = serde_json::to_vec_pretty(result).or_fail(Exit::Failed, "cannot write the result as JSON")?;
+    json.push(b'\n');
+    write_stdout(&json)
+}
+
+fn write_stdout(bytes: &[u8]) -> Result<(), Failure> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        // The reader has what it wanted, as with `| head`.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.or_fail(Exit::Failed, "cannot write to standard output"),
+    }
+}
+
+/// Prints one line of progress or advice.
+pub fn note(line: impl Display) {
+    write_stderr(&printable(&line.to_string()));
+}
+
+pub fn emit<'a>(findings: impl IntoIterator<Item = &'a Finding>) {
+    for finding in findings {
+        write_stderr(&format!("{finding:#}"));
+    }
+}
+
+fn write_stderr(line: &str) {
+    // With stderr gone there is nowhere left to report that to.
+    let _ = writeln!(anstream::stderr().lock(), "{line}");
+}
+
+/// Ends a program: prints what went wrong, errors last, and gives the exit code.
+pub fn finish(result: Result<Exit, Failure>) -> ExitCode {
+    match result {
+        Ok(exit) => exit.into(),
+        Err(Failure { exit, mut findings }) => {
+            findings.sort_by_key(|finding| finding.severity);
+            emit(&findings);
+            exit.into()
+        }
+    }
+}

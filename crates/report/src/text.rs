@@ -1,0 +1,92 @@
+//! Small pieces of wording.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// Escapes what could move a terminal's cursor, start a new line or reorder the text around it.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let unsafe_char = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(unsafe_char) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if unsafe_char(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+    }
+    escaped.into()
+}
+
+/// The candidate that `word` most likely misspells or abbreviates, if any is close.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Edit distance is quadratic, and no name is this long.
+    const LONGEST: usize = 256;
+    let word = word.to_lowercase();
+    let score = |candidate: &str| {
+        let candidate = candidate.to_lowercase();
+        let distance = strsim::osa_distance(&word, &candidate);
+        let misspelt = distance <= word.len().max(candidate.len()).div_ceil(3) && distance < word.len();
+        let part = word.len().min(candidate.len()) >= 3 && (candidate.contains(&word) || word.contains(&candidate));
+        (misspelt || part).then_some((!misspelt, distance))
+    };
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().max(word.len()) <= LONGEST)
+        .filter_map(|candidate| Some((score(candidate)?, candidate)))
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// `1 image`, `2 images`, `3 dependencies`.
+pub fn count(number: usize, noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        _ if number == 1 => format!("1 {noun}"),
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{number} {stem}ies"),
+        _ if noun.ends_with(['s', 'x']) => format!("{number} {noun}es"),
+        _ => format!("{number} {noun}s"),
+    }
+}
+
+/// `a, b, c and 4 more`.
+pub fn some_of(items: impl IntoIterator<Item = impl fmt::Display>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// A number of bytes, shown in binary units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub u64);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+        match self.0.max(1).ilog(1024) {
+            0 => f.pad(&format!("{} B", self.0)),
+            power => f.pad(&format!("{:.1} {}", self.0 as f64 / 1024u64.pow(power) as f64, UNITS[power as usize])),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nearest_takes_typos_and_parts_but_not_strangers() {
+        let names = ["etcd", "minVersion", "maxVersion", "strimzi-kafka-operator"];
+        assert_eq!(nearest("ectd", names), Some("etcd"));
+        assert_eq!(nearest("min_version", names), Some("minVersion"));
+        assert_eq!(nearest("strimzi", names), Some("strimzi-kafka-operator"));
+        assert_eq!(nearest("postgres", names), None);
+    }
+
+    #[test]
+    fn sizes_and_counts_read_well() {
+        assert_eq!([0, 1023, 1536, u64::MAX].map(|n| Size(n).to_string()), ["0 B", "1023 B", "1.5 KiB", "16.0 EiB"]);
+        assert_eq!([count(1, "key"), count(2, "key"), count(0, "dependency")], ["1 key", "2 keys", "0 dependencies"]);
+        assert_eq!(some_of(1..=5, 2), "1, 2 and 3 more");
+    }
+}
