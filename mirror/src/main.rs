@@ -1,3 +1,47 @@
-//! Carries Kubernetes operators across an air gap.
+//! `ferry`: carries Kubernetes operators across an air gap.
 
-fn main() {}
+mod cli;
+mod commands;
+mod content;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use ferry_report::{Exit, Failure, OrFail};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::cli::Cli;
+
+fn main() -> ExitCode {
+    ferry_report::finish(run(Cli::parse()))
+}
+
+fn run(cli: Cli) -> Result<Exit, Failure> {
+    let runtime = tokio::runtime::Runtime::new().or_fail(Exit::Failed, "cannot start")?;
+    let result = runtime.block_on(until_interrupted(cli));
+    // Blocking work that an interrupt abandoned must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// Dropping the command lets it clean up. It must leave the waiting to tokio, with `spawn_blocking` for long work.
+async fn until_interrupted(cli: Cli) -> Result<Exit, Failure> {
+    let listen = |kind| signal(kind).or_fail(Exit::Failed, "cannot listen for signals");
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    tokio::select! {
+        result = Box::pin(cli.run()) => return result,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    Err(Failure::message(Exit::Interrupted, "interrupted"))
+}
+
+/// Runs synchronous work without holding up transfers or an interrupt.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // Cancelled: the runtime is shutting down, and drops this future next.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,41 @@
+//! The command tree.
+
+use clap::{Parser, Subcommand};
+use ferry_report::{Exit, Failure};
+
+use crate::commands;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+    0  done
+    1  failed
+    2  wrong usage or config
+    3  done in part; what was left out is listed
+   10  content is damaged or incomplete
+   11  not trusted
+   12  would not install, or not valid
+  130  interrupted";
+
+/// Carries Kubernetes operators across an air gap.
+///
+/// Outside: plan, then mirror. Inside: verify, then import.
+#[derive(Parser)]
+#[command(name = "ferry", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Work out what must cross, and pin it in a lock
+    Plan(commands::plan::Args),
+}
+
+impl Cli {
+    pub async fn run(self) -> Result<Exit, Failure> {
+        match self.command {
+            Command::Plan(args) => commands::plan::run(args).await,
+        }
+    }
+}
