@@ -1,0 +1,112 @@
+//! A throwaway Kubernetes, through scripts/node.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::tool::{cache_home, repository_path, unavailable};
+use crate::{Program, Registry, eventually};
+
+/// A fresh cluster, taken down on drop. Starting one takes about ten seconds, so let one test cover much.
+pub struct Node {
+    folder: TempDir,
+}
+
+impl Node {
+    /// The plain-HTTP registry of a full node, as pods and [`Node::inside`] see it. It holds `node/busybox:latest`.
+    pub const REGISTRY: &str = "10.244.0.1:5000";
+
+    /// An API server and controller manager on loopback, which run no pods.
+    #[must_use]
+    pub fn api_only() -> Option<Self> {
+        Self::start(&["--api-only"])
+    }
+
+    /// A node with real pods, in a network namespace with no way out. It needs root.
+    #[must_use]
+    pub fn full() -> Option<Self> {
+        Self::start(&[])
+    }
+
+    fn start(mode: &[&str]) -> Option<Self> {
+        let node = Self { folder: tempfile::Builder::new().prefix("ferry-node-").tempdir().unwrap() };
+        let up = node.script("up").args(mode).env("XDG_CACHE_HOME", cache_home()).env("FERRY_NO_INSTALL", "1").run();
+        if up.code == Some(0) { Some(node) } else { unavailable(format!("no cluster starts: {}", up.stderr.trim())) }
+    }
+
+    fn script(&self, command: &str) -> Program {
+        Program::new(repository_path("scripts/node")).arg(command).arg(self.folder.path())
+    }
+
+    /// An admin's kubeconfig. That of a full node works only through [`Node::inside`].
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder.path().join("kubeconfig")
+    }
+
+    /// `program` in the node's network, with `KUBECONFIG` set. On a full node, what is spawned this way lasts until
+    /// the node goes down.
+    pub fn inside(&self, program: Program) -> Program {
+        program.through(self.script("exec"))
+    }
+
+    /// A loopback registry on the storage of a full node's own: what is pushed here appears at [`Node::REGISTRY`].
+    pub fn registry(&self) -> Registry {
+        Registry::over(&self.folder.path().join("state/registry")).unwrap()
+    }
+
+    /// `kubectl` with arguments that are separated by spaces.
+    pub fn kubectl(&self, line: impl AsRef<str>) -> Program {
+        self.inside(Program::new("kubectl").line(line))
+    }
+
+    /// Applies YAML or JSON, on the server side.
+    #[track_caller]
+    pub fn apply(&self, objects: impl ToString) {
+        self.kubectl("apply --server-side --force-conflicts -f -").stdin(objects.to_string()).succeeds();
+    }
+
+    /// `kubectl get WHAT` as JSON, such as `deployment/web -n shop`. `None` if there is no such object.
+    #[track_caller]
+    pub fn get(&self, what: &str) -> Option<Value> {
+        let output = self.kubectl("get --ignore-not-found -o json").line(what).succeeds();
+        (!output.stdout.trim().is_empty()).then(|| output.json())
+    }
+
+    /// The objects of `kubectl get WHAT`, such as `deployments -A`.
+    #[track_caller]
+    pub fn list(&self, what: &str) -> Vec<Value> {
+        serde_json::from_value(self.kubectl("get -o json").line(what).succeeds().json()["items"].take()).unwrap()
+    }
+
+    /// Waits until `kubectl get WHAT` gives something that `holds`, and returns it.
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        eventually(what, || {
+            let output = self.kubectl("get -o json").line(what).run();
+            serde_json::from_str(&output.stdout).ok().filter(|object| holds(object)).ok_or(output)
+        })
+    }
+
+    /// Waits until a named object no longer exists.
+    #[track_caller]
+    pub fn wait_gone(&self, what: &str) {
+        eventually(&format!("{what} to go"), || self.get(what).map_or(Ok(()), |object| Err(format!("{object:#}"))));
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.kubectl("get pods,events -A --request-timeout 10s").run());
+        }
+        let down = self.script("down").run();
+        assert!(down.code == Some(0) || std::thread::panicking(), "the node is still up\n{down}");
+    }
+}
+
+/// The condition of this type in an object's status, or null.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
