@@ -29,7 +29,7 @@ pub enum ReferenceError {
     Empty,
     #[error("an image name has no scheme: leave out `{0}://`")]
     Scheme(String),
-    #[error("the registry must be a host name or address with an optional port")]
+    #[error("the registry must be a host name or address with a dot or a port, or `localhost`")]
     Host,
     #[error("a repository has at most 255 lower-case letters and digits, joined by `/`, `.`, `_` or `-`")]
     Repository,
@@ -42,7 +42,7 @@ pub enum ReferenceError {
 impl Reference {
     /// A repository on a host, with neither tag nor digest.
     pub fn new(host: &str, repository: &str) -> Result<Self, ReferenceError> {
-        if !is_host(host) {
+        if !is_host(host) || !reads_as_host(host) {
             return Err(ReferenceError::Host);
         }
         if !is_repository(repository) {
@@ -106,9 +106,12 @@ impl Reference {
 }
 
 fn split_host(text: &str) -> Option<(&str, &str)> {
-    text.split_once('/').filter(|(first, _)| {
-        first.contains(['.', ':']) || *first == "localhost" || first.contains(|c: char| c.is_ascii_uppercase())
-    })
+    text.split_once('/').filter(|(first, _)| reads_as_host(first))
+}
+
+/// Any other first component is part of a repository on Docker Hub.
+fn reads_as_host(text: &str) -> bool {
+    text.contains(['.', ':']) || text == "localhost"
 }
 
 /// `NAME[:PORT]` or `[IPV6][:PORT]`.
