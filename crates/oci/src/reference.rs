@@ -98,6 +98,15 @@ impl Reference {
         if is_tag(tag) { Ok(Self { tag: Some(tag.to_owned()), ..self.clone() }) } else { Err(ReferenceError::Tag) }
     }
 
+    /// Writes out the `latest` that a name with neither tag nor digest means.
+    #[must_use]
+    pub fn or_latest(mut self) -> Self {
+        if self.digest.is_none() {
+            self.tag.get_or_insert_with(|| "latest".to_owned());
+        }
+        self
+    }
+
     /// Sets the digest and keeps the tag.
     #[must_use]
     pub fn with_digest(&self, digest: Digest) -> Self {
