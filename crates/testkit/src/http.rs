@@ -1,4 +1,4 @@
-//! Just enough HTTP/1.0 for loopback, so that tests need no async runtime and do not judge ferry's client by itself.
+//! Just enough HTTP for loopback, so that tests need no async runtime and do not judge ferry's client by itself.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -26,7 +26,11 @@ impl Message {
         }
         let length = headers.get("content-length").and_then(|length| length.parse().ok());
         let mut body = Vec::new();
-        reader.take(length.unwrap_or(if to_end { u64::MAX } else { 0 })).read_to_end(&mut body)?;
+        if headers.contains_key("transfer-encoding") {
+            while read_chunk(&mut reader, &mut body)? > 0 {}
+        } else {
+            reader.take(length.unwrap_or(if to_end { u64::MAX } else { 0 })).read_to_end(&mut body)?;
+        }
         Ok(Self { first_line, headers, body })
     }
 
@@ -40,6 +44,15 @@ impl Message {
         assert!(self.status() == status, "expected {status}: {} {}", self.first_line, self.body.escape_ascii());
         self
     }
+}
+
+fn read_chunk(reader: &mut impl BufRead, body: &mut Vec<u8>) -> io::Result<u64> {
+    let mut line = String::new();
+    reader.read_line(&mut line)?;
+    let size = u64::from_str_radix(line.trim(), 16).map_err(io::Error::other)?;
+    reader.take(size).read_to_end(body)?;
+    reader.read_line(&mut line)?;
+    Ok(size)
 }
 
 pub(crate) fn request(host: &str, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Message {

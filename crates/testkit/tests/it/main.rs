@@ -37,7 +37,8 @@ fn a_public_registry_lets_anyone_pull_and_an_identity_token_push() {
     tag.exits(1).stderr_has("denied");
 
     let config = tempfile::tempdir().unwrap();
-    let login = json!({"auths": {registry.host(): {"identitytoken": IDENTITY_TOKEN}}});
+    // As `docker login` stores it, under the user name `<token>`.
+    let login = json!({"auths": {registry.host(): {"auth": "PHRva2VuPjo=", "identitytoken": IDENTITY_TOKEN}}});
     std::fs::write(config.path().join("config.json"), login.to_string()).unwrap();
     tag.env("REGISTRY_AUTH_FILE", config.path().join("config.json")).succeeds();
     assert_eq!(registry.tags("team/app"), ["1", "2"]);
