@@ -1,1 +1,27 @@
-//! Signature policies, finding and checking signatures, and signing.
+//! Keys, signature policies, and the checking and making of cosign's signatures. Synchronous, and uses no network.
+//!
+//! [`Policy::check`] is the one place where an image is judged, on both sides of the gap and in the cluster.
+//! [`SigningKey`] signs archives and catalogs, and [`PublicKey`] checks an archive's signature.
+
+mod armor;
+mod blob;
+mod check;
+mod evidence;
+mod format;
+mod legacy;
+mod policy;
+mod public_key;
+mod sign;
+mod signing_key;
+mod sigstore;
+mod verdict;
+
+pub use blob::{Blob, BlobSigner, verify_blob};
+pub use check::Image;
+pub use format::Format;
+pub use policy::Policy;
+pub use public_key::PublicKey;
+pub use sign::ImageSignature;
+pub use signing_key::{MAX_SIGNATURE_BYTES, PASSWORD_VARIABLE, SigningKey};
+pub use sigstore::TrustedRoot;
+pub use verdict::{Fault, Outcome, Signature, Signer, Verdict, summarize};

@@ -1,0 +1,95 @@
+//! The two ways in which cosign stores a signature beside an image, and the documents that it signs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ferry_oci::Digest;
+use serde::{Deserialize, Serialize};
+
+pub(crate) const PAYLOAD_LAYER: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
+pub(crate) const ENVELOPE_LAYER: &str = "application/vnd.dsse.envelope.v1+json";
+pub(crate) const BUNDLE_LAYER: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
+/// What the media types of all bundle versions start with.
+pub(crate) const BUNDLE_FAMILY: &str = "application/vnd.dev.sigstore.bundle";
+pub(crate) const STATEMENT_TYPE: &str = "application/vnd.in-toto+json";
+pub(crate) const PAYLOAD_TYPE: &str = "cosign container image signature";
+/// The predicate type that makes a statement a signature rather than an attestation.
+pub(crate) const SIGNATURE_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
+pub(crate) const SIGNATURE_ANNOTATION: &str = "dev.cosignproject.cosign/signature";
+pub(crate) const PREDICATE_ANNOTATION: &str = "dev.sigstore.bundle.predicateType";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Format {
+    /// Layers under a `.sig` or `.att` tag: what cosign 2 writes, and all that podman and CRI-O read.
+    Legacy,
+    /// A sigstore bundle that refers to the image: what cosign 3 writes.
+    Bundle,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Legacy => "legacy",
+            Self::Bundle => "bundle",
+        })
+    }
+}
+
+/// What a legacy signature signs.
+#[derive(Deserialize)]
+pub(crate) struct Payload {
+    pub critical: Critical,
+}
+
+/// The format demands that a reader refuse what it does not understand here.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Critical {
+    pub identity: PayloadIdentity,
+    pub image: PayloadImage,
+    #[serde(rename = "type")]
+    pub kind: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PayloadIdentity {
+    #[serde(rename = "docker-reference")]
+    pub reference: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PayloadImage {
+    #[serde(rename = "docker-manifest-digest")]
+    pub digest: Digest,
+}
+
+/// An in-toto statement, without its predicate, which can be as large as an SBOM.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Statement {
+    subject: Vec<StatementSubject>,
+    pub predicate_type: String,
+}
+
+#[derive(Deserialize)]
+struct StatementSubject {
+    digest: BTreeMap<String, String>,
+}
+
+impl Statement {
+    pub fn parse(payload_type: &str, payload: &[u8]) -> Result<Self, String> {
+        if payload_type != STATEMENT_TYPE {
+            return Err(format!("its envelope holds `{payload_type}`, not an in-toto statement"));
+        }
+        serde_json::from_slice(payload).map_err(|error| format!("its statement is not valid: {error}"))
+    }
+
+    /// Its subjects, less those named by an algorithm that no image digest uses.
+    pub fn digests(&self) -> Vec<Digest> {
+        let named = self.subject.iter().flat_map(|subject| &subject.digest);
+        named.filter_map(|(algorithm, hex)| format!("{algorithm}:{hex}").parse().ok()).collect()
+    }
+}

@@ -1,0 +1,205 @@
+//! containers-policy.json(5), the policy of podman, skopeo and CRI-O.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ferry_report::{decode_text, nearest, some_of};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::loader::Loader;
+use super::name::NameRule;
+use super::signers::{Identity, Keyless, Matcher, Signers};
+use super::syntax::UniqueMap;
+use super::{Demand, Requirement, Rules, scope};
+use crate::format::SIGNATURE_PREDICATE;
+use crate::sigstore::Checks;
+use crate::{PublicKey, TrustedRoot, armor};
+
+const REGISTRY_TRANSPORT: &str = "docker";
+const TYPES: [&str; 5] = ["insecureAcceptAnything", "reject", "sigstoreSigned", "signedBy", "signedBaseLayer"];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct File {
+    default: Vec<Entry>,
+    #[serde(default)]
+    transports: UniqueMap<UniqueMap<Vec<Entry>>>,
+}
+
+/// The fields of every type of requirement. One struct, unlike a tagged enum, lets errors keep their line.
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Entry {
+    #[serde(rename = "type")]
+    kind: String,
+    key_path: Option<String>,
+    key_paths: Option<Vec<String>>,
+    key_data: Option<String>,
+    key_datas: Option<Vec<String>>,
+    fulcio: Option<Fulcio>,
+    rekor_public_key_path: Option<String>,
+    rekor_public_key_paths: Option<Vec<String>>,
+    rekor_public_key_data: Option<String>,
+    rekor_public_key_datas: Option<Vec<String>>,
+    signed_identity: Option<NameRule>,
+    pki: Option<IgnoredAny>,
+    key_type: Option<IgnoredAny>,
+    base_layer_identity: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Fulcio {
+    ca_path: Option<String>,
+    ca_data: Option<String>,
+    oidc_issuer: String,
+    subject_email: String,
+}
+
+impl File {
+    pub fn compile(mut self, loader: &mut Loader<'_>) -> Rules {
+        let mut rules = Rules { default: requirements("`default`", self.default, loader), scopes: Default::default() };
+        for (scope, entries) in self.transports.0.remove(REGISTRY_TRANSPORT).unwrap_or_default().0 {
+            // podman accepts such a scope, so the file stays usable.
+            if let Err(advice) = scope::validate(&scope) {
+                loader.warn("policy-unused", format!("the scope `{scope}` can match no image"), advice);
+            }
+            let requirements = requirements(&format!("the scope `{scope}`"), entries, loader);
+            rules.scopes.insert(scope, requirements.into());
+        }
+        if !self.transports.0.is_empty() {
+            let others = some_of(self.transports.0.keys().map(|name| format!("`{name}`")), 10);
+            let hint = format!("images come from registries, so only `{REGISTRY_TRANSPORT}` and `default` apply");
+            loader.warn("policy-unused", format!("the rules for the transport {others} are not used"), hint);
+        }
+        rules
+    }
+}
+
+fn requirements(place: &str, entries: Vec<Entry>, loader: &mut Loader<'_>) -> Vec<Requirement> {
+    if entries.is_empty() {
+        loader.fault(place, "its list of requirements is empty; give `insecureAcceptAnything` or `reject`");
+    }
+    let mut compile = |entry: Entry| {
+        let requirement = entry.compile(loader);
+        if let Ok(Requirement::Unsupported(name)) = &requirement {
+            let message = format!("{place} asks for `{name}`, which ferry cannot evaluate, so its images are refused");
+            let hint = match nearest(name, TYPES).filter(|known| known != name) {
+                Some(known) => format!("did you mean `{known}`?"),
+                None => "ferry checks `sigstoreSigned` with keys or `fulcio`".to_owned(),
+            };
+            loader.warn("policy-unsupported", message, hint);
+        }
+        loader.or_fault(place, requirement).unwrap_or(Requirement::Reject)
+    };
+    entries.into_iter().map(&mut compile).collect()
+}
+
+impl Entry {
+    fn compile(self, loader: &mut Loader<'_>) -> Result<Requirement, String> {
+        let alone = |requirement| match self == (Self { kind: self.kind.clone(), ..Self::default() }) {
+            true => Ok(requirement),
+            false => Err(format!("`{}` takes no other field", self.kind)),
+        };
+        match self.kind.as_str() {
+            "insecureAcceptAnything" => alone(Requirement::Accept),
+            "reject" => alone(Requirement::Reject),
+            "sigstoreSigned" if self.pki.is_some() => Ok(Requirement::Unsupported("pki".to_owned())),
+            "sigstoreSigned" => self.sigstore_signed(loader).map(|demand| Requirement::Signed(Box::new(demand))),
+            _ => Ok(Requirement::Unsupported(self.kind)),
+        }
+    }
+
+    fn sigstore_signed(self, loader: &mut Loader<'_>) -> Result<Demand, String> {
+        if self.key_type.is_some() || self.base_layer_identity.is_some() {
+            return Err("`sigstoreSigned` takes neither `keyType` nor `baseLayerIdentity`".to_owned());
+        }
+        let name = self.signed_identity.unwrap_or(NameRule::MatchRepoDigestOrExact {});
+        name.validate()?;
+        let keys =
+            read_keys("key", [one(self.key_path), self.key_paths], [one(self.key_data), self.key_datas], loader)?;
+        let log_keys = read_keys(
+            "rekorPublicKey",
+            [one(self.rekor_public_key_path), self.rekor_public_key_paths],
+            [one(self.rekor_public_key_data), self.rekor_public_key_datas],
+            loader,
+        )?;
+        let signers = match (keys, self.fulcio, log_keys) {
+            (Some(keys), None, log_keys) => {
+                let key_log = log_keys.map(|log_keys| root(&[], &log_keys)).transpose()?;
+                Signers { keys, key_log, keyless: None }
+            }
+            (None, Some(fulcio), Some(log_keys)) => {
+                Signers { keyless: Some(fulcio.compile(&log_keys, loader)?), ..Signers::default() }
+            }
+            (None, Some(_), None) => {
+                return Err("`fulcio` needs `rekorPublicKeyPath` or `rekorPublicKeyData`".to_owned());
+            }
+            _ => return Err("give exactly one of `keyPath`, `keyPaths`, `keyData`, `keyDatas` and `fulcio`".to_owned()),
+        };
+        Ok(Demand { predicate_type: SIGNATURE_PREDICATE.to_owned(), signers, name: name.binding() })
+    }
+}
+
+impl Fulcio {
+    fn compile(self, log_keys: &[PublicKey], loader: &mut Loader<'_>) -> Result<Keyless, String> {
+        let pem = match (self.ca_path, self.ca_data) {
+            (Some(path), None) => loader.read(&path)?,
+            (None, Some(data)) => decode("caData", &data)?,
+            _ => return Err("`fulcio` takes exactly one of `caPath` and `caData`".to_owned()),
+        };
+        let authorities =
+            armor::only(armor::CERTIFICATE, &pem).map_err(|cause| format!("cannot use the CA of `fulcio`: {cause}"))?;
+        let identity = Identity {
+            subject: Matcher::Exact(self.subject_email),
+            issuer: Matcher::Exact(self.oidc_issuer),
+            must_be_email: true,
+        };
+        // The format has no place for a certificate log's key, so podman does not check that log either.
+        let checks = Checks { signature_log: true, certificate_log: false };
+        Ok(Keyless { identities: vec![identity], root: root(&authorities, log_keys)?, checks })
+    }
+}
+
+fn root(authorities: &[Vec<u8>], log_keys: &[PublicKey]) -> Result<Arc<TrustedRoot>, String> {
+    TrustedRoot::assemble(authorities, log_keys.iter().map(|key| &key.0)).map(Arc::new)
+}
+
+fn one(value: Option<String>) -> Option<Vec<String>> {
+    value.map(|value| vec![value])
+}
+
+/// The keys of whichever one of `STEMPath`, `STEMPaths`, `STEMData` and `STEMDatas` is given.
+fn read_keys(
+    stem: &str,
+    paths: [Option<Vec<String>>; 2],
+    data: [Option<Vec<String>>; 2],
+    loader: &mut Loader<'_>,
+) -> Result<Option<Vec<PublicKey>>, String> {
+    match paths.iter().chain(&data).flatten().collect::<Vec<_>>()[..] {
+        [] => return Ok(None),
+        [list] if list.is_empty() => return Err(format!("the list in `{stem}Paths` or `{stem}Datas` is empty")),
+        [_] => {}
+        _ => return Err(format!("give only one of `{stem}Path`, `{stem}Paths`, `{stem}Data` and `{stem}Datas`")),
+    }
+    let mut keys = Vec::new();
+    for path in paths.iter().flatten().flatten() {
+        keys.extend(loader.key_file(path)?);
+    }
+    let field = format!("{stem}Data");
+    for encoded in data.iter().flatten().flatten() {
+        keys.extend(
+            PublicKey::parse_all(&decode(&field, encoded)?)
+                .map_err(|cause| format!("cannot use `{field}`: {cause}"))?,
+        );
+    }
+    Ok(Some(keys))
+}
+
+fn decode(field: &str, base64: &str) -> Result<String, String> {
+    // `base64` wraps its lines unless it is told not to.
+    let bytes = BASE64_STANDARD.decode(base64.split_whitespace().collect::<String>());
+    let text = bytes.ok().and_then(|bytes| decode_text(&bytes).ok());
+    text.ok_or_else(|| format!("`{field}` must be a whole PEM file in base64"))
+}

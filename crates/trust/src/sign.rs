@@ -1,0 +1,123 @@
+//! Signing an image as `cosign sign --key` does, but with no clock and no randomness.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ferry_oci::{Descriptor, Digest, Manifest, ManifestError, MemoryStore, Reference, media_type};
+use serde_json::{Value, json};
+
+use crate::format::{
+    BUNDLE_LAYER, Format, PAYLOAD_LAYER, PAYLOAD_TYPE, PREDICATE_ANNOTATION, SIGNATURE_ANNOTATION, SIGNATURE_PREDICATE,
+    STATEMENT_TYPE,
+};
+use crate::{SigningKey, sigstore};
+
+/// A signature, ready to be pushed to its image's repository.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ImageSignature {
+    pub manifest: Manifest,
+    /// The manifest's config and layer.
+    pub blobs: Vec<Vec<u8>>,
+    /// Where a legacy signature goes. A bundle has no tag: it is a referrer.
+    pub tag: Option<String>,
+}
+
+impl ImageSignature {
+    /// Adds the manifest and its blobs.
+    pub fn add_to(&self, store: &MemoryStore) {
+        store.add(self.manifest.bytes().clone());
+        for blob in &self.blobs {
+            store.add(blob.clone());
+        }
+    }
+}
+
+impl SigningKey {
+    /// Signs the manifest that `image` describes, so that `cosign verify --key --insecure-ignore-tlog` accepts it.
+    /// The same arguments give the same bytes.
+    ///
+    /// The annotations are signed too (`cosign verify -a`). Only a legacy signature records `name`.
+    pub fn sign_image(
+        &self,
+        format: Format,
+        name: &Reference,
+        image: &Descriptor,
+        annotations: &BTreeMap<String, String>,
+    ) -> Result<ImageSignature, ManifestError> {
+        match format {
+            Format::Legacy => self.legacy(name, image.digest, annotations),
+            Format::Bundle => self.bundle(image, annotations),
+        }
+    }
+
+    fn legacy(
+        &self,
+        name: &Reference,
+        digest: Digest,
+        annotations: &BTreeMap<String, String>,
+    ) -> Result<ImageSignature, ManifestError> {
+        let payload = canonical(json!({
+            "critical": {
+                "identity": {"docker-reference": name},
+                "image": {"docker-manifest-digest": digest},
+                "type": PAYLOAD_TYPE,
+            },
+            "optional": annotations,
+        }));
+        let mut layer = Descriptor::of(PAYLOAD_LAYER, &payload);
+        layer.annotations.insert(SIGNATURE_ANNOTATION.to_owned(), BASE64_STANDARD.encode(self.sign(&payload)));
+        let config = canonical(json!({
+            "architecture": "",
+            "os": "",
+            "config": {},
+            "rootfs": {"type": "layers", "diff_ids": [layer.digest]},
+        }));
+        let manifest = Manifest::parse(canonical(json!({
+            "schemaVersion": 2,
+            "mediaType": media_type::OCI_MANIFEST,
+            "config": Descriptor::of(media_type::OCI_CONFIG, &config),
+            "layers": [layer],
+        })))?;
+        Ok(ImageSignature { manifest, blobs: vec![config, payload], tag: Some(format!("{}.sig", digest.as_tag())) })
+    }
+
+    fn bundle(
+        &self,
+        image: &Descriptor,
+        annotations: &BTreeMap<String, String>,
+    ) -> Result<ImageSignature, ManifestError> {
+        let statement = canonical(json!({
+            "_type": "https://in-toto.io/Statement/v1",
+            "subject": [{"digest": {image.digest.algorithm().name(): image.digest.hex()}, "annotations": annotations}],
+            "predicateType": SIGNATURE_PREDICATE,
+            "predicate": {},
+        }));
+        let bundle = canonical(json!({
+            "mediaType": BUNDLE_LAYER,
+            "verificationMaterial": {"publicKey": {"hint": BASE64_STANDARD.encode(self.public_key().digest().as_bytes())}},
+            "dsseEnvelope": {
+                "payloadType": STATEMENT_TYPE,
+                "payload": BASE64_STANDARD.encode(&statement),
+                "signatures": [{"sig": BASE64_STANDARD.encode(self.sign(&sigstore::pae(STATEMENT_TYPE, &statement)))}],
+            },
+        }));
+        let config = b"{}".to_vec();
+        let manifest = Manifest::parse(canonical(json!({
+            "schemaVersion": 2,
+            "mediaType": media_type::OCI_MANIFEST,
+            "artifactType": BUNDLE_LAYER,
+            "config": Descriptor::of(media_type::OCI_EMPTY, &config),
+            "layers": [Descriptor::of(BUNDLE_LAYER, &bundle)],
+            "subject": Descriptor::new(&image.media_type, image.digest, image.size),
+            "annotations": {"dev.sigstore.bundle.content": "dsse-envelope", PREDICATE_ANNOTATION: SIGNATURE_PREDICATE},
+        })))?;
+        Ok(ImageSignature { manifest, blobs: vec![config, bundle], tag: None })
+    }
+}
+
+/// Sorted, so that the bytes do not depend on which features of serde_json a build has.
+fn canonical(mut value: Value) -> Vec<u8> {
+    value.sort_all_objects();
+    value.to_string().into_bytes()
+}
