@@ -1,1 +1,35 @@
-//! The lock and the archive format: layout, writer and reader.
+//! The lock and the archive format: layout, writer and reader. Synchronous, and uses no network.
+//!
+//! `docs/archive.md` specifies the format. To write: [`Blueprint`], [`Survey`], [`Writer`]. To read: [`Archive`].
+
+mod blob_reader;
+mod blob_writer;
+mod blueprint;
+mod entry;
+mod index;
+mod label;
+mod layout;
+pub mod lock;
+pub mod lock_file;
+mod media;
+mod open;
+mod piece;
+mod reader;
+mod report;
+mod shelf;
+mod survey;
+mod table;
+mod writer;
+
+pub use blob_reader::BlobReader;
+pub use blob_writer::BlobWriter;
+pub use blueprint::{Blueprint, Signer};
+pub use index::annotation;
+pub use label::{FORMAT_VERSION, SetId};
+pub use layout::{DEFAULT_VOLUME_SIZE, LayoutError, MAX_VOLUME_SIZE, MIN_VOLUME_SIZE};
+pub use piece::Flaw;
+pub use reader::{Archive, Signed};
+pub use report::{Damage, Report};
+pub use shelf::OnBytes;
+pub use survey::Survey;
+pub use writer::{WantedLayer, WriteError, Writer, write_all};

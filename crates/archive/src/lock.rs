@@ -134,14 +134,34 @@ pub enum GapKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ArchiveSettings {
-    /// No volume is larger.
+    /// Every volume is smaller.
     pub volume_size: u64,
+    /// The digest of the signing key's public half, in DER. A volume made again must be signed by the same key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signer: Option<Digest>,
     /// For a delta: the [`Lock::content_id`] of each lock that it was made against.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub bases: BTreeSet<Digest>,
     /// For a delta: the layers that the destination must already have.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub omitted: BTreeSet<Digest>,
+    /// Files that cross under `tools/`, by name. They are kept with the small things.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tools: BTreeMap<String, Tool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tool {
+    pub digest: Digest,
+    pub size: u64,
+}
+
+impl ArchiveSettings {
+    /// A full, unsigned archive.
+    pub fn new(volume_size: u64) -> Self {
+        Self { volume_size, signer: None, bases: BTreeSet::new(), omitted: BTreeSet::new(), tools: BTreeMap::new() }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,0 +1,73 @@
+//! Everything about a set that is known before its first layer is fetched.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use ferry_oci::{Digest, Store, StoreError};
+
+use crate::label::{SetId, Signature};
+use crate::layout::{Layout, LayoutError};
+use crate::lock::{Lock, MAX_LOCK_BYTES};
+use crate::table::{Item, Kind, LayoutFiles, Table};
+
+/// A private key, as far as an archive needs one.
+#[derive(Clone, Copy)]
+pub struct Signer<'a> {
+    /// The digest of the public key in DER, which the lock records.
+    pub key: Digest,
+    /// Signs bytes with ECDSA P-256 over SHA-256: RFC 6979, low S, DER.
+    pub sign: &'a dyn Fn(&[u8]) -> Vec<u8>,
+}
+
+/// A pure function of the lock, its small things and the key.
+pub struct Blueprint {
+    pub(crate) layout: Arc<Layout>,
+    lock: Vec<u8>,
+    files: LayoutFiles,
+}
+
+impl Blueprint {
+    /// The lock must have its `archive` section, and name this signer there.
+    pub fn new(lock: &Lock, store: &dyn Store, signer: Option<Signer<'_>>) -> Result<Self, LayoutError> {
+        let json = lock.to_json();
+        if json.len() as u64 > MAX_LOCK_BYTES {
+            return Err(LayoutError::TooLarge);
+        }
+        let (table, files) = Table::of(lock, Item::of(Kind::Lock, &json), store)?;
+        if table.signer != signer.map(|signer| signer.key) {
+            return Err(LayoutError::OtherSigner);
+        }
+        let bytes = table.to_bytes();
+        let signature = signer.map(|signer| Signature::from_der((signer.sign)(&bytes)).ok_or(LayoutError::Signature));
+        let layout = Arc::new(Layout::new(table, bytes, signature.transpose()?)?);
+        Ok(Self { layout, lock: json, files })
+    }
+
+    pub fn set(&self) -> SetId {
+        self.layout.set()
+    }
+
+    pub fn volume_count(&self) -> u32 {
+        self.layout.volume_count()
+    }
+
+    /// The size of the lock and of the small things and tools that are kept beside it.
+    pub fn lock_and_small_bytes(&self) -> u64 {
+        let items =
+            self.layout.items.iter().filter(|item| matches!(item.kind, Kind::Lock | Kind::Small | Kind::Tool(_)));
+        items.fold(0, |total, item| total.saturating_add(item.size))
+    }
+
+    pub(crate) fn content<'a>(&'a self, item: &Item, store: &'a dyn Store) -> Result<Box<dyn Read + 'a>, StoreError> {
+        Ok(match item.kind {
+            Kind::Table | Kind::TableCopy => Box::new(self.layout.table.as_slice()),
+            Kind::Lock | Kind::LockCopy => Box::new(self.lock.as_slice()),
+            Kind::OciLayout => Box::new(self.files.marker),
+            Kind::Index => Box::new(self.files.index.as_slice()),
+            Kind::Signature => Box::new(std::io::Cursor::new(
+                self.layout.signature.as_ref().map(Signature::to_file).unwrap_or_default(),
+            )),
+            Kind::Small | Kind::Tool(_) | Kind::Layer => store.open(&item.digest)?,
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! A lock on disk: `PATH`, with its small things in `PATH.d`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use ferry_oci::{Digest, DirStore, Store, StoreError, VerifyingReader};
+use ferry_report::{Exit, Failure, OrFail, Size, decode_text};
+use rayon::prelude::*;
+
+use crate::lock::{Lock, MAX_LOCK_BYTES};
+
+/// Where the small things of the lock at `path` are kept.
+pub fn store(path: &Path) -> DirStore {
+    let mut root = path.as_os_str().to_owned();
+    root.push(".d");
+    DirStore::new(root)
+}
+
+pub fn load(path: &Path) -> Result<Lock, Failure> {
+    let what = format!("cannot read the lock `{}`", path.display());
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_LOCK_BYTES + 1).read_to_end(&mut bytes))
+        .or_fail(Exit::Usage, &what)?;
+    if bytes.len() as u64 > MAX_LOCK_BYTES {
+        return Err(Failure::message(Exit::Usage, format!("{what}: it is larger than {}", Size(MAX_LOCK_BYTES))));
+    }
+    Lock::parse(decode_text(&bytes).or_fail(Exit::Usage, &what)?.as_bytes()).or_fail(Exit::Usage, &what)
+}
+
+/// Writes the small things, then the lock, and then removes what only an earlier lock named. Whenever it is
+/// stopped, even by a power cut, the lock at `path` has all its small things.
+pub fn save(path: &Path, lock: &Lock, from: &dyn Store) -> Result<(), Failure> {
+    let what = format!("cannot write the lock `{}`", path.display());
+    let to = store(path);
+    let mut things = lock.small_things(from).or_fail(Exit::Failed, &what)?;
+    things.extend(lock.archive.iter().flat_map(|archive| archive.tools.values()).map(|tool| (tool.digest, tool.size)));
+    fs::create_dir_all(to.root()).or_fail(Exit::Failed, &what)?;
+    things.par_iter().try_for_each(|(digest, &size)| keep(digest, size, from, &to)).or_fail(Exit::Failed, &what)?;
+    replace(path, &lock.to_json()).and_then(|()| prune(&to, &things)).or_fail(Exit::Failed, &what)
+}
+
+fn keep(digest: &Digest, size: u64, from: &dyn Store, to: &DirStore) -> io::Result<()> {
+    let copy = |store: &dyn Store, mut into: &mut dyn Write| {
+        let content = store.open(digest).map_err(io::Error::other::<StoreError>)?;
+        io::copy(&mut VerifyingReader::new(content, *digest, size), &mut into)
+    };
+    if copy(to, &mut io::sink()).is_err() {
+        let mut file = to.stage()?;
+        copy(from, &mut file)?;
+        to.commit(file, digest)?;
+    }
+    Ok(())
+}
+
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    // Staged among the small things, where the next save removes it if this one is killed.
+    let root = store(path).root().to_owned();
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&root)?;
+    file.write_all(content)?;
+    // One call for thousands of small files, which would otherwise wait for the disk one by one.
+    rustix::fs::syncfs(file.as_file())?;
+    file.persist(path)?.sync_all()
+}
+
+fn prune(store: &DirStore, kept: &BTreeMap<Digest, u64>) -> io::Result<()> {
+    let kept: HashSet<PathBuf> = kept.keys().map(|digest| store.path(digest)).collect();
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_staged = |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"));
+    let staged = entries(store.root().to_owned()).filter(is_staged);
+    let blobs = entries(store.root().join("blobs")).flat_map(entries).filter(|path| !kept.contains(path));
+    staged.chain(blobs).filter(|path| path.is_file()).try_for_each(fs::remove_file)
+}
