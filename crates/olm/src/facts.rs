@@ -1,0 +1,233 @@
+//! What planning and verifying need to know of a bundle, from one parse.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use ferry_oci::{Digest, Store};
+use ferry_report::Finding;
+use serde::Serialize;
+
+use crate::bundle::{Bundle, InstallMode, Parser, scalar_text};
+use crate::images::{self, Found};
+use crate::json::{self, list, text, texts};
+use crate::render::{self, Options, kinds};
+
+/// What only OLM v0 creates. An operator that reads these may not work without it.
+const OLM_RESOURCES: [&str; 5] =
+    ["clusterserviceversions", "subscriptions", "installplans", "operatorgroups", "catalogsources"];
+/// OpenShift 4.N is Kubernetes 1.(N + 13).
+const OPENSHIFT_TO_KUBE: u64 = 13;
+
+/// A version of Kubernetes or OpenShift: `1.30`, `v1.30.2` or `1.30.2-gke.1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub major: u64,
+    pub minor: u64,
+    pub patch: Option<u64>,
+}
+
+impl Release {
+    /// An unknown patch version counts as high enough.
+    fn is_below(self, other: Self) -> bool {
+        (self.major, self.minor, self.patch.unwrap_or(u64::MAX)) < (other.major, other.minor, other.patch.unwrap_or(0))
+    }
+
+    /// Orders minor releases of OpenShift, of which 4.23 and 5.0 are one.
+    fn openshift_rank(self) -> (u64, u64) {
+        if (self.major, self.minor) == (4, 23) { (5, 0) } else { (self.major, self.minor) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{0}` is not a version such as 1.30 or 4.18.3")]
+pub struct ReleaseError(String);
+
+impl FromStr for Release {
+    type Err = ReleaseError;
+
+    fn from_str(text: &str) -> Result<Self, ReleaseError> {
+        let numbers =
+            text.trim().trim_matches('"').trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
+        match numbers.split('.').map(str::parse).collect::<Result<Vec<u64>, _>>().as_deref() {
+            Ok(&[major, minor]) => Ok(Self { major, minor, patch: None }),
+            Ok(&[major, minor, patch]) => Ok(Self { major, minor, patch: Some(patch) }),
+            _ => Err(ReleaseError(text.to_owned())),
+        }
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)?;
+        self.patch.map_or(Ok(()), |patch| write!(f, ".{patch}"))
+    }
+}
+
+/// What is known of the cluster that bundles are meant for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cluster {
+    pub kube: Option<Release>,
+    pub openshift: Option<Release>,
+}
+
+impl Cluster {
+    fn kube(&self) -> Option<Release> {
+        self.kube.or_else(|| {
+            let minor = match self.openshift?.openshift_rank() {
+                (4, minor) => minor,
+                (5, minor) => minor.saturating_add(23),
+                _ => return None,
+            };
+            Some(Release { major: 1, minor: minor.saturating_add(OPENSHIFT_TO_KUBE), patch: None })
+        })
+    }
+}
+
+/// An API version that a bundle ships objects of, and that Kubernetes has dropped.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RemovedApi {
+    pub api_version: String,
+    pub kind: String,
+    /// Kubernetes 1.N is the first without it.
+    pub removed_in_minor: u64,
+    /// Whether rendering converts the objects. The operator's own code may still use the old version.
+    pub converted: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct BundleFacts {
+    pub package: String,
+    /// The CSV's name and version; empty for plain manifests, or if the bundle cannot be read.
+    pub name: String,
+    pub version: String,
+    pub install_modes: Vec<InstallMode>,
+    pub images: Vec<Found>,
+    /// Why it does not render. Empty if it does.
+    pub faults: Vec<Finding>,
+    /// What its author could improve. Those with the code `image-invalid` concern whoever mirrors it too.
+    pub warnings: Vec<Finding>,
+    /// Resources of OLM that its RBAC names: a sign that it may need OLM itself.
+    pub olm_resources: Vec<String>,
+    /// As they are written.
+    pub min_kube_version: Option<String>,
+    pub max_openshift_version: Option<String>,
+    pub removed_apis: Vec<RemovedApi>,
+}
+
+impl BundleFacts {
+    /// Holds one CRD in memory at a time. A bundle that cannot be read has [`Self::faults`] and nothing else.
+    pub fn read_image(store: &dyn Store, digest: &Digest) -> Self {
+        Self::of_read(Parser::shrinking(images::keep_only_defaults).read_image(store, digest))
+    }
+
+    /// As [`Self::read_image`].
+    pub fn read_folder(folder: &Path) -> Self {
+        Self::of_read(Parser::shrinking(images::keep_only_defaults).read_folder(folder))
+    }
+
+    fn of_read(read: Result<Bundle, Vec<Finding>>) -> Self {
+        read.as_ref().map_or_else(|findings| Self::default().with(findings.clone()), Self::of)
+    }
+
+    fn with(self, findings: Vec<Finding>) -> Self {
+        let (faults, warnings) = findings.into_iter().partition(Finding::is_error);
+        Self { faults, warnings, ..self }
+    }
+
+    pub fn of(bundle: &Bundle) -> Self {
+        let images = images::find(bundle);
+        let rendering =
+            render::render(bundle, &Options::trial(bundle)).map_or_else(|faults| faults, |done| done.warnings);
+        let csv = bundle.csv.as_ref();
+        let max_openshift = bundle.properties.iter().find(|property| property.kind == "olm.maxOpenShiftVersion");
+        let facts = Self {
+            package: bundle.package.clone(),
+            name: csv.map(|csv| csv.name().to_owned()).unwrap_or_default(),
+            version: csv.map(|csv| csv.version().to_owned()).unwrap_or_default(),
+            install_modes: bundle.install_modes(),
+            images: images.found,
+            olm_resources: olm_resources(bundle),
+            min_kube_version: csv.and_then(|csv| csv.min_kube_version()).map(str::to_owned),
+            max_openshift_version: max_openshift.map(|property| scalar_text(&property.value)),
+            removed_apis: removed_apis(bundle),
+            ..Self::default()
+        };
+        facts.with([bundle.warnings.clone(), images.findings, rendering].concat())
+    }
+
+    pub fn renders(&self) -> bool {
+        self.faults.is_empty()
+    }
+
+    /// Warnings for whoever will install it: that it may need OLM, and what stands against this cluster.
+    pub fn cautions(&self, cluster: &Cluster) -> Vec<Finding> {
+        let name = if self.name.is_empty() { &self.package } else { &self.name };
+        let parsed = |version: &Option<String>| version.as_deref().and_then(|text| text.parse::<Release>().ok());
+        let mut cautions = Vec::new();
+        if !self.olm_resources.is_empty() {
+            let cause = format!("it asks for access to OLM's {}", self.olm_resources.join(", "));
+            cautions.push(Finding::warning("may-need-olm", format!("`{name}` may need OLM itself")).cause(cause));
+        }
+        if let (Some(kube), Some(min)) = (cluster.kube(), parsed(&self.min_kube_version))
+            && kube.is_below(min)
+        {
+            let message = format!("`{name}` will not install on Kubernetes {kube}");
+            cautions.push(Finding::warning("kube-too-old", message).cause(format!("its minKubeVersion is {min}")));
+        }
+        if let (Some(openshift), Some(max)) = (cluster.openshift, parsed(&self.max_openshift_version))
+            && max.openshift_rank() <= openshift.openshift_rank()
+        {
+            let message = format!("`{name}` will hold OpenShift {openshift} back from its next minor update");
+            cautions.push(
+                Finding::warning("blocks-openshift-update", message)
+                    .cause(format!("its olm.maxOpenShiftVersion is {max}")),
+            );
+        }
+        for api in &self.removed_apis {
+            let RemovedApi { api_version, kind, removed_in_minor: minor, converted } = api;
+            let message = match (cluster.kube(), converted) {
+                (Some(kube), _) if kube.is_below(Release { major: 1, minor: *minor, patch: None }) => continue,
+                (Some(kube), false) => format!("`{name}` will not install on Kubernetes {kube}"),
+                (None, false) => format!("`{name}` will not install on Kubernetes 1.{minor} or later"),
+                (_, true) => {
+                    format!("`{name}` was made for Kubernetes before 1.{minor}, and may not run on later ones")
+                }
+            };
+            let fate = if *converted { "; ferry converts it" } else { "" };
+            let cause = format!("it ships a {kind} of {api_version}, which 1.{minor} removed{fate}");
+            match cautions.last_mut().filter(|last| last.message == message) {
+                Some(last) => last.causes.push(cause),
+                None => cautions.push(Finding::warning("removed-api", message).cause(cause)),
+            }
+        }
+        cautions
+    }
+}
+
+fn olm_resources(bundle: &Bundle) -> Vec<String> {
+    let entries = bundle.csv.iter().flat_map(|csv| csv.permissions().iter().chain(csv.cluster_permissions()));
+    let rules = entries.chain(bundle.objects.iter().map(|object| &object.value)).flat_map(|role| list(&role["rules"]));
+    let of_olm = rules.filter(|rule| texts(&rule["apiGroups"]).any(|group| group == "operators.coreos.com"));
+    let named: BTreeSet<_> =
+        of_olm.flat_map(|rule| texts(&rule["resources"])).filter_map(|r| r.split('/').next()).collect();
+    OLM_RESOURCES
+        .into_iter()
+        .filter(|resource| named.contains(resource) || named.contains("*"))
+        .map(str::to_owned)
+        .collect()
+}
+
+fn removed_apis(bundle: &Bundle) -> Vec<RemovedApi> {
+    let removed = bundle.objects.iter().filter_map(|object| {
+        let (removed_in_minor, converted) = kinds::removal(&object.value)?;
+        let (api_version, kind) = (text(&object.value["apiVersion"]).to_owned(), json::kind(&object.value).to_owned());
+        Some(RemovedApi { api_version, kind, removed_in_minor, converted })
+    });
+    removed.collect::<BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,132 @@
+//! Finds the images that a bundle names, and rewrites them to a mirror. Both go by one walk, so they agree.
+
+mod rewrite;
+mod scan;
+mod walk;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ferry_oci::Reference;
+use ferry_report::Finding;
+use serde::Serialize;
+use serde_json::Value;
+
+pub use rewrite::{Mirror, Rewriter, Rewritten, mirrored};
+pub(crate) use walk::keep_only_defaults;
+
+use crate::bundle::Bundle;
+
+/// How a bundle names an image, from the most binding way to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    /// A container, or an image volume, of a workload.
+    Container,
+    /// The CSV's `relatedImages`.
+    RelatedImage,
+    /// The value of a `RELATED_IMAGE_*` variable.
+    Variable,
+    /// Any other string with a host and a tag or digest. It may be no more than an example.
+    Candidate,
+}
+
+impl Role {
+    /// Whether the operator cannot do without the image.
+    pub fn is_declared(self) -> bool {
+        self != Self::Candidate
+    }
+}
+
+/// Where a reference stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Place {
+    pub role: Role,
+    /// `Kind/name`.
+    pub object: String,
+    /// Such as `spec.template.spec.containers[manager].env[RELATED_IMAGE_DB].value`.
+    pub field: String,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.object, self.field)
+    }
+}
+
+/// One spelling of an image, with everywhere that it stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Found {
+    /// As it is written, less a scheme such as `oci://`, which rewriting leaves in place.
+    pub spelling: String,
+    pub reference: Reference,
+    /// The most binding role among its places.
+    pub role: Role,
+    /// Never empty; the most binding come first.
+    pub places: Vec<Place>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Images {
+    /// Sorted by spelling.
+    pub found: Vec<Found>,
+    /// What should be an image and is not: an error for a container, otherwise a warning.
+    pub findings: Vec<Finding>,
+}
+
+/// The images in a bundle's CSV and other manifests.
+pub fn find(bundle: &Bundle) -> Images {
+    find_in(bundle.csv.iter().map(|csv| &csv.value).chain(bundle.objects.iter().map(|object| &object.value)))
+}
+
+/// The images in any objects, such as rendered ones.
+pub fn find_in<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Images {
+    let mut found = Collector::default();
+    let mut findings = Vec::new();
+    for object in objects {
+        walk::strings(object, &mut |site| {
+            let hits = scan::references(site.text, site.role);
+            if site.role.is_declared() && !hits.iter().any(|hit| hit.role == site.role) {
+                findings.push(not_an_image(site.text, &site.place(site.role)));
+            }
+            for hit in hits.into_iter().filter(|hit| hit.role.is_declared() || hit.is_candidate) {
+                found.add(&site.text[hit.span], hit.reference, site.place(hit.role));
+            }
+        });
+    }
+    Images { found: found.sorted(), findings }
+}
+
+/// Groups places by spelling.
+#[derive(Default)]
+struct Collector(BTreeMap<String, Found>);
+
+impl Collector {
+    fn add(&mut self, spelling: &str, reference: Reference, place: Place) {
+        let new = || Found { spelling: spelling.to_owned(), reference, role: place.role, places: Vec::new() };
+        let image = self.0.entry(spelling.to_owned()).or_insert_with(new);
+        image.role = image.role.min(place.role);
+        if image.places.last() != Some(&place) {
+            image.places.push(place);
+        }
+    }
+
+    fn sorted(mut self) -> Vec<Found> {
+        self.0.values_mut().for_each(|image| image.places.sort_by_key(|place| place.role));
+        self.0.into_values().collect()
+    }
+}
+
+fn not_an_image(text: &str, place: &Place) -> Finding {
+    let shown: String = text.chars().take(200).collect();
+    let finding = match text.trim().parse::<Reference>() {
+        Err(error) if !text.is_empty() => Finding::error("image-invalid", format!("`{shown}` is not an image name"))
+            .cause(format!("in {place}"))
+            .caused_by(&error),
+        _ => Finding::error("image-invalid", "an image name is empty").cause(format!("in {place}")),
+    };
+    if place.role == Role::Container { finding } else { finding.into_warning() }
+}

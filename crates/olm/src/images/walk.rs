@@ -1,0 +1,191 @@
+//! Visits the strings of an object in which an image may stand, and says what role each has.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use super::{Place, Role};
+use crate::bundle::CRD;
+use crate::json::{self, entries, list};
+
+const VARIABLE_PREFIX: &str = "RELATED_IMAGE_";
+const WORKLOADS: [&str; 10] = [
+    "ClusterServiceVersion",
+    "CronJob",
+    "DaemonSet",
+    "Deployment",
+    "DeploymentConfig",
+    "Job",
+    "Pod",
+    "ReplicaSet",
+    "ReplicationController",
+    "StatefulSet",
+];
+/// Stale copies and prose.
+const SKIPPED_KEYS: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", "description"];
+/// A longer name might break these rules of a schema, and with them the CRD.
+const CONSTRAINTS: [&str; 4] = ["enum", "pattern", "maxLength", "x-kubernetes-validations"];
+
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    Key(&'a str),
+    /// An index, and the item's `name` if it has one.
+    Item(usize, Option<&'a str>),
+}
+
+pub(super) struct Site<'a> {
+    pub text: &'a str,
+    pub role: Role,
+    /// False where a changed value could make the object invalid.
+    pub rewritable: bool,
+    object: &'a Value,
+    path: &'a [Step<'a>],
+}
+
+impl Site<'_> {
+    pub fn place(&self, role: Role) -> Place {
+        let mut field = String::new();
+        for step in self.path {
+            let _ = match step {
+                Step::Key(key) => write!(field, "{}{key}", if field.is_empty() { "" } else { "." }),
+                Step::Item(_, Some(name)) => write!(field, "[{name}]"),
+                Step::Item(index, None) => write!(field, "[{index}]"),
+            };
+        }
+        Place { role, object: json::label(self.object), field }
+    }
+
+    /// The site as a JSON pointer.
+    pub fn pointer(&self) -> String {
+        let step = |step: &Step| match step {
+            Step::Key(key) => format!("/{}", key.replace('~', "~0").replace('/', "~1")),
+            Step::Item(index, _) => format!("/{index}"),
+        };
+        self.path.iter().map(step).collect()
+    }
+}
+
+pub(super) fn strings(object: &Value, visit: &mut dyn FnMut(Site<'_>)) {
+    let is_workload = WORKLOADS.contains(&json::kind(object));
+    let mut walk = Walk { object, is_workload, path: Vec::new(), rewritable: true, visit };
+    match json::kind(object) {
+        // The rest of a CSV is text for a catalog page.
+        "ClusterServiceVersion" => {
+            for path in [["spec", "install"], ["spec", "relatedImages"], ["metadata", "annotations"]] {
+                walk.path = path.map(Step::Key).to_vec();
+                walk.value(&object[path[0]][path[1]]);
+            }
+        }
+        CRD => walk.under(Step::Key("spec"), |walk| walk.schemas(&object["spec"], false)),
+        _ => {
+            for (key, value) in entries(object).filter(|(key, _)| *key != "status") {
+                walk.under(Step::Key(key), |walk| walk.value(value));
+            }
+        }
+    }
+}
+
+struct Walk<'a, 'v> {
+    object: &'a Value,
+    is_workload: bool,
+    path: Vec<Step<'a>>,
+    rewritable: bool,
+    visit: &'v mut dyn FnMut(Site<'_>),
+}
+
+impl<'a> Walk<'a, '_> {
+    fn under(&mut self, step: Step<'a>, walk: impl FnOnce(&mut Self)) {
+        self.path.push(step);
+        walk(self);
+        self.path.pop();
+    }
+
+    fn items(&mut self, value: &'a Value, walk: impl Fn(&mut Self, &'a Value)) {
+        for (index, item) in list(value).iter().enumerate() {
+            let name = item["name"].as_str().filter(|name| !name.is_empty());
+            self.under(Step::Item(index, name), |this| walk(this, item));
+        }
+    }
+
+    fn value(&mut self, value: &'a Value) {
+        match value {
+            Value::String(text) => {
+                let (object, rewritable) = (self.object, self.rewritable);
+                let role = self.role();
+                (self.visit)(Site { text, role, rewritable, object, path: &self.path });
+            }
+            Value::Array(_) => self.items(value, Self::value),
+            Value::Object(map) => {
+                let is_annotations = matches!(self.path.last(), Some(Step::Key("annotations")));
+                for (key, value) in
+                    map.iter().filter(|(key, _)| !(is_annotations && SKIPPED_KEYS.contains(&key.as_str())))
+                {
+                    self.under(Step::Key(key), |walk| walk.value(value));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn role(&self) -> Role {
+        use Step::{Item, Key};
+        match self.path[..] {
+            [.., Key("spec"), Key("containers" | "initContainers"), Item(..), Key("image")]
+            | [.., Key("spec"), Key("volumes"), Item(..), Key("image"), Key("reference")]
+                if self.is_workload =>
+            {
+                Role::Container
+            }
+            [Key("spec"), Key("relatedImages"), Item(..), Key("image")] if self.is_workload => Role::RelatedImage,
+            [.., Key("env"), Item(_, Some(name)), Key("value")]
+                if self.is_workload && name.starts_with(VARIABLE_PREFIX) =>
+            {
+                Role::Variable
+            }
+            // Such a ConfigMap reaches the operator through `envFrom`.
+            [Key("data"), Key(name)] if self.object["kind"] == "ConfigMap" && name.starts_with(VARIABLE_PREFIX) => {
+                Role::Variable
+            }
+            _ => Role::Candidate,
+        }
+    }
+
+    /// In a CRD only defaults get pulled. In a `properties` map, `default` is a field's name and no keyword.
+    fn schemas(&mut self, value: &'a Value, is_properties: bool) {
+        self.items(value, |walk, item| walk.schemas(item, false));
+        for (key, child) in entries(value) {
+            if key == "default" && !is_properties {
+                self.rewritable = !is_constrained(value);
+                self.under(Step::Key(key), |walk| walk.value(child));
+            } else if child.is_object() || child.is_array() {
+                self.under(Step::Key(key), |walk| walk.schemas(child, key == "properties" && !is_properties));
+            }
+        }
+    }
+}
+
+fn is_constrained(schema: &Value) -> bool {
+    CONSTRAINTS.iter().any(|keyword| !schema[keyword].is_null())
+        || entries(&schema["properties"]).any(|(_, field)| is_constrained(field))
+        || (schema["items"].is_object() && is_constrained(&schema["items"]))
+}
+
+/// Cuts a CRD's schemas down to the paths that lead to defaults, which is all that [`strings`] reads of them.
+pub(crate) fn keep_only_defaults(object: &mut Value) {
+    fn prune(schema: &mut Value, is_properties: bool) -> bool {
+        let Value::Object(map) = schema else { return false };
+        map.retain(|key, child| match key.as_str() {
+            "default" if !is_properties => child.is_string() || child.is_object() || child.is_array(),
+            key => prune(child, key == "properties" && !is_properties),
+        });
+        !map.is_empty()
+    }
+    if object["kind"] != CRD {
+        return;
+    }
+    let cut = |holder: &mut Value, pointer| holder.pointer_mut(pointer).map(|schema| prune(schema, false));
+    cut(object, "/spec/validation/openAPIV3Schema");
+    for version in json::items_mut(object, "/spec/versions") {
+        cut(version, "/schema/openAPIV3Schema");
+    }
+}

@@ -1,0 +1,184 @@
+//! Makes objects of built-in kinds acceptable to server-side apply.
+//!
+//! OLM reads manifests into Go types, which silently drops unknown fields, and it creates objects in a way that lets
+//! repeated list keys pass. Published bundles rely on both, and server-side apply refuses both.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
+
+use ferry_report::Finding;
+use serde_json::Value;
+
+use crate::bundle::scalar_text;
+use crate::json::{self, text};
+
+enum Shape {
+    Any,
+    String,
+    Integer,
+    Boolean,
+    /// Items, and the fields that tell them apart; `.` is the whole item.
+    List(Box<Shape>, Vec<&'static str>),
+    Map(Box<Shape>),
+    Struct {
+        name: &'static str,
+        or_other: bool,
+    },
+}
+
+impl Shape {
+    fn parse(text: &'static str) -> Self {
+        let inside = |open, close| text.strip_prefix(open).and_then(|rest: &'static str| rest.strip_suffix(close));
+        if let Some(list) = inside('[', ']') {
+            let mut parts = list.split('|');
+            return Self::List(Box::new(Self::parse(parts.next().unwrap_or_default())), parts.collect());
+        }
+        match (inside('{', '}'), text) {
+            (Some(values), _) => Self::Map(Box::new(Self::parse(values))),
+            (_, "any") => Self::Any,
+            (_, "string") => Self::String,
+            (_, "integer") => Self::Integer,
+            (_, "boolean") => Self::Boolean,
+            _ => Self::Struct { name: text.trim_end_matches('?'), or_other: text.ends_with('?') },
+        }
+    }
+
+    fn noun(&self) -> &'static str {
+        match self {
+            Self::Any | Self::String => "a string",
+            Self::Integer => "a whole number",
+            Self::Boolean => "true or false",
+            Self::List(..) => "a list",
+            Self::Map(_) | Self::Struct { .. } => "a mapping",
+        }
+    }
+}
+
+static TYPES: LazyLock<HashMap<&str, HashMap<&str, Shape>>> = LazyLock::new(|| {
+    let lines = include_str!("fields.txt").lines().filter(|line| !line.starts_with('#'));
+    let fields = |line: &'static str| {
+        line.split(' ').filter_map(|field| field.split_once(':')).map(|(k, v)| (k, Shape::parse(v))).collect()
+    };
+    lines.map(|line| (line.split(' ').next().unwrap_or_default(), fields(line))).collect()
+});
+
+/// Drops nulls, unknown fields and repeated list keys, and quotes what should be a string.
+/// Of other kinds than the table's, only the metadata is looked at.
+pub(super) fn conform(object: &mut Value, findings: &mut Vec<Finding>) {
+    let label = json::label(object);
+    let mut pass = Pass::default();
+    match TYPES.get_key_value(format!("{}/{}", text(&object["apiVersion"]), json::kind(object)).as_str()) {
+        Some((&name, _)) => pass.value(object, &Shape::Struct { name, or_other: false }),
+        None => pass.field("metadata", json::slot(object, &["metadata"]), &Shape::parse("meta.ObjectMeta")),
+    }
+    let (mut wrong, mut dropped) = (Vec::new(), Vec::new());
+    for Note { mut path, what, is_fault } in pass.notes {
+        path.reverse();
+        let line = format!("`{}` {what}", path.concat().trim_start_matches('.'));
+        if is_fault { wrong.push(line) } else { dropped.push(line) }
+    }
+    let wrong = (Finding::error("object-invalid", format!("{label} is not valid")), wrong);
+    let dropped = (Finding::warning("field-dropped", format!("{label} has fields that are left out")), dropped);
+    for (finding, mut causes) in [wrong, dropped].into_iter().filter(|(_, causes)| !causes.is_empty()) {
+        if causes.len() > MAX_CAUSES {
+            let more = causes.drain(MAX_CAUSES..).count();
+            causes.push(format!("and {more} more"));
+        }
+        findings.push(Finding { causes, ..finding });
+    }
+}
+
+const MAX_CAUSES: usize = 8;
+
+struct Note {
+    /// Innermost step first. It is built on the way back up, so a clean object costs no path.
+    path: Vec<String>,
+    what: String,
+    is_fault: bool,
+}
+
+#[derive(Default)]
+struct Pass {
+    notes: Vec<Note>,
+}
+
+impl Pass {
+    fn note(&mut self, step: Option<String>, what: String, is_fault: bool) {
+        self.notes.push(Note { path: step.into_iter().collect(), what, is_fault });
+    }
+
+    fn below(&mut self, step: impl Fn() -> String, value: &mut Value, shape: &Shape) {
+        let before = self.notes.len();
+        self.value(value, shape);
+        for note in &mut self.notes[before..] {
+            note.path.push(step());
+        }
+    }
+
+    fn field(&mut self, key: &str, value: &mut Value, shape: &Shape) {
+        self.below(|| format!(".{key}"), value, shape);
+    }
+
+    fn value(&mut self, value: &mut Value, shape: &Shape) {
+        match (shape, &mut *value) {
+            (Shape::Any, _) | (Shape::String, Value::String(_)) | (Shape::Boolean, Value::Bool(_)) => {}
+            (Shape::Integer, Value::Number(number)) if number.is_i64() => {}
+            (Shape::String, Value::Number(_) | Value::Bool(_) | Value::Null) => *value = scalar_text(value).into(),
+            (Shape::Struct { .. }, Value::Null) => *value = Value::Object(serde_json::Map::new()),
+            (Shape::Map(shape), Value::Object(map)) => {
+                map.iter_mut().for_each(|(key, value)| self.field(key, value, shape))
+            }
+            (Shape::List(shape, keys), Value::Array(items)) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.below(|| format!("[{index}]"), item, shape);
+                }
+                self.drop_repeats(items, keys);
+            }
+            (Shape::Struct { name, .. }, Value::Object(map)) => {
+                let Some(fields) = TYPES.get(name) else { return };
+                map.retain(|key, value| match fields.get(key.as_str()) {
+                    _ if value.is_null() => false,
+                    Some(shape) => {
+                        self.field(key, value, shape);
+                        true
+                    }
+                    None => {
+                        let near = ferry_report::nearest(key, fields.keys().copied());
+                        let hint = near.map(|near| format!(" (is it `{near}`?)")).unwrap_or_default();
+                        self.note(
+                            Some(format!(".{key}")),
+                            format!("is not a field that Kubernetes knows{hint}"),
+                            false,
+                        );
+                        false
+                    }
+                });
+            }
+            (Shape::Struct { or_other: true, .. }, _) => {}
+            _ => self.note(None, format!("must be {}", shape.noun()), true),
+        }
+    }
+
+    /// The last of two variables with one name is the one that a container sees, so the last is kept.
+    fn drop_repeats(&mut self, items: &mut Vec<Value>, keys: &[&str]) {
+        if keys.is_empty() || items.len() < 2 {
+            return;
+        }
+        let part = |item: &Value, key: &str| match key {
+            "." => scalar_text(item),
+            "protocol" if text(&item[key]).is_empty() => "TCP".to_owned(),
+            _ => scalar_text(&item[key]),
+        };
+        let mut seen = HashSet::new();
+        items.reverse();
+        items.retain(|item| {
+            let identity = keys.iter().map(|key| part(item, key)).collect::<Vec<_>>().join("/");
+            let is_new = seen.insert(identity.clone());
+            if !is_new {
+                self.note(None, format!("has `{identity}` twice, and the last one counts"), false);
+            }
+            is_new
+        });
+        items.reverse();
+    }
+}
