@@ -3,6 +3,8 @@
 mod cli;
 mod commands;
 mod content;
+mod options;
+mod progress;
 
 use std::process::ExitCode;
 

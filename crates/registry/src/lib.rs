@@ -1,1 +1,35 @@
 //! The distribution client and the one copy routine.
+//!
+//! A [`Client`] reads images by their original names, through the mirrors of `registries.conf`. A [`Repository`] is
+//! one repository on one host, to read and write. [`copy`] moves blobs from a [`Source`] to a [`Sink`].
+//!
+//! Every call retries what may pass, waits its turn at its host and is safe to cancel, so callers start as many
+//! futures as they have work for.
+
+mod attachments;
+mod auth;
+mod client;
+mod copy;
+mod credentials;
+mod download;
+mod endpoints;
+mod error;
+mod gate;
+mod host;
+mod options;
+mod registries_conf;
+mod repository;
+mod retry;
+mod store;
+mod tls;
+mod transport;
+mod upload;
+
+pub use attachments::{Attachment, keep_alive_tag};
+pub use client::Client;
+pub use copy::{Blob, ByteStream, Copied, CopyOptions, Need, Progress, Sink, Source, copy};
+pub use endpoints::{StoreSource, read_stream};
+pub use error::{Error, ErrorKind, Result};
+pub use options::{Options, Settings};
+pub use repository::Repository;
+pub use store::RemoteStore;

@@ -1,0 +1,172 @@
+//! Signatures, attestations and SBOMs: cosign's tags, the referrers API and its fallback tag.
+
+use std::collections::{BTreeSet, HashSet};
+
+use bytes::Bytes;
+use ferry_oci::{Digest, Manifest, media_type};
+use futures::future::{join_all, try_join, try_join_all};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::{Error, ErrorKind, Repository, Result, host::Lane, repository::found};
+
+const COSIGN_SUFFIXES: [&str; 3] = ["sig", "att", "sbom"];
+/// For one manifest, with the attachments of its attachments.
+const MAX_ATTACHMENTS: usize = 10_000;
+const MAX_DEPTH: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Attachment {
+    /// The manifest that was asked about, or another attachment.
+    pub subject: Digest,
+    /// cosign's tag, such as `sha256-<hex>.sig`. A referrer has none.
+    pub tag: Option<String>,
+    pub manifest: Manifest,
+}
+
+/// A tag that keeps a registry from collecting `digest`. Without a suffix it would be the referrers fallback tag.
+pub fn keep_alive_tag(digest: &Digest) -> String {
+    format!("{}.keep", digest.as_tag())
+}
+
+impl Repository {
+    /// Everything attached to a manifest, and to those attachments in turn, in an order that depends only on content.
+    /// The children of an index are manifests of their own, to be asked about separately.
+    ///
+    /// The list is empty only if the registry said "not found" to every question; any other failure is an error.
+    pub async fn attachments(&self, digest: &Digest) -> Result<Vec<Attachment>> {
+        let mut all = Vec::new();
+        let mut seen = HashSet::from([*digest]);
+        let mut subjects = vec![*digest];
+        for _ in 0..MAX_DEPTH {
+            let level = try_join_all(subjects.iter().map(|subject| self.attached_to(subject))).await?;
+            let level: Vec<_> = level.into_iter().flatten().collect();
+            subjects = level.iter().map(|found| found.manifest.digest()).filter(|new| seen.insert(*new)).collect();
+            all.extend(level);
+            if subjects.is_empty() {
+                return Ok(all);
+            }
+            if all.len() > MAX_ATTACHMENTS {
+                break;
+            }
+        }
+        Err(too_many().about(self.describe(&digest.to_string())))
+    }
+
+    /// One round trip when there is nothing, since all questions go out together.
+    async fn attached_to(&self, subject: &Digest) -> Result<Vec<Attachment>> {
+        let tagged = try_join_all(COSIGN_SUFFIXES.map(|suffix| async move {
+            let tag = format!("{}.{suffix}", subject.as_tag());
+            Ok(found(self.tagged_manifest(&tag).await)?.map(|manifest| (Some(tag), manifest)))
+        }));
+        let (tagged, referrers) = try_join(tagged, self.referrers(subject)).await?;
+        let all = tagged.into_iter().flatten().chain(referrers.into_iter().map(|manifest| (None, manifest)));
+        Ok(all.map(|(tag, manifest)| Attachment { subject: *subject, tag, manifest }).collect())
+    }
+
+    /// The manifests whose `subject` is this digest, sorted by their own.
+    pub async fn referrers(&self, subject: &Digest) -> Result<Vec<Manifest>> {
+        // The tag counts even beside the API: content that was copied in tag by tag may be listed only there.
+        let (listed, index) = try_join(self.listed_referrers(subject), self.fallback_tag(subject)).await?;
+        let entries = index.iter().filter(|index| index.digest() != *subject).flat_map(Manifest::children);
+        let digests: BTreeSet<_> = entries.map(|entry| entry.digest).chain(listed.into_iter().flatten()).collect();
+        if digests.len() > MAX_ATTACHMENTS {
+            return Err(too_many().about(self.describe(&subject.to_string())));
+        }
+        // Entries can be stale or wrong, so each manifest speaks for itself.
+        let manifests = join_all(digests.iter().map(|digest| self.manifest(digest))).await;
+        let manifests = manifests.into_iter().filter_map(|manifest| found(manifest).transpose());
+        let mut manifests = manifests.collect::<Result<Vec<_>>>()?;
+        manifests.retain(|manifest| manifest.subject().is_some_and(|named| named.digest == *subject));
+        Ok(manifests)
+    }
+
+    /// Whether the referrers API answers for `subject`, which should exist.
+    pub async fn has_referrers_api(&self, subject: &Digest) -> Result<bool> {
+        Ok(self.listed_referrers(subject).await?.is_some())
+    }
+
+    /// What the referrers API lists, or `None` if there is no such API.
+    async fn listed_referrers(&self, subject: &Digest) -> Result<Option<Vec<Digest>>> {
+        let path = format!("referrers/{subject}");
+        if !*self.host.routes_referrers.get_or_init(|| self.routes(&path)).await {
+            return Ok(None);
+        }
+        let mut digests = Vec::new();
+        let read = |page: Bytes| {
+            #[derive(serde::Deserialize)]
+            struct Page {
+                // Required, yet Go writes an empty list as `null`.
+                #[serde(deserialize_with = "Option::deserialize")]
+                manifests: Option<Vec<ferry_oci::Descriptor>>,
+            }
+            let kind = if digests.is_empty() { ErrorKind::NotFound } else { ErrorKind::Refused };
+            let page: Page =
+                serde_json::from_slice(&page).map_err(|_| Error::new(kind, "the referrers are no index"))?;
+            digests.extend(page.manifests.into_iter().flatten().map(|entry| entry.digest));
+            if digests.len() > MAX_ATTACHMENTS { Err(too_many()) } else { Ok(()) }
+        };
+        match self.pages(&path, read).await {
+            Ok(()) => Ok(Some(digests)),
+            Err(error) if error.is_not_found() => Ok(None),
+            // Artifactory says 406, and others have their own ways to say "no such API".
+            Err(error)
+                if error.kind() == ErrorKind::Refused && matches!(error.status(), Some(400 | 405 | 406 | 501)) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(error.about(format!("the referrers of {}", self.describe(&subject.to_string())))),
+        }
+    }
+
+    /// False only when the server's router does not know the path, which then holds for all its repositories.
+    async fn routes(&self, path: &str) -> bool {
+        let ask =
+            async { self.host.send(Lane::Short, &self.access("pull"), self.request(Method::GET, path).await?).await };
+        !ask.await.is_err_and(|error| error.is_unrouted())
+    }
+
+    async fn fallback_tag(&self, subject: &Digest) -> Result<Option<Manifest>> {
+        found(self.tagged_manifest(&subject.as_tag()).await)
+    }
+
+    /// Adds `referrer` to the index under the fallback tag, unless the registry lists referrers itself.
+    pub(crate) async fn enter_referrer(&self, subject: &Digest, referrer: &Manifest) -> Result<()> {
+        // Quay has the API but does not say so when a referrer is pushed.
+        if self.has_referrers_api(subject).await? {
+            return Ok(());
+        }
+        let _turn = self.host.fallback_turn(subject).await;
+        let mut entries = match self.fallback_tag(subject).await? {
+            None => Vec::new(),
+            // oc-mirror keeps an image alive under this tag, so the image gets another before the tag moves.
+            Some(image) if image.digest() == *subject => {
+                self.put(&image, Some(&keep_alive_tag(subject))).await?;
+                Vec::new()
+            }
+            Some(index) if index.children().iter().any(|entry| entry.digest == referrer.digest()) => return Ok(()),
+            Some(index) if index.media_type() == media_type::OCI_INDEX => self.live_entries(&index).await?,
+            Some(other) => {
+                let cause = format!("this tag must list referrers, but holds the image {}", other.digest());
+                let error = Error::refused(cause).with_hint("give that image another tag, and delete this one");
+                return Err(error.about(self.describe(&subject.as_tag())));
+            }
+        };
+        entries.push(json!(referrer.referrer_descriptor()));
+        let index = json!({"schemaVersion": 2, "mediaType": media_type::OCI_INDEX, "manifests": entries});
+        let index = Manifest::parse(index.to_string()).map_err(|error| Error::refused(error.to_string()))?;
+        self.put(&index, Some(&subject.as_tag())).await.map(drop)
+    }
+
+    /// The entries as they are written, less those that have been deleted: a registry refuses an index with one.
+    async fn live_entries(&self, index: &Manifest) -> Result<Vec<Value>> {
+        let live = try_join_all(index.children().iter().map(|entry| self.has_manifest(&entry.digest))).await?;
+        let written: Value = serde_json::from_slice(index.bytes()).unwrap_or_default();
+        let entries = written["manifests"].as_array().into_iter().flatten();
+        Ok(entries.zip(live).filter(|(_, live)| *live).map(|(entry, _)| entry.clone()).collect())
+    }
+}
+
+fn too_many() -> Error {
+    Error::refused(format!("it has more than {MAX_ATTACHMENTS} attachments, or they nest more than {MAX_DEPTH} deep"))
+}

@@ -1,0 +1,169 @@
+//! The client for all hosts, and reading by original name.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::{Arc, Mutex},
+};
+
+use bytes::Bytes;
+use ferry_oci::{Digest, Manifest, Reference};
+
+use crate::{
+    Attachment, ByteStream, Error, Options, RemoteStore, Repository, Result, Settings,
+    credentials::Credentials,
+    gate::{Bandwidth, lock},
+    host::Host,
+    registries_conf::RegistriesConf,
+    tls::{Certificates, Leniency},
+};
+
+/// Talks to any number of registries. Clones share connections, tokens and limits.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    options: Arc<Options>,
+    credentials: Arc<Credentials>,
+    conf: RegistriesConf,
+    bandwidth: Option<Arc<Bandwidth>>,
+    hosts: Mutex<HashMap<(String, Leniency), Arc<Host>>>,
+}
+
+impl Client {
+    /// Reads the settings. Nothing is contacted until it is needed.
+    pub fn new(options: Options) -> Result<Self> {
+        let conf = match &options.settings {
+            Settings::Machine { .. } => RegistriesConf::load()?,
+            Settings::Explicit { ca_pem, .. } => {
+                ca_pem.as_deref().map(Certificates::from_ca_pem).transpose()?;
+                RegistriesConf::default()
+            }
+        };
+        Ok(Self(Arc::new(Shared {
+            credentials: Arc::new(Credentials::load(&options.settings)?),
+            conf,
+            bandwidth: options.max_bandwidth.map(|rate| Arc::new(Bandwidth::new(rate))),
+            options: Arc::new(options),
+            hosts: Mutex::default(),
+        })))
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    /// The repository of `reference` itself, whatever mirrors it has.
+    pub fn repository(&self, reference: &Reference) -> Result<Repository> {
+        let name = self.allowed_name(reference)?;
+        self.open(reference.bare(), self.0.conf.is_insecure(&name))
+    }
+
+    /// The manifest that `reference` names: by its digest if it has one, else by its tag, else `latest`.
+    pub async fn manifest(&self, reference: &Reference) -> Result<Manifest> {
+        match (reference.digest(), reference.tag().unwrap_or("latest")) {
+            (Some(digest), _) => self.read(reference, true, |at| async move { at.manifest(&digest).await }).await,
+            (None, tag) => self.read(reference, false, |at| async move { at.tagged_manifest(tag).await }).await,
+        }
+    }
+
+    /// The digest that `reference` names, if it exists, without fetching the manifest where the registry allows.
+    pub async fn resolve(&self, reference: &Reference) -> Result<Digest> {
+        let selector = &reference.selector();
+        self.read(reference, reference.digest().is_some(), |at| async move { at.head(selector).await }).await
+    }
+
+    /// A whole blob of at most `limit` bytes, checked against its digest.
+    pub async fn read_blob(&self, repository: &Reference, digest: &Digest, limit: u64) -> Result<Bytes> {
+        self.read(repository, true, |at| async move { at.read_blob(digest, limit).await }).await
+    }
+
+    /// See [`Repository::blob`].
+    pub async fn blob(
+        &self,
+        repository: &Reference,
+        digest: &Digest,
+        size: Option<u64>,
+        offset: u64,
+    ) -> Result<ByteStream> {
+        self.read(repository, true, |at| async move { at.blob(digest, size, offset).await }).await
+    }
+
+    pub async fn tags(&self, repository: &Reference) -> Result<Vec<String>> {
+        self.read(repository, false, |at| async move { at.tags().await }).await
+    }
+
+    /// See [`Repository::attachments`]. With mirrors, they come from the first place that has the manifest.
+    pub async fn attachments(&self, repository: &Reference, digest: &Digest) -> Result<Vec<Attachment>> {
+        let holder = match self.places(repository, true)?.as_slice() {
+            [only] => only.clone(),
+            _ => {
+                self.read(repository, true, |at| async move { at.head(&digest.to_string()).await.map(|_| at) }).await?
+            }
+        };
+        holder.attachments(digest).await
+    }
+
+    /// A blocking view of a repository. Make it within a runtime, and use it on threads that may block.
+    pub fn store(&self, repository: &Reference) -> RemoteStore {
+        RemoteStore::new(self.clone(), repository.bare())
+    }
+
+    /// Tries the mirrors in order and the registry last, whose error is the one that counts.
+    async fn read<T, F>(&self, reference: &Reference, by_digest: bool, read: impl Fn(Repository) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut places = self.places(reference, by_digest)?.into_iter().peekable();
+        while let Some(place) = places.next() {
+            match read(place).await {
+                Err(_) if places.peek().is_some() => {}
+                result => return result,
+            }
+        }
+        Err(blocked(reference))
+    }
+
+    fn places(&self, reference: &Reference, by_digest: bool) -> Result<Vec<Repository>> {
+        let mut locations = self.0.conf.locations(&reference.name(), by_digest);
+        // A blocked registry's mirrors still serve.
+        if self.0.conf.is_blocked(&reference.name()) {
+            locations.pop();
+        }
+        let open = |name: &str, insecure| {
+            let invalid = |error| Error::config(format!("registries.conf turns `{reference}` into `{name}`: {error}"));
+            self.open(name.parse().map_err(invalid)?, insecure)
+        };
+        locations.iter().map(|location| open(&location.name, location.insecure)).collect()
+    }
+
+    fn allowed_name(&self, reference: &Reference) -> Result<String> {
+        Some(reference.name()).filter(|name| !self.0.conf.is_blocked(name)).ok_or_else(|| blocked(reference))
+    }
+
+    fn open(&self, name: Reference, insecure: bool) -> Result<Repository> {
+        let Shared { options, credentials, bandwidth, hosts, .. } = &*self.0;
+        let leniency = match options.tls_verify {
+            Some(true) => Leniency::None,
+            None if !insecure => Leniency::Loopback,
+            _ => Leniency::All,
+        };
+        let host = match lock(hosts).entry((name.host().to_owned(), leniency)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                let certificates = match &options.settings {
+                    Settings::Machine { cert_dir: Some(dir), .. } => Certificates::from_dir(dir)?,
+                    Settings::Machine { .. } => Certificates::for_host(name.host())?,
+                    Settings::Explicit { ca_pem: Some(pem), .. } => Certificates::from_ca_pem(pem)?,
+                    Settings::Explicit { .. } => Certificates::default(),
+                };
+                let host = Host::new(name.host(), leniency, certificates, credentials.clone(), options.clone())?;
+                new.insert(Arc::new(host)).clone()
+            }
+        };
+        Ok(Repository { name, host, bandwidth: bandwidth.clone(), pushing: false })
+    }
+}
+
+fn blocked(reference: &Reference) -> Error {
+    Error::config("registries.conf blocks this registry").about(reference.name())
+}

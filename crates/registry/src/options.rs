@@ -1,0 +1,85 @@
+//! What a [`Client`](crate::Client) is made from.
+
+use std::{fmt, path::PathBuf, time::Duration};
+
+/// How a client authenticates, whom it trusts and how hard it tries. Start from `Options::default()`.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// `Some(false)` allows plain HTTP and unverified TLS everywhere, and `Some(true)` nowhere. `None` allows them
+    /// for loopback registries and for those that `registries.conf` calls insecure.
+    pub tls_verify: Option<bool>,
+    /// Where credentials, CAs and mirrors come from.
+    pub settings: Settings,
+    /// How often a request is repeated after a failure that may pass.
+    pub retries: u32,
+    /// The wait before the first repeat. It doubles each time.
+    pub retry_delay: Duration,
+    /// How long a connection may carry nothing before it counts as broken.
+    pub idle_timeout: Duration,
+    /// The most short requests that one host gets at once. A host that answers 429 gets fewer.
+    pub parallel_requests: usize,
+    /// The most large blobs that one host sends, and receives, at once.
+    pub parallel_blobs: usize,
+    /// The most bytes of blobs a second, over all hosts and both directions.
+    pub max_bandwidth: Option<u64>,
+    /// Uploads blobs in requests of at most this size. Without it, that starts when a request is refused as too large.
+    pub chunk_size: Option<u64>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            tls_verify: None,
+            settings: Settings::Machine { authfile: None, cert_dir: None },
+            retries: 5,
+            retry_delay: Duration::from_millis(250),
+            idle_timeout: Duration::from_secs(60),
+            parallel_requests: 64,
+            parallel_blobs: 8,
+            max_bandwidth: None,
+            chunk_size: None,
+        }
+    }
+}
+
+/// Where credentials, CAs and mirrors come from. Proxies always come from the environment.
+#[derive(Clone)]
+pub enum Settings {
+    /// From where podman and docker keep them.
+    Machine {
+        /// The only credential file to read.
+        authfile: Option<PathBuf>,
+        /// A folder of certificates for every host, in place of `certs.d/HOST`.
+        cert_dir: Option<PathBuf>,
+    },
+    /// From these values. No configuration is read and no credential helper runs. The system's CAs are trusted too,
+    /// if it has any.
+    Explicit {
+        /// The content of a Docker `config.json`, as a pull secret holds it.
+        docker_config: Option<Vec<u8>>,
+        /// CA certificates in PEM.
+        ca_pem: Option<Vec<u8>>,
+    },
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Machine { authfile, cert_dir } => {
+                f.debug_struct("Machine").field("authfile", authfile).field("cert_dir", cert_dir).finish()
+            }
+            Self::Explicit { .. } => f.debug_struct("Explicit").finish_non_exhaustive(),
+        }
+    }
+}
+
+/// A path from the environment. An empty value counts as none.
+pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The user's own counterpart of `/etc/containers`.
+pub(crate) fn user_containers_dir() -> Option<PathBuf> {
+    let config = env_path("XDG_CONFIG_HOME").or_else(|| Some(env_path("HOME")?.join(".config")))?;
+    Some(config.join("containers"))
+}

@@ -1,0 +1,213 @@
+//! `registries.conf`: which registries are insecure, blocked, moved or mirrored.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+
+use crate::{
+    Error, Result,
+    options::{env_path, user_containers_dir},
+};
+
+/// The rules, by prefix.
+#[derive(Default)]
+pub(crate) struct RegistriesConf(BTreeMap<String, Rule>);
+
+/// A place to look for an image.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Location {
+    /// `HOST/PATH`, without tag or digest.
+    pub name: String,
+    pub insecure: bool,
+}
+
+#[derive(Deserialize)]
+struct File {
+    #[serde(default)]
+    registry: Vec<Rule>,
+    /// The first version of the format: lists named `insecure`, `block` and `search`.
+    #[serde(default)]
+    registries: BTreeMap<String, OldList>,
+}
+
+#[derive(Deserialize)]
+struct OldList {
+    #[serde(default)]
+    registries: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+struct Rule {
+    prefix: String,
+    location: String,
+    insecure: bool,
+    blocked: bool,
+    mirror_by_digest_only: bool,
+    mirror: Vec<Mirror>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct Mirror {
+    location: String,
+    #[serde(default)]
+    insecure: bool,
+    #[serde(default)]
+    pull_from_mirror: Pull,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+enum Pull {
+    #[default]
+    #[serde(alias = "")]
+    All,
+    DigestOnly,
+    TagOnly,
+}
+
+impl RegistriesConf {
+    pub(crate) fn load() -> Result<Self> {
+        let mut conf = Self::default();
+        for path in paths() {
+            let text = ferry_report::read_text(&path)
+                .map_err(|error| Error::config(format!("cannot read `{}`: {error}", path.display())))?;
+            conf.add(&text).map_err(|fault| Error::config(format!("`{}` is not valid: {fault}", path.display())))?;
+        }
+        Ok(conf)
+    }
+
+    fn add(&mut self, text: &str) -> Result<(), String> {
+        let file: File = toml::from_str(text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            format!("line {}: {}", before.matches('\n').count() + 1, error.message())
+        })?;
+        for (list, names) in file.registries.into_iter().filter(|(list, _)| list != "search") {
+            for name in names.registries {
+                let rule = self.0.entry(name.trim_end_matches('/').to_owned()).or_default();
+                rule.insecure |= list == "insecure";
+                rule.blocked |= list == "block";
+            }
+        }
+        for rule in file.registry {
+            let mirrors = rule.mirror.iter().map(|mirror| &mirror.location);
+            if let Some(url) = mirrors.chain([&rule.prefix, &rule.location]).find(|name| name.contains("://")) {
+                return Err(format!("`{url}` must be written without a scheme"));
+            }
+            let prefix = if rule.prefix.is_empty() { &rule.location } else { &rule.prefix }.trim_end_matches('/');
+            if prefix.is_empty() {
+                return Err("a [[registry]] has neither `prefix` nor `location`".to_owned());
+            }
+            self.0.insert(prefix.to_owned(), rule);
+        }
+        Ok(())
+    }
+
+    /// The rule with the longest prefix of `name`, and the rest of `name` after that prefix.
+    fn rule<'a>(&self, name: &'a str) -> Option<(&Rule, &'a str)> {
+        let host = name.split('/').next().unwrap_or_default();
+        let rest = |prefix: &str| match prefix.strip_prefix('*') {
+            Some(domain) => host.split(':').next()?.ends_with(domain).then(|| &name[host.len()..]),
+            None => name.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/')),
+        };
+        let matches = self.0.iter().filter_map(|(prefix, rule)| Some((prefix.len(), rule, rest(prefix)?)));
+        matches.max_by_key(|(length, ..)| *length).map(|(_, rule, rest)| (rule, rest))
+    }
+
+    pub(crate) fn is_insecure(&self, name: &str) -> bool {
+        self.rule(name).is_some_and(|(rule, _)| rule.insecure)
+    }
+
+    pub(crate) fn is_blocked(&self, name: &str) -> bool {
+        self.rule(name).is_some_and(|(rule, _)| rule.blocked)
+    }
+
+    /// Where to read `name` from: its mirrors in order, then the registry itself.
+    pub(crate) fn locations(&self, name: &str, by_digest: bool) -> Vec<Location> {
+        let Some((rule, rest)) = self.rule(name) else {
+            return vec![Location { name: name.to_owned(), insecure: false }];
+        };
+        let at = |location: &str, insecure| match location.trim_end_matches('/') {
+            "" => Location { name: name.to_owned(), insecure },
+            location => Location { name: format!("{location}{rest}"), insecure },
+        };
+        let serves = |mirror: &&Mirror| match mirror.pull_from_mirror {
+            Pull::All => by_digest || !rule.mirror_by_digest_only,
+            Pull::DigestOnly => by_digest,
+            Pull::TagOnly => !by_digest,
+        };
+        let mirrors = rule.mirror.iter().filter(serves).map(|mirror| at(&mirror.location, mirror.insecure));
+        mirrors.chain([at(&rule.location, rule.insecure)]).collect()
+    }
+}
+
+/// The main file, then the drop-ins. The user's main file hides the system's files.
+fn paths() -> Vec<PathBuf> {
+    let system = Path::new("/etc/containers");
+    let user = user_containers_dir();
+    let own = env_path("CONTAINERS_REGISTRIES_CONF")
+        .or_else(|| Some(user.as_ref()?.join("registries.conf")).filter(|path| path.exists()));
+    let folders = own.is_none().then_some(system).into_iter().chain(user.as_deref());
+    let drop_ins = folders.flat_map(|folder| {
+        let entries = fs::read_dir(folder.join("registries.conf.d")).into_iter().flatten().flatten();
+        let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
+        files.retain(|path| path.extension().is_some_and(|extension| extension == "conf"));
+        files.sort();
+        files
+    });
+    let main = own.clone().or_else(|| Some(system.join("registries.conf")).filter(|path| path.exists()));
+    main.into_iter().chain(drop_ins).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CONF: &str = r#"
+        unqualified-search-registries = ["docker.io"]
+        [[registry]]
+        prefix = "quay.io/acme"
+        location = "moved.example/a"
+        [[registry.mirror]]
+        location = "cache.example/q"
+        pull-from-mirror = "digest-only"
+        [[registry]]
+        location = "quay.io"
+        blocked = true
+        [[registry]]
+        prefix = "*.lab"
+        insecure = true
+    "#;
+
+    fn conf(text: &str) -> Result<RegistriesConf, String> {
+        let mut conf = RegistriesConf::default();
+        conf.add(text).map(|()| conf)
+    }
+
+    #[test]
+    fn only_the_longest_prefix_applies() {
+        let conf = conf(CONF).unwrap();
+        let names = |name, by_digest| Vec::from_iter(conf.locations(name, by_digest).into_iter().map(|at| at.name));
+        assert_eq!(names("quay.io/acme/app", true), ["cache.example/q/app", "moved.example/a/app"]);
+        assert_eq!(names("quay.io/acme/app", false), ["moved.example/a/app"]);
+        assert!(!conf.is_blocked("quay.io/acme/app") && conf.is_blocked("quay.io/acme2/app"));
+        assert!(conf.is_insecure("a.b.lab:5000/app") && !conf.is_insecure("a.label/app"));
+        assert_eq!(names("a.lab/app", true), ["a.lab/app"]);
+    }
+
+    #[test]
+    fn reads_the_first_format() {
+        assert!(conf("[registries.insecure]\nregistries = ['old:5000']").unwrap().is_insecure("old:5000/app"));
+    }
+
+    #[test]
+    fn a_misspelt_key_gets_its_line() {
+        let fault = conf("[[registry]]\nlocation = 'a.example'\ninsecur = true").err().unwrap();
+        assert!(fault.starts_with("line 3: unknown field `insecur`"), "{fault}");
+    }
+}

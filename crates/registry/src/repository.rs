@@ -1,0 +1,253 @@
+//! One repository on one host: its manifests and tags.
+
+use std::{collections::HashSet, sync::Arc};
+
+use bytes::Bytes;
+use ferry_oci::{Digest, MAX_MANIFEST_BYTES, Manifest, ManifestError, Reference, media_type};
+use reqwest::{Method, Url, header};
+use serde::Deserialize;
+
+use crate::{
+    Error, ErrorKind, Result,
+    auth::Access,
+    gate::Bandwidth,
+    host::{Host, Lane},
+    transport::{Outgoing, Reply},
+};
+
+/// Registries that ignore `n` send all tags in one page.
+const PAGE_LIMIT: u64 = 128 << 20;
+const MAX_PAGES: usize = 20_000;
+
+/// Reads and writes one repository, with no mirror in between. Cloning is cheap.
+#[derive(Clone)]
+pub struct Repository {
+    pub(crate) name: Reference,
+    pub(crate) host: Arc<Host>,
+    pub(crate) bandwidth: Option<Arc<Bandwidth>>,
+    pub(crate) pushing: bool,
+}
+
+impl Repository {
+    pub fn name(&self) -> &Reference {
+        &self.name
+    }
+
+    /// Makes reads ask for the right to push too. That saves a token, and Quay denies a plain read of a repository
+    /// that does not exist yet.
+    #[must_use]
+    pub fn for_push(self) -> Self {
+        Self { pushing: true, ..self }
+    }
+
+    /// Whether its host is reached by plain HTTP or unverified TLS. This contacts the host if nothing has yet.
+    pub async fn is_insecure(&self) -> Result<bool> {
+        self.host.is_insecure().await
+    }
+
+    /// The exact bytes, checked against `digest`.
+    pub async fn manifest(&self, digest: &Digest) -> Result<Manifest> {
+        self.get_manifest(&digest.to_string(), Some(digest)).await
+    }
+
+    pub async fn tagged_manifest(&self, tag: &str) -> Result<Manifest> {
+        self.get_manifest(checked(tag)?, None).await
+    }
+
+    /// The digest that `tag` points to, or `None` if there is no such tag.
+    pub async fn resolve_tag(&self, tag: &str) -> Result<Option<Digest>> {
+        found(self.head(checked(tag)?).await)
+    }
+
+    pub async fn has_manifest(&self, digest: &Digest) -> Result<bool> {
+        Ok(found(self.head(&digest.to_string()).await)?.is_some())
+    }
+
+    /// Every tag, in the registry's order.
+    pub async fn tags(&self) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Page {
+            tags: Option<Vec<Option<String>>>,
+        }
+        let mut tags = Vec::new();
+        let read = |body: Bytes| {
+            let page: Page =
+                serde_json::from_slice(&body).map_err(|_| Error::refused("the list of tags is not valid"))?;
+            tags.extend(page.tags.into_iter().flatten().flatten().filter(|tag| ferry_oci::is_tag(tag)));
+            Ok(())
+        };
+        // distribution refuses an `n` above its own limit, which is not announced, so the registry chooses.
+        self.pages("tags/list", read).await.map_err(|error| error.about(&self.name))?;
+        Ok(tags)
+    }
+
+    /// Stores a manifest, under `tag` if one is given. Its blobs and children must be there. A manifest with a subject
+    /// is also entered in the fallback tag, where the registry has no referrers API.
+    pub async fn put_manifest(&self, manifest: &Manifest, tag: Option<&str>) -> Result<()> {
+        let indexed = self.put(manifest, tag).await?;
+        match manifest.subject() {
+            Some(subject) if !indexed => self.enter_referrer(&subject.digest, manifest).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes a manifest and every tag on it, but not its children or blobs. It is no error if it is not there.
+    pub async fn delete_manifest(&self, digest: &Digest) -> Result<()> {
+        self.delete(&digest.to_string()).await
+    }
+
+    /// Removes only the tag. Many registries refuse this.
+    pub async fn delete_tag(&self, tag: &str) -> Result<()> {
+        self.delete(checked(tag)?).await
+    }
+
+    async fn delete(&self, selector: &str) -> Result<()> {
+        let request = self.request(Method::DELETE, &format!("manifests/{selector}")).await?;
+        // distribution wants the action `delete` and Quay refuses it. Both take `*`.
+        let deleted = self.call(&self.access("*"), request).await.map_err(|error| match error.status() {
+            Some(405) => error.with_hint("enable deletion in the registry; for distribution, storage.delete.enabled"),
+            _ => error,
+        });
+        found(deleted).map(drop).map_err(|error| error.about(self.describe(selector)))
+    }
+
+    /// Returns whether the registry has entered the manifest among its subject's referrers.
+    pub(crate) async fn put(&self, manifest: &Manifest, tag: Option<&str>) -> Result<bool> {
+        let selector = tag.map(checked).transpose()?.map_or_else(|| manifest.digest().to_string(), str::to_owned);
+        let put = async {
+            let request = self.request(Method::PUT, &format!("manifests/{selector}")).await?;
+            let request = request.body(manifest.media_type(), manifest.bytes().clone());
+            let reply = self.call(&self.access("pull,push"), request).await.map_err(explain_refused_write)?;
+            match stated_digest(&reply) {
+                Some(stored) if stored.algorithm() == manifest.digest().algorithm() && stored != manifest.digest() => {
+                    Err(Error::refused(format!(
+                        "the registry changed the manifest {} into {stored}",
+                        manifest.digest()
+                    )))
+                }
+                _ => Ok(reply.header("oci-subject").is_some()),
+            }
+        };
+        put.await.map_err(|error| error.about(self.describe(&selector)))
+    }
+
+    async fn get_manifest(&self, selector: &str, expected: Option<&Digest>) -> Result<Manifest> {
+        let access = self.access("pull");
+        let attempt = || async {
+            let request = self.manifest_request(Method::GET, selector).await?;
+            let reply = self.host.send(Lane::Short, &access, request).await?;
+            let expected = expected.copied().or(stated_digest(&reply));
+            let bytes = reply.bytes(MAX_MANIFEST_BYTES).await?;
+            match expected {
+                Some(digest) => Manifest::parse_as(&digest, bytes),
+                None => Manifest::parse(bytes),
+            }
+            .map_err(|error| match error {
+                ManifestError::Mismatch(mismatch) => Error::passing(ErrorKind::Corrupt, mismatch.to_string()),
+                ManifestError::Json(fault) => Error::refused(format!("the manifest is not valid: {fault}")),
+                other => Error::refused(other.to_string()),
+            })
+        };
+        self.host.backoff().run(attempt).await.map_err(|error| error.about(self.describe(selector)))
+    }
+
+    pub(crate) async fn head(&self, selector: &str) -> Result<Digest> {
+        let head =
+            async { self.call(&self.access("pull"), self.manifest_request(Method::HEAD, selector).await?).await };
+        let stated = match head.await {
+            Ok(reply) => selector.parse().ok().or(stated_digest(&reply)),
+            Err(error) if error.status() == Some(405) => None,
+            Err(error) => return Err(error.about(self.describe(selector))),
+        };
+        match stated {
+            Some(digest) => Ok(digest),
+            None => Ok(self.get_manifest(selector, selector.parse().ok().as_ref()).await?.digest()),
+        }
+    }
+
+    /// Reads `path` and each page that `Link` leads to.
+    pub(crate) async fn pages(&self, path: &str, mut read: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
+        let access = self.access("pull");
+        let mut next = Some(self.url(path).await?);
+        let mut seen = HashSet::new();
+        while let Some(url) = next {
+            if !seen.insert(url.clone()) || seen.len() > MAX_PAGES {
+                return Err(Error::refused("the registry's pages do not end"));
+            }
+            let attempt = || async {
+                let reply = self.host.send(Lane::Short, &access, Outgoing::new(Method::GET, url.clone())).await?;
+                Ok((reply.next_page(), reply.bytes(PAGE_LIMIT).await?))
+            };
+            let (link, body) = self.host.backoff().run(attempt).await.map_err(|error| match error.kind() {
+                // Half a list must not pass for none.
+                ErrorKind::NotFound | ErrorKind::Refused if seen.len() > 1 => error.with_kind(ErrorKind::Unavailable),
+                _ => error,
+            })?;
+            read(body)?;
+            next = link;
+        }
+        Ok(())
+    }
+
+    async fn manifest_request(&self, method: Method, selector: &str) -> Result<Outgoing> {
+        let request = self.request(method, &format!("manifests/{selector}")).await?;
+        Ok(request.header(header::ACCEPT, &media_type::MANIFESTS.join(", ")))
+    }
+
+    /// Sends a request whose reply has only headers of interest, until it succeeds or cannot.
+    pub(crate) async fn call(&self, access: &Access, request: Outgoing) -> Result<Reply> {
+        let mut reply = self.host.backoff().run(|| self.host.send(Lane::Short, access, request.clone())).await?;
+        reply.permit = None;
+        Ok(reply)
+    }
+
+    pub(crate) async fn request(&self, method: Method, path: &str) -> Result<Outgoing> {
+        Ok(Outgoing::new(method, self.url(path).await?))
+    }
+
+    async fn url(&self, path: &str) -> Result<Url> {
+        let url = format!("{}{}/{path}", self.host.root().await?, self.name.repository());
+        Url::parse(&url).map_err(|error| Error::refused(format!("`{url}` is not a URL: {error}")))
+    }
+
+    pub(crate) fn access(&self, actions: &'static str) -> Access {
+        let actions = if self.pushing && actions == "pull" { "pull,push" } else { actions };
+        Access { repository: self.name.repository().to_owned(), actions, also_pull: None }
+    }
+
+    pub(crate) fn describe(&self, selector: &str) -> String {
+        format!("{}{}{selector}", self.name, if selector.contains(':') { '@' } else { ':' })
+    }
+}
+
+/// Turns the registry's own "not found", and nothing else, into `None`.
+pub(crate) fn found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Gives the usual reasons for which registries refuse a write.
+pub(crate) fn explain_refused_write(error: Error) -> Error {
+    match error.status() {
+        Some(404) if !error.has_code("BLOB_UPLOAD_UNKNOWN") && !error.is_missing_reference() => {
+            error.with_kind(ErrorKind::Refused).with_hint(
+                "create the project or repository first; if it exists, the registry may limit the depth of paths",
+            )
+        }
+        Some(404) => error.with_kind(ErrorKind::Refused),
+        Some(405) => error.with_hint("the registry is read-only, or a cache of another"),
+        Some(413) => error.with_hint("raise the limit on request bodies in the registry or the proxy before it"),
+        Some(415) => error.with_hint("let the registry accept Docker media types; for zot, `docker2s2` in http.compat"),
+        _ => error,
+    }
+}
+
+fn stated_digest(reply: &Reply) -> Option<Digest> {
+    reply.header("docker-content-digest")?.parse().ok()
+}
+
+fn checked(tag: &str) -> Result<&str> {
+    if ferry_oci::is_tag(tag) { Ok(tag) } else { Err(Error::refused(format!("`{tag}` is not a valid tag"))) }
+}
