@@ -68,6 +68,15 @@ can_run_pods() {
     unshare --net --mount --pid --fork true 2>/dev/null
 }
 
+# A loopback port below the ephemeral range that nothing is listening on.
+free_port() {
+  local port
+  while :; do
+    printf -v port %04X $((20000 + RANDOM % 12000))
+    grep -qs ":$port " /proc/net/tcp /proc/net/tcp6 || { echo $((16#$port)); return; }
+  done
+}
+
 # quietly CMD...: shows the end of its output only if it fails.
 quietly() {
   local output
