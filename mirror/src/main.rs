@@ -5,6 +5,7 @@ mod commands;
 mod content;
 mod options;
 mod progress;
+mod volumes;
 
 use std::process::ExitCode;
 

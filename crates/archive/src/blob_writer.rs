@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use ferry_oci::{Hasher, Mismatch};
+use ferry_oci::Mismatch;
 use rustix::fs::Advice;
 
 use crate::WriteError;
@@ -37,16 +37,34 @@ pub struct ItemState {
 }
 
 impl Target {
+    /// Reads the first `length` bytes of an item, whose headers may not be there yet. No chunk spans two pieces.
+    pub fn read_back(&self, item: usize, mut length: u64, mut sink: impl FnMut(&[u8])) -> Result<(), WriteError> {
+        let mut buffer = buffer_for(length);
+        for piece in self.shelf.layout.pieces(item) {
+            let (mut position, end) = (piece.content, piece.content + piece.size.min(length));
+            let Some(path) = self.shelf.file(piece.volume).filter(|_| length > 0) else { break };
+            let file = File::open(path).map_err(WriteError::at(path))?;
+            while position < end {
+                let chunk = (end - position).min(buffer.len() as u64);
+                file.read_exact_at(&mut buffer[..chunk as usize], position).map_err(WriteError::at(path))?;
+                sink(&buffer[..chunk as usize]);
+                (position, length) = (position + chunk, length - chunk);
+            }
+        }
+        Ok(())
+    }
+
     fn open(&self, volume: u32) -> Result<Option<(File, &Path)>, WriteError> {
         let path = self.shelf.file(volume).filter(|_| self.to_write.contains(&volume));
         path.map(|path| Ok((File::options().write(true).open(path).map_err(WriteError::at(path))?, path))).transpose()
     }
 }
 
+/// It does not hash: whoever feeds it must check the digest before [`Self::finish`].
 pub struct BlobWriter {
     target: Arc<Target>,
     item: usize,
-    hasher: Hasher,
+    offset: u64,
     /// One for each piece that was begun; the last is being written.
     crcs: Vec<crc32fast::Hasher>,
     /// How much of that piece is written, and how much of it was handed to the disk.
@@ -58,37 +76,27 @@ pub struct BlobWriter {
 }
 
 impl BlobWriter {
-    pub(crate) fn new(target: &Arc<Target>, item: usize) -> Self {
-        let hasher = Hasher::new(target.shelf.layout.items[item].digest.algorithm());
+    pub(crate) fn new(target: &Arc<Target>, item: usize, offset: u64) -> Result<Self, WriteError> {
         let crcs = vec![crc32fast::Hasher::new()];
-        Self { target: target.clone(), item, hasher, crcs, written: 0, flushed: 0, file: None, is_stored: true }
-    }
-
-    pub(crate) fn resume(target: &Arc<Target>, item: usize) -> Result<Self, WriteError> {
-        let mut writer = Self::new(target, item);
-        let kept = writer.state().kept.load(Relaxed).min(writer.item().size.saturating_sub(1));
-        let mut buffer = buffer_for(kept);
-        while writer.offset() < kept {
-            let piece = writer.piece_with_room();
-            let Some(path) = target.shelf.file(piece.volume) else { break };
-            let length = (piece.size - writer.written).min(kept - writer.offset()).min(buffer.len() as u64);
-            let bytes = &mut buffer[..length as usize];
-            let read = File::open(path).and_then(|file| file.read_exact_at(bytes, piece.content + writer.written));
-            read.map_err(WriteError::at(path))?;
-            writer.advance(&piece, bytes);
+        let mut writer =
+            Self { target: target.clone(), item, offset: 0, crcs, written: 0, flushed: 0, file: None, is_stored: true };
+        if offset > writer.state().kept.fetch_min(offset, Relaxed) {
+            return Err(WriteError::Incomplete(writer.item().digest));
+        }
+        if target.shelf.layout.pieces(item).len() == 1 {
+            (writer.offset, writer.written) = (offset, offset);
+        } else {
+            target.read_back(item, offset, |bytes| {
+                let piece = writer.piece_with_room();
+                writer.advance(&piece, bytes);
+            })?;
         }
         Ok(writer)
     }
 
-    /// How many bytes it has: the next write continues from here.
-    pub fn offset(&self) -> u64 {
-        self.hasher.size()
-    }
-
     pub fn write(&mut self, mut bytes: &[u8]) -> Result<(), WriteError> {
-        let (Item { digest, size, .. }, found) = (self.item(), self.offset() + bytes.len() as u64);
+        let (Item { digest, size, .. }, found) = (self.item(), self.offset + bytes.len() as u64);
         if found > *size {
-            self.state().kept.store(0, Relaxed);
             return Err(Mismatch::Size { digest: *digest, expected: *size, found }.into());
         }
         let target = self.target.clone();
@@ -107,17 +115,18 @@ impl BlobWriter {
             self.advance(&piece, now);
             self.start_writeback(&piece);
             if self.is_stored {
-                self.state().kept.store(self.offset(), Relaxed);
+                self.state().kept.store(self.offset, Relaxed);
             }
             bytes = rest;
         }
         Ok(())
     }
 
-    /// After a [`WriteError::Mismatch`], the next writer for this blob starts from nothing.
     pub fn finish(self) -> Result<(), WriteError> {
         let item = self.item();
-        self.hasher.clone().check(&item.digest, item.size).inspect_err(|_| self.state().kept.store(0, Relaxed))?;
+        if self.offset != item.size {
+            return Err(Mismatch::Size { digest: item.digest, expected: item.size, found: self.offset }.into());
+        }
         for (piece, crc) in self.target.shelf.layout.pieces(self.item).iter().zip(&self.crcs) {
             if let Some((file, path)) = self.target.open(piece.volume)? {
                 write_frame(&file, item, piece, crc.clone().finalize()).map_err(WriteError::at(path))?;
@@ -146,7 +155,7 @@ impl BlobWriter {
     }
 
     fn advance(&mut self, piece: &Piece, bytes: &[u8]) {
-        self.hasher.update(bytes);
+        self.offset += bytes.len() as u64;
         if let Some(crc) = self.crcs.last_mut().filter(|_| piece.part.is_some()) {
             crc.update(bytes);
         }

@@ -51,6 +51,11 @@ impl Blueprint {
         self.layout.volume_count()
     }
 
+    /// The size of all its volumes.
+    pub fn size(&self) -> u64 {
+        self.layout.size()
+    }
+
     /// The size of the lock and of the small things and tools that are kept beside it.
     pub fn lock_and_small_bytes(&self) -> u64 {
         let items =

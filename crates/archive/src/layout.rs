@@ -156,6 +156,7 @@ impl Layout {
             copy_offset: copy.offset,
             signature: signature.as_ref().map(Signature::to_base64).unwrap_or_default(),
         };
+        // Where a tool has the bytes of a layer, the layer comes later and wins.
         let stored = (0..).zip(&items).filter(|(_, item)| item.is_blob() || matches!(item.kind, Kind::Tool(_)));
         let by_digest = stored.map(|(index, item)| (item.digest, index)).collect();
         Ok(Self { table: bytes, signature, items, pieces, starts, by_digest, ends, first_label })
@@ -183,6 +184,10 @@ impl Layout {
 
     pub fn length(&self, volume: u32) -> u64 {
         self.closing_offset(volume) + CLOSING_BYTES
+    }
+
+    pub fn size(&self) -> u64 {
+        self.volumes().fold(0, |total, volume| total.saturating_add(self.length(volume)))
     }
 
     pub fn pieces(&self, item: usize) -> &[Piece] {

@@ -102,8 +102,7 @@ impl Archive {
 
     /// The size of all its volumes.
     pub fn size(&self) -> u64 {
-        let layout = &self.shelf().layout;
-        layout.volumes().fold(0, |total, volume| total.saturating_add(layout.length(volume)))
+        self.shelf().layout.size()
     }
 
     /// The size of a blob or a tool that it carries. A delta does not carry the layers that it omits.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use ferry_oci::{Digest, Mismatch, Store, StoreError};
+use ferry_oci::{Digest, Hasher, Mismatch, Store, StoreError, VerifyingReader};
 use ferry_report::{Exit, Failure, OrFail};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
@@ -104,10 +104,21 @@ impl Writer {
         layers
     }
 
-    /// Continues a layer after the bytes that are there, which it reads again. One writer a layer at a time.
-    pub fn layer(&self, digest: &Digest) -> Result<BlobWriter, WriteError> {
+    /// Hashes the first bytes of a layer that an earlier run or try has left. They may be wrong.
+    pub fn kept(&self, digest: &Digest) -> Result<Hasher, WriteError> {
+        let (index, mut hasher) = (self.wanted(digest)?, Hasher::new(digest.algorithm()));
+        self.target.read_back(index, self.target.items[&index].kept.load(Relaxed), |bytes| hasher.update(bytes))?;
+        Ok(hasher)
+    }
+
+    /// Writes a layer from `offset` on, which is 0 or the size of what was [`Self::kept`].
+    pub fn layer(&self, digest: &Digest, offset: u64) -> Result<BlobWriter, WriteError> {
+        BlobWriter::new(&self.target, self.wanted(digest)?, offset)
+    }
+
+    fn wanted(&self, digest: &Digest) -> Result<usize, WriteError> {
         let index = self.target.shelf.layout.find(digest).filter(|index| self.target.items.contains_key(index));
-        BlobWriter::resume(&self.target, index.ok_or(WriteError::NotWanted(*digest))?)
+        index.ok_or(WriteError::NotWanted(*digest))
     }
 
     /// Closes the volumes, waits for the disk, and gives them their names.
@@ -137,8 +148,8 @@ impl Writer {
         for &index in self.target.items.keys() {
             let item = &self.target.shelf.layout.items[index];
             if is_due(&item.kind) {
-                let (mut content, mut buffer) = (self.blueprint.content(item, store)?, buffer_for(item.size));
-                let mut writer = BlobWriter::new(&self.target, index);
+                let mut content = VerifyingReader::new(self.blueprint.content(item, store)?, item.digest, item.size);
+                let (mut writer, mut buffer) = (BlobWriter::new(&self.target, index, 0)?, buffer_for(item.size));
                 loop {
                     match content.read(&mut buffer) {
                         Ok(0) => break writer.finish()?,

@@ -1,0 +1,79 @@
+//! An archive at either end of the copy routine.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferry_archive::{Archive, WriteError, Writer};
+use ferry_registry::{Blob, ByteStream, Error, ErrorKind, Need, Result, Sink, Source, read_stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+
+use crate::blocking;
+
+/// Bytes are handed to a thread that may block in batches of about this size, as each hand-over costs two wake-ups.
+const BATCH_BYTES: usize = 256 << 10;
+
+/// The archive remembers each layer that was read whole, so that its final check need not read it again.
+pub struct ArchiveSource(pub Arc<Archive>);
+
+impl Source for ArchiveSource {
+    fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, Result<ByteStream>> {
+        async move {
+            let mut reader = self.0.read_blob(&blob.digest, offset)?;
+            Ok(read_stream(move |send| send(&mut reader)))
+        }
+        .boxed()
+    }
+}
+
+pub(super) struct ArchiveSink(pub Arc<Writer>);
+
+impl Sink for ArchiveSink {
+    fn need<'a>(&'a self, blob: &'a Blob) -> BoxFuture<'a, Result<Need>> {
+        let (writer, digest) = (self.0.clone(), blob.digest);
+        async move {
+            let hasher = blocking(move || writer.kept(&digest)).await.map_err(storage)?;
+            Ok(Need::Rest { offset: hasher.size(), hasher: Box::new(hasher) })
+        }
+        .boxed()
+    }
+
+    fn write<'a>(&'a self, blob: &'a Blob, offset: u64, mut body: ByteStream) -> BoxFuture<'a, Result<()>> {
+        let (writer, digest) = (self.0.clone(), blob.digest);
+        async move {
+            let mut layer = blocking(move || writer.layer(&digest, offset)).await.map_err(storage)?;
+            loop {
+                // What came before an error is written too, so that the next try starts after it.
+                let (chunks, end) = next_batch(&mut body).await;
+                let write = move || chunks.iter().try_for_each(|chunk| layer.write(chunk)).map(|()| layer);
+                layer = blocking(write).await.map_err(storage)?;
+                if let Some(end) = end {
+                    end?;
+                    return blocking(move || layer.finish()).await.map_err(storage);
+                }
+            }
+        }
+        .boxed()
+    }
+}
+
+/// Some chunks, and how the body ended if it has.
+async fn next_batch(body: &mut ByteStream) -> (Vec<Bytes>, Option<Result<()>>) {
+    let (mut chunks, mut held) = (Vec::new(), 0);
+    while held < BATCH_BYTES {
+        match body.next().await {
+            Some(Ok(chunk)) => {
+                held += chunk.len();
+                chunks.push(chunk);
+            }
+            Some(Err(error)) => return (chunks, Some(Err(error))),
+            None => return (chunks, Some(Ok(()))),
+        }
+    }
+    (chunks, None)
+}
+
+fn storage(error: WriteError) -> Error {
+    let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}")).unwrap_or_default();
+    Error::new(ErrorKind::Storage, format!("{error}{cause}"))
+}

@@ -1,0 +1,111 @@
+//! Downloading the layers of an archive into their places.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use ferry_archive::{WantedLayer, Writer};
+use ferry_oci::{Digest, Manifest, Reference, StoreError};
+use ferry_registry::{Blob, Client, Error, ErrorKind, copy};
+use ferry_report::{Exit, Failure, Finding, OrFail, Size, count, some_of};
+use futures::{StreamExt, stream};
+
+use super::endpoints::ArchiveSink;
+use crate::blocking;
+use crate::content::Content;
+use crate::progress::Progress;
+
+/// Without holes, layers this close together are still fetched at once: the zeros between them never leave memory.
+const WINDOW_BYTES: u64 = 32 << 20;
+
+/// The images that have each layer.
+type Users = HashMap<Digest, Vec<Arc<Reference>>>;
+
+/// A layer that fails does not stop the others.
+pub(super) async fn fetch(writer: &Arc<Writer>, content: &Content, client: &Client) -> Result<(), Failure> {
+    let wanted = writer.wanted_layers();
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    let (content, digests) = (content.clone(), wanted.iter().map(|layer| layer.digest).collect());
+    let users = blocking(move || users(&content, digests)).await.or_fail(Exit::Failed, "cannot read a manifest")?;
+    let total = wanted.iter().map(|layer| layer.size).sum();
+    let progress = Progress::bytes(format!("downloading {} ({})", count(wanted.len(), "layer"), Size(total)), total);
+
+    let (source, sink) = (Arc::new(client.clone()), Arc::new(ArchiveSink(writer.clone())));
+    let blob = |layer: &WantedLayer| {
+        let sources: BTreeSet<Reference> = users[&layer.digest].iter().map(|image| image.bare()).collect();
+        Blob {
+            digest: layer.digest,
+            size: layer.size,
+            sources: sources.into_iter().collect(),
+            destinations: Vec::new(),
+        }
+    };
+    let run_lane = async |batches: Vec<Vec<WantedLayer>>| {
+        let mut failures = Vec::new();
+        for batch in batches {
+            let options = progress.copy_options(client);
+            failures
+                .extend(copy(batch.iter().map(blob).collect(), source.clone(), sink.clone(), &options).await.failures);
+            if failures.iter().any(|(_, error)| error.kind() == ErrorKind::Storage) {
+                break;
+            }
+        }
+        failures
+    };
+    let lanes = stream::iter(schedule(wanted, writer.has_holes())).map(run_lane);
+    let failures = lanes.buffer_unordered(client.options().parallel_blobs.max(1)).concat().await;
+    if failures.is_empty() { Ok(()) } else { Err(Failure { exit: Exit::Failed, findings: explain(&failures, &users) }) }
+}
+
+/// Lanes run side by side, the batches of a lane one after the other, and the layers of a batch at once.
+fn schedule(mut wanted: Vec<WantedLayer>, has_holes: bool) -> Vec<Vec<Vec<WantedLayer>>> {
+    if has_holes {
+        // The largest first, so that the run does not end with one connection at work.
+        wanted.sort_by_key(|layer| std::cmp::Reverse(layer.size));
+        return vec![vec![wanted]];
+    }
+    let batches = |lane: &[WantedLayer]| {
+        let mut before = 0;
+        let same_batch = |last: &WantedLayer, _next: &WantedLayer| {
+            before = if before + last.size > WINDOW_BYTES { 0 } else { before + last.size };
+            before > 0
+        };
+        lane.chunk_by(same_batch).map(<[_]>::to_vec).collect()
+    };
+    wanted.chunk_by(|one, next| one.lane == next.lane).map(batches).collect()
+}
+
+fn users(content: &Content, layers: Vec<Digest>) -> Result<Users, StoreError> {
+    let mut users: Users = layers.into_iter().map(|layer| (layer, Vec::new())).collect();
+    let mut add = |reference: &Reference, manifests: Vec<Manifest>| {
+        let reference = Arc::new(reference.clone());
+        for blob in manifests.iter().flat_map(Manifest::blobs) {
+            users.entry(blob.digest).and_modify(|images| images.push(reference.clone()));
+        }
+    };
+    for image in content.lock.all_images() {
+        add(&image.reference, image.manifests(&*content.store)?);
+    }
+    for catalog in &content.lock.catalogs {
+        add(&catalog.reference, catalog.attachment_manifests(&*content.store)?);
+    }
+    Ok(users)
+}
+
+/// One finding for each cause, with the layers and images that it hit.
+fn explain(failures: &[(Blob, Error)], users: &Users) -> Vec<Finding> {
+    let mut by_cause: BTreeMap<&str, (&Error, Vec<Digest>)> = BTreeMap::new();
+    for (blob, error) in failures {
+        by_cause.entry(error.cause()).or_insert((error, Vec::new())).1.push(blob.digest);
+    }
+    let finding = |(error, layers): (&Error, Vec<Digest>)| {
+        if error.kind() == ErrorKind::Storage {
+            return error.finding("cannot write the archive");
+        }
+        let images: BTreeSet<&Reference> = layers.iter().flat_map(|layer| &users[layer]).map(Arc::as_ref).collect();
+        let needed_by = format!("needed by {}: {}", count(images.len(), "image"), some_of(images, 20));
+        error.finding(format!("cannot download {}", count(layers.len(), "layer"))).cause(needed_by)
+    };
+    by_cause.into_values().map(finding).collect()
+}

@@ -1,0 +1,154 @@
+//! Writing a planned transfer as an archive, and reading one back into the copy routine.
+
+mod endpoints;
+mod fetch;
+mod folder;
+mod settings;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+pub use endpoints::ArchiveSource;
+use ferry_archive::{Blueprint, LayoutError, SetId, Signer, Survey, Writer};
+use ferry_oci::{Digest, MemoryStore, Overlay};
+use ferry_registry::Client;
+use ferry_report::{Exit, Failure, Finding, OrFail};
+use folder::Folder;
+pub use folder::unfinished;
+use serde::Serialize;
+pub use settings::{Delta, Options};
+
+use crate::blocking;
+use crate::content::Content;
+use crate::progress::Progress;
+
+pub enum Outcome {
+    Written(Summary),
+    /// The folder had every volume, intact, and was left alone.
+    AlreadyThere(Summary),
+    /// A delta would bring nothing, so nothing was written.
+    NothingNew,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub set: SetId,
+    /// How many volumes the set has. `volumes` lists fewer if only some were asked for.
+    pub volume_count: u32,
+    pub volumes: Vec<PathBuf>,
+    /// The size of `volumes`.
+    pub bytes: u64,
+    pub omitted_layers: usize,
+    pub omitted_bytes: u64,
+    pub signer: Option<Digest>,
+}
+
+/// Writes `content` as volumes in `dir`, with `ferry.lock` last. It keeps whatever of them `dir` has intact, so it is
+/// safe to cancel and to repeat. With `options.only` it writes those volumes and no lock.
+pub async fn write(content: Content, dir: &Path, options: Options, source: &Client) -> Result<Outcome, Failure> {
+    let dir = dir.to_owned();
+    let Job { folder, content, writer, summary, writes_lock } =
+        match blocking(move || begin(content, &dir, options)).await? {
+            Start::Job(job) => *job,
+            Start::Done(outcome) => return Ok(outcome),
+        };
+    let finished = async {
+        fetch::fetch(&writer, &content, source).await?;
+        blocking(move || {
+            writer.finish(&*content.store).or_fail(Exit::Failed, "cannot finish the archive")?;
+            if writes_lock { folder.finish() } else { Ok(()) }
+        })
+        .await
+    };
+    finished.await.map_err(resumable)?;
+    Ok(Outcome::Written(summary))
+}
+
+enum Start {
+    Job(Box<Job>),
+    Done(Outcome),
+}
+
+struct Job {
+    folder: Folder,
+    content: Content,
+    writer: Arc<Writer>,
+    summary: Summary,
+    writes_lock: bool,
+}
+
+/// All that comes before the first download.
+fn begin(mut content: Content, dir: &Path, options: Options) -> Result<Start, Failure> {
+    if options.tools.is_empty() && options.delta.has_nothing_new(&content.lock) {
+        return Ok(Start::Done(Outcome::NothingNew));
+    }
+    if let Some(locked) = content.lock.archive.as_ref().filter(|_| !options.only.is_empty()) {
+        refuse_another_set(settings::differences(locked, &options.settings(&content.lock, Some(locked))))?;
+    }
+    let (folder, held) = Folder::claim(dir)?;
+    let locked = content.lock.archive.as_ref().or(held.as_ref().and_then(|held| held.archive.as_ref()));
+    let settings = options.settings(&content.lock, locked);
+    content.lock.archive = Some(settings.clone());
+    held.map_or(Ok(()), |held| folder.admit(&held, &content.lock))?;
+
+    let tools = MemoryStore::new();
+    options.tools.into_values().for_each(|tool| _ = tools.add(tool));
+    content.store = Arc::new(Overlay(vec![content.store, Arc::new(tools), Arc::new(folder::small_things(dir))]));
+    let sign = |bytes: &[u8]| options.key.as_ref().map(|key| key.sign(bytes)).unwrap_or_default();
+    let signer = settings.signer.map(|key| Signer { key, sign: &sign });
+    let blueprint = Blueprint::new(&content.lock, &*content.store, signer).map_err(cannot_lay_out)?;
+
+    let (set, volume_count) = (blueprint.set(), blueprint.volume_count());
+    let writes_lock = options.only.is_empty() && !folder.is_finished();
+    let lock_bytes = if writes_lock && !folder.is_begun() { blueprint.lock_and_small_bytes() } else { 0 };
+    let survey = survey(blueprint, dir, &options.only)?;
+    let (volumes, sizes): (Vec<_>, Vec<_>) = survey.volumes().into_iter().unzip();
+    let summary = Summary {
+        set,
+        volume_count,
+        volumes,
+        bytes: sizes.iter().sum(),
+        omitted_layers: settings.omitted.len(),
+        omitted_bytes: settings.omitted.iter().filter_map(|layer| content.lock.layers.get(layer)).sum(),
+        signer: settings.signer,
+    };
+    if survey.is_complete() && !writes_lock {
+        return Ok(Start::Done(Outcome::AlreadyThere(summary)));
+    }
+    folder.check_room(survey.needed_bytes().saturating_add(lock_bytes), sizes.into_iter().max().unwrap_or(0))?;
+    if writes_lock {
+        folder.begin(&content)?;
+    }
+    let writer = Writer::begin(survey, &*content.store).or_fail(Exit::Failed, "cannot begin the archive");
+    let writer = Arc::new(writer.map_err(resumable)?);
+    Ok(Start::Job(Box::new(Job { folder, content, writer, summary, writes_lock })))
+}
+
+fn survey(blueprint: Blueprint, dir: &Path, only: &BTreeSet<u32>) -> Result<Survey, Failure> {
+    // An empty folder has nothing to check, and shows no step.
+    let (total, progress) = (blueprint.size(), OnceLock::new());
+    let step = || Progress::bytes(format!("checking what `{}` already holds", dir.display()), total);
+    Survey::new(blueprint, dir, only, &|bytes| progress.get_or_init(step).advance(bytes))
+}
+
+fn cannot_lay_out(error: LayoutError) -> Failure {
+    let exit = if matches!(error, LayoutError::Store(_)) { Exit::Failed } else { Exit::Usage };
+    Failure::new(exit, Finding::error("archive-layout", "cannot lay out the archive").caused_by(&error))
+}
+
+fn refuse_another_set(differences: Vec<String>) -> Result<(), Failure> {
+    if differences.is_empty() {
+        return Ok(());
+    }
+    let finding = Finding::error("another-set", "this volume would not fit the set of its lock")
+        .hint("`--volume` needs only `--lock`, and the `--sign-key` of the first run");
+    Err(Failure::new(Exit::Usage, differences.into_iter().fold(finding, Finding::cause)))
+}
+
+fn resumable(mut failure: Failure) -> Failure {
+    let finding = Finding::error("archive-unfinished", "the archive is unfinished");
+    failure.findings.push(finding.hint("run the same command again; it continues where this one stopped"));
+    failure
+}

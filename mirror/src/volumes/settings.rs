@@ -1,0 +1,115 @@
+//! From flags and earlier locks to the `archive` section of a lock. Nothing here touches a disk.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use bytes::Bytes;
+use ferry_archive::DEFAULT_VOLUME_SIZE;
+use ferry_archive::lock::{ArchiveSettings, Lock, Tool};
+use ferry_oci::Digest;
+use ferry_report::{Size, count};
+use ferry_trust::SigningKey;
+
+/// What is not given is as the lock has it, so that a lock and a key alone make the same volumes again.
+#[derive(Default)]
+pub struct Options {
+    pub volume_size: Option<u64>,
+    pub delta: Delta,
+    pub key: Option<SigningKey>,
+    /// The volumes to make; all if it is empty.
+    pub only: BTreeSet<u32>,
+    /// Files for `tools/`, by name.
+    pub tools: BTreeMap<String, Bytes>,
+}
+
+/// Which layers to leave out.
+#[derive(Default)]
+pub enum Delta {
+    #[default]
+    AsLocked,
+    Full,
+    /// Those that all of these locks name.
+    Since(Vec<Lock>),
+    /// Those that a registry has, with the [`Lock::content_id`] of each transfer that it holds whole.
+    Have {
+        layers: BTreeSet<Digest>,
+        contents: BTreeSet<Digest>,
+    },
+}
+
+impl Options {
+    pub(super) fn settings(&self, lock: &Lock, locked: Option<&ArchiveSettings>) -> ArchiveSettings {
+        let mut settings = locked.cloned().unwrap_or_else(|| ArchiveSettings::new(DEFAULT_VOLUME_SIZE));
+        settings.volume_size = self.volume_size.unwrap_or(settings.volume_size);
+        settings.signer = self.key.as_ref().map(|key| key.public_key().digest());
+        if !self.tools.is_empty() {
+            let tool = |bytes: &Bytes| Tool { digest: Digest::of(bytes), size: bytes.len() as u64 };
+            settings.tools = self.tools.iter().map(|(name, bytes)| (name.clone(), tool(bytes))).collect();
+        }
+        let layers = lock.layers.keys().copied();
+        (settings.bases, settings.omitted) = match &self.delta {
+            Delta::AsLocked => return settings,
+            Delta::Full => Default::default(),
+            Delta::Since(bases) => (
+                bases.iter().map(Lock::content_id).collect(),
+                layers.filter(|layer| all_of(bases, |base| base.layers.contains_key(layer))).collect(),
+            ),
+            Delta::Have { layers: had, contents } => {
+                (contents.clone(), layers.filter(|layer| had.contains(layer)).collect())
+            }
+        };
+        settings
+    }
+}
+
+impl Delta {
+    /// Whether every site already has every image, under the same tag and with the same signatures.
+    pub(super) fn has_nothing_new(&self, lock: &Lock) -> bool {
+        match self {
+            Self::AsLocked | Self::Full => false,
+            Self::Since(bases) => all_of(bases, |base| places(lock).is_subset(&places(base))),
+            Self::Have { layers, contents } => {
+                contents.contains(&lock.content_id()) && lock.layers.keys().all(|layer| layers.contains(layer))
+            }
+        }
+    }
+}
+
+fn all_of(bases: &[Lock], holds: impl Fn(&Lock) -> bool) -> bool {
+    !bases.is_empty() && bases.iter().all(holds)
+}
+
+/// Each manifest that a registry is given: its repository, tag and digest, and the children that it lacks.
+fn places(lock: &Lock) -> HashSet<(&str, Option<&str>, Digest, Vec<&Digest>)> {
+    let mut places = HashSet::new();
+    for image in lock.all_images() {
+        let path = image.path.as_str();
+        places.insert((path, image.tag.as_deref(), image.digest, image.absent.iter().collect()));
+        places.extend(
+            image.attachments.iter().map(|attached| (path, attached.tag.as_deref(), attached.digest, Vec::new())),
+        );
+    }
+    places
+}
+
+/// How `asked` differs from `locked`, a sentence for each flag.
+pub(super) fn differences(locked: &ArchiveSettings, asked: &ArchiveSettings) -> Vec<String> {
+    let mut sentences = Vec::new();
+    if locked.volume_size != asked.volume_size {
+        let size = locked.volume_size;
+        sentences.push(format!("it was made with `--volume-size {size}` ({})", Size(size)));
+    }
+    if locked.signer != asked.signer {
+        sentences.push(match locked.signer {
+            Some(key) => format!("it is signed by the key {}, which `--sign-key` must name", &key.hex()[..16]),
+            None => "it is not signed, so leave out `--sign-key`".to_owned(),
+        });
+    }
+    if (&locked.bases, &locked.omitted) != (&asked.bases, &asked.omitted) {
+        let omitted = count(locked.omitted.len(), "layer");
+        sentences.push(format!("it was made with another `--since`, `--have` or `--full`, and leaves out {omitted}"));
+    }
+    if locked.tools != asked.tools {
+        sentences.push("it carries other tools, so leave out `--include-tools`".to_owned());
+    }
+    sentences
+}
