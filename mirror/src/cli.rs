@@ -30,12 +30,18 @@ pub struct Cli {
 enum Command {
     /// Work out what must cross, and pin it in a lock
     Plan(commands::plan::Args),
+    /// Make a key pair for signing archives
+    Keygen(commands::keygen::Args),
+    /// Fetch Sigstore's trusted root, for checking keyless signatures inside
+    TrustRoot(commands::trust_root::Args),
 }
 
 impl Cli {
     pub async fn run(self) -> Result<Exit, Failure> {
         match self.command {
             Command::Plan(args) => commands::plan::run(args).await,
+            Command::Keygen(args) => commands::keygen::run(&args),
+            Command::TrustRoot(args) => commands::trust_root::run(args).await,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ferry_oci::Digest;
+use ferry_oci::{Descriptor, Digest};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const PAYLOAD_LAYER: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
@@ -92,4 +92,9 @@ impl Statement {
         let named = self.subject.iter().flat_map(|subject| &subject.digest);
         named.filter_map(|(algorithm, hex)| format!("{algorithm}:{hex}").parse().ok()).collect()
     }
+}
+
+/// Whether a layer of an attachment is a signature or an attestation, which some policy may have to read.
+pub fn is_signature_layer(layer: &Descriptor) -> bool {
+    [PAYLOAD_LAYER, ENVELOPE_LAYER].contains(&layer.media_type.as_str()) || layer.media_type.starts_with(BUNDLE_FAMILY)
 }

@@ -18,7 +18,7 @@ mod verdict;
 
 pub use blob::{Blob, BlobSigner, verify_blob};
 pub use check::Image;
-pub use format::Format;
+pub use format::{Format, is_signature_layer};
 pub use policy::Policy;
 pub use public_key::PublicKey;
 pub use sign::ImageSignature;

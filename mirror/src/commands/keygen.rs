@@ -1,0 +1,74 @@
+//! `ferry keygen`: a key pair for signing archives, in cosign's format.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_trust::{PASSWORD_VARIABLE, SigningKey};
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+#[derive(clap::Args)]
+#[command(after_help = "The private key is encrypted with the password in COSIGN_PASSWORD.")]
+pub struct Args {
+    /// The folder for ferry.key and ferry.pub
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    out: PathBuf,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<Exit, Failure> {
+    let (private, public) = (args.out.join("ferry.key"), args.out.join("ferry.pub"));
+    if let Some(taken) = [&private, &public].into_iter().find(|path| path.symlink_metadata().is_ok()) {
+        return Err(Failure::message(
+            Exit::Usage,
+            format!("`{}` exists, and a key is never overwritten", taken.display()),
+        )
+        .hint("give --out another folder"));
+    }
+    let password = SigningKey::password_from_environment();
+    let key = SigningKey::generate()?;
+    let encrypted = key.encrypt(password.as_deref().unwrap_or_default())?;
+    write_pair(&args.out, (&private, &encrypted), (&public, &key.public_key().to_pem()))
+        .or_fail(Exit::Failed, format_args!("cannot write the keys to `{}`", args.out.display()))?;
+
+    if password.is_none() {
+        let message =
+            format!("{PASSWORD_VARIABLE} is not set, so anyone who can read the private key can sign with it");
+        ferry_report::emit([&Finding::warning("key-unprotected", message)]);
+    }
+    let fingerprint = key.public_key().fingerprint();
+    let (private, public) = (private.display().to_string(), public.display().to_string());
+    if args.json {
+        ferry_report::print_json(&json!({"fingerprint": fingerprint, "privateKey": private, "publicKey": public}))?;
+    } else {
+        ferry_report::print(format_args!(
+            "made key {fingerprint}\n  {private}  stays on this side, for `ferry mirror --sign-key`\n  \
+             {public}  goes inside apart from the archives, for `ferry verify --key`"
+        ))?;
+    }
+    Ok(Exit::Done)
+}
+
+/// Leaves both files or neither, and replaces nothing.
+fn write_pair(folder: &Path, private: (&Path, &str), public: (&Path, &str)) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let (staged_private, staged_public) = (stage(folder, private.1, 0o600)?, stage(folder, public.1, 0o644)?);
+    staged_private.persist_noclobber(private.0)?;
+    if let Err(failed) = staged_public.persist_noclobber(public.0) {
+        fs::remove_file(private.0)?;
+        return Err(failed.error);
+    }
+    Ok(())
+}
+
+fn stage(folder: &Path, text: &str, mode: u32) -> io::Result<NamedTempFile> {
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
