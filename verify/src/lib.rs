@@ -1,1 +1,71 @@
-//! Judges a ferry archive with no network.
+//! Judges a ferry archive with no network: is it intact, is it trusted, and does it install?
+//!
+//! [`judge`] answers all three. [`installs`] and [`publishers`] need only a lock and its small things, so the planner
+//! asks the same questions before anything crosses.
+
+mod args;
+mod delta;
+mod html;
+mod installs;
+mod pins;
+mod report;
+mod trust;
+
+use ferry_archive::lock::Lock;
+use ferry_archive::{Archive, OnBytes};
+use ferry_olm::facts::Cluster;
+
+pub use args::{Args, ClusterArgs, PolicyArgs, TrustArgs, run};
+pub use delta::Delta;
+pub use installs::{BundleVerdict, Installs, KnownFacts, installs};
+pub use report::{Answer, Contents, ImageRow, Question, Report};
+pub use trust::{Signer, Trust, publishers};
+
+/// How much of an archive is read.
+#[derive(Clone, Copy)]
+pub enum Depth<'a> {
+    /// Every byte, with a callback for progress.
+    Everything(OnBytes<'a>),
+    /// All but the content of layers, for a caller that hashes those as it reads them.
+    AllButLayers,
+}
+
+/// What an archive is held to.
+#[non_exhaustive]
+pub struct Checks {
+    pub trust: Trust,
+    pub cluster: Cluster,
+    /// The transfers that a delta is to be imported on top of.
+    pub bases: Vec<Lock>,
+    /// Whether to ask if it installs, which parses every bundle. On by default.
+    pub installs: bool,
+}
+
+impl Checks {
+    pub fn new(trust: Trust) -> Self {
+        Self { trust, cluster: Cluster::default(), bases: Vec::new(), installs: true }
+    }
+}
+
+/// Finds every fault at once. Layers are hashed while bundles are judged.
+pub fn judge(archive: &Archive, checks: &Checks, depth: Depth<'_>) -> Report {
+    let lock = archive.lock();
+    let bytes = || match depth {
+        Depth::Everything(on_bytes) => archive.check(on_bytes),
+        Depth::AllButLayers => archive.check_all_but_layers(),
+    };
+    let content = || {
+        let verdicts = checks.trust.policy().map(|policy| publishers(lock, archive, policy));
+        (verdicts, checks.installs.then(|| installs(lock, archive, &KnownFacts::new(), &checks.cluster)))
+    };
+    let (bytes, (verdicts, installs)) = std::thread::scope(|scope| {
+        let hashing = scope.spawn(bytes);
+        let content = content();
+        (hashing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), content)
+    });
+    Report::new(
+        archive,
+        checks,
+        report::Evidence { bytes, layers_read: matches!(depth, Depth::Everything(_)), verdicts, installs },
+    )
+}

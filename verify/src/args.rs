@@ -1,0 +1,119 @@
+//! The command line that `ferry verify` and `ferry-verify` share, and the flags that other commands borrow.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ferry_archive::lock::Lock;
+use ferry_archive::{Archive, lock_file};
+use ferry_olm::facts::{Cluster, Release};
+use ferry_report::{Exit, Failure, OrFail, emit, print, print_json};
+use ferry_trust::{Policy, PublicKey};
+
+use crate::{Checks, Depth, Report, Trust, html, judge};
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "verify")]
+pub struct Args {
+    /// Folders that hold the volumes of one archive, or the volumes themselves
+    #[arg(value_name = "DIR", required = true)]
+    places: Vec<PathBuf>,
+    #[command(flatten)]
+    trust: TrustArgs,
+    /// The lock, or the archive's folder, of an earlier transfer that a delta builds on; can be repeated
+    #[arg(long, value_name = "LOCK")]
+    base: Vec<PathBuf>,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write the result as one self-contained web page
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+}
+
+/// Whose archives, and whose images, are trusted.
+#[derive(Clone, Debug, clap::Args)]
+pub struct TrustArgs {
+    /// A public key that may have signed the archive; can be repeated
+    #[arg(long = "key", value_name = "PUB", required_unless_present = "allow_unsigned")]
+    keys: Vec<PathBuf>,
+    /// Do not check who made the archive
+    #[arg(long, conflicts_with = "keys")]
+    pub allow_unsigned: bool,
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct PolicyArgs {
+    /// Check publishers' signatures against this policy: containers' policy.json, or ferry's YAML form
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Sigstore's trusted_root.json, for the policy's keyless signatures
+    #[arg(long, value_name = "FILE")]
+    trusted_root: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct ClusterArgs {
+    /// Warn of bundles that do not fit this version of Kubernetes, such as 1.31
+    #[arg(long, value_name = "VERSION")]
+    kube_version: Option<Release>,
+    /// Warn of bundles that do not fit this version of OpenShift, such as 4.18
+    #[arg(long, value_name = "VERSION")]
+    openshift_version: Option<Release>,
+}
+
+impl TrustArgs {
+    pub fn load(&self) -> Result<Trust, Failure> {
+        let policy = self.policy.load()?;
+        if self.allow_unsigned {
+            return Ok(Trust::any_archive(policy));
+        }
+        Ok(Trust::signed_by(PublicKey::load_all(&self.keys)?, policy))
+    }
+}
+
+impl PolicyArgs {
+    /// [`judge`] reports the policy's warnings; any other caller shows [`Policy::warnings`] itself.
+    pub fn load(&self) -> Result<Option<Policy>, Failure> {
+        Policy::from_flags(self.policy.as_deref(), self.trusted_root.as_deref())
+    }
+}
+
+impl ClusterArgs {
+    pub fn cluster(&self) -> Cluster {
+        Cluster { kube: self.kube_version, openshift: self.openshift_version }
+    }
+}
+
+/// Runs the command. `progress` is called once the archive is open, and what it returns hears of bytes as they are read.
+pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F) -> Result<Exit, Failure> {
+    let bases = args.base.iter().map(|path| load_base(path)).collect::<Result<_, _>>()?;
+    let checks = Checks { cluster: args.cluster.cluster(), bases, ..Checks::new(args.trust.load()?) };
+    let report = match Archive::open(&args.places) {
+        Ok(archive) => judge(&archive, &checks, Depth::Everything(&progress(&archive))),
+        Err(failure) if failure.exit == Exit::Damaged => Report::unopened(failure.findings),
+        Err(failure) => return Err(failure),
+    };
+    let mut findings: Vec<_> = report.findings().collect();
+    findings.sort_by_key(|finding| finding.severity);
+    emit(findings);
+    if args.json { print_json(&report) } else { print(&report) }?;
+    if let Some(path) = &args.report {
+        let written = fs::write(path, html::page(&report));
+        // The verdict on the archive matters more to a script than the page does.
+        let exit = if report.exit() == Exit::Done { Exit::Failed } else { report.exit() };
+        written.or_fail(exit, format_args!("cannot write the report `{}`", path.display()))?;
+    }
+    Ok(report.exit())
+}
+
+fn load_base(path: &Path) -> Result<Lock, Failure> {
+    if !path.is_dir() {
+        return lock_file::load(path);
+    }
+    let archive = Archive::open(&[path.to_owned()]).map_err(|failure| Failure { exit: Exit::Usage, ..failure })?;
+    Ok(archive.lock().clone())
+}

@@ -1,0 +1,90 @@
+//! Whether earlier transfers hold what a delta leaves out.
+
+use std::collections::{BTreeSet, HashSet};
+
+use ferry_archive::lock::Lock;
+use ferry_oci::{Digest, Store};
+use ferry_report::{Finding, Size, count, some_of};
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Delta {
+    /// The content ids of the locks that it was made against. One made against a receipt has none.
+    pub bases: BTreeSet<Digest>,
+    pub omitted_layers: usize,
+    pub omitted_bytes: u64,
+    /// Whether locks were given to check it against.
+    pub base_checked: bool,
+}
+
+/// `None` for an archive that leaves nothing out.
+pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(Delta, Option<Finding>)> {
+    let settings = lock.archive.as_ref().filter(|settings| !settings.omitted.is_empty())?;
+    let delta = Delta {
+        bases: settings.bases.clone(),
+        omitted_layers: settings.omitted.len(),
+        omitted_bytes: settings
+            .omitted
+            .iter()
+            .filter_map(|layer| lock.layers.get(layer))
+            .fold(0, |a, b| a.saturating_add(*b)),
+        base_checked: !bases.is_empty(),
+    };
+    let made_against = if delta.bases.is_empty() {
+        "it was made against a registry's receipt".to_owned()
+    } else {
+        format!(
+            "it was made against the transfer with content id {}",
+            some_of(delta.bases.iter().map(Digest::short), 10)
+        )
+    };
+    if bases.is_empty() {
+        let (layers, size) = (count(delta.omitted_layers, "layer"), Size(delta.omitted_bytes));
+        let finding =
+            Finding::warning("base-unchecked", format!("this delta needs {layers} ({size}) that it does not carry"))
+                .cause(made_against)
+                .hint("check that with --base LOCK; `ferry import` checks the registry itself");
+        return Some((delta, Some(finding)));
+    }
+    let in_a_base = |layer: &&Digest| bases.iter().any(|base| base.layers.contains_key(layer));
+    let lacking: HashSet<_> = settings.omitted.iter().filter(|layer| !in_a_base(layer)).collect();
+    let finding = (!lacking.is_empty()).then(|| {
+        let touched = lock.all_images().filter(|image| {
+            let manifests = image.manifests(store).unwrap_or_default();
+            manifests.iter().flat_map(|manifest| manifest.blobs()).any(|blob| lacking.contains(&blob.digest))
+        });
+        Finding::error(
+            "base-incomplete",
+            format!("neither this delta nor its --base has {}", count(lacking.len(), "layer")),
+        )
+        .cause(made_against)
+        .cause(format!("you gave {}", some_of(bases.iter().map(|base| base.content_id().short()), 10)))
+        .cause(format!("these images need them: {}", some_of(touched.map(|image| &image.reference), 20)))
+        .hint("give the lock of that transfer, or make the archive again with `ferry mirror --full`")
+    });
+    Some((delta, finding))
+}
+
+/// Bundles of earlier transfers that this one's catalogs lack without saying so, which `import` refuses.
+pub(crate) fn unrecorded_removals(lock: &Lock, bases: &[Lock]) -> Vec<Finding> {
+    let check = |catalog: &ferry_archive::lock::Catalog| {
+        let kept = catalog.bundles.iter().map(|bundle| (&bundle.package, &bundle.name));
+        let known: HashSet<_> = kept.chain(catalog.removed.iter().map(|gone| (&gone.package, &gone.name))).collect();
+        let earlier =
+            bases.iter().flat_map(|base| &base.catalogs).filter(|old| old.reference.name() == catalog.reference.name());
+        let gone =
+            earlier.flat_map(|old| &old.bundles).filter(|bundle| !known.contains(&(&bundle.package, &bundle.name)));
+        let gone: BTreeSet<_> = gone.map(|bundle| format!("{} {}", bundle.package, bundle.version)).collect();
+        (!gone.is_empty()).then(|| {
+            Finding::warning(
+                "bundles-dropped",
+                format!("catalog {} lacks bundles that its --base has", catalog.reference),
+            )
+            .cause(some_of(&gone, 20))
+            .hint("clusters that run them may have no upgrade path; plan again with --since and the earlier lock")
+        })
+    };
+    lock.catalogs.iter().filter_map(check).collect()
+}

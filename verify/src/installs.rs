@@ -1,0 +1,238 @@
+//! Whether everything in a transfer would install, as far as that can be known without a cluster.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use ferry_archive::lock::{self, GapKind, Lock};
+use ferry_oci::{Digest, ImageConfig, Reference, Store};
+use ferry_olm::bundle::{PACKAGE_ANNOTATION, UNREADABLE};
+use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Fault, Keep, Package};
+use ferry_olm::facts::{BundleFacts, Cluster};
+use ferry_report::{Finding, count, some_of};
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::pins::{Lacking, Mirrored};
+
+/// The code of a finding about content that could not be read, which damage may explain.
+pub(crate) const CONTENT_UNREADABLE: &str = "content-unreadable";
+/// Each bundle in work holds its largest manifest in memory, so their number does not grow with the machine.
+const MAX_BUNDLES_IN_WORK: usize = 4;
+
+/// Facts that the caller has already, by the digest of the bundle's image.
+pub type KnownFacts = HashMap<Digest, BundleFacts>;
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Installs {
+    /// An error means that something would not install. What only a cluster can decide is a warning.
+    pub findings: Vec<Finding>,
+    pub bundles: Vec<BundleVerdict>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct BundleVerdict {
+    /// The publisher's catalog. A bundle among the additional images has none.
+    pub catalog: Option<Reference>,
+    pub package: String,
+    pub name: String,
+    pub version: String,
+    pub channels: Vec<String>,
+    /// Whether no error concerns it.
+    pub installs: bool,
+    /// The codes of the findings that concern it.
+    pub findings: BTreeSet<String>,
+}
+
+/// Judges a lock and its small things. Bundles that `known` lacks are read from `store`.
+pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cluster) -> Installs {
+    let mut judge = Judge { cluster, result: Installs::default(), candidates: BTreeSet::new() };
+    let mirrored = Mirrored::new(lock);
+    let catalogs: Vec<_> = lock.catalogs.iter().filter_map(|entry| Some((entry, judge.read(entry, store)?))).collect();
+    let listed = catalogs.iter().flat_map(|(_, catalog)| catalog.bundles()).filter_map(|b| mirrored.bundle_image(b));
+    let mut wanted: BTreeSet<Digest> = listed.collect();
+    let in_catalogs: HashSet<_> =
+        lock.catalogs.iter().flat_map(|c| &c.bundles).filter_map(|b| b.image.digest()).collect();
+    let is_alone =
+        |digest| !wanted.contains(digest) && !in_catalogs.contains(digest) && is_bundle_image(lock, store, digest);
+    let alone: Vec<_> = lock.images.iter().filter(|image| is_alone(&image.digest)).collect();
+    wanted.extend(alone.iter().map(|image| image.digest));
+    let read = read_facts(store, wanted.into_iter().filter(|digest| !known.contains_key(digest)).collect());
+    let facts_of = |digest: Digest| known.get(&digest).or_else(|| read.get(&digest));
+
+    for (entry, catalog) in &catalogs {
+        judge.result.findings.extend(catalog_findings(entry, catalog));
+        let earlier: HashSet<_> = entry.bundles.iter().filter(|b| b.earlier).map(|b| (&b.package, &b.name)).collect();
+        for package in catalog.packages.values() {
+            let stuck = without_upgrade_path(package, |bundle| earlier.contains(&(&bundle.package, &bundle.name)));
+            for bundle in package.bundles.values() {
+                let facts = mirrored.bundle_image(bundle).and_then(facts_of);
+                let mut findings = Vec::new();
+                findings.extend(stuck.contains(bundle.name.as_str()).then(|| no_upgrade_path(bundle)));
+                findings.extend(bundle.image.is_empty().then(|| no_image(bundle)));
+                let channels = package.channels.values().filter(|channel| channel.entry(&bundle.name).is_some());
+                let verdict = BundleVerdict {
+                    catalog: Some(entry.reference.clone()),
+                    channels: channels.map(|channel| channel.name.clone()).collect(),
+                    ..BundleVerdict::new(&bundle.package, &bundle.name, &bundle.version.to_string())
+                };
+                judge.bundle(verdict, facts, mirrored.lacking_in_catalog(bundle, facts), findings);
+            }
+        }
+    }
+    for (image, facts) in alone.into_iter().filter_map(|image| Some((image, facts_of(image.digest)?))) {
+        let package = if facts.package.is_empty() { image.reference.to_string() } else { facts.package.clone() };
+        let verdict = BundleVerdict::new(&package, &facts.name, &facts.version);
+        judge.bundle(verdict, Some(facts), mirrored.lacking_alone(facts), Vec::new());
+    }
+    judge.finish(lock)
+}
+
+impl BundleVerdict {
+    fn new(package: &str, name: &str, version: &str) -> Self {
+        let [package, name, version] = [package, name, version].map(str::to_owned);
+        Self { catalog: None, package, name, version, channels: Vec::new(), installs: true, findings: BTreeSet::new() }
+    }
+}
+
+struct Judge<'a> {
+    cluster: &'a Cluster,
+    result: Installs,
+    /// Strings that look like images and are not mirrored.
+    candidates: BTreeSet<String>,
+}
+
+impl Judge<'_> {
+    fn read(&mut self, entry: &lock::Catalog, store: &dyn Store) -> Option<Catalog> {
+        let read = CatalogImage::read(store, &entry.mirrored.digest, Keep::Nothing).map_err(|error| {
+            let message = format!("cannot read the mirrored catalog of {}", entry.reference);
+            self.result.findings.push(Finding::error(CONTENT_UNREADABLE, message).caused_by(&error));
+        });
+        read.ok().map(|image| image.catalog)
+    }
+
+    fn bundle(
+        &mut self,
+        verdict: BundleVerdict,
+        facts: Option<&BundleFacts>,
+        lacking: Lacking,
+        mut findings: Vec<Finding>,
+    ) {
+        let label = format!("`{}`", format!("{} {}", verdict.package, verdict.version).trim_end());
+        findings.extend(lacking.findings(&label));
+        self.candidates.extend(lacking.candidates);
+        if let Some(facts) = facts {
+            findings.extend(unrenderable(&label, facts));
+            findings.extend(facts.cautions(self.cluster));
+        }
+        let installs = !findings.iter().any(Finding::is_error);
+        let codes = findings.iter().map(|finding| finding.code.to_string()).collect();
+        self.result.bundles.push(BundleVerdict { installs, findings: codes, ..verdict });
+        self.result.findings.extend(findings);
+    }
+
+    fn finish(mut self, lock: &Lock) -> Installs {
+        let skipped = lock.gaps.iter().filter(|gap| gap.kind == GapKind::Skipped);
+        let causes: Vec<_> = skipped.map(|gap| format!("{}: {}", gap.name, gap.reason)).collect();
+        if !causes.is_empty() {
+            self.result.findings.push(Finding {
+                causes,
+                ..Finding::warning("skipped", "--skip-missing left out part of what was asked for")
+            });
+        }
+        if !self.candidates.is_empty() {
+            let message = format!(
+                "{} in bundles may name an image that is not mirrored",
+                count(self.candidates.len(), "undeclared string")
+            );
+            let hint = "most are examples; `ferry bundle images` says where one stands, and `additionalImages` adds it";
+            self.result
+                .findings
+                .push(Finding::warning("candidates-left-out", message).cause(some_of(&self.candidates, 5)).hint(hint));
+        }
+        // A bundle that two catalogs hold is reported once.
+        let mut seen = HashSet::new();
+        self.result.findings.retain(|finding| seen.insert(finding.clone()));
+        self.result
+    }
+}
+
+fn read_facts(store: &dyn Store, digests: Vec<Digest>) -> KnownFacts {
+    let read =
+        || digests.par_iter().with_max_len(1).map(|digest| (*digest, BundleFacts::read_image(store, digest))).collect();
+    let threads = rayon::current_num_threads().min(MAX_BUNDLES_IN_WORK);
+    match rayon::ThreadPoolBuilder::new().num_threads(threads).build() {
+        Ok(pool) => pool.install(read),
+        Err(_) => read(),
+    }
+}
+
+/// The planner keeps a bundle's layers with the small things, so no other image needs a closer look.
+fn is_bundle_image(lock: &Lock, store: &dyn Store, digest: &Digest) -> bool {
+    let image =
+        store.image(digest).ok().filter(|image| image.blobs().all(|blob| !lock.layers.contains_key(&blob.digest)));
+    let config = image.and_then(|image| ImageConfig::read(store, &image).ok());
+    config.is_some_and(|config| config.labels.contains_key(PACKAGE_ANNOTATION))
+}
+
+/// A catalog must be valid, and must offer exactly what the lock lists, since that list is what people approve.
+fn catalog_findings(entry: &lock::Catalog, catalog: &Catalog) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let faults: Vec<_> = catalog.faults.iter().filter(|fault| fault.is_error()).map(Fault::to_string).collect();
+    if !faults.is_empty() {
+        let message = format!("the mirrored catalog of {} is not valid", entry.reference);
+        findings.push(Finding { causes: faults, ..Finding::error("catalog-invalid", message) });
+    }
+    let digest = |image: &str| image.parse::<Reference>().ok()?.digest();
+    let offered: BTreeSet<_> = catalog.bundles().map(|b| (&b.package, &b.name, digest(&b.image))).collect();
+    let listed: BTreeSet<_> = entry.bundles.iter().map(|b| (&b.package, &b.name, b.image.digest())).collect();
+    if offered != listed {
+        let names: BTreeSet<_> = offered.symmetric_difference(&listed).map(|(_, name, _)| name).collect();
+        let message = format!("the mirrored catalog of {} and the lock disagree", entry.reference);
+        findings.push(
+            Finding::error("catalog-differs", message)
+                .cause(format!("on {}", some_of(names, 20)))
+                .hint("plan and mirror again"),
+        );
+    }
+    findings
+}
+
+/// Those of the chosen bundles from which no channel leads to its head.
+fn without_upgrade_path(package: &Package, is_chosen: impl Fn(&Bundle) -> bool) -> HashSet<&str> {
+    let mut stuck: HashSet<_> = package.bundles.values().filter(|b| is_chosen(b)).map(|b| b.name.as_str()).collect();
+    for channel in package.channels.values() {
+        if stuck.is_empty() {
+            break;
+        }
+        let graph = package.graph(channel);
+        let Some(head) = package.head(channel).and_then(|head| graph.position(&head.name)) else { continue };
+        for (bundle, _) in graph.bundles().iter().zip(graph.reaches(head)).filter(|(_, reaches)| *reaches) {
+            stuck.remove(bundle.name.as_str());
+        }
+    }
+    stuck
+}
+
+fn no_upgrade_path(bundle: &Bundle) -> Finding {
+    Finding::error(
+        "no-upgrade-path",
+        format!("`{bundle}` crossed earlier, and no upgrade leads from it to a channel's head"),
+    )
+    .hint("select the channel that it was installed from, and plan again with --since")
+}
+
+fn no_image(bundle: &Bundle) -> Finding {
+    Finding::error("image-missing", format!("`{bundle}` has no bundle image, only manifests inside the catalog"))
+}
+
+fn unrenderable(label: &str, facts: &BundleFacts) -> Option<Finding> {
+    let finding = if facts.faults.iter().any(|fault| fault.code == UNREADABLE) {
+        Finding::error(CONTENT_UNREADABLE, format!("cannot read the bundle {label}"))
+    } else {
+        Finding::error("bundle-invalid", format!("{label} does not render"))
+            .hint("select another version, or ask its publisher for a fix")
+    };
+    let without_hint = |fault: &Finding| Finding { hint: None, ..fault.clone() }.one_line();
+    (!facts.renders()).then(|| Finding { causes: facts.faults.iter().map(without_hint).collect(), ..finding })
+}

@@ -1,0 +1,276 @@
+//! The answers to the three questions. These types are the `--json` output.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use ferry_archive::{Archive, Damage, SetId};
+use ferry_oci::{Digest, Reference};
+use ferry_report::{Exit, Failure, Finding, Size, count};
+use ferry_trust::Verdict;
+use serde::Serialize;
+
+use crate::delta::{self, Delta};
+use crate::installs::CONTENT_UNREADABLE;
+use crate::{BundleVerdict, Checks, Installs, Signer};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Answer {
+    Yes,
+    No,
+    /// It was not asked, or damage keeps it from being answered.
+    Unchecked,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Question {
+    pub answer: Answer,
+    /// What was checked, in a line or two.
+    pub summary: Vec<String>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Contents {
+    pub set: SetId,
+    /// What a later delta calls this transfer.
+    pub content_id: Digest,
+    pub volumes: u32,
+    pub size: u64,
+    pub delta: Option<Delta>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ImageRow {
+    pub reference: Reference,
+    pub digest: Digest,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Report {
+    pub ok: bool,
+    pub exit_code: u8,
+    /// `None` if not even the archive's table and lock could be read.
+    pub archive: Option<Contents>,
+    pub intact: Question,
+    pub trusted: Question,
+    pub installs: Question,
+    /// The key that was proven to have signed the archive.
+    pub signer: Option<Signer>,
+    /// The digest of the policy with its keys, and its verdicts. `None` if no publisher was checked.
+    pub policy: Option<Digest>,
+    pub publishers: Option<Vec<Verdict>>,
+    pub damage: Vec<Damage>,
+    pub bundles: Vec<BundleVerdict>,
+    /// The mirrored catalogs come last.
+    pub images: Vec<ImageRow>,
+}
+
+pub(crate) struct Evidence {
+    pub bytes: ferry_archive::Report,
+    pub layers_read: bool,
+    pub verdicts: Option<Vec<Verdict>>,
+    pub installs: Option<Installs>,
+}
+
+impl Question {
+    /// No if any finding is an error, else `otherwise`.
+    fn new(otherwise: Answer, summary: Vec<String>, findings: Vec<Finding>) -> Self {
+        Self { answer: if findings.iter().any(Finding::is_error) { Answer::No } else { otherwise }, summary, findings }
+    }
+
+    fn unchecked(why: &str) -> Self {
+        Self::new(Answer::Unchecked, vec![why.to_owned()], Vec::new())
+    }
+}
+
+impl Report {
+    pub(crate) fn new(archive: &Archive, checks: &Checks, evidence: Evidence) -> Self {
+        let Evidence { bytes, layers_read, verdicts, installs } = evidence;
+        let lock = archive.lock();
+        let (delta, base_finding) = delta::check(lock, archive, &checks.bases).unzip();
+        let is_damaged = !bytes.is_intact();
+        let findings = bytes.findings.into_iter().chain(base_finding.flatten()).collect();
+        let intact = intact(findings, &bytes.damage, layers_read, delta.as_ref());
+        let signer = checks.trust.signer(archive);
+        let trusted = trusted(&signer, verdicts.as_deref(), checks);
+        let (installs, bundles) = match installs {
+            Some(Installs { mut findings, bundles }) => {
+                findings.extend(delta::unrecorded_removals(lock, &checks.bases));
+                (installable(findings, &bundles, lock.images.len(), is_damaged), bundles)
+            }
+            None => (Question::unchecked("not asked"), Vec::new()),
+        };
+        let images =
+            lock.all_images().map(|i| ImageRow { reference: i.reference.clone(), digest: i.digest, size: i.size });
+        let (set, volumes, size) = (archive.set(), archive.volume_count(), archive.size());
+        Self {
+            archive: Some(Contents { set, content_id: lock.content_id(), volumes, size, delta }),
+            signer: signer.ok().flatten(),
+            policy: checks.trust.policy().map(ferry_trust::Policy::digest),
+            publishers: verdicts,
+            damage: bytes.damage,
+            bundles,
+            images: images.collect(),
+            ..Self::of([intact, trusted, installs])
+        }
+    }
+
+    pub(crate) fn unopened(findings: Vec<Finding>) -> Self {
+        let intact =
+            Question { answer: Answer::No, summary: vec!["the archive cannot be opened".to_owned()], findings };
+        let unanswered = || Question::unchecked("that takes an archive that opens");
+        Self::of([intact, unanswered(), unanswered()])
+    }
+
+    fn of([intact, trusted, installs]: [Question; 3]) -> Self {
+        let exit = exit([&intact, &trusted, &installs]);
+        Self {
+            ok: exit == Exit::Done,
+            exit_code: exit.code(),
+            archive: None,
+            intact,
+            trusted,
+            installs,
+            signer: None,
+            policy: None,
+            publishers: None,
+            damage: Vec::new(),
+            bundles: Vec::new(),
+            images: Vec::new(),
+        }
+    }
+
+    /// The code of the first question whose answer is no.
+    pub fn exit(&self) -> Exit {
+        exit([&self.intact, &self.trusted, &self.installs])
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.questions().into_iter().flat_map(|(_, question)| &question.findings)
+    }
+
+    /// Every finding as a failure, unless the archive passed.
+    pub fn failure(&self) -> Option<Failure> {
+        (!self.ok).then(|| Failure { exit: self.exit(), findings: self.findings().cloned().collect() })
+    }
+
+    pub(crate) fn questions(&self) -> [(&'static str, &Question); 3] {
+        [("Intact", &self.intact), ("Trusted", &self.trusted), ("Installs", &self.installs)]
+    }
+
+    pub(crate) fn verdict(&self) -> &'static str {
+        match self.exit() {
+            Exit::Damaged => "Failed: the archive is damaged or incomplete",
+            Exit::Untrusted => "Failed: the archive is not trusted",
+            Exit::Invalid => "Failed: not everything in the archive would install",
+            _ => "Passed",
+        }
+    }
+}
+
+fn exit(questions: [&Question; 3]) -> Exit {
+    let mut answers = questions.into_iter().zip([Exit::Damaged, Exit::Untrusted, Exit::Invalid]);
+    answers.find(|(question, _)| question.answer == Answer::No).map_or(Exit::Done, |(_, exit)| exit)
+}
+
+fn intact(findings: Vec<Finding>, damage: &[Damage], layers_read: bool, delta: Option<&Delta>) -> Question {
+    let mut question = Question::new(Answer::Yes, Vec::new(), findings);
+    let volumes: BTreeSet<_> = damage.iter().map(|place| place.volume).collect();
+    let images: BTreeSet<_> = damage.iter().flat_map(|place| &place.images).collect();
+    question.summary.push(match question.answer {
+        Answer::No if volumes.is_empty() => count(question.findings.iter().filter(|f| f.is_error()).count(), "fault"),
+        Answer::No => format!(
+            "{} damaged or missing, which touches {}",
+            count(volumes.len(), "volume"),
+            count(images.len(), "image")
+        ),
+        _ if layers_read => "every byte was checked".to_owned(),
+        _ => "all but the content of layers was checked".to_owned(),
+    });
+    question.summary.extend(delta.map(|delta| {
+        let checked = if delta.base_checked { "checked against --base" } else { "its base was not checked" };
+        format!(
+            "a delta that leaves out {} ({}); {checked}",
+            count(delta.omitted_layers, "layer"),
+            Size(delta.omitted_bytes)
+        )
+    }));
+    question
+}
+
+fn trusted(signer: &Result<Option<Signer>, Finding>, verdicts: Option<&[Verdict]>, checks: &Checks) -> Question {
+    let (otherwise, archive) = match signer {
+        Ok(Some(signer)) => (Answer::Yes, format!("the archive is signed by key {}", signer.fingerprint)),
+        Ok(None) => (Answer::Unchecked, "who made the archive was not checked, because of --allow-unsigned".to_owned()),
+        Err(_) => (Answer::No, "no key that you gave signed the archive".to_owned()),
+    };
+    let mut summary = vec![archive, ferry_trust::summarize(verdicts)];
+    let verdicts = verdicts.unwrap_or_default();
+    summary.extend(verdicts.iter().flat_map(Verdict::notes).cloned().collect::<BTreeSet<_>>());
+    let warnings = checks.trust.policy().into_iter().flat_map(|policy| policy.warnings().iter().cloned());
+    let refusals = verdicts.iter().filter_map(Verdict::refusal);
+    Question::new(otherwise, summary, warnings.chain(signer.clone().err()).chain(refusals).collect())
+}
+
+fn installable(mut findings: Vec<Finding>, bundles: &[BundleVerdict], images: usize, is_damaged: bool) -> Question {
+    // Content that damage has made unreadable is no fault of its bundle, and is reported as damage already.
+    let unread = findings.extract_if(.., |finding| is_damaged && finding.code == CONTENT_UNREADABLE).count();
+    let packages: BTreeSet<_> = bundles.iter().map(|bundle| &bundle.package).collect();
+    let failed = bundles.iter().filter(|bundle| !bundle.installs).count();
+    let all = format!("{} of {}", count(bundles.len(), "bundle"), count(packages.len(), "package"));
+    let mut question = Question::new(if unread > 0 { Answer::Unchecked } else { Answer::Yes }, Vec::new(), findings);
+    question.summary.push(match question.answer {
+        _ if unread > 0 => "damage keeps some catalogs or bundles from being read".to_owned(),
+        Answer::No if failed > 0 => format!("{failed} out of {all} would not install"),
+        Answer::No => "a catalog cannot be used".to_owned(),
+        _ if bundles.is_empty() => format!("no operators; {}", count(images, "image")),
+        _ => format!("{all}, with {}", count(images, "image")),
+    });
+    question
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Yes => "yes",
+            Self::No => "NO",
+            Self::Unchecked => "unchecked",
+        })
+    }
+}
+
+/// The summary, without the findings.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Contents { set, content_id, volumes, size, .. }) = &self.archive {
+            writeln!(
+                f,
+                "Set {set}: {}, {}, content id {}",
+                count(*volumes as usize, "volume"),
+                Size(*size),
+                content_id.short()
+            )?;
+        }
+        let width = self.questions().iter().map(|(_, question)| question.answer.to_string().len()).max().unwrap_or(0);
+        for (name, question) in self.questions() {
+            for (index, line) in question.summary.iter().enumerate() {
+                match index {
+                    0 => writeln!(f, "  {name:8}  {:width$}  {line}", question.answer)?,
+                    _ => writeln!(f, "  {:8}  {:width$}  {line}", "", "")?,
+                }
+            }
+        }
+        match self.findings().filter(|finding| !finding.is_error()).count() {
+            warnings @ 1.. if self.ok => write!(f, "{}, with {}.", self.verdict(), count(warnings, "warning")),
+            _ => write!(f, "{}.", self.verdict()),
+        }
+    }
+}

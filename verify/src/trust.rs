@@ -1,0 +1,76 @@
+//! Who made the archive, and who published its images. Keys and policy come from the verifier, never the archive.
+
+use ferry_archive::Archive;
+use ferry_archive::lock::{Attachment, Lock};
+use ferry_oci::{Digest, Reference, Store};
+use ferry_report::{Finding, some_of};
+use ferry_trust::{Image, Policy, PublicKey, Verdict};
+use serde::Serialize;
+
+pub struct Trust {
+    /// `None` accepts any archive. An empty list accepts none.
+    keys: Option<Vec<PublicKey>>,
+    policy: Option<Policy>,
+}
+
+/// The key whose signature on an archive was checked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Signer {
+    pub fingerprint: String,
+    /// Of the public key in DER.
+    pub digest: Digest,
+}
+
+impl Trust {
+    pub fn signed_by(keys: Vec<PublicKey>, policy: Option<Policy>) -> Self {
+        Self { keys: Some(keys), policy }
+    }
+
+    pub fn any_archive(policy: Option<Policy>) -> Self {
+        Self { keys: None, policy }
+    }
+
+    pub fn policy(&self) -> Option<&Policy> {
+        self.policy.as_ref()
+    }
+
+    /// The key that signed the archive's table, which covers all else. `None` where any archive is accepted.
+    pub fn signer(&self, archive: &Archive) -> Result<Option<Signer>, Finding> {
+        let Some(keys) = &self.keys else { return Ok(None) };
+        let set = archive.set();
+        let Some(signed) = archive.signed() else {
+            return Err(Finding::error("archive-unsigned", format!("set {set} is not signed")).hint(
+                "make it with `ferry mirror --sign-key`, or accept that anyone may have made it with --allow-unsigned",
+            ));
+        };
+        if let Some(key) = keys.iter().find(|key| key.verify(signed.bytes, signed.signature)) {
+            return Ok(Some(Signer { fingerprint: key.fingerprint(), digest: key.digest() }));
+        }
+        let finding = Finding::error("archive-untrusted", format!("set {set} is not signed by a key that you gave"))
+            .cause(format!("you gave {}", some_of(keys.iter().map(PublicKey::fingerprint), 10)));
+        let claimed = archive.lock().archive.as_ref().and_then(|settings| settings.signer);
+        Err(match claimed {
+            Some(claimed) if keys.iter().any(|key| key.digest() == claimed) => finding
+                .cause("its lock names one of them, but the signature does not match the content")
+                .hint("the archive was changed after it was signed; do not import it"),
+            _ => claimed
+                .iter()
+                .fold(finding, |finding, key| finding.cause(format!("its lock says, unproven, that the key is {key}")))
+                .hint("get the sender's `ferry.pub` by another way than the archive took, and name it with --key"),
+        })
+    }
+}
+
+/// The policy's verdict on each source catalog and each image, under their original names.
+/// The rebuilt catalogs are not among them: the archive's signature vouches for those.
+pub fn publishers(lock: &Lock, store: &dyn Store, policy: &Policy) -> Vec<Verdict> {
+    let image = |reference: &Reference, digest, attachments: &[Attachment]| Image {
+        reference: reference.clone(),
+        digest,
+        attachments: attachments.iter().map(|attachment| attachment.digest).collect(),
+    };
+    let catalogs = lock.catalogs.iter().map(|catalog| image(&catalog.reference, catalog.digest, &catalog.attachments));
+    let images = lock.images.iter().map(|entry| image(&entry.reference, entry.digest, &entry.attachments));
+    policy.check_all(&catalogs.chain(images).collect::<Vec<_>>(), store)
+}
