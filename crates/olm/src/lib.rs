@@ -1,1 +1,11 @@
 //! OLM catalogs and bundles: ranges, resolver, renderer and image finder.
+
+pub mod yaml;
+pub mod catalog;
+pub mod range;
+pub mod resolve;
+pub mod bundle;
+pub mod facts;
+pub mod images;
+mod json;
+pub mod render;

@@ -1,0 +1,5 @@
+//! The resolver.
+
+mod rule;
+
+pub(crate) use rule::Rule;
