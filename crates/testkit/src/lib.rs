@@ -14,6 +14,7 @@
 mod bundle;
 mod catalog;
 mod corpus;
+mod cosign;
 mod http;
 mod image;
 mod node;
@@ -21,6 +22,7 @@ mod pki;
 mod program;
 mod registry;
 mod seed;
+mod sigstore;
 mod token;
 mod tool;
 
@@ -30,12 +32,14 @@ use std::time::{Duration, Instant};
 pub use bundle::Bundle;
 pub use catalog::{Catalog, Upstream};
 pub use corpus::{Corpus, corpus};
+pub use cosign::{Cosign, CosignFormat, DeadProxy};
 pub use image::{Image, noise};
 pub use node::{Node, condition};
 pub use pki::Pki;
 pub use program::{Output, Program, Running, binary, ferry};
 pub use registry::{Auth, Registry, RegistryOptions, Tls};
 pub use seed::Seeded;
+pub use sigstore::{Sigstore, SigstoreSigner};
 pub use token::TokenRequest;
 pub use tool::{repository_path, tool, unavailable};
 
