@@ -4,6 +4,7 @@ pub mod yaml;
 pub mod catalog;
 pub mod range;
 pub mod resolve;
+pub mod select;
 pub mod bundle;
 pub mod facts;
 pub mod images;

@@ -81,18 +81,18 @@ impl<'a> Graph<'a> {
         self.sources[to].contains_key(&from)
     }
 
-    /// For each bundle, the next stop on its cheapest way to `target`, and what that way costs.
+    /// For each bundle, the next stop on its cheapest way to `target`.
     ///
     /// `toll` is the price of stopping at a bundle, or `None` where the bundle may not be used.
-    pub(crate) fn routes(&self, target: usize, toll: impl Fn(usize) -> Option<usize>) -> Vec<Option<Route>> {
-        let mut routes: Vec<Option<Route>> = vec![None; self.bundles.len()];
-        routes[target] = Some(Route { next: target, cost: 0 });
+    pub(crate) fn routes(&self, target: usize, toll: impl Fn(usize) -> Option<usize>) -> Vec<Option<usize>> {
+        let mut routes: Vec<Option<usize>> = vec![None; self.bundles.len()];
+        routes[target] = Some(target);
         // The cheapest stop is taken first, and of equally cheap ones the newest.
         let mut pending = BinaryHeap::from([(Reverse(0), target)]);
         while let Some((Reverse(cost), next)) = pending.pop() {
             for &from in self.sources[next].keys() {
                 if let (None, Some(toll)) = (routes[from], toll(from)) {
-                    routes[from] = Some(Route { next, cost: cost + toll });
+                    routes[from] = Some(next);
                     pending.push((Reverse(cost + toll), from));
                 }
             }
@@ -110,12 +110,4 @@ impl<'a> Graph<'a> {
             members.iter().all(|member| reaches[*member])
         })
     }
-}
-
-/// See [`Graph::routes`].
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Route {
-    pub next: usize,
-    /// The tolls of this bundle and of the stops before the target.
-    pub cost: usize,
 }

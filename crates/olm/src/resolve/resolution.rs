@@ -1,0 +1,230 @@
+//! From members to their next state.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use ferry_report::Finding;
+
+use super::problem::{Fact, Node, Problem, Seat};
+use super::{Change, Choice, Member, Movement, Resolution, Resolver};
+use crate::catalog::Bundle;
+
+impl Resolver<'_> {
+    /// The next state of `members`, solved together: each is new, stays, or moves as its [`Movement`] allows.
+    ///
+    /// What is installed comes first. Then the new members are admitted in the order of their packages' names, each
+    /// unless it cannot stand beside those before it. Of two members for one package, an installed one counts.
+    pub fn resolve(&self, members: &[Member]) -> Resolution {
+        let mut conflicts = Vec::new();
+        let mut seated: Vec<_> = members.iter().enumerate().collect();
+        seated.sort_by_key(|(_, member)| (&member.package, member.installed.is_none()));
+        seated.dedup_by(|(position, second), (_, first)| {
+            if second.package == first.package {
+                let message = format!("`{}` is asked for twice, and a cluster can hold it once", first.package);
+                conflicts.push((*position, Finding::error("duplicate-package", message).hint("remove one of the two")));
+            }
+            second.package == first.package
+        });
+        let problem = Problem::new(self, &seated, None);
+        let (facts, refused, solution) = problem.admit();
+        for fact in refused {
+            conflicts.extend(self.refusal(&problem, fact, &facts));
+        }
+        let is_stranded = |seat: &&Seat| {
+            let is_outside = seat.stay.is_some_and(|stay| !seat.member.admits(problem.nodes[stay].bundle));
+            is_outside && seat.nodes.len() == 1 && seat.member.movement != Movement::Stay
+        };
+        conflicts
+            .extend(problem.members.iter().filter(is_stranded).map(|seat| (seat.position, self.dead_end(seat.member))));
+        conflicts.sort_by_key(|(position, _)| &members[*position].package);
+        Resolution { choices: self.choices(&problem, &facts, &solution), conflicts }
+    }
+
+    /// All that an install of `bundle` into an empty cluster takes, by package, or why it cannot be installed.
+    /// `source` is the position of its own catalog. The bundle itself is the choice that has a `member`.
+    pub fn closure(&self, bundle: &Arc<Bundle>, source: usize) -> Result<Vec<Choice>, Finding> {
+        let members = [Member::fixed(bundle.clone())];
+        let problem = Problem::new(self, &[(0, &members[0])], Some(source));
+        let facts = problem.facts();
+        match problem.solve(&facts) {
+            Some(solution) => Ok(self.choices(&problem, &facts, &solution)),
+            None => Err(self.explain(&problem, format!("`{bundle}` cannot be installed"), Fact::Wanted(0), &facts)),
+        }
+    }
+
+    fn refusal(&self, problem: &Problem, fact: Fact, admitted: &[Fact]) -> Option<(usize, Finding)> {
+        let (seat, message) = match fact {
+            Fact::Wanted(at) if problem.members[at].nodes.is_empty() => {
+                return Some((problem.members[at].position, self.dead_end(problem.members[at].member)));
+            }
+            Fact::Wanted(at) => {
+                let seat = &problem.members[at];
+                (seat, format!("`{}` cannot be installed", seat.member.request()))
+            }
+            Fact::Need(need) => {
+                let installed = problem.nodes[problem.needs[need].holders[0]].bundle;
+                (problem.seat(&installed.package)?, format!("`{installed}` is installed, but lacks a dependency"))
+            }
+            Fact::OneProvider(_) | Fact::Pinned(_) => return None,
+        };
+        let mut finding = self.explain(problem, message, fact, admitted);
+        if let Some(other) = self.outside_range(problem, seat) {
+            let advice = format!("ask for `{other}`, which fits");
+            finding.hint = Some(finding.hint.map_or(advice.clone(), |hint| format!("{hint}, or {advice}")));
+        }
+        Some((seat.position, finding))
+    }
+
+    /// A version that a new member could have if it had no range.
+    fn outside_range(&self, problem: &Problem, seat: &Seat) -> Option<Arc<Bundle>> {
+        seat.member.version.as_ref().filter(|_| seat.stay.is_none())?;
+        let open = Member { version: None, ..seat.member.clone() };
+        let member =
+            |other: &Seat<'_>| if other.position == seat.position { open.clone() } else { other.member.clone() };
+        let members: Vec<Member> = problem.members.iter().map(member).collect();
+        let problem = Problem::new(self, &members.iter().enumerate().collect::<Vec<_>>(), None);
+        let node = problem.admit().2.into_iter().find(|node| problem.package(*node) == open.package)?;
+        Some(problem.nodes[node].bundle.clone()).filter(|bundle| !seat.member.admits(bundle))
+    }
+
+    fn choices(&self, problem: &Problem, facts: &[Fact], solution: &[Node]) -> Vec<Choice> {
+        let uses = problem.uses(solution);
+        let mut choices: BTreeMap<&str, Choice> = BTreeMap::new();
+        for (&node, used) in &uses {
+            let seat = problem.seat(problem.package(node));
+            let change = match seat.and_then(|seat| seat.stay) {
+                None => Change::New,
+                Some(stay) if stay == node => Change::Stay,
+                Some(_) => Change::Move,
+            };
+            let need = |&(need, provider): &(usize, Node)| {
+                (problem.needs[need].dependency.clone(), problem.package(provider).to_owned())
+            };
+            let choice = Choice {
+                candidate: problem.nodes[node].candidate(),
+                member: seat.map(|seat| seat.position),
+                change,
+                needs: used.iter().map(need).collect(),
+                after: if change == Change::Stay { Vec::new() } else { problem.after(node, used, &uses) },
+                held: seat.filter(|seat| seat.stay.is_some()).and_then(|seat| self.held(problem, seat, facts, &uses)),
+            };
+            choices.insert(problem.package(node), choice);
+        }
+        choices.into_values().collect()
+    }
+
+    fn held(&self, problem: &Problem, seat: &Seat, facts: &[Fact], chosen: &Uses) -> Option<Finding> {
+        let best = *seat.nodes.first().filter(|best| !chosen.contains_key(best))?;
+        let is_other = |node: &&Node| problem.package(**node) != seat.member.package;
+        let others = chosen.keys().filter(is_other).filter(|node| problem.seat(problem.package(**node)).is_some());
+        let facts: Vec<Fact> = facts.iter().copied().chain(others.map(|node| Fact::Pinned(*node))).collect();
+        let message = format!("`{}` cannot move to {}", seat.member.package, problem.nodes[best].bundle.version);
+        let finding = self.explain(problem, message, Fact::Pinned(best), &facts);
+        Some(Finding { code: "held".into(), ..finding.into_warning() })
+    }
+}
+
+/// For each node of a solution, its needs and the nodes that meet them.
+type Uses = BTreeMap<Node, Vec<(usize, Node)>>;
+
+impl Problem<'_> {
+    fn facts(&self) -> Vec<Fact> {
+        let (needs, apis) = ((0..self.needs.len()).map(Fact::Need), (0..self.contested.len()).map(Fact::OneProvider));
+        needs.chain(apis).chain((0..self.members.len()).map(Fact::Wanted)).collect()
+    }
+
+    /// The facts that can hold together, those that cannot, and the solution.
+    fn admit(&self) -> (Vec<Fact>, Vec<Fact>, Vec<Node>) {
+        // With every installed member staying and nothing else, all but the doubtful facts hold.
+        let (doubtful, mut admitted): (Vec<_>, Vec<_>) = self.facts().into_iter().partition(|fact| match *fact {
+            Fact::Wanted(member) => self.members[member].stay.is_none(),
+            Fact::Need(need) => {
+                let need = &self.needs[need];
+                self.stays(need.holders[0]) && !need.providers.iter().any(|node| self.stays(*node))
+            }
+            Fact::OneProvider(_) | Fact::Pinned(_) => false,
+        });
+        let (mut refused, mut solution) = (Vec::new(), None);
+        let mut batches = vec![&doubtful[..]];
+        while let Some(batch) = batches.pop() {
+            match (self.solve(&[&admitted, batch].concat()), batch) {
+                (Some(solved), _) => {
+                    admitted.extend(batch);
+                    solution = Some(solved);
+                }
+                (None, [] | [_]) => refused.extend(batch),
+                (None, _) => batches.extend([&batch[batch.len() / 2..], &batch[..batch.len() / 2]]),
+            }
+        }
+        let staying = || self.members.iter().filter_map(|seat| seat.stay).collect();
+        let solution = solution.or_else(|| self.solve(&admitted)).unwrap_or_else(staying);
+        (admitted, refused, solution)
+    }
+
+    /// Follows needs from the members. A node that the solver took but that nothing turned out to need is left out.
+    fn uses(&self, solution: &[Node]) -> Uses {
+        let mut needs: HashMap<Node, Vec<usize>> = HashMap::new();
+        for (at, need) in self.needs.iter().enumerate() {
+            need.holders.iter().for_each(|holder| needs.entry(*holder).or_default().push(at));
+        }
+        let mut pending: Vec<Node> =
+            solution.iter().copied().filter(|n| self.seat(self.package(*n)).is_some()).collect();
+        let mut uses: Uses = pending.iter().map(|node| (*node, Vec::new())).collect();
+        while let Some(node) = pending.pop() {
+            let mut own = needs.remove(&node).unwrap_or_default();
+            own.dedup();
+            // A need with one possible provider comes first, since that provider may meet the others too.
+            let present = |need: usize| self.needs[need].providers.iter().filter(|n| solution.binary_search(n).is_ok());
+            own.sort_by_key(|need| present(*need).count());
+            for need in own {
+                let Some(&provider) = present(need).min_by_key(|node| !uses.contains_key(node)) else { continue };
+                uses.entry(provider).or_insert_with(|| {
+                    pending.push(provider);
+                    Vec::new()
+                });
+                uses.entry(node).or_default().push((need, provider));
+            }
+        }
+        uses
+    }
+
+    /// The packages that must change no later than `node` is installed: those whose installed bundle does not yet give
+    /// what it needs, needs what it no longer gives, or has an API that it takes over.
+    fn after(&self, node: Node, used: &[(usize, Node)], chosen: &Uses) -> Vec<String> {
+        let installed = |node: Node| self.seat(self.package(node)).and_then(|seat| seat.stay);
+        let meets =
+            |need: usize, node: Option<Node>| node.is_some_and(|node| self.needs[need].providers.contains(&node));
+        let providers =
+            used.iter().filter(|(need, provider)| !meets(*need, installed(*provider))).map(|(_, node)| *node);
+        let broken = (0..self.needs.len()).filter(|need| meets(*need, installed(node)) && !meets(*need, Some(node)));
+        let dependants = broken.map(|need| self.needs[need].holders[0]);
+        let rivals =
+            self.contested.iter().filter(|(_, nodes)| nodes.contains(&node)).flat_map(|(_, nodes)| nodes.clone());
+        let leaving = dependants.chain(rivals).filter(|other| self.stays(*other) && !chosen.contains_key(other));
+        let packages: BTreeSet<&str> = providers.chain(leaving).map(|other| self.package(other)).collect();
+        packages.into_iter().filter(|package| *package != self.package(node)).map(str::to_owned).collect()
+    }
+}
+
+impl Resolution {
+    pub fn choice(&self, package: &str) -> Option<&Choice> {
+        self.choices.iter().find(|choice| choice.package() == package)
+    }
+
+    /// The changes in an order in which to make them. Those in one batch can only be made together.
+    pub fn batches(&self) -> Vec<Vec<&Choice>> {
+        let changes: BTreeMap<&str, &Choice> =
+            self.choices.iter().filter(|choice| choice.change != Change::Stay).map(|c| (c.package(), c)).collect();
+        // Changes that wait for the same set, themselves included, form a cycle; a smaller set comes first.
+        let mut batches: BTreeMap<(usize, BTreeSet<&str>), Vec<&Choice>> = BTreeMap::new();
+        for (&package, &choice) in &changes {
+            let (mut awaited, mut pending) = (BTreeSet::from([package]), vec![choice]);
+            while let Some(next) = pending.pop() {
+                let earlier = next.after.iter().filter_map(|package| changes.get(package.as_str()).copied());
+                pending.extend(earlier.filter(|earlier| awaited.insert(earlier.package())));
+            }
+            batches.entry((awaited.len(), awaited)).or_default().push(choice);
+        }
+        batches.into_values().collect()
+    }
+}

@@ -1,0 +1,151 @@
+//! Hands a [`Problem`] to resolvo.
+//!
+//! Each node is a solvable and also a version set of its own, so a requirement is simply a list of nodes, best first.
+//! "One provider of an API" is a made-up package with a version for each real package that provides it.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use resolvo::{
+    Candidates, Condition, ConditionId, ConditionalRequirement, DenseIndex, Dependencies, DependencyProvider, Interner,
+    KnownDependencies, NameId, SolvableId, Solver, SolverCache, StringId, VersionSetId, VersionSetUnionId,
+};
+
+use super::problem::{Fact, Node, Problem};
+
+/// Resolution is NP-complete. Real problems take a few rounds of propagation for each package.
+const MAX_ROUNDS: usize = 100_000;
+
+impl Problem<'_> {
+    /// The nodes of the best solution under `facts`. `None` if there is none, or none within [`MAX_ROUNDS`].
+    pub fn solve(&self, facts: &[Fact]) -> Option<Vec<Node>> {
+        let mut encoding = Encoding::default();
+        let mut names = HashMap::new();
+        for node in 0..self.nodes.len() {
+            let name = *names.entry(self.package(node)).or_insert_with(|| encoding.add_name());
+            encoding.add_solvable(name);
+        }
+        let mut root = Vec::new();
+        for fact in facts {
+            match *fact {
+                Fact::Wanted(member) => root.push(encoding.add_requirement(&self.members[member].nodes)?),
+                Fact::Pinned(node) => root.push(encoding.add_requirement(&[node])?),
+                Fact::Need(need) => {
+                    let requirement = encoding.add_requirement(&self.needs[need].providers);
+                    self.needs[need].holders.iter().for_each(|holder| encoding.requires[*holder].push(requirement));
+                }
+                Fact::OneProvider(api) => {
+                    let (name, mut versions) = (encoding.add_name(), HashMap::new());
+                    for &node in &self.contested[api].1 {
+                        let version =
+                            *versions.entry(self.package(node)).or_insert_with(|| encoding.add_solvable(name));
+                        let requirement = encoding.add_requirement(&[version]);
+                        encoding.requires[node].push(requirement);
+                    }
+                }
+            }
+        }
+        let solution = Solver::new(encoding).solve(resolvo::Problem::new().requirements(root)).ok()?;
+        let mut nodes: Vec<Node> = solution.into_iter().map(SolvableId::to_index).collect();
+        nodes.retain(|node| *node < self.nodes.len());
+        nodes.sort_unstable();
+        Some(nodes)
+    }
+}
+
+#[derive(Default)]
+struct Encoding {
+    /// The solvables of each name.
+    names: Vec<Vec<SolvableId>>,
+    /// The name of each solvable.
+    name_of: Vec<NameId>,
+    /// The requirements of each solvable. `None` is one that nothing meets.
+    requires: Vec<Vec<Option<ConditionalRequirement>>>,
+    unions: Vec<Vec<VersionSetId>>,
+    rounds: Cell<usize>,
+}
+
+impl Encoding {
+    fn add_name(&mut self) -> usize {
+        self.names.push(Vec::new());
+        self.names.len() - 1
+    }
+
+    fn add_solvable(&mut self, name: usize) -> usize {
+        self.names[name].push(SolvableId::from_index(self.name_of.len()));
+        self.name_of.push(NameId::from_index(name));
+        self.requires.push(Vec::new());
+        self.name_of.len() - 1
+    }
+
+    fn add_requirement(&mut self, any_of: &[usize]) -> Option<ConditionalRequirement> {
+        (!any_of.is_empty()).then(|| {
+            self.unions.push(any_of.iter().copied().map(VersionSetId::from_index).collect());
+            VersionSetUnionId::from_index(self.unions.len() - 1).into()
+        })
+    }
+}
+
+/// Failures are explained from the facts, so resolvo's own wording is never shown.
+impl Interner for Encoding {
+    type NameId = NameId;
+    type SolvableId = SolvableId;
+
+    fn display_solvable(&self, solvable: SolvableId) -> impl Display + '_ {
+        solvable.to_index()
+    }
+
+    fn display_name(&self, name: NameId) -> impl Display + '_ {
+        name.to_index()
+    }
+
+    fn display_version_set(&self, set: VersionSetId) -> impl Display + '_ {
+        set.to_index()
+    }
+
+    fn display_string(&self, _: StringId) -> impl Display + '_ {
+        "a dependency has no provider"
+    }
+
+    fn version_set_name(&self, set: VersionSetId) -> NameId {
+        self.name_of[set.to_index()]
+    }
+
+    fn solvable_name(&self, solvable: SolvableId) -> NameId {
+        self.name_of[solvable.to_index()]
+    }
+
+    fn version_sets_in_union(&self, union: VersionSetUnionId) -> impl Iterator<Item = VersionSetId> {
+        self.unions[union.to_index()].iter().copied()
+    }
+
+    fn resolve_condition(&self, _: ConditionId) -> Condition {
+        unreachable!("no requirement has a condition")
+    }
+}
+
+impl DependencyProvider for Encoding {
+    async fn filter_candidates(&self, candidates: &[SolvableId], set: VersionSetId, inverse: bool) -> Vec<SolvableId> {
+        candidates.iter().copied().filter(|solvable| (solvable.to_index() == set.to_index()) != inverse).collect()
+    }
+
+    async fn get_candidates(&self, name: NameId) -> Option<Candidates> {
+        Some(Candidates { candidates: self.names[name.to_index()].clone(), ..Candidates::default() })
+    }
+
+    async fn sort_candidates(&self, _: &SolverCache<Self>, _: &mut [SolvableId]) {}
+
+    async fn get_dependencies(&self, solvable: SolvableId) -> Dependencies {
+        match self.requires[solvable.to_index()].iter().cloned().collect() {
+            Some(requirements) => Dependencies::Known(KnownDependencies { requirements, constrains: Vec::new() }),
+            None => Dependencies::Unknown(StringId(0)),
+        }
+    }
+
+    fn should_cancel_with_value(&self) -> Option<Box<dyn Any>> {
+        self.rounds.set(self.rounds.get() + 1);
+        (self.rounds.get() > MAX_ROUNDS).then(|| Box::new(()) as Box<dyn Any>)
+    }
+}

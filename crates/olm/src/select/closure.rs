@@ -1,0 +1,206 @@
+//! Grows the wishes of all requests until every kept bundle has what it needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ferry_report::Finding;
+
+use super::layout::{self, Layout};
+use super::wishes::{Wish, wishes};
+use super::{BundleId, Reason, Report, Request, Selection, earlier, judge};
+use crate::catalog::{Bundle, Catalog};
+use crate::resolve::{Choice, Resolver, Source, Standing};
+
+/// Selects from all catalogs at once, since a dependency may come from any of them.
+///
+/// A missing package, channel, version or dependency is an error. With `skip_missing` it is a warning, and what it
+/// concerns is left out along with all that depends on it.
+pub fn select(requests: &[Request], skip_missing: bool) -> Selection {
+    let mut shares: Vec<Share> = requests.iter().enumerate().map(|(at, r)| Share::new(at, r, skip_missing)).collect();
+    loop {
+        let mut round = Round { shares: &shares, packages: shares.iter().map(Share::start).collect() };
+        let failures = round.grow();
+        let packages = round.packages;
+        let mut is_final = true;
+        for Failure { request, bundle, finding } in failures {
+            let share = &mut shares[request];
+            let place = share.wishes.get(&bundle.package).unwrap_or(&Wish::unnamed(request)).place;
+            share.report.missing(place, &bundle.name, finding);
+            is_final &= !(skip_missing && share.left_out.insert(BundleId::of(&bundle)));
+        }
+        if is_final {
+            return judge::finish(shares, packages);
+        }
+    }
+}
+
+/// One request, and what is settled about it.
+pub(super) struct Share<'a> {
+    pub position: usize,
+    pub request: &'a Request<'a>,
+    /// From [`earlier::merged`].
+    pub catalog: Catalog,
+    pub report: Report,
+    wishes: BTreeMap<String, Wish>,
+    left_out: BTreeSet<BundleId>,
+}
+
+/// A package that crosses.
+#[derive(Default)]
+pub(super) struct Growing {
+    pub wish: Wish,
+    /// Dependencies that only an earlier catalog has, by bundle name.
+    needed: BTreeMap<String, BTreeSet<Reason>>,
+    pub layout: Layout,
+    is_laid_out: bool,
+}
+
+struct Failure {
+    request: usize,
+    bundle: Arc<Bundle>,
+    finding: Finding,
+}
+
+impl<'a> Share<'a> {
+    fn new(position: usize, request: &'a Request<'a>, skip_missing: bool) -> Self {
+        let mut report = Report { skip_missing, ..Report::default() };
+        let wishes = wishes(position, request, &mut report);
+        Self {
+            position,
+            request,
+            catalog: earlier::merged(request),
+            report,
+            wishes,
+            left_out: request.leave_out.clone(),
+        }
+    }
+
+    fn start(&self) -> BTreeMap<String, Growing> {
+        self.wishes
+            .iter()
+            .map(|(name, wish)| (name.clone(), Growing { wish: wish.clone(), ..Growing::default() }))
+            .collect()
+    }
+
+    pub fn is_earlier(&self, bundle: &Bundle) -> bool {
+        self.request.earlier.iter().any(|catalog| catalog.bundle(&bundle.package, &bundle.name).is_some())
+    }
+
+    /// A bundle that crosses anyway is the best dependency, and the configuration's bounds hold for dependencies too.
+    fn standing(&self, bundle: &Bundle) -> Standing {
+        if self.left_out.contains(&BundleId::of(bundle)) {
+            let hint = format!("make `{bundle}` available, or choose other versions");
+            return Standing::Barred { reason: format!("`{bundle}` is left out"), hint };
+        }
+        let Some(wish) = self.wishes.get(&bundle.package) else { return Standing::Normal };
+        match wish.excluding(bundle) {
+            _ if wish.seeds.values().any(|seeds| seeds.contains_key(&bundle.name)) => Standing::Preferred,
+            Some(limit) if !self.is_earlier(bundle) => Standing::Barred {
+                reason: format!("you limited `{}` to `{}`", bundle.package, limit.range),
+                hint: format!("allow `{bundle}`, or choose a version that does not need it"),
+            },
+            _ => Standing::Normal,
+        }
+    }
+
+    /// Lays out the packages that have changed, and gives their bundles.
+    fn lay_out(&self, packages: &mut BTreeMap<String, Growing>) -> Vec<Arc<Bundle>> {
+        let mut bundles = Vec::new();
+        for (name, growing) in packages.iter_mut().filter(|(_, growing)| !growing.is_laid_out) {
+            let Some(package) = self.catalog.packages.get(name) else { continue };
+            growing.layout = layout::layout(&layout::Input {
+                package,
+                wish: &growing.wish,
+                earlier: self.request.earlier.iter().filter_map(|catalog| catalog.packages.get(name)).collect(),
+                needed: &growing.needed,
+                is_left_out: &|bundle| self.left_out.contains(&BundleId { package: name.clone(), name: bundle.into() }),
+            });
+            growing.is_laid_out = true;
+            bundles.extend(growing.layout.reasons.keys().filter_map(|name| package.bundles.get(name)).cloned());
+        }
+        bundles
+    }
+}
+
+/// One attempt, with a fixed set of bundles left out.
+struct Round<'a> {
+    shares: &'a [Share<'a>],
+    /// For each share, by name.
+    packages: Vec<BTreeMap<String, Growing>>,
+}
+
+impl Round<'_> {
+    fn grow(&mut self) -> Vec<Failure> {
+        let shares = self.shares;
+        // The first sources are the shares' own catalogs. What only an earlier catalog has is a last resort.
+        let current = shares.iter().map(|share| (share, &share.catalog, 0));
+        let earlier = shares.iter().flat_map(|share| share.request.earlier.iter().map(move |c| (share, *c, -1)));
+        let sources: Vec<_> = current.chain(earlier).collect();
+        let standing = |source: usize, bundle: &Bundle| sources[source].0.standing(bundle);
+        let as_source = |&(share, catalog, priority): &(&'_ Share, _, _)| Source {
+            name: &shares[share.position].request.name,
+            catalog,
+            priority,
+        };
+        let resolver = Resolver::new(sources.iter().map(as_source)).with_standing(&standing);
+
+        let (mut checked, mut resolved, mut failures) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        loop {
+            let laid_out = shares
+                .iter()
+                .zip(&mut self.packages)
+                .flat_map(|(share, packages)| share.lay_out(packages).into_iter().map(move |bundle| (share, bundle)));
+            let laid_out: Vec<_> = laid_out.collect();
+            if laid_out.is_empty() {
+                return failures;
+            }
+            for (share, bundle) in laid_out {
+                let (request, id) = (share.position, BundleId::of(&bundle));
+                if !checked.insert((request, id.clone())) {
+                    continue;
+                }
+                if let Some(finding) = judge::bundle_fault(share, &bundle) {
+                    failures.push(Failure { request, bundle: bundle.clone(), finding });
+                }
+                if share.request.filter.skip_dependencies
+                    || bundle.requires.is_empty()
+                    || resolved.contains(&(request, id))
+                {
+                    continue;
+                }
+                match resolver.closure(&bundle, request) {
+                    Err(finding) => failures.push(Failure { request, bundle, finding }),
+                    Ok(choices) => {
+                        for choice in &choices {
+                            let Some(source) = choice.candidate.source else { continue };
+                            let request = sources[source].0.position;
+                            self.add_dependency(request, source < shares.len(), choice, &choices);
+                            // The same solution serves it, so resolving it alone could only add more.
+                            resolved.insert((request, BundleId::of(&choice.candidate.bundle)));
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn add_dependency(&mut self, request: usize, is_published: bool, choice: &Choice, all: &[Choice]) {
+        let bundle = &choice.candidate.bundle;
+        let unnamed = || Growing { wish: Wish::unnamed(request), ..Growing::default() };
+        let growing = self.packages[request].entry(bundle.package.clone()).or_insert_with(unnamed);
+        growing.is_laid_out = false;
+        // A bundle that is chosen in one channel need not be in the default one as well.
+        let chosen_in = growing.wish.seeds.iter().find(|(_, seeds)| seeds.contains_key(&bundle.name));
+        let channel = chosen_in.map(|(name, _)| name).or(choice.candidate.channel.as_ref()).cloned();
+        for dependant in all {
+            for (dependency, _) in dependant.needs.iter().filter(|(_, provider)| *provider == bundle.package) {
+                let requirement = dependency.to_string().replace('`', "");
+                let reason = Reason::Dependency { of: dependant.candidate.bundle.to_string(), requirement };
+                match channel.as_ref().filter(|_| is_published) {
+                    Some(channel) => growing.wish.add(channel, &bundle.name, reason),
+                    None => _ = growing.needed.entry(bundle.name.clone()).or_default().insert(reason),
+                }
+            }
+        }
+    }
+}

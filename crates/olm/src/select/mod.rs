@@ -1,0 +1,224 @@
+//! From catalogs and a configuration to the bundles that cross, in channels that are valid. No I/O.
+//!
+//! To what the filters ask for, [`select`] adds dependencies, the bundles of earlier transfers, and the upgrade steps
+//! that connect them all. Only the selection is judged: faults elsewhere in a catalog are warnings.
+
+mod bounds;
+mod closure;
+mod earlier;
+mod judge;
+mod layout;
+mod repair;
+mod wishes;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use ferry_report::Finding;
+
+pub use closure::select;
+
+use crate::catalog::{Bundle, Catalog};
+
+/// One entry of a configuration's `operators`.
+#[derive(Debug, Clone)]
+pub struct Request<'a> {
+    /// What messages call the catalog. Where several catalogs could provide a dependency, the dependant's own comes
+    /// first and the others follow by this name.
+    pub name: String,
+    pub catalog: &'a Catalog,
+    pub filter: Filter,
+    /// The mirrored catalogs of earlier transfers from the same repository. Their bundles stay as they are there,
+    /// unless their package is no longer selected or they are below `minVersion`. If two have a bundle, the first counts.
+    pub earlier: Vec<&'a Catalog>,
+    /// Bundles that cannot cross, such as for a missing image. What depends on them is left out too.
+    pub leave_out: BTreeSet<BundleId>,
+}
+
+/// oc-mirror's filter. With no packages it takes every package.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    /// Every bundle of a channel, rather than its head.
+    pub full: bool,
+    pub packages: Vec<PackageFilter>,
+    pub skip_dependencies: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct PackageFilter {
+    pub name: String,
+    pub default_channel: Option<String>,
+    /// Empty means all.
+    pub channels: Vec<ChannelFilter>,
+    pub bounds: Bounds,
+    /// Exact bundles, by name or by version. They take the place of the heads, and add to what bounds select.
+    pub bundles: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ChannelFilter {
+    pub name: String,
+    pub bounds: Bounds,
+}
+
+/// As the user wrote them; [`select`] reports what cannot be read. They also limit what dependencies may bring.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Bounds {
+    pub min_version: Option<String>,
+    pub max_version: Option<String>,
+    /// A [`crate::range::UserRange`].
+    pub version: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BundleId {
+    pub package: String,
+    pub name: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Selection {
+    /// One for each request. Where a note is an error, it holds what could be selected regardless.
+    pub catalogs: Vec<Selected>,
+    /// Every error and warning, deprecations included, in the order of the configuration.
+    pub notes: Vec<Note>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Selected {
+    /// The kept bundles in valid channels, ready for [`Catalog::pin`] and [`Catalog::write_layer`].
+    pub catalog: Catalog,
+    /// By package, then oldest first.
+    pub bundles: Vec<Kept>,
+    /// What was asked for but left out because of `skip_missing`. The bundles of `leave_out` are not repeated.
+    pub skipped: Vec<Skipped>,
+    /// Bundles of `earlier` that do not stay.
+    pub removed: Vec<BundleId>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Kept {
+    pub bundle: Arc<Bundle>,
+    pub channels: Vec<String>,
+    pub reasons: Vec<Reason>,
+    /// The bundle comes from an earlier catalog, so it is pinned already and has its `images`.
+    pub earlier: bool,
+    /// With `skip_dependencies`: why it will not install from the selection alone.
+    pub unmet: Option<Finding>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Skipped {
+    /// A package, `PACKAGE/CHANNEL`, or a bundle's name.
+    pub name: String,
+    pub reason: String,
+}
+
+/// Why a bundle crosses. It displays as a phrase for the lock.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Head {
+        channel: String,
+    },
+    Full {
+        channel: String,
+    },
+    InRange {
+        channel: String,
+        range: String,
+    },
+    Named,
+    /// `of` is the dependant, as `PACKAGE VERSION`.
+    Dependency {
+        of: String,
+        requirement: String,
+    },
+    Earlier,
+    /// It lies on the way from the version `from` to the head of `channel`.
+    UpgradeStep {
+        channel: String,
+        from: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Note {
+    pub place: Place,
+    pub finding: Finding,
+}
+
+/// The part of the configuration that a note concerns, by position.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub request: usize,
+    /// In [`Filter::packages`]. `None` for a package that the filter does not name.
+    pub package: Option<usize>,
+    /// In [`PackageFilter::channels`].
+    pub channel: Option<usize>,
+    /// The key at fault, as the configuration spells it, such as `minVersion`.
+    pub key: Option<&'static str>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(name: impl Into<String>, catalog: &'a Catalog, filter: Filter) -> Self {
+        Self { name: name.into(), catalog, filter, earlier: Vec::new(), leave_out: BTreeSet::new() }
+    }
+}
+
+impl BundleId {
+    pub fn of(bundle: &Bundle) -> Self {
+        Self { package: bundle.package.clone(), name: bundle.name.clone() }
+    }
+}
+
+impl Selection {
+    pub fn has_errors(&self) -> bool {
+        self.notes.iter().any(|note| note.finding.is_error())
+    }
+}
+
+impl Place {
+    fn at(self, key: &'static str) -> Self {
+        Self { key: Some(key), ..self }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Head { channel } => write!(f, "head of channel {channel}"),
+            Self::Full { channel } => write!(f, "in channel {channel}, which is taken in full"),
+            Self::InRange { channel, range } => write!(f, "in range {range} of channel {channel}"),
+            Self::Named => f.write_str("named in the config"),
+            Self::Dependency { of, requirement } => write!(f, "dependency of {of}, which requires {requirement}"),
+            Self::Earlier => f.write_str("carried by an earlier transfer"),
+            Self::UpgradeStep { channel, from } => write!(f, "upgrade step from {from} in channel {channel}"),
+        }
+    }
+}
+
+/// What selecting from one catalog has to say.
+#[derive(Debug, Clone, Default)]
+struct Report {
+    skip_missing: bool,
+    notes: Vec<Note>,
+    skipped: Vec<Skipped>,
+}
+
+impl Report {
+    fn add(&mut self, place: Place, finding: Finding) {
+        self.notes.push(Note { place, finding });
+    }
+
+    /// An error, or with `skip_missing` a warning that `name` is left out.
+    fn missing(&mut self, place: Place, name: impl Into<String>, finding: Finding) {
+        if !self.skip_missing {
+            return self.add(place, finding);
+        }
+        let name = name.into();
+        let reason = Finding { hint: None, ..finding.clone() }.one_line();
+        self.add(place, finding.into_warning().cause(format!("so `{name}` is left out")));
+        self.skipped.push(Skipped { name, reason });
+    }
+}
