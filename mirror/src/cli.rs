@@ -30,8 +30,22 @@ pub struct Cli {
 enum Command {
     /// Work out what must cross, and pin it in a lock
     Plan(commands::plan::Args),
+    /// Check an archive and load it into a registry
+    Import(commands::import::Args),
+    /// Find out what a registry will take
+    Check(commands::check::Args),
+    /// List what a registry has, for `ferry mirror --have`
+    Receipt(commands::receipt::Args),
+    /// List the imports that a registry has seen
+    History(commands::history::Args),
+    /// Check a registry against the locks that were imported into it
+    Audit(commands::audit::Args),
+    /// Delete what ferry imported and nothing needs any more
+    Prune(commands::prune::Args),
     /// Make a key pair for signing archives
     Keygen(commands::keygen::Args),
+    /// Check that an archive is intact and trusted, and that it installs
+    Verify(commands::verify::Args),
     /// Fetch Sigstore's trusted root, for checking keyless signatures inside
     TrustRoot(commands::trust_root::Args),
 }
@@ -40,7 +54,14 @@ impl Cli {
     pub async fn run(self) -> Result<Exit, Failure> {
         match self.command {
             Command::Plan(args) => commands::plan::run(args).await,
+            Command::Import(args) => commands::import::run(args).await,
+            Command::Check(args) => commands::check::run(args).await,
+            Command::Receipt(args) => commands::receipt::run(args).await,
+            Command::History(args) => commands::history::run(args).await,
+            Command::Audit(args) => commands::audit::run(args).await,
+            Command::Prune(args) => commands::prune::run(args).await,
             Command::Keygen(args) => commands::keygen::run(&args),
+            Command::Verify(args) => commands::verify::run(args).await,
             Command::TrustRoot(args) => commands::trust_root::run(args).await,
         }
     }

@@ -1,10 +1,12 @@
 //! `ferry`: carries Kubernetes operators across an air gap.
 
 mod cli;
+mod cluster_resources;
 mod commands;
 mod content;
 mod options;
 mod progress;
+mod publish;
 mod volumes;
 
 use std::process::ExitCode;

@@ -69,16 +69,7 @@ impl Repository {
         Ok(())
     }
 
-    /// Links a blob that `from`, on the same host, has. Returns false if the registry will not.
-    pub async fn mount_blob(&self, digest: &Digest, from: &Repository) -> bool {
-        match self.mount(digest, from).await {
-            Mount::Done => return true,
-            Mount::Declined(Some(session)) => self.cancel(session).await,
-            Mount::Declined(None) => {}
-        }
-        false
-    }
-
+    /// Links a blob that `from`, on the same host, has.
     pub(crate) async fn mount(&self, digest: &Digest, from: &Repository) -> Mount {
         let from = from.name.repository();
         let access = Access { also_pull: Some(from.to_owned()), ..self.access("pull,push") };

@@ -1,5 +1,12 @@
 //! One module a command: its arguments, and `run`.
 
+pub mod audit;
+pub mod check;
+pub mod history;
+pub mod import;
 pub mod keygen;
 pub mod plan;
+pub mod prune;
+pub mod receipt;
 pub mod trust_root;
+pub mod verify;

@@ -1,0 +1,113 @@
+//! Which original names lead where in the mirror.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ferry_archive::lock::Image;
+use ferry_oci::{is_host, is_repository};
+use serde::{Deserialize, Serialize};
+
+use crate::publish::Destination;
+
+/// A rule is relative to the destination, so it holds when the registry gets another name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rule {
+    /// A host, or a repository with its host. The longest one that matches a name applies.
+    pub source: String,
+    /// What stands for `source` below the prefix. It is empty for a host.
+    pub path: String,
+    /// Some image is named by its tag.
+    pub tags: bool,
+}
+
+impl Rule {
+    /// Rules are read back from the registry, and end up in file names and node configuration.
+    pub fn is_valid(&self) -> bool {
+        match self.source.split_once('/') {
+            Some((host, repository)) => is_host(host) && is_repository(repository) && is_repository(&self.path),
+            None => is_host(&self.source) && self.path.is_empty(),
+        }
+    }
+}
+
+/// One rule for each source host, and one for each repository that did not keep its path.
+pub fn rules(images: &[Image], destination: &Destination) -> BTreeSet<Rule> {
+    let paths: Vec<_> = images.iter().map(|image| (image, destination.path(&image.path))).collect();
+    let renamed = paths.iter().filter(|(image, path)| path != image.reference.repository());
+    let renamed: BTreeSet<_> = renamed.map(|(image, _)| image.reference.name()).collect();
+
+    let mut rules = BTreeMap::<_, bool>::new();
+    for (image, path) in paths {
+        let (name, tags) = (image.reference.name(), image.reference.tag().is_some());
+        // A renamed repository's rule also matches those below it, which then need their own.
+        let mut above = name.match_indices('/').map(|(end, _)| &name[..end]).chain([name.as_str()]);
+        if above.any(|above| renamed.contains(above)) {
+            *rules.entry((name.clone(), path)).or_default() |= tags;
+        }
+        *rules.entry((image.reference.host().to_owned(), String::new())).or_default() |= tags;
+    }
+    rules.into_iter().map(|((source, path), tags)| Rule { source, path, tags }).collect()
+}
+
+/// The places that serve one source.
+#[derive(Debug, Default, PartialEq)]
+pub struct Mirrors {
+    /// Full names, the likeliest first.
+    pub places: Vec<String>,
+    pub tags: bool,
+}
+
+/// Joins the rules of several imports, given newest first.
+pub fn merge<'a>(
+    imports: impl Iterator<Item = &'a BTreeSet<Rule>>,
+    destination: &Destination,
+) -> BTreeMap<&'a str, Mirrors> {
+    let mut merged = BTreeMap::<_, Mirrors>::new();
+    for rules in imports {
+        // Bundles find their images at the usual path, so that comes before a renamed copy.
+        let (usual, renamed): (Vec<_>, Vec<_>) =
+            rules.iter().partition(|rule| rule.source.split_once('/').is_none_or(|(_, path)| path == rule.path));
+        for rule in usual.into_iter().chain(renamed) {
+            let place = format!("{destination}/{}", rule.path).trim_end_matches('/').to_owned();
+            let mirrors = merged.entry(rule.source.as_str()).or_default();
+            mirrors.tags |= rule.tags;
+            if !mirrors.places.contains(&place) {
+                mirrors.places.push(place);
+            }
+        }
+    }
+    merged
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn places(images: &[(&str, &str)]) -> Vec<String> {
+        let image = |(reference, path): &(&str, &str)| {
+            let digest = ferry_oci::Digest::of(b"");
+            serde_json::from_value(
+                json!({"reference": reference, "digest": digest, "size": 0, "reasons": [], "path": path}),
+            )
+        };
+        let destination = "docker://in.example/m".parse().unwrap();
+        let rules = rules(&images.iter().map(|entry| image(entry).unwrap()).collect::<Vec<_>>(), &destination);
+        let merged = merge([&rules].into_iter(), &destination);
+        merged.into_iter().map(|(source, mirrors)| format!("{source} {}", mirrors.places.join(" "))).collect()
+    }
+
+    #[test]
+    fn a_renamed_repository_does_not_capture_those_below_it() {
+        let images = [("quay.io/a:1", "x"), ("quay.io/a/b:1", "a/b"), ("quay.io/ab:1", "ab")];
+        assert_eq!(
+            places(&images),
+            ["quay.io in.example/m", "quay.io/a in.example/m/x", "quay.io/a/b in.example/m/a/b"]
+        );
+    }
+
+    #[test]
+    fn the_usual_path_comes_before_a_renamed_copy() {
+        assert_eq!(places(&[("quay.io/z:1", "a"), ("quay.io/z:2", "z")])[1], "quay.io/z in.example/m/z in.example/m/a");
+    }
+}

@@ -1,0 +1,150 @@
+//! `ferry import`: from an archive into a registry.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use ferry_archive::Archive;
+use ferry_report::{Exit, Failure, Finding, OrFail, emit, note, print, print_json};
+use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge};
+
+use crate::{
+    blocking,
+    content::Content,
+    options::RegistryArgs,
+    progress::Progress,
+    publish::{self, Destination, Origin, Publication, SignedLock, ledger::Ledger},
+    volumes::ArchiveSource,
+};
+
+#[derive(clap::Args)]
+#[group(id = "import")]
+pub struct Args {
+    /// Folders that hold the volumes of one archive, or the volumes themselves
+    #[arg(value_name = "DIR", required = true)]
+    pub places: Vec<PathBuf>,
+
+    /// The registry, and the path below which images land
+    #[arg(value_name = "docker://HOST/PREFIX")]
+    pub destination: Destination,
+
+    #[command(flatten)]
+    pub trust: TrustArgs,
+
+    /// Import even if some bundles would not install, and exit 3
+    #[arg(long)]
+    pub allow_uninstallable: bool,
+
+    #[command(flatten)]
+    pub publish: publish::Args,
+
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub registry: RegistryArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let places: Vec<_> = args.places.iter().map(|place| without_scheme(place)).collect();
+    keep_out_of_archive(&places, &args.publish.out)?;
+    let client = args.registry.destination()?;
+    let mut checks = Checks::new(args.trust.load()?);
+    checks.cluster = args.cluster.cluster();
+
+    let judged = blocking(move || {
+        let archive = Archive::open(&places)?;
+        let report = judge(&archive, &checks, Depth::AllButLayers);
+        Ok::<_, Failure>((Arc::new(archive), report))
+    });
+    let (judged, ledger) = futures::join!(judged, Ledger::open(&client, &args.destination, true));
+    let accepted =
+        judged.and_then(|(archive, report)| Ok((accept(&report, args.allow_uninstallable)?, archive, report)));
+    let ((exit, archive, report), ledger) = match (accepted, ledger) {
+        (Ok(accepted), Ok(ledger)) => (accepted, ledger),
+        (Err(failure), Ok(_)) | (Ok(_), Err(failure)) => return Err(failure),
+        (Err(first), Err(second)) => {
+            return Err(Failure { findings: [first.findings, second.findings].concat(), ..first });
+        }
+    };
+
+    let signed = signed_lock(&archive)?;
+    let content = Content { lock: archive.lock().clone(), store: archive.clone() };
+    let publication =
+        Publication::prepare(ledger, &args.publish, content, Arc::new(ArchiveSource(archive.clone()))).await?;
+    let uploaded = match publication.upload().await {
+        Err(failure) if failure.exit != Exit::Damaged => return Err(failure),
+        uploaded => uploaded,
+    };
+    // Layers that the registry already had were not read. This also says which volumes a damaged layer is in.
+    let (rest, unread) =
+        (archive.clone(), archive.size().saturating_sub(uploaded.as_ref().map_or(0, |sent| sent.bytes)));
+    blocking(move || {
+        let progress = Progress::bytes("checking the rest of the archive", unread);
+        rest.check_unread_layers(&|bytes| progress.advance(bytes)).into_result()
+    })
+    .await?;
+
+    let flags = [(args.trust.allow_unsigned, "--allow-unsigned"), (args.allow_uninstallable, "--allow-uninstallable")];
+    let origin = Origin {
+        set: Some(archive.set().to_string()),
+        signer: report.signer.as_ref().map(|signer| signer.digest),
+        policy: report.policy,
+        allowed: BTreeSet::from_iter(flags.into_iter().filter(|(given, _)| *given).map(|(_, flag)| flag.to_owned())),
+    };
+    let mut published = publication.commit(uploaded?, signed, origin).await?;
+    published.warnings.extend(report.findings().cloned().map(Finding::into_warning));
+    if args.json { print_json(&published) } else { print(&published) }?;
+    Ok(exit)
+}
+
+/// Shows what was found, and returns the exit code that the import will have if it may go on.
+fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failure> {
+    let exit = match report.failure() {
+        None => Exit::Done,
+        Some(failure) if failure.exit != Exit::Invalid => return Err(failure),
+        Some(_) if allow_uninstallable => Exit::Partial,
+        Some(mut failure) => {
+            let refusal = Finding::error("not-imported", "nothing was imported, because not everything would install");
+            failure.findings.push(refusal.hint("to import it all the same, pass --allow-uninstallable"));
+            return Err(failure);
+        }
+    };
+    emit(&report.findings().cloned().map(Finding::into_warning).collect::<Vec<_>>());
+    report.trusted.summary.iter().for_each(note);
+    Ok(exit)
+}
+
+fn signed_lock(archive: &Archive) -> Result<SignedLock, Failure> {
+    let signed = archive.signed();
+    Ok(SignedLock {
+        lock: archive.lock_bytes().or_fail(Exit::Damaged, "cannot read the archive's lock")?.into(),
+        table: signed.map(|signed| Bytes::copy_from_slice(signed.bytes)),
+        signature: signed.map(|signed| Bytes::copy_from_slice(signed.signature)),
+    })
+}
+
+/// People write the folder as they did for `ferry mirror`.
+fn without_scheme(place: &Path) -> PathBuf {
+    place.to_str().and_then(|place| place.strip_prefix("file://")).map_or_else(|| place.to_owned(), PathBuf::from)
+}
+
+/// The default `--out` is in the working folder, which may be the archive's own.
+fn keep_out_of_archive(places: &[PathBuf], out: &Path) -> Result<(), Failure> {
+    let here = Path::new(".").canonicalize().ok();
+    if out == Path::new(publish::DEFAULT_OUT)
+        && here.is_some()
+        && places.iter().any(|place| place.canonicalize().ok() == here)
+    {
+        let message = format!("`{}` would be written into the archive's own folder", out.display());
+        return Err(Failure::message(Exit::Usage, message).hint("name another folder with --out"));
+    }
+    Ok(())
+}

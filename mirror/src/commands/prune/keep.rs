@@ -1,0 +1,85 @@
+//! `--keep`: locks, and lists of images.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
+
+use ferry_archive::{Archive, lock::Lock, lock_file};
+use ferry_oci::{Digest, Reference};
+use ferry_report::{Exit, Failure, OrFail, read_text};
+
+use crate::publish::placement::Placed;
+
+#[derive(Default)]
+pub struct Keep {
+    digests: HashSet<Digest>,
+    /// Names with a tag and no digest, in the mirror or upstream.
+    tagged: HashSet<Reference>,
+}
+
+impl Keep {
+    pub fn load(paths: &[PathBuf]) -> Result<Self, Failure> {
+        let mut keep = Self::default();
+        for path in paths {
+            if path.is_dir() {
+                keep.add_lock(Archive::open(std::slice::from_ref(path))?.lock());
+                continue;
+            }
+            match lock_file::load(path) {
+                Ok(lock) => keep.add_lock(&lock),
+                Err(not_a_lock) => {
+                    let text = read_text(path).or_fail(Exit::Usage, format!("cannot read `{}`", path.display()))?;
+                    if text.trim_start().starts_with('{') {
+                        return Err(not_a_lock);
+                    }
+                    keep.add_list(&text, path)?;
+                }
+            }
+        }
+        Ok(keep)
+    }
+
+    fn add_lock(&mut self, lock: &Lock) {
+        self.digests.extend(lock.all_images().map(|image| image.digest));
+    }
+
+    /// A line that cannot be read is an error: skipping it would delete an image that someone meant to keep.
+    fn add_list(&mut self, text: &str, path: &Path) -> Result<(), Failure> {
+        let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+        let mut images = 0;
+        for (index, line) in lines.enumerate().filter(|(_, line)| !line.is_empty()) {
+            let name = line.split_once("://").map_or(line, |(_, name)| name);
+            let reference = name.parse::<Reference>().ok();
+            match (name.parse().ok().or(reference.as_ref().and_then(Reference::digest)), reference) {
+                (Some(digest), _) => self.digests.insert(digest),
+                (None, Some(tagged)) if tagged.tag().is_some() && Reference::names_host(name) => {
+                    self.tagged.insert(tagged)
+                }
+                _ => {
+                    let message = format!(
+                        "{}:{}: `{line}` is no image with a host and a tag or digest",
+                        path.display(),
+                        index + 1
+                    );
+                    return Err(Failure::message(Exit::Usage, message).hint("write one image a line"));
+                }
+            };
+            images += 1;
+        }
+        // This is what a failed `ferry-installer status --images > FILE` leaves.
+        if images == 0 {
+            return Err(Failure::message(Exit::Usage, format!("`{}` lists no image", path.display()))
+                .hint("check the command that wrote it; leave out --keep if nothing is to be kept"));
+        }
+        Ok(())
+    }
+
+    /// Whether `image`, or one of its platforms, is listed.
+    pub fn lists(&self, image: &Placed) -> bool {
+        let here = image.tags.iter().filter_map(|(tag, _)| image.repository.with_tag(tag).ok());
+        let upstream = image.reference.tag().and_then(|tag| image.reference.bare().with_tag(tag).ok());
+        image.manifests.iter().any(|manifest| self.digests.contains(&manifest.digest()))
+            || here.chain(upstream).any(|name| self.tagged.contains(&name))
+    }
+}

@@ -1,0 +1,116 @@
+//! Which manifests of one repository can go without touching what is kept or what others put there.
+
+use std::collections::{HashMap, HashSet};
+
+use ferry_oci::{Digest, Manifest};
+use ferry_registry::{Repository, Result, keep_alive_tag};
+use futures::future::try_join_all;
+
+use crate::publish::placement::Placed;
+
+/// What ferry has put in one repository, over all imports.
+#[derive(Default)]
+pub struct Holdings {
+    pub kept: Vec<Placed>,
+    pub unneeded: Vec<Placed>,
+}
+
+#[derive(Default)]
+pub struct Sweep<'a> {
+    /// In the order of deleting: whatever names a manifest goes before it.
+    pub manifests: Vec<Digest>,
+    pub deleted: Vec<&'a Placed>,
+    /// Unneeded, but under a tag or in an index that is not ferry's.
+    pub spared: Vec<&'a Placed>,
+}
+
+/// The repository as it is now.
+#[derive(Default)]
+pub struct Present {
+    tags: Vec<(String, Digest)>,
+    /// The children of each manifest that exists, of those that are unneeded or that a tag leads to.
+    children: HashMap<Digest, Vec<Digest>>,
+}
+
+impl Present {
+    pub async fn read(repository: &Repository, holdings: &Holdings) -> Result<Self> {
+        let names = match repository.tags().await {
+            Err(error) if error.is_not_found() => Vec::new(),
+            listed => listed?,
+        };
+        let digests = try_join_all(names.iter().map(|tag| repository.resolve_tag(tag))).await?;
+        let tags: Vec<_> = names.into_iter().zip(digests).filter_map(|(tag, digest)| Some((tag, digest?))).collect();
+
+        let (mut children, mut asked) = (HashMap::new(), HashSet::new());
+        let mut pending: Vec<_> =
+            tags.iter().map(|(_, digest)| *digest).chain(digests_of(&holdings.unneeded)).collect();
+        while !pending.is_empty() {
+            pending.retain(|digest| asked.insert(*digest));
+            let read = pending.iter().map(async |digest| match repository.manifest(digest).await {
+                Err(error) if error.is_not_found() => Ok(None),
+                read => read.map(Some),
+            });
+            let manifests: Vec<Manifest> = try_join_all(read).await?.into_iter().flatten().collect();
+            let below = |manifest: &Manifest| Vec::from_iter(manifest.children().iter().map(|child| child.digest));
+            pending = manifests.iter().flat_map(below).collect();
+            children.extend(manifests.iter().map(|manifest| (manifest.digest(), below(manifest))));
+        }
+        Ok(Self { tags, children })
+    }
+
+    fn closure(&self, mut pending: Vec<Digest>) -> HashSet<Digest> {
+        let mut reached = HashSet::new();
+        while let Some(digest) = pending.pop() {
+            if reached.insert(digest) {
+                pending.extend(self.children.get(&digest).into_iter().flatten());
+            }
+        }
+        reached
+    }
+}
+
+fn digests_of<'a>(images: impl IntoIterator<Item = &'a Placed>) -> impl Iterator<Item = Digest> {
+    images.into_iter().flat_map(|image| &image.manifests).map(Manifest::digest)
+}
+
+/// Deleting a manifest takes every tag on it along, so one that has a stranger's tag must stay.
+pub fn decide<'a>(holdings: &'a Holdings, present: &Present) -> Sweep<'a> {
+    let all = || holdings.kept.iter().chain(&holdings.unneeded);
+    let own: HashSet<_> = digests_of(all()).collect();
+    let own_tags: HashSet<_> = all().flat_map(|image| &image.tags).collect();
+    let fallback_tags: HashSet<_> = own.iter().map(Digest::as_tag).collect();
+    let strangers = present.tags.iter().filter(|entry @ (tag, digest)| {
+        !(own_tags.contains(entry) || (own.contains(digest) && *tag == keep_alive_tag(digest)))
+    });
+    let (referrer_lists, strangers): (Vec<_>, Vec<_>) =
+        strangers.partition(|(tag, digest)| fallback_tags.contains(tag) && !own.contains(digest));
+
+    let mut staying = present.closure(strangers.iter().map(|(_, digest)| *digest).collect());
+    let (spared, doomed): (Vec<_>, Vec<_>) =
+        holdings.unneeded.iter().partition(|image| staying.contains(&image.digest));
+    staying.extend(digests_of(holdings.kept.iter().chain(spared.iter().copied())));
+
+    // A list of referrers goes with its last entry. One that stays must not be left naming a deleted one.
+    let mut manifests = Vec::new();
+    for (_, list) in referrer_lists {
+        let entries = present.children.get(list).map(Vec::as_slice).unwrap_or_default();
+        if !entries.is_empty()
+            && !staying.contains(list)
+            && entries.iter().all(|entry| own.contains(entry) && !staying.contains(entry))
+        {
+            manifests.push(*list);
+        } else {
+            staying.extend(present.closure(vec![*list]));
+        }
+    }
+
+    let mut sweep = Sweep { manifests, deleted: Vec::new(), spared };
+    for image in doomed {
+        let parents_first = image.manifests.iter().rev().map(Manifest::digest);
+        let going: Vec<_> =
+            parents_first.filter(|digest| present.children.contains_key(digest) && staying.insert(*digest)).collect();
+        sweep.deleted.extend(going.contains(&image.digest).then_some(image));
+        sweep.manifests.extend(going);
+    }
+    sweep
+}

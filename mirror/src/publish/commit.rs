@@ -1,0 +1,144 @@
+//! Making uploaded images visible: their manifests, then their tags.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use ferry_oci::{Digest, Manifest};
+use ferry_registry::{Blob, CopyOptions, Error, Repository, Result, Source, copy, keep_alive_tag};
+use ferry_report::Finding;
+use futures::{StreamExt, future::try_join_all, stream};
+
+use super::{AT_ONCE, ledger::Ledger, placement::Placed};
+use crate::progress::Progress;
+
+pub struct Committer<'a> {
+    pub ledger: &'a Ledger,
+    /// Sorted by digest.
+    pub blobs: &'a [Blob],
+    pub source: Arc<dyn Source>,
+}
+
+#[derive(Default)]
+pub struct Committed {
+    pub warnings: Vec<Finding>,
+    /// By the image's original name.
+    pub failures: Vec<(String, Error)>,
+}
+
+impl Committer<'_> {
+    /// Commits each image on its own, so one that fails holds up no other.
+    pub async fn commit(&self, images: &[Placed], progress: &Progress) -> Committed {
+        // distribution keeps one file for a manifest in all repositories, and two writers of it disturb each other.
+        let mut alike = BTreeMap::<Digest, Vec<&Placed>>::new();
+        images.iter().for_each(|image| alike.entry(image.digest).or_default().push(image));
+        let in_turn = alike.into_values().map(|images| async move {
+            let mut outcomes = Vec::new();
+            for image in images {
+                outcomes.push((image, self.commit_image(image).await));
+                progress.advance(1);
+            }
+            outcomes
+        });
+        let outcomes = stream::iter(in_turn.collect::<Vec<_>>()).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await;
+
+        let mut committed = Committed::default();
+        for (image, outcome) in outcomes.into_iter().flatten() {
+            match outcome {
+                Ok(warnings) => committed.warnings.extend(warnings),
+                Err(error) => committed.failures.push((image.reference.to_string(), error)),
+            }
+        }
+        committed
+    }
+
+    async fn commit_image(&self, image: &Placed) -> Result<Vec<Finding>> {
+        let repository = self.ledger.repository_of(&image.repository)?;
+        match put_image(&repository, image).await {
+            // A long upload gives the registry time to collect the blobs that came first.
+            Err(error) if error.is_missing_reference() => {
+                self.send_again(image).await?;
+                put_image(&repository, image).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn send_again(&self, image: &Placed) -> Result<()> {
+        let known =
+            |digest| self.blobs.binary_search_by_key(&digest, |blob| blob.digest).ok().map(|at| &self.blobs[at]);
+        let own = super::placement::blobs([image]).into_iter().map(|own| match known(own.digest) {
+            Some(blob) => Blob { sources: [&blob.sources[..], &blob.destinations[..]].concat(), ..own },
+            None => own,
+        });
+        let client = &self.ledger.client;
+        let copied =
+            copy(own.collect(), self.source.clone(), Arc::new(client.clone()), &CopyOptions::from(client.options()))
+                .await;
+        copied.failures.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
+    }
+}
+
+async fn put_image(repository: &Repository, image: &Placed) -> Result<Vec<Finding>> {
+    // A lone manifest needs no push of its own: its tag brings it.
+    if image.manifests.len() > 1 {
+        let (leaves, indexes): (Vec<_>, Vec<_>) =
+            image.manifests.iter().partition(|manifest| !manifest.is_index() && manifest.subject().is_none());
+        try_join_all(leaves.into_iter().map(|manifest| repository.put_manifest(manifest, None))).await?;
+        for manifest in indexes {
+            repository.put_manifest(manifest, None).await?;
+        }
+    }
+    let mut warnings = Vec::new();
+    for (tag, digest) in &image.tags {
+        if let Some(manifest) = image.manifests.iter().find(|manifest| manifest.digest() == *digest) {
+            let before = set_tag(repository, tag, manifest).await?;
+            warnings.extend(
+                before.filter(|_| *digest != image.digest).and_then(|old| dropped(repository, tag, &old, manifest)),
+            );
+        }
+    }
+    Ok(warnings)
+}
+
+/// Points `tag` at `manifest`. What it held before gets a keep-alive tag first, and is returned.
+async fn set_tag(repository: &Repository, tag: &str, manifest: &Manifest) -> Result<Option<Manifest>> {
+    let before = match repository.resolve_tag(tag).await? {
+        // Registries with immutable tags refuse even a write that changes nothing.
+        Some(current) if current == manifest.digest() => return Ok(None),
+        Some(current) => keep_alive(repository, &current).await?,
+        None => None,
+    };
+    repository.put_manifest(manifest, Some(tag)).await?;
+    Ok(before)
+}
+
+/// An image that is already broken or unreadable cannot be kept, and must not hold up the new one.
+async fn keep_alive(repository: &Repository, digest: &Digest) -> Result<Option<Manifest>> {
+    let manifest = match repository.manifest(digest).await {
+        Err(error) if super::is_absent_or_damaged(&error) || error.kind() == ferry_registry::ErrorKind::Refused => {
+            return Ok(None);
+        }
+        read => read?,
+    };
+    let tag = keep_alive_tag(digest);
+    if repository.resolve_tag(&tag).await?.is_none() {
+        match repository.put_manifest(&manifest, Some(&tag)).await {
+            Err(error) if error.is_missing_reference() => {}
+            put => put?,
+        }
+    }
+    Ok(Some(manifest))
+}
+
+/// cosign keeps all signatures of an image under one tag, so moving it can hide some that were added on the inside.
+fn dropped(repository: &Repository, tag: &str, old: &Manifest, new: &Manifest) -> Option<Finding> {
+    let hidden = old.layers().iter().filter(|layer| !new.layers().contains(layer)).count();
+    let name = repository.name();
+    (hidden > 0).then(|| {
+        Finding::warning(
+            "attachment-replaced",
+            format!("`{name}:{tag}` held {} that this transfer lacks", ferry_report::count(hidden, "entry")),
+        )
+        .cause(format!("what it held is now `{name}:{}`", keep_alive_tag(&old.digest())))
+        .hint("if you signed this image on the inside, sign it again")
+    })
+}

@@ -1,0 +1,293 @@
+//! Putting a transfer into a registry, from an archive or straight from upstream.
+//!
+//! The steps are [`Publication::prepare`], which refuses what it can foresee; [`Publication::upload`], which sends
+//! blobs that nothing names yet; and [`Publication::commit`], the only one that a cluster can see.
+
+mod commit;
+mod destination;
+pub mod ledger;
+pub mod placement;
+pub mod preflight;
+pub mod record;
+pub mod survey;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    fmt,
+    path::PathBuf,
+    sync::Arc,
+};
+
+use ferry_oci::{Digest, Reference};
+use ferry_registry::{Blob, ByteStream, Client, Copied, Error, ErrorKind, Source, StoreSource, copy};
+use ferry_report::{Exit, Failure, Finding, Size, count, emit, some_of};
+use futures::future::BoxFuture;
+use serde::Serialize;
+
+use self::{
+    commit::Committer,
+    ledger::Ledger,
+    placement::Placed,
+    record::{RECORD_VERSION, Record, RecordedCatalog},
+};
+pub use self::{
+    destination::Destination,
+    ledger::stored,
+    record::{Origin, SignedLock},
+};
+use crate::{blocking, cluster_resources, content::Content, progress::Progress};
+
+/// How many things are in hand at once. The client decides how many of their requests are under way.
+pub const AT_ONCE: usize = 128;
+
+pub const DEFAULT_OUT: &str = "ferry-out";
+
+#[derive(clap::Args, Clone, Debug)]
+#[group(id = "publish")]
+pub struct Args {
+    /// The folder in which `cluster-resources/` is written
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
+    pub out: PathBuf,
+
+    /// Go on even if bundles would leave the registry's catalog
+    #[arg(long)]
+    pub allow_removal: bool,
+
+    /// Join deeper paths with `-`, for a registry that limits their depth; the prefix counts
+    #[arg(long, value_name = "N")]
+    pub max_nested_paths: Option<u8>,
+}
+
+/// All three steps, for content whose layers need no check beyond their digests.
+pub async fn publish(
+    client: &Client,
+    destination: &Destination,
+    args: &Args,
+    content: Content,
+    layers: Arc<dyn Source>,
+    (signed, origin): (SignedLock, Origin),
+) -> Result<Published, Failure> {
+    let ledger = Ledger::open(client, destination, true).await?;
+    let publication = Publication::prepare(ledger, args, content, layers).await?;
+    let uploaded = publication.upload().await?;
+    publication.commit(uploaded, signed, origin).await
+}
+
+pub struct Publication {
+    ledger: Ledger,
+    args: Args,
+    content: Content,
+    placed: Arc<[Placed]>,
+    blobs: Vec<Blob>,
+    source: Arc<dyn Source>,
+}
+
+impl Publication {
+    /// `layers` gives the blobs that the content's store does not have.
+    pub async fn prepare(
+        mut ledger: Ledger,
+        args: &Args,
+        content: Content,
+        layers: Arc<dyn Source>,
+    ) -> Result<Self, Failure> {
+        // A layout that earlier imports chose holds until it is changed, with 0 for none.
+        let depth = args.max_nested_paths.or(ledger.imports.last().and_then(|last| last.record.max_nested_paths));
+        ledger.destination = ledger.destination.with_max_depth(depth.filter(|depth| *depth > 0))?;
+        let (copy, destination) = (content.clone(), ledger.destination.clone());
+        let placed = blocking(move || placement::place(&copy, &destination)).await?;
+        let mut blobs = placement::blobs(&placed);
+
+        let no_base = preflight::check_base(&ledger, &content.lock, &mut blobs, &placed).await?;
+        let mut removals = Vec::new();
+        for catalog in &content.lock.catalogs {
+            removals.extend(preflight::check_removals(&ledger, catalog).await?);
+        }
+        if args.allow_removal {
+            let allowed = |finding: Finding| Finding { hint: None, ..finding.into_warning() };
+            removals = removals.into_iter().map(allowed).collect();
+        }
+        let exit = if no_base.is_some() { Exit::Damaged } else { Exit::Failed };
+        emit(&Failure::if_errors(exit, no_base.into_iter().chain(removals).collect())?);
+
+        cluster_resources::check_writable(&args.out)?;
+        preflight::check_registry(&ledger, &placed).await?;
+        if let Some(last) = ledger.imports.last() {
+            // This only saves uploads, so a damaged record must not stop the import.
+            let _ = preflight::add_earlier_places(&ledger, last, &mut blobs).await;
+        }
+        let source = Arc::new(ContentSource {
+            layers: content.lock.layers.keys().copied().collect(),
+            large: layers,
+            small: StoreSource(content.store.clone()),
+        });
+        Ok(Self { ledger, args: args.clone(), content, placed: placed.into(), blobs, source })
+    }
+
+    pub async fn upload(&self) -> Result<Copied, Failure> {
+        let Ledger { client, destination, .. } = &self.ledger;
+        let label = format!("uploading {} to {destination}", count(self.blobs.len(), "blob"));
+        let progress = Progress::bytes(label, self.blobs.iter().map(|blob| blob.size).sum());
+        let options = progress.copy_options(client);
+        let copied = copy(self.blobs.clone(), self.source.clone(), Arc::new(client.clone()), &options).await;
+        if copied.failures.is_empty() {
+            return Ok(copied);
+        }
+        let errors: BTreeMap<_, _> = copied.failures.iter().map(|(blob, error)| (blob.digest, error)).collect();
+        let touched = self.placed.iter().flat_map(|image| {
+            let blobs = image.manifests.iter().flat_map(|manifest| manifest.blobs());
+            blobs.filter_map(|blob| Some((image.reference.to_string(), (*errors.get(&blob.digest)?).clone())))
+        });
+        Err(grouped(
+            "cannot upload",
+            touched,
+            "no tag has changed; run the same command again to send only what is missing",
+        ))
+    }
+
+    /// Images first, then the record, then the catalogs that offer those images.
+    pub async fn commit(self, uploaded: Copied, signed: SignedLock, mut origin: Origin) -> Result<Published, Failure> {
+        let (images, catalogs) = self.placed.split_at(self.placed.partition_point(|image| !image.is_catalog));
+        let progress = Progress::items(format!("committing {}", count(self.placed.len(), "image")), self.placed.len());
+        let committer = Committer { ledger: &self.ledger, blobs: &self.blobs, source: self.source.clone() };
+        let commit = async |images, next_step| {
+            let committed = committer.commit(images, &progress).await;
+            if committed.failures.is_empty() {
+                Ok(committed.warnings)
+            } else {
+                Err(grouped("cannot commit", committed.failures, next_step))
+            }
+        };
+        let mut warnings = commit(images, "no catalog has changed; run the same command again").await?;
+
+        origin.allowed.extend(self.args.allow_removal.then(|| "--allow-removal".to_owned()));
+        let record = self.record(origin);
+        let (packed, content, placed) = (record.clone(), self.content.clone(), self.placed.clone());
+        let (image, store) = blocking(move || packed.pack(&signed, &content, &placed)).await?;
+        let number = self.ledger.append(&record, image, store).await?;
+        warnings.extend(commit(catalogs, "run the same command again").await?);
+        drop(progress);
+        emit(&warnings);
+
+        let Ledger { destination, repository, imports, .. } = &self.ledger;
+        let insecure = repository.is_insecure().await.or_explain(format!("cannot reach `{destination}`"))?;
+        let earlier: Vec<_> = imports.iter().map(|import| &import.record).collect();
+        let files = cluster_resources::render(destination, &earlier, &record, insecure)?;
+        Ok(Published {
+            destination: destination.to_string(),
+            import: number,
+            content: record.content,
+            images: images.len(),
+            catalogs: catalogs.iter().map(|catalog| catalog.repository.with_digest(catalog.digest)).collect(),
+            blobs_uploaded: uploaded.blobs,
+            bytes_uploaded: uploaded.bytes,
+            blobs_present: uploaded.present,
+            cluster_resources: cluster_resources::write(&self.args.out, &files)?,
+            origin: record.origin,
+            warnings,
+        })
+    }
+
+    fn record(&self, origin: Origin) -> Record {
+        let (lock, destination) = (&self.content.lock, &self.ledger.destination);
+        let catalogs = lock.catalogs.iter().map(|catalog| RecordedCatalog {
+            source: catalog.reference.with_digest(catalog.digest),
+            path: destination.path(&catalog.mirrored.path),
+            tag: catalog.mirrored.tag.clone(),
+            digest: catalog.mirrored.digest,
+            bundles: catalog.bundles.len(),
+        });
+        let now = jiff::Timestamp::now();
+        Record {
+            version: RECORD_VERSION,
+            time: now.round(jiff::Unit::Second).unwrap_or(now),
+            content: lock.content_id(),
+            origin,
+            images: lock.images.len(),
+            catalogs: catalogs.collect(),
+            mirrors: cluster_resources::rules(&lock.images, destination),
+            max_nested_paths: destination.max_depth(),
+        }
+    }
+}
+
+/// Small things come from the content's store, where they have been judged, and never from upstream again.
+struct ContentSource {
+    layers: HashSet<Digest>,
+    large: Arc<dyn Source>,
+    small: StoreSource,
+}
+
+impl Source for ContentSource {
+    fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, ferry_registry::Result<ByteStream>> {
+        if self.layers.contains(&blob.digest) { self.large.open(blob, offset) } else { self.small.open(blob, offset) }
+    }
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Published {
+    pub destination: String,
+    /// Its number in `ferry history`.
+    pub import: u32,
+    pub content: Digest,
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub images: usize,
+    pub catalogs: Vec<Reference>,
+    pub blobs_uploaded: usize,
+    pub bytes_uploaded: u64,
+    pub blobs_present: usize,
+    pub cluster_resources: PathBuf,
+    pub warnings: Vec<Finding>,
+}
+
+impl fmt::Display for Published {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (images, catalogs) = (count(self.images, "image"), count(self.catalogs.len(), "catalog"));
+        writeln!(f, "imported {images} and {catalogs} into {} (import {})", self.destination, self.import)?;
+        let (blobs, bytes) = (count(self.blobs_uploaded, "blob"), Size(self.bytes_uploaded));
+        writeln!(f, "uploaded {blobs} ({bytes}); the registry already had {}", self.blobs_present)?;
+        self.catalogs.iter().try_for_each(|catalog| writeln!(f, "catalog {catalog}"))?;
+        match self.catalogs.len() {
+            0 => write!(f, "cluster resources are in {}", self.cluster_resources.display()),
+            _ => write!(f, "next: kubectl apply -f {}", self.cluster_resources.join("catalogs.yaml").display()),
+        }
+    }
+}
+
+/// One finding for each cause, with the images that it touches.
+pub fn grouped(what: &str, failures: impl IntoIterator<Item = (String, Error)>, next_step: &str) -> Failure {
+    let mut groups = BTreeMap::<_, (Error, BTreeSet<String>)>::new();
+    for (image, error) in failures {
+        groups.entry((error.kind(), error.cause().to_owned())).or_insert((error, BTreeSet::new())).1.insert(image);
+    }
+    let exit = if groups.keys().any(|(kind, _)| *kind == ErrorKind::Corrupt) { Exit::Damaged } else { Exit::Failed };
+    let findings = groups.into_values().map(|(error, images)| {
+        let finding = error.finding(format!("{what} {}: {}", count(images.len(), "image"), some_of(images, 50)));
+        finding.hint(error.hint().map_or_else(|| next_step.to_owned(), |hint| format!("{hint}\n{next_step}")))
+    });
+    Failure { exit, findings: findings.collect() }
+}
+
+/// The registry answered, and what it has is gone or wrong.
+pub fn is_absent_or_damaged(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt)
+}
+
+/// As `OrFail`, keeping the hint of a registry's error.
+pub trait OrExplain<T> {
+    fn or_explain(self, what: impl fmt::Display) -> Result<T, Failure>;
+}
+
+impl<T> OrExplain<T> for ferry_registry::Result<T> {
+    fn or_explain(self, what: impl fmt::Display) -> Result<T, Failure> {
+        self.map_err(|error| {
+            let exit = match error.kind() {
+                ErrorKind::Config => Exit::Usage,
+                ErrorKind::Corrupt => Exit::Damaged,
+                _ => Exit::Failed,
+            };
+            Failure::new(exit, error.finding(what.to_string()))
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Where a lock's content goes in a registry. Nothing here touches the network.
+
+use std::collections::{BTreeMap, HashMap};
+
+use ferry_archive::lock::{Image, Lock};
+use ferry_oci::{Digest, Manifest, Reference, Store};
+use ferry_registry::{Blob, keep_alive_tag};
+use ferry_report::{Exit, Failure, Finding, OrFail};
+
+use super::Destination;
+use crate::content::Content;
+
+/// One image of a lock, in its repository.
+pub struct Placed {
+    /// Its original name.
+    pub reference: Reference,
+    pub repository: Reference,
+    pub digest: Digest,
+    /// Its own and its attachments', children before parents.
+    pub manifests: Vec<Manifest>,
+    /// In the order of setting them: a signature's comes before its image's.
+    pub tags: Vec<(String, Digest)>,
+    pub is_catalog: bool,
+    pub is_sparse: bool,
+}
+
+/// Every tag that an import sets, as the lock's path, the tag and the digest.
+pub fn tags(lock: &Lock) -> Vec<(&str, String, Digest)> {
+    let tags = with_kinds(lock).map(|(image, is_catalog)| (image, image_tags(image, is_catalog)));
+    tags.flat_map(|(image, tags)| tags.into_iter().map(|(tag, digest)| (image.path.as_str(), tag, digest))).collect()
+}
+
+fn with_kinds(lock: &Lock) -> impl Iterator<Item = (&Image, bool)> {
+    lock.all_images().enumerate().map(|(index, image)| (image, index >= lock.images.len()))
+}
+
+/// Registries collect what has no tag. A catalog always gets a permanent one, since clusters pin it by digest.
+fn image_tags(image: &Image, is_catalog: bool) -> Vec<(String, Digest)> {
+    let attached = image.attachments.iter().filter_map(|attachment| Some((attachment.tag.clone()?, attachment.digest)));
+    let keep_alive = (is_catalog || image.tag.is_none()).then(|| keep_alive_tag(&image.digest));
+    attached.chain(keep_alive.into_iter().chain(image.tag.clone()).map(|tag| (tag, image.digest))).collect()
+}
+
+/// Every image of `content`, catalogs last. It reads the store, so it may block.
+pub fn place(content: &Content, destination: &Destination) -> Result<Vec<Placed>, Failure> {
+    let place = |(image, is_catalog): (&Image, bool)| {
+        Ok(Placed {
+            reference: image.reference.clone(),
+            repository: destination.name(&image.path)?,
+            digest: image.digest,
+            manifests: manifests(image, &*content.store)?,
+            tags: image_tags(image, is_catalog),
+            is_catalog,
+            is_sparse: !image.absent.is_empty(),
+        })
+    };
+    let placed = with_kinds(&content.lock).map(place).collect::<Result<Vec<_>, Failure>>()?;
+    Failure::if_errors(Exit::Usage, clashes(&placed))?;
+    Ok(placed)
+}
+
+fn manifests(image: &Image, store: &dyn Store) -> Result<Vec<Manifest>, Failure> {
+    image.manifests(store).or_fail(Exit::Damaged, format!("cannot read the manifests of `{}`", image.reference))
+}
+
+/// Flattened paths can bring two images under one tag.
+fn clashes(placed: &[Placed]) -> Vec<Finding> {
+    let mut owners = HashMap::new();
+    let mut findings = Vec::new();
+    for image in placed {
+        for (tag, _) in image.tags.iter().filter(|(_, digest)| *digest == image.digest) {
+            let owner: &Placed = owners.entry((&image.repository, tag)).or_insert(image);
+            if owner.digest != image.digest {
+                let (one, other, repository) = (&owner.reference, &image.reference, &image.repository);
+                let message = format!("`{one}` and `{other}` would both be `{repository}:{tag}`");
+                findings.push(Finding::error("tag-clash", message).hint("raise --max-nested-paths"));
+            }
+        }
+    }
+    findings
+}
+
+/// Each blob of these images once, sorted by digest as in an archive, with where it comes from and where it goes.
+pub fn blobs<'a>(images: impl IntoIterator<Item = &'a Placed>) -> Vec<Blob> {
+    let mut blobs = BTreeMap::new();
+    for image in images {
+        let source = image.reference.bare();
+        for part in image.manifests.iter().flat_map(Manifest::blobs) {
+            let new = || Blob { digest: part.digest, size: part.size, sources: Vec::new(), destinations: Vec::new() };
+            let blob = blobs.entry(part.digest).or_insert_with(new);
+            blob.sources.push(source.clone());
+            blob.destinations.push(image.repository.clone());
+        }
+    }
+    for names in blobs.values_mut().flat_map(|blob| [&mut blob.sources, &mut blob.destinations]) {
+        names.sort();
+        names.dedup();
+        names.shrink_to_fit();
+    }
+    blobs.into_values().collect()
+}

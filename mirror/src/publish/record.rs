@@ -1,0 +1,192 @@
+//! What a registry keeps of one import. It is an ordinary image, since every registry takes those.
+
+use std::{collections::BTreeSet, io::Read, sync::Arc};
+
+use bytes::Bytes;
+use ferry_archive::lock::{Lock, MAX_LOCK_BYTES};
+use ferry_oci::{
+    Digest, Manifest, MemoryStore, Platform, Reference, Store,
+    build::{ImageBuilder, LayerBuilder},
+    layers::{self, LayerError, Wanted},
+};
+use ferry_report::{Exit, Failure, OrFail};
+use ferry_trust::{PublicKey, SigningKey};
+use serde::{Deserialize, Serialize};
+
+use super::placement::Placed;
+use crate::{cluster_resources::Rule, content::Content};
+
+pub const RECORD_VERSION: u32 = 1;
+const ANNOTATION: &str = "airgap.ferry.import";
+/// For the lock, the table and every manifest of an import together.
+pub const MAX_PAPERS_BYTES: u64 = 2 << 30;
+
+/// The summary of an import. It is not signed: only the lock that it names is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub version: u32,
+    pub time: jiff::Timestamp,
+    /// [`Lock::content_id`].
+    pub content: Digest,
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub images: usize,
+    pub catalogs: Vec<RecordedCatalog>,
+    pub mirrors: BTreeSet<Rule>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_nested_paths: Option<u8>,
+}
+
+/// Where an import came from, and what was checked on the way in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The archive's set. A direct mirror has none.
+    pub set: Option<String>,
+    /// The digest of the key that the lock's signature was checked against, or made with.
+    pub signer: Option<Digest>,
+    /// The digest of the policy that judged the publishers' signatures.
+    pub policy: Option<Digest>,
+    /// Each `--allow-` flag that was given.
+    pub allowed: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordedCatalog {
+    /// The publisher's catalog.
+    pub source: Reference,
+    /// Below the prefix.
+    pub path: String,
+    pub tag: Option<String>,
+    pub digest: Digest,
+    pub bundles: usize,
+}
+
+/// A lock as it was signed.
+#[derive(Clone, Debug, Default)]
+pub struct SignedLock {
+    pub lock: Bytes,
+    /// An archive's signature is over its table, which names the lock. Without a table it is over the lock itself.
+    pub table: Option<Bytes>,
+    pub signature: Option<Bytes>,
+}
+
+impl SignedLock {
+    pub fn new(lock: &Lock, key: Option<&SigningKey>) -> Self {
+        let lock = Bytes::from(lock.to_json());
+        Self { signature: key.map(|key| key.sign(&lock).into()), lock, table: None }
+    }
+
+    /// The key, of these, that signed the lock.
+    pub fn signer<'a>(&self, keys: &'a [PublicKey]) -> Option<&'a PublicKey> {
+        let entry = format!("file {} {} ferry/lock.json", Digest::of(&self.lock), self.lock.len());
+        let signed = match &self.table {
+            Some(table) => {
+                Some(table).filter(|table| table.split(|byte| *byte == b'\n').any(|line| line == entry.as_bytes()))?
+            }
+            None => &self.lock,
+        };
+        keys.iter().find(|key| self.signature.as_ref().is_some_and(|signature| key.verify(signed, signature)))
+    }
+}
+
+/// What is stored with a record.
+pub struct Papers {
+    pub signed: SignedLock,
+    pub lock: Lock,
+    /// Every manifest of the lock, and the publishers' catalog signatures, which no mirrored repository holds.
+    pub store: Arc<MemoryStore>,
+}
+
+impl Papers {
+    /// The lock with its manifests, but without its other small things.
+    pub fn content(&self) -> Content {
+        Content { lock: self.lock.clone(), store: self.store.clone() }
+    }
+
+    /// Reads the image in `store`.
+    pub fn unpack(store: &dyn Store, image: &Manifest) -> Result<Self, Failure> {
+        const WHAT: &str = "cannot read a stored lock";
+        let (mut signed, kept) = (SignedLock::default(), MemoryStore::new());
+        let wanted =
+            Wanted { folders: &[""], beside: &[], max_file_bytes: MAX_LOCK_BYTES, max_total_bytes: MAX_PAPERS_BYTES };
+        let visit = |file: layers::File<'_>| {
+            let mut bytes = Vec::new();
+            file.content
+                .take(file.size)
+                .read_to_end(&mut bytes)
+                .map_err(|error| LayerError::Unreadable(image.digest(), error))?;
+            match file.path {
+                "lock.json" => signed.lock = bytes.into(),
+                "table" => signed.table = Some(bytes.into()),
+                "signature" => signed.signature = Some(bytes.into()),
+                path => {
+                    let digest = path.strip_prefix("blobs/").and_then(|name| name.replace('/', ":").parse().ok());
+                    digest.into_iter().for_each(|digest| kept.insert(digest, std::mem::take(&mut bytes).into()));
+                }
+            }
+            Ok::<_, LayerError>(())
+        };
+        layers::walk(store, image, wanted, visit).or_fail(Exit::Damaged, WHAT)?;
+        let lock = Lock::parse(&signed.lock).or_fail(Exit::Damaged, WHAT)?;
+        Ok(Self { signed, lock, store: Arc::new(kept) })
+    }
+}
+
+impl Record {
+    /// `Ok(None)` for an image that is no record.
+    pub fn of(image: &Manifest) -> Result<Option<Self>, String> {
+        let Some(json) = image.annotations().get(ANNOTATION) else { return Ok(None) };
+        let value: serde_json::Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        if value["version"].as_u64().is_some_and(|version| version > RECORD_VERSION.into()) {
+            return Err(format!("it has version {}; use a newer ferry", value["version"]));
+        }
+        let record: Self = serde_json::from_value(value).map_err(|error| error.to_string())?;
+        match record.mirrors.iter().find(|rule| !rule.is_valid()) {
+            Some(rule) => Err(format!("its mirror rule for `{}` is not valid", rule.source)),
+            None => Ok(Some(record)),
+        }
+    }
+
+    /// Builds the image. Only its manifest depends on the time, so importing again sends no blob.
+    pub fn pack(
+        &self,
+        signed: &SignedLock,
+        content: &Content,
+        placed: &[Placed],
+    ) -> Result<(Digest, MemoryStore), Failure> {
+        const WHAT: &str = "cannot build the record of this import";
+        let mut kept: BTreeSet<Digest> =
+            placed.iter().flat_map(|image| &image.manifests).map(Manifest::digest).collect();
+        for catalog in &content.lock.catalogs {
+            let manifests = catalog.attachment_manifests(&*content.store).or_fail(Exit::Damaged, WHAT)?;
+            let blobs = manifests.iter().flat_map(Manifest::blobs).map(|blob| blob.digest);
+            kept.extend(blobs.filter(|digest| !content.lock.layers.contains_key(digest)));
+            kept.extend(manifests.iter().map(Manifest::digest).chain([catalog.digest]));
+        }
+
+        let mut layer = LayerBuilder::new(Vec::new());
+        let files = [
+            ("lock.json", Some(&signed.lock)),
+            ("table", signed.table.as_ref()),
+            ("signature", signed.signature.as_ref()),
+        ];
+        for (path, bytes) in files.into_iter().filter_map(|(path, bytes)| Some((path, bytes?))) {
+            layer.file(path, 0o644, bytes).or_fail(Exit::Failed, WHAT)?;
+        }
+        for digest in kept {
+            let bytes = content.store.bytes(&digest, MAX_LOCK_BYTES).or_fail(Exit::Damaged, WHAT)?;
+            let path = format!("blobs/{}/{}", digest.algorithm().name(), digest.hex());
+            layer.file(&path, 0o644, &bytes).or_fail(Exit::Failed, WHAT)?;
+        }
+        let (layer, bytes) = layer.finish().or_fail(Exit::Failed, WHAT)?;
+
+        let json = serde_json::to_string(self).or_fail(Exit::Failed, WHAT)?;
+        let store = MemoryStore::new();
+        store.insert(layer.descriptor.digest, bytes.into());
+        let image = ImageBuilder::new(Platform::new("linux", "amd64")).layer(layer).annotation(ANNOTATION, &json);
+        let image = image.build().or_fail(Exit::Failed, WHAT)?;
+        store.add(image.config);
+        Ok((store.add(image.manifest.bytes().clone()), store))
+    }
+}
