@@ -46,6 +46,8 @@ enum Command {
     Keygen(commands::keygen::Args),
     /// Check that an archive is intact and trusted, and that it installs
     Verify(commands::verify::Args),
+    /// Be a read-only registry over archives or OCI layouts
+    Serve(commands::serve::Args),
     /// Fetch Sigstore's trusted root, for checking keyless signatures inside
     TrustRoot(commands::trust_root::Args),
 }
@@ -62,6 +64,7 @@ impl Cli {
             Command::Prune(args) => commands::prune::run(args).await,
             Command::Keygen(args) => commands::keygen::run(&args),
             Command::Verify(args) => commands::verify::run(args).await,
+            Command::Serve(args) => commands::serve::run(args).await,
             Command::TrustRoot(args) => commands::trust_root::run(args).await,
         }
     }

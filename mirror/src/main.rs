@@ -7,6 +7,7 @@ mod content;
 mod options;
 mod progress;
 mod publish;
+mod serve;
 mod volumes;
 
 use std::process::ExitCode;

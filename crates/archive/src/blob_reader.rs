@@ -33,12 +33,14 @@ pub struct BlobReader {
     reader: Option<PieceReader>,
     /// Only content that is read from its start can be proven.
     hasher: Option<Hasher>,
+    /// Given again by every later read, which could otherwise pass for the end.
+    flaw: Option<Flaw>,
 }
 
 impl BlobReader {
     pub(crate) fn new(shared: &Arc<Shared>, item: usize, position: u64) -> Self {
         let hasher = (position == 0).then(|| Hasher::new(shared.shelf.layout.items[item].digest.algorithm()));
-        Self { shared: shared.clone(), item, position, piece: (0, 0), reader: None, hasher }
+        Self { shared: shared.clone(), item, position, piece: (0, 0), reader: None, hasher, flaw: None }
     }
 
     fn read_on(&mut self, buffer: &mut [u8]) -> Result<usize, Flaw> {
@@ -48,7 +50,6 @@ impl BlobReader {
         while *index + 1 < pieces.len() && self.position >= *start + pieces[*index].size {
             (*index, *start, self.reader) = (*index + 1, *start + pieces[*index].size, None);
         }
-        // A reader that has failed is not kept, so the next call meets the same flaw.
         let mut reader = match self.reader.take() {
             Some(reader) => reader,
             None => {
@@ -76,7 +77,8 @@ impl BlobReader {
 
 impl Read for BlobReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.read_on(buffer).map_err(|flaw| {
+        self.flaw.clone().map_or_else(|| self.read_on(buffer), Err).map_err(|flaw| {
+            self.flaw = Some(flaw.clone());
             self.shared.proven[self.item].store(false, Relaxed);
             let layout = &self.shared.shelf.layout;
             let volume = self.shared.name(layout.pieces(self.item)[self.piece.0].volume);

@@ -8,5 +8,6 @@ pub mod keygen;
 pub mod plan;
 pub mod prune;
 pub mod receipt;
+pub mod serve;
 pub mod trust_root;
 pub mod verify;
