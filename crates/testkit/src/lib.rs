@@ -20,9 +20,11 @@ mod image;
 mod node;
 mod pki;
 mod program;
+mod proxy;
 mod registry;
 mod seed;
 mod sigstore;
+mod stub;
 mod token;
 mod tool;
 
@@ -37,9 +39,11 @@ pub use image::{Image, noise};
 pub use node::{Node, condition};
 pub use pki::Pki;
 pub use program::{Output, Program, Running, binary, ferry};
+pub use proxy::{Proxy, Request, Response};
 pub use registry::{Auth, Registry, RegistryOptions, Tls};
 pub use seed::Seeded;
 pub use sigstore::{Sigstore, SigstoreSigner};
+pub use stub::stub_server;
 pub use token::TokenRequest;
 pub use tool::{repository_path, tool, unavailable};
 
