@@ -1,0 +1,285 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{DNS_LABEL, DURATION, any_object, any_objects, is_default};
+
+/// Which operator to run, where, and how it is updated and removed.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "ferry.airgap",
+    version = "v1",
+    kind = "Extension",
+    shortname = "ext",
+    category = "ferry",
+    status = "ExtensionStatus",
+    doc = "An operator that ferry installs, updates and removes. Creating one takes a cluster admin's power.",
+    printcolumn(name = "Package", type_ = "string", json_path = ".spec.package"),
+    printcolumn(name = "Version", type_ = "string", json_path = ".status.installed.version"),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "Update", type_ = "string", json_path = ".status.availableUpdates[0].version"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn = r#"{"name": "Namespace", "type": "string", "priority": 1, "jsonPath": ".spec.namespace"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "priority": 1,
+        "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.__package__) != has(self.bundle)", "message": "give either package or bundle"},
+    {
+        "rule": "!has(self.bundle) || !(has(self.version) || has(self.channels) || has(self.catalogs))",
+        "message": "version, channels and catalogs choose from a catalog, so they do not go with bundle",
+    },
+]))]
+#[serde(rename_all = "camelCase")]
+pub struct ExtensionSpec {
+    /// The package to install from the Catalogs. It cannot be changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot be changed"}]))]
+    pub package: Option<String>,
+    /// A bundle image to install with no catalog, in place of `package`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1000))]
+    pub bundle: Option<String>,
+    /// Where the operator runs. It is created if missing and never deleted. It cannot be changed.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot be changed"}]))]
+    pub namespace: String,
+    /// An exact version, or a range such as ">=0.9 <1". An exact version from `status.history` is a rollback.
+    /// Default: the newest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub version: Option<String>,
+    /// The channels to follow. Default: the package's default channel at the time of the install.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub channels: Vec<String>,
+    /// The Catalogs to install from. Default: by priority, then the one it came from for as long as that exists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub catalogs: Vec<String>,
+    /// Not supported: an Extension that sets it is refused. It is reserved for applying with one account's rights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<String>,
+    /// The namespaces that the operator watches and gets its permissions in. Default: all, or its own where that is
+    /// all that it supports.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(inner(length(max = 63), regex(pattern = DNS_LABEL)))]
+    pub watch_namespaces: Vec<String>,
+    /// Not supported: an Extension that sets it is refused. It is reserved for choosing the tenants' namespaces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub visible_in: Option<Value>,
+    /// When the operator is updated, and what happens if an update fails.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub updates: Updates,
+    /// Install (default) creates an Extension for each operator that this one needs. Require waits until someone else
+    /// installs them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dependencies: Dependencies,
+    /// Checks to go past: UpgradeGraph (allows downgrades too), Dependencies, CRDSafety. Status warns while one is set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub force: Vec<Force>,
+    /// While true, the installer changes none of the operator's objects and does not remove it. Status goes on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paused: bool,
+    /// What deleting the Extension does. KeepData (default) leaves CRDs, their objects and volume claims. DeleteAll
+    /// deletes the custom resources first, then the operator, then the CRDs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removal: Removal,
+    /// Changes to the operator's pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub config: Config,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Updates {
+    /// Automatic (default) takes each update that the catalog offers. Manual goes no further than `approved`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub policy: UpdatePolicy,
+    /// With the Manual policy, the highest version to update to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved: Option<String>,
+    /// When an update is not ready within `timeout`: Hold (default) leaves it; RollBack returns to the last version
+    /// that was ready.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_failure: OnFailure,
+    /// How long a version may take to become ready, such as 90s. Default: 10m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = DURATION))]
+    pub timeout: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum UpdatePolicy {
+    #[default]
+    Automatic,
+    Manual,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnFailure {
+    #[default]
+    Hold,
+    RollBack,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Dependencies {
+    #[default]
+    Install,
+    Require,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Force {
+    UpgradeGraph,
+    Dependencies,
+    #[serde(rename = "CRDSafety")]
+    CrdSafety,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Removal {
+    #[default]
+    KeepData,
+    DeleteAll,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    /// Variables for each container. One of the same name is replaced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "any_objects")]
+    pub env: Vec<Value>,
+    /// Sources of variables, added to each container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "any_objects")]
+    pub env_from: Vec<Value>,
+    /// Replaces the requests and limits of each container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub resources: Option<Value>,
+    /// Replaces the pods' node selector.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<BTreeMap<String, String>>,
+    /// Added to the pods' tolerations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "any_objects")]
+    pub tolerations: Vec<Value>,
+    /// Each of nodeAffinity, podAffinity and podAntiAffinity replaces that part; {} erases it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub affinity: Option<Value>,
+    /// Volumes for the pods. One of the same name is replaced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "any_objects")]
+    pub volumes: Vec<Value>,
+    /// Mounts for each container. One of the same name is replaced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "any_objects")]
+    pub volume_mounts: Vec<Value>,
+}
+
+/// What is installed, and what stands in its way.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ExtensionStatus {
+    /// Ready: the operator runs as the spec asks. Progressing: waiting may help; if it and Ready are both false,
+    /// someone has to act. Deprecated: the catalog advises against the package, channel or version.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The version whose objects are applied. The Ready condition says whether it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installed: Option<Installed>,
+    /// The versions one step on from the installed one, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub available_updates: Vec<AvailableUpdate>,
+    /// Everything known to be wrong, with the object at fault, and warnings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+    /// The CustomResourceDefinitions that the operator brought.
+    #[serde(default, rename = "providedAPIs", skip_serializing_if = "Vec::is_empty")]
+    pub provided_apis: Vec<String>,
+    /// The Extensions that provide what this one needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dependencies: Vec<String>,
+    /// The versions installed before, newest first. Setting `spec.version` to one of them rolls back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Installed>,
+}
+
+/// A version that is or was installed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Installed {
+    /// The operator's version.
+    pub version: String,
+    /// The bundle's name.
+    pub bundle: String,
+    /// The bundle image in the mirror, by digest.
+    pub image: String,
+    /// The Catalog that it came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<String>,
+    /// The digest of that Catalog's content at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalog_digest: Option<String>,
+    /// When its objects were applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied_at: Option<Time>,
+}
+
+/// A version that the installed one can be updated to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AvailableUpdate {
+    /// The version.
+    pub version: String,
+    /// The channels in which it follows the installed one.
+    pub channels: Vec<String>,
+}
+
+/// One thing that is wrong.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Problem {
+    /// The object at fault, as KIND/NAME or KIND/NAMESPACE/NAME.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object: Option<String>,
+    /// One word for scripts, such as ImagePullBackOff.
+    pub reason: String,
+    /// What is wrong, and what to do.
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self { object: None, reason: reason.to_owned(), message: message.into() }
+    }
+
+    pub fn on(self, object: impl ToString) -> Self {
+        Self { object: Some(object.to_string()), ..self }
+    }
+}
+
+impl From<Problem> for Vec<Problem> {
+    fn from(problem: Problem) -> Self {
+        vec![problem]
+    }
+}
+
+impl std::fmt::Display for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.object {
+            Some(object) => write!(f, "{object}: {}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}

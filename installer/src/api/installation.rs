@@ -1,0 +1,201 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Access, any_objects, is_default};
+
+/// The format of [`Record`] that this release writes. Adding an optional field does not change it.
+pub const RECORD_FORMAT: u32 = 1;
+
+/// What an Extension has installed. It is written before each change that it describes.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "ferry.airgap",
+    version = "v1",
+    kind = "Installation",
+    doc = "The installer's own record of the Extension of the same name. Back it up; do not edit it.",
+    printcolumn(name = "Package", type_ = "string", json_path = ".spec.installed.package"),
+    printcolumn(name = "Installed", type_ = "string", json_path = ".spec.installed.version"),
+    printcolumn(name = "Target", type_ = "string", json_path = ".spec.target.version"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// The version of this record's format. An installer leaves a newer one alone.
+    pub format: u32,
+    /// The version whose objects were last applied in full.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installed: Option<Revision>,
+    /// The version that is being applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<Revision>,
+    /// The versions installed before, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Revision>,
+    /// The update that was rolled back. It is not tried again until the spec asks anew.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed: Option<FailedUpdate>,
+    /// Every object that may exist because of this Extension.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inventory: Vec<Entry>,
+    /// A hash of all that the applied objects were made from. Absent while a change is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<String>,
+    /// When the first of the operator's certificates is due for renewal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renew_at: Option<Time>,
+    /// Warnings about the installed version.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<super::Problem>,
+}
+
+/// One version of an operator, with all that it takes to apply it again without its catalog.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Revision {
+    /// The package's name.
+    pub package: String,
+    /// The operator's version.
+    pub version: String,
+    /// The bundle's name.
+    pub bundle: String,
+    /// The bundle image under its original name, by digest.
+    pub image: String,
+    /// The Catalog that it came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<String>,
+    /// The digest of that Catalog's content at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalog_digest: Option<String>,
+    /// The channel that is followed while the spec names none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_channel: Option<String>,
+    /// The bundle's properties that say what it provides and needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "any_objects")]
+    pub properties: Vec<Value>,
+    /// The digest of each image, by the name that the bundle gives it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, String>,
+    /// How its images are reached.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub access: Access,
+    /// A hash of the parts of the spec that chose it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub chosen_by: String,
+    /// Whether it took the place of a newer version, whose CRDs then stay as they are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_crds: bool,
+    /// When its objects were applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied_at: Option<Time>,
+    /// When it was first seen ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_at: Option<Time>,
+}
+
+/// An update that did not become ready.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FailedUpdate {
+    /// Its version.
+    pub version: String,
+    /// A hash of the parts of the spec that chose it.
+    pub chosen_by: String,
+}
+
+/// An object of the inventory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub id: ObjectId,
+    /// Claimed: about to be applied. Applied. Waiting: applied once the operator is ready. Skipped: the cluster lacks
+    /// its API. Dropped: to be deleted.
+    pub state: EntryState,
+    /// A hash of the set of fields that the installer owned after applying it. An edit by others changes that set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fields: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum EntryState {
+    Claimed,
+    Applied,
+    Waiting,
+    Skipped,
+    Dropped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectId {
+    /// The object's API version.
+    pub api_version: String,
+    /// The object's kind.
+    pub kind: String,
+    /// The object's namespace, if its kind has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The object's name.
+    pub name: String,
+}
+
+impl ObjectId {
+    pub fn new(api_version: &str, kind: &str, namespace: Option<&str>, name: &str) -> Self {
+        Self {
+            api_version: api_version.to_owned(),
+            kind: kind.to_owned(),
+            namespace: namespace.map(str::to_owned),
+            name: name.to_owned(),
+        }
+    }
+
+    /// An object of ferry's own API.
+    pub fn ferry(kind: &str, name: &str) -> Self {
+        Self::new(super::API_VERSION, kind, None, name)
+    }
+
+    pub fn of(object: &Value) -> Self {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+        Self::new(
+            text("/apiVersion").unwrap_or_default(),
+            text("/kind").unwrap_or_default(),
+            text("/metadata/namespace").filter(|namespace| !namespace.is_empty()),
+            text("/metadata/name").unwrap_or_default(),
+        )
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Equal for two ids of one object, whichever version of its API they name.
+    pub fn key(&self) -> (&str, &str, Option<&str>, &str) {
+        (self.group(), &self.kind, self.namespace.as_deref(), &self.name)
+    }
+
+    pub fn is_crd(&self) -> bool {
+        (self.group(), self.kind.as_str()) == ("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    /// Whether deleting the object would delete users' data.
+    pub fn holds_data(&self) -> bool {
+        self.is_crd()
+            || self.group().is_empty()
+                && matches!(self.kind.as_str(), "PersistentVolumeClaim" | "PersistentVolume" | "Namespace")
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{}/{namespace}/{}", self.kind, self.name),
+            None => write!(f, "{}/{}", self.kind, self.name),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The `ferry.airgap/v1` API. Doc comments on these types are the texts of `kubectl explain`.
+
+// Clippy takes the repeated keys of the printer columns for a mistake.
+#![allow(clippy::duplicated_attributes)]
+
+mod catalog;
+mod extension;
+mod installation;
+
+use std::time::Duration;
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+pub use catalog::*;
+pub use extension::*;
+pub use installation::*;
+
+pub const API_VERSION: &str = "ferry.airgap/v1";
+
+/// Names the Extension that owns an object. It holds a name and no UID, so that it outlives a restore from backup.
+pub const OWNER_LABEL: &str = "ferry.airgap/extension";
+/// Stays on the data that an uninstall keeps, so that the same package can adopt it.
+pub const PACKAGE_ANNOTATION: &str = "ferry.airgap/package";
+/// Marks an Extension that the installer created because another needs it.
+pub const DEPENDENCY_LABEL: &str = "ferry.airgap/dependency";
+pub const FINALIZER: &str = "ferry.airgap/uninstall";
+
+const DURATION: &str = "^([0-9]+h)?([0-9]+m)?([0-9]+s)?$";
+const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const DNS_NAME: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
+
+/// The CustomResourceDefinitions of this API.
+pub fn crds() -> Vec<Value> {
+    let mut extension = json!(Extension::crd());
+    extension["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = json!([{
+        "rule": "self.metadata.name.size() <= 63",
+        "message": "the name labels what the Extension owns, so it can have at most 63 characters",
+    }]);
+    vec![json!(Catalog::crd()), extension, json!(Installation::crd())]
+}
+
+/// Reads a duration field such as `1h30m`.
+pub fn duration(field: &str, text: Option<&str>, default: Duration) -> Result<Duration, Problem> {
+    let Some(text) = text else { return Ok(default) };
+    let parsed = text.parse::<jiff::SignedDuration>().ok().filter(jiff::SignedDuration::is_positive);
+    parsed.map(jiff::SignedDuration::unsigned_abs).ok_or_else(|| {
+        Problem::new("InvalidSpec", format!("{field} is `{text}`. Give a time above zero, such as 30s, 10m or 1h30m."))
+    })
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A Kubernetes type that is passed through. The API server checks it in the object that it ends up in.
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn any_objects(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "array", "items": any_object(generator)})
+}

@@ -1,0 +1,287 @@
+//! The API server, for objects of any kind as JSON.
+
+pub mod watch;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::core::{GroupVersionKind, Request};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::api::{ObjectId, Problem};
+use crate::locked;
+
+/// The field manager of all that the installer writes.
+pub const MANAGER: &str = "ferry";
+
+/// A little above the API server's own limit, so that only a dead connection runs into it.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the cluster does not serve {kind} in {api_version}")]
+    NoSuchApi { api_version: String, kind: String },
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    fn is_absent(&self) -> bool {
+        matches!(self, Self::NoSuchApi { .. } | Self::Refused { code: 404, .. })
+    }
+
+    /// This error as a problem with `object`.
+    pub fn on(self, object: &ObjectId) -> Problem {
+        Problem::from(self).on(object)
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            other => Self::Failed(format!("cannot reach the API server: {}", root_cause(&other))),
+        }
+    }
+}
+
+impl From<kube::core::request::Error> for Error {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Failed(format!("cannot read the API server's answer: {error}"))
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let reason = match &error {
+            Error::NoSuchApi { .. } => "APINotServed",
+            Error::Refused { code: 401 | 403, .. } => "Forbidden",
+            Error::Refused { code: 400 | 422, .. } => "ObjectRefused",
+            _ => "APIError",
+        };
+        Problem::new(reason, error.to_string())
+    }
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// How the cluster serves a kind.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Served {
+    #[serde(rename = "name")]
+    plural: String,
+    kind: String,
+    pub namespaced: bool,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    metadata: ObjectMeta,
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    #[serde(alias = "resources")]
+    items: Option<Vec<T>>,
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    /// By API version. Only hits are trusted, since a missing API may appear at any time.
+    served: Arc<Mutex<HashMap<String, Vec<Served>>>>,
+}
+
+impl Cluster {
+    /// Connects by KUBECONFIG, `~/.kube/config` or the pod's service account.
+    pub async fn connect() -> Result<Self, kube::Error> {
+        Ok(Self { client: kube::Client::try_default().await?, served: Arc::default() })
+    }
+
+    /// The API server's version, such as `v1.34.1`.
+    pub async fn version(&self) -> Result<String, Error> {
+        let text = self.send(self.client.request_text(Request::new("").get("version", &GetParams::default())?)).await?;
+        Ok(serde_json::from_str::<Value>(&text)?["gitVersion"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// How the kind of `id` is served, if it is.
+    pub async fn served(&self, id: &ObjectId) -> Result<Option<Served>, Error> {
+        let known = || locked(&self.served).get(&id.api_version)?.iter().find(|found| found.kind == id.kind).cloned();
+        if let Some(found) = known() {
+            return Ok(Some(found));
+        }
+        let plain = |part: &str| part.starts_with(char::is_alphanumeric) && part.bytes().all(is_name_byte);
+        if !id.api_version.splitn(2, '/').all(plain) {
+            return Ok(None);
+        }
+        let request = Request::new(api_path(id)).list(&ListParams::default())?;
+        let Some(text) = present(self.send(self.client.request_text(request)).await)? else { return Ok(None) };
+        let mut kinds = serde_json::from_str::<List<Served>>(&text)?.items.unwrap_or_default();
+        kinds.retain(|found| !found.plural.contains('/'));
+        locked(&self.served).insert(id.api_version.clone(), kinds);
+        Ok(known())
+    }
+
+    async fn require(&self, id: &ObjectId) -> Result<Served, Error> {
+        let missing = || Error::NoSuchApi { api_version: id.api_version.clone(), kind: id.kind.clone() };
+        self.served(id).await?.ok_or_else(missing)
+    }
+
+    async fn resource(&self, id: &ObjectId) -> Result<ApiResource, Error> {
+        let version = id.api_version.rsplit('/').next().unwrap_or_default();
+        let kind = GroupVersionKind::gvk(id.group(), version, &id.kind);
+        Ok(ApiResource::from_gvk_with_plural(&kind, &self.require(id).await?.plural))
+    }
+
+    /// The collection that holds `id`.
+    async fn collection(&self, id: &ObjectId) -> Result<Request, Error> {
+        let plural = self.require(id).await?.plural;
+        let scope = match id.namespace.as_deref() {
+            None => String::new(),
+            Some(namespace) if !namespace.starts_with('.') && namespace.bytes().all(is_name_byte) => {
+                format!("/namespaces/{namespace}")
+            }
+            Some(namespace) => return Err(Error::Failed(format!("`{namespace}` is not a valid namespace"))),
+        };
+        Ok(Request::new(format!("{}{scope}/{plural}", api_path(id))))
+    }
+
+    async fn send(&self, request: impl Future<Output = kube::Result<String>>) -> Result<String, Error> {
+        let late = |_| Error::Failed("the API server did not answer in time".to_owned());
+        Ok(tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(request)).await.map_err(late)??)
+    }
+
+    async fn get_text(&self, id: &ObjectId, whole: bool) -> Result<String, Error> {
+        let (collection, params) = (self.collection(id).await?, GetParams::default());
+        let request =
+            if whole { collection.get(&id.name, &params) } else { collection.get_metadata(&id.name, &params) };
+        self.send(self.client.request_text(request?)).await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, id: &ObjectId) -> Result<Option<T>, Error> {
+        Ok(present(self.get_text(id, true).await)?.map(|text| serde_json::from_str(&text)).transpose()?)
+    }
+
+    pub async fn metadata(&self, id: &ObjectId) -> Result<Option<ObjectMeta>, Error> {
+        present(self.get_text(id, false).await)?.map(|text| metadata_of(&text)).transpose()
+    }
+
+    /// Lists the objects of the kind of `like`, in its namespace or in all.
+    pub async fn list<T: DeserializeOwned>(&self, like: &ObjectId, params: &ListParams) -> Result<Vec<T>, Error> {
+        let request = self.collection(like).await?.list(params)?;
+        let text = self.send(self.client.request_text(request)).await?;
+        Ok(serde_json::from_str::<List<T>>(&text)?.items.unwrap_or_default())
+    }
+
+    /// Like [`Self::list`], for their metadata alone.
+    pub async fn list_metadata(&self, like: &ObjectId, params: &ListParams) -> Result<Vec<ObjectMeta>, Error> {
+        let request = self.collection(like).await?.list_metadata(params)?;
+        let text = self.send(self.client.request_text(request)).await?;
+        let items = serde_json::from_str::<List<Metadata>>(&text)?.items;
+        Ok(items.into_iter().flatten().map(|item| item.metadata).collect())
+    }
+
+    async fn patch(&self, id: &ObjectId, params: &PatchParams, patch: Patch<&Value>) -> Result<ObjectMeta, Error> {
+        let request = self.collection(id).await?.patch_metadata(&id.name, params, &patch)?;
+        let answer = self.send(self.client.request_text(request)).await;
+        if answer.as_ref().is_err_and(Error::is_absent) {
+            locked(&self.served).remove(&id.api_version);
+        }
+        metadata_of(&answer?)
+    }
+
+    /// Applies `object` on the server, taking over the fields that it sets.
+    pub async fn apply(&self, object: &Value) -> Result<ObjectMeta, Error> {
+        self.patch(&ObjectId::of(object), &PatchParams::apply(MANAGER).force(), Patch::Apply(object)).await
+    }
+
+    /// Asks whether [`Self::apply`] would succeed.
+    pub async fn dry_run(&self, object: &Value) -> Result<ObjectMeta, Error> {
+        self.patch(&ObjectId::of(object), &PatchParams::apply(MANAGER).force().dry_run(), Patch::Apply(object)).await
+    }
+
+    /// Sends a JSON merge patch. An object that is gone needs none.
+    pub async fn merge(&self, id: &ObjectId, patch: &Value) -> Result<(), Error> {
+        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+        present(self.patch(id, &params, Patch::Merge(patch)).await).map(drop)
+    }
+
+    /// Creates `object`, and fails if its name is taken.
+    pub async fn create(&self, object: &Value) -> Result<ObjectMeta, Error> {
+        let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() };
+        let request = self.collection(&ObjectId::of(object)).await?.create(&params, serde_json::to_vec(object)?)?;
+        metadata_of(&self.send(self.client.request_text(request)).await?)
+    }
+
+    /// Replaces `object`, and fails if it has changed since its `resourceVersion`.
+    pub async fn replace(&self, object: &Value) -> Result<ObjectMeta, Error> {
+        let (id, body) = (ObjectId::of(object), serde_json::to_vec(object)?);
+        let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() };
+        let request = self.collection(&id).await?.replace(&id.name, &params, body)?;
+        metadata_of(&self.send(self.client.request_text(request)).await?)
+    }
+
+    pub async fn apply_status(&self, id: &ObjectId, status: Value) -> Result<(), Error> {
+        let body = json!({"apiVersion": id.api_version, "kind": id.kind, "status": status});
+        let (params, patch) = (PatchParams::apply(MANAGER).force(), Patch::Apply(&body));
+        let request = self.collection(id).await?.patch_subresource("status", &id.name, &params, &patch)?;
+        present(self.send(self.client.request_text(request)).await).map(drop)
+    }
+
+    /// Asks for the deletion of an object and its dependents. An object that is gone needs none.
+    pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
+        let Some(collection) = present(self.collection(id).await)? else { return Ok(()) };
+        let request = collection.delete(&id.name, &DeleteParams::background())?;
+        present(self.send(self.client.request_text(request)).await).map(drop)
+    }
+}
+
+fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'.' || byte == b'-'
+}
+
+fn api_path(id: &ObjectId) -> String {
+    format!("/{}/{}", if id.group().is_empty() { "api" } else { "apis" }, id.api_version)
+}
+
+fn metadata_of(text: &str) -> Result<ObjectMeta, Error> {
+    Ok(serde_json::from_str::<Metadata>(text)?.metadata)
+}
+
+fn present<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(error) if error.is_absent() => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// The value of a label.
+pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+/// The value of an annotation.
+pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}

@@ -1,0 +1,45 @@
+//! Watches that reconnect by themselves.
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use kube::Api;
+use kube::api::{DynamicObject, PartialObjectMeta};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Config, Event};
+
+use super::{Cluster, Error};
+use crate::api::{Extension, ObjectId};
+
+pub type Metadata = PartialObjectMeta<DynamicObject>;
+
+impl Cluster {
+    /// Watches the metadata of the objects of the kind of `like`, in its namespace or in all.
+    pub async fn watch_metadata(
+        &self,
+        like: &ObjectId,
+        labels: Option<&str>,
+    ) -> Result<BoxStream<'static, Event<Metadata>>, Error> {
+        let (client, resource) = (self.client.clone(), self.resource(like).await?);
+        let api: Api<Metadata> = match &like.namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        };
+        let config = Config { label_selector: labels.map(str::to_owned), ..Config::default() };
+        Ok(logging_errors(like.kind.clone(), watcher::watcher(api, config).default_backoff().boxed()))
+    }
+
+    pub fn watch_extensions(&self) -> BoxStream<'static, Event<Extension>> {
+        let events = watcher::watcher(Api::all(self.client.clone()), Config::default());
+        logging_errors("Extension".to_owned(), events.default_backoff().boxed())
+    }
+}
+
+fn logging_errors<T: Send + 'static>(
+    kind: String,
+    events: BoxStream<'static, watcher::Result<T>>,
+) -> BoxStream<'static, T> {
+    let logged = move |event: watcher::Result<T>| {
+        std::future::ready(event.inspect_err(|error| tracing::warn!(kind, %error, "a watch was interrupted")).ok())
+    };
+    events.filter_map(logged).boxed()
+}

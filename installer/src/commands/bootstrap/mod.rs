@@ -1,0 +1,195 @@
+//! `ferry-installer bootstrap`.
+
+mod image;
+mod manifests;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use ferry_oci::{Platform, Reference};
+use ferry_registry::{Client, Options, Settings};
+use ferry_report::{Exit, Failure, Finding, OrFail, note};
+use ferry_trust::Policy;
+use kube::api::ListParams;
+use serde_json::Value;
+
+use crate::api::{self, ObjectId};
+use crate::cluster::{self, Cluster};
+use crate::objects::{apply, health};
+use crate::settings::{DEFAULT_NAMESPACE, PULL_SECRET};
+use manifests::Setup;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The registry that `ferry import` loads
+    #[arg(value_name = "docker://HOST/PREFIX")]
+    registry: String,
+    /// Push the image, but print the objects in place of applying them
+    #[arg(long)]
+    print: bool,
+    /// The registry's CA certificates, in PEM
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// A Docker config.json with the registry's login, for the installer and the operators' pods
+    #[arg(long, value_name = "FILE")]
+    pull_secret: Option<PathBuf>,
+    /// The signature policy that catalogs, bundles and their images must meet
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// The sigstore trusted_root.json for the policy's keyless rules
+    #[arg(long, value_name = "FILE")]
+    trusted_root: Option<PathBuf>,
+    /// Run this image of the installer, and push none
+    #[arg(long)]
+    image: Option<String>,
+    /// With =false, allow plain HTTP and unverified TLS to the registry, here and in the cluster
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    dest_tls_verify: Option<bool>,
+    /// The installer's namespace
+    #[arg(long, default_value = DEFAULT_NAMESPACE)]
+    namespace: String,
+    /// How long to wait for the installer to be ready
+    #[arg(long, default_value = "5m", value_name = "TIME")]
+    timeout: String,
+}
+
+pub async fn run(args: Args) -> Result<(), Failure> {
+    let (mirror, destination) = destination(&args.registry)?;
+    let timeout = api::duration("--timeout", Some(&args.timeout), Duration::ZERO);
+    let timeout = timeout.map_err(|problem| Failure::message(Exit::Usage, problem.message))?;
+    if let Some(image) = &args.image {
+        image.parse::<Reference>().or_fail(Exit::Usage, format!("--image `{image}` is no image name"))?;
+    }
+    let policy = Policy::from_flags(args.policy.as_deref(), args.trusted_root.as_deref())?;
+    ferry_report::emit(policy.iter().flat_map(Policy::warnings));
+    let mut setup = Setup {
+        namespace: args.namespace.clone(),
+        image: args.image.clone().unwrap_or_default(),
+        architecture: args.image.is_none().then(|| Platform::host().architecture),
+        mirror,
+        insecure: args.dest_tls_verify == Some(false),
+        ca_bundle: args.ca_file.as_deref().map(read_certificates).transpose()?,
+        pull_secret: args.pull_secret.as_deref().map(read_logins).transpose()?,
+        had_pull_secret: false,
+        policy: policy.as_ref().map(Policy::to_document),
+    };
+    let client = registry_client(&setup, args.dest_tls_verify)?;
+
+    let cluster = if args.print { None } else { Some(super::connect().await?) };
+    if let Some(cluster) = &cluster {
+        check_nodes(cluster, setup.architecture.as_deref()).await?;
+        let stored = cluster.metadata(&ObjectId::new("v1", "Secret", Some(&setup.namespace), PULL_SECRET)).await;
+        setup.had_pull_secret = stored.or_fail(Exit::Failed, "cannot read the installer's namespace")?.is_some();
+    }
+    if args.image.is_none() {
+        setup.image = image::push(&client, &destination).await?.to_string();
+        note(format!("Pushed {}", setup.image));
+    }
+    let Some(cluster) = cluster else { return super::print_yaml(&setup.objects()) };
+
+    install(&cluster, &setup.objects()).await?;
+    note("Waiting for the installer to be ready");
+    wait_until_ready(&cluster, &setup.deployment_id(), timeout).await?;
+    ferry_report::print(format!("The installer is ready in namespace {}.", setup.namespace))
+}
+
+/// `HOST/PREFIX`, and the name of the installer's image below it.
+fn destination(url: &str) -> Result<(String, Reference), Failure> {
+    let wrong = || Failure::message(Exit::Usage, format!("`{url}` is not of the form docker://HOST/PREFIX"));
+    let mirror = url.strip_prefix("docker://").ok_or_else(wrong)?.trim_end_matches('/');
+    let name = format!("{mirror}/ferry/installer:{}", env!("CARGO_PKG_VERSION"));
+    Ok((mirror.to_owned(), name.parse().ok().filter(|_| Reference::names_host(&name)).ok_or_else(wrong)?))
+}
+
+fn read(path: &Path) -> Result<String, Failure> {
+    ferry_report::read_text(path).or_fail(Exit::Usage, format!("cannot read {}", path.display()))
+}
+
+fn read_certificates(path: &Path) -> Result<String, Failure> {
+    let pem = read(path)?;
+    let fault = match (pem.contains("PRIVATE KEY-----"), pem.contains("-----BEGIN CERTIFICATE-----")) {
+        (false, true) => return Ok(pem),
+        (true, _) => "holds a private key, which must not go into a ConfigMap",
+        (false, false) => "holds no PEM certificate",
+    };
+    Err(Failure::message(Exit::Usage, format!("{} {fault}", path.display()))
+        .hint("give --ca-file the CA's certificates alone"))
+}
+
+fn read_logins(path: &Path) -> Result<Value, Failure> {
+    let config: Value =
+        serde_json::from_str(&read(path)?).or_fail(Exit::Usage, format!("{} is not JSON", path.display()))?;
+    let mut logins = config["auths"].as_object().cloned().unwrap_or_default();
+    logins.retain(|_, login| login.as_object().is_some_and(|fields| !fields.is_empty()));
+    if logins.is_empty() {
+        return Err(Failure::message(Exit::Usage, format!("{} has no login under `auths`", path.display()))
+            .hint("a cluster cannot run credential helpers; write one with `podman login --authfile FILE HOST`"));
+    }
+    Ok(serde_json::json!({"auths": logins}))
+}
+
+/// Pushes with what the cluster is given, so that a wrong CA or login shows here, or else with the machine's own.
+fn registry_client(setup: &Setup, tls_verify: Option<bool>) -> Result<Client, Failure> {
+    let mut options = Options { tls_verify, ..Options::default() };
+    if setup.ca_bundle.is_some() || setup.pull_secret.is_some() {
+        options.settings = Settings::Explicit {
+            docker_config: setup.pull_secret.as_ref().map(|config| config.to_string().into_bytes()),
+            ca_pem: setup.ca_bundle.clone().map(String::into_bytes),
+        };
+    }
+    Client::new(options).map_err(|error| Failure::new(Exit::Usage, error.finding("cannot use the registry's settings")))
+}
+
+async fn check_nodes(cluster: &Cluster, architecture: Option<&str>) -> Result<(), Failure> {
+    let nodes = cluster.list_metadata(&ObjectId::new("v1", "Node", None, ""), &ListParams::default()).await;
+    let nodes = nodes.or_fail(Exit::Failed, "cannot list the cluster's nodes")?;
+    let linux = nodes.iter().filter(|node| cluster::label(node, "kubernetes.io/os").is_none_or(|os| os == "linux"));
+    let offered: BTreeSet<_> = linux.filter_map(|node| cluster::label(node, "kubernetes.io/arch")).collect();
+    match architecture {
+        Some(ours) if !offered.is_empty() && !offered.contains(ours) => {
+            let theirs = ferry_report::some_of(&offered, 5);
+            Err(Failure::message(
+                Exit::Failed,
+                format!("this installer is built for {ours}, and the nodes are {theirs}"),
+            )
+            .hint("run a ferry-installer that is built for the nodes, or name an image of one with --image"))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn install(cluster: &Cluster, objects: &[Value]) -> Result<(), Failure> {
+    for object in objects {
+        let id = ObjectId::of(object);
+        cluster.apply(object).await.or_fail(Exit::Failed, format!("cannot apply {id}"))?;
+    }
+    for crd in objects.iter().map(ObjectId::of).filter(ObjectId::is_crd) {
+        let established = apply::wait_until_established(cluster, &crd).await;
+        established.map_err(|problem| Failure::message(Exit::Failed, problem.to_string()))?;
+    }
+    Ok(())
+}
+
+async fn wait_until_ready(cluster: &Cluster, deployment: &ObjectId, timeout: Duration) -> Result<(), Failure> {
+    let (started, mut told) = (Instant::now(), Vec::new());
+    loop {
+        let health = health::check(cluster, &[deployment]).await.or_fail(Exit::Failed, "cannot see the installer")?;
+        // Its readiness probe passes only once it works, so it needs no time to settle.
+        if health.is_ready() || health.settling {
+            return Ok(());
+        }
+        if started.elapsed() > timeout {
+            let causes = health.problems.iter().chain(&health.unready);
+            let late = Finding::error("not-ready", "the installer is applied, but did not become ready in time");
+            return Err(Failure::new(Exit::Failed, causes.fold(late, |late, cause| late.cause(cause.to_string()))));
+        }
+        for problem in health.problems {
+            if !told.contains(&problem) {
+                ferry_report::emit([&Finding::warning("not-ready", problem.to_string())]);
+                told.push(problem);
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}

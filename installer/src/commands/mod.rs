@@ -1,0 +1,83 @@
+//! The command line.
+
+mod bootstrap;
+mod run;
+mod status;
+
+use clap::{Parser, Subcommand};
+use ferry_report::{Exit, Failure, OrFail};
+use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::api;
+use crate::cluster::Cluster;
+
+/// Installs and manages mirrored operators in a cluster.
+///
+/// The cluster is the one of KUBECONFIG or ~/.kube/config, or the one that the program runs in.
+#[derive(Parser)]
+#[command(name = "ferry-installer", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Put the installer into the cluster, or update it there
+    Bootstrap(bootstrap::Args),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Reconcile Catalogs and Extensions until stopped
+    Run(run::Args),
+    /// Show each Catalog and Extension, and what is wrong
+    Status(status::Args),
+}
+
+impl Cli {
+    pub async fn run(self) -> Result<Exit, Failure> {
+        let listen = |kind| signal(kind).or_fail(Exit::Failed, "cannot listen for signals");
+        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let is_service = matches!(self.command, Command::Run(_));
+        // Every command is safe to stop at any point, so there is nothing to wind down.
+        tokio::select! {
+            result = Box::pin(self.command.run()) => return result.map(|()| Exit::Done),
+            _ = terminate.recv() => if is_service { return Ok(Exit::Done) },
+            _ = interrupt.recv() => {}
+        }
+        Err(Failure::message(Exit::Interrupted, "interrupted"))
+    }
+}
+
+impl Command {
+    async fn run(self) -> Result<(), Failure> {
+        match self {
+            Self::Bootstrap(args) => bootstrap::run(args).await,
+            Self::Crds => print_yaml(&api::crds()),
+            Self::Run(args) => run::run(args).await,
+            Self::Status(args) => status::run(args).await,
+        }
+    }
+}
+
+fn print_yaml(objects: &[Value]) -> Result<(), Failure> {
+    ferry_report::print(ferry_olm::yaml::to_stream(objects).or_fail(Exit::Failed, "cannot write YAML")?.trim_end())
+}
+
+async fn connect() -> Result<Cluster, Failure> {
+    let cluster = Cluster::connect().await.or_fail(Exit::Usage, "found no cluster");
+    cluster.map_err(|failure| failure.hint("set KUBECONFIG to a cluster admin's kubeconfig"))
+}
+
+/// Fails unless the cluster serves ferry's API.
+async fn require_crds(cluster: &Cluster) -> Result<(), Failure> {
+    for kind in ["Catalog", "Extension", "Installation"] {
+        let served = cluster.served(&api::ObjectId::ferry(kind, "")).await;
+        if served.or_fail(Exit::Failed, "cannot ask the cluster for its APIs")?.is_none() {
+            return Err(Failure::message(Exit::Failed, format!("the cluster does not serve ferry's {kind} API")).hint(
+                "run `ferry-installer bootstrap`, or `ferry-installer crds | kubectl apply --server-side -f -`",
+            ));
+        }
+    }
+    Ok(())
+}

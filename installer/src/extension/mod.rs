@@ -1,0 +1,260 @@
+//! The Extension controller. A pass observes, decides in [`step`], acts, and reports through one status writer.
+
+mod consult;
+mod dependencies;
+mod desired;
+mod images;
+mod offer;
+pub mod record;
+mod rollout;
+mod solution;
+mod status;
+mod step;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::api::{self, API_VERSION, EntryState, Extension, FINALIZER, ObjectId, Problem, Record};
+use crate::catalog::Known;
+use crate::conditions;
+use crate::controller::Context;
+use crate::objects::{health, removal};
+use crate::queue::Again;
+pub use consult::Solver;
+use offer::View;
+use record::Stored;
+use rollout::Purpose;
+use solution::World;
+use status::Findings;
+use step::Step;
+
+const TIMEOUT: Duration = Duration::from_secs(600);
+/// Watches tell of every change but the passing of time and the arrival of an optional API.
+const RESYNC: Duration = Duration::from_secs(120);
+const MAX_EVENT_MESSAGE: usize = 1024;
+
+/// One look at one Extension.
+struct Pass<'a> {
+    context: &'a Context,
+    name: &'a str,
+    extension: Extension,
+    record: Record,
+    stored: Stored,
+    catalogs: BTreeMap<String, Known>,
+    found: Findings,
+    has_applied: bool,
+}
+
+pub async fn reconcile(context: &Context, name: &str) -> Again {
+    try_reconcile(context, name).await.unwrap_or_else(|problem| {
+        tracing::warn!(extension = name, "{problem}");
+        Again::Retry
+    })
+}
+
+async fn try_reconcile(context: &Context, name: &str) -> Result<Again, Problem> {
+    let Some(extension) = context.cluster.get::<Extension>(&ObjectId::ferry("Extension", name)).await? else {
+        context.forget(name);
+        return Ok(Again::Never);
+    };
+    let (stored, unreadable) = match context.records.load(&context.cluster, name).await {
+        Ok(stored) => (stored, None),
+        Err(problem) if problem.reason.starts_with("Record") => (Stored::missing(name), Some(problem)),
+        Err(problem) => return Err(problem),
+    };
+    let (record, catalogs) = (stored.record().clone(), context.catalogs.all());
+    let mut pass =
+        Pass { context, name, extension, record, stored, catalogs, found: Findings::default(), has_applied: false };
+    let outcome = match (unreadable, pass.extension.metadata.deletion_timestamp.is_some()) {
+        (Some(problem), _) => Err(vec![problem]),
+        (None, true) => match pass.uninstall().await {
+            Ok(()) => return Ok(Again::Retry),
+            blocked => blocked,
+        },
+        (None, false) if View::new(&pass.world(), name, &pass.extension).is_too_early() => return Ok(Again::Retry),
+        (None, false) => Box::pin(pass.converge()).await,
+    };
+    pass.found.blockers.extend(outcome.err().into_iter().flatten());
+    // What was not saved did not happen.
+    pass.record = pass.stored.record().clone();
+    pass.write_status().await?;
+
+    let found = &pass.found;
+    Ok(if pass.has_applied && found.blockers.is_empty() {
+        Again::After(Duration::ZERO)
+    } else if found.health.settling && found.health.problems.is_empty() {
+        Again::After(Duration::from_millis(500))
+    } else if found.blockers.is_empty()
+        && found.health.is_ready()
+        && pass.record.objects(EntryState::Dropped).is_empty()
+    {
+        Again::After(RESYNC)
+    } else {
+        Again::Retry
+    })
+}
+
+impl Pass<'_> {
+    fn id(&self) -> ObjectId {
+        ObjectId::ferry("Extension", self.name)
+    }
+
+    fn world(&self) -> World {
+        let mut extensions = self.context.extensions();
+        extensions.insert(self.name.to_owned(), self.extension.clone().into());
+        World { extensions, records: self.context.records.all(), catalogs: self.catalogs.clone() }
+    }
+
+    async fn converge(&mut self) -> Result<(), Vec<Problem>> {
+        self.observe().await?;
+        let spec = &self.extension.spec;
+        let timeout = api::duration("spec.updates.timeout", spec.updates.timeout.as_deref(), TIMEOUT)?;
+        let unsupported = step::unsupported(spec);
+        if !unsupported.is_empty() {
+            return Err(unsupported);
+        }
+        let step = self.next_step(timeout).await?;
+        if !self.extension.spec.paused {
+            self.set_finalizer(true).await?;
+            self.act(step).await;
+        }
+        if self.has_applied {
+            self.observe().await?;
+            // The status must not say Ready between two steps of an update.
+            if let Step::Apply(next) = self.next_step(timeout).await? {
+                self.found.next_version = Some(next.version);
+            }
+        }
+        self.found.overdue =
+            self.record.installed.as_ref().is_some_and(|it| step::is_overdue(it, timeout, Timestamp::now()));
+        Ok(())
+    }
+
+    async fn act(&mut self, step: Step) {
+        let (mut revision, failed) = match step {
+            Step::Apply(revision) => (*revision, None),
+            Step::RollBack(revision, failed) => (*revision, Some(failed)),
+            Step::Keep(warnings) => {
+                self.found.warnings.extend(warnings);
+                return self.keep(Vec::new()).await;
+            }
+            Step::Blocked(problems) => return self.keep(problems).await,
+        };
+        self.follow_catalog(&mut revision);
+        if let Err(problems) = Box::pin(self.roll_out(revision, Purpose::Move(failed))).await {
+            self.record = self.stored.record().clone();
+            // Until the new version is on record nothing has changed, and the installed one is still looked after.
+            match self.record.target.is_none() && !self.has_applied {
+                true => self.keep(problems).await,
+                false => self.found.blockers.extend(problems),
+            }
+        }
+    }
+
+    async fn keep(&mut self, blockers: Vec<Problem>) {
+        let outcome = Box::pin(self.maintain()).await;
+        self.found.blockers.extend(blockers.into_iter().chain(outcome.err().into_iter().flatten()));
+    }
+
+    /// Looks at the workloads, and notes the first time that the installed version is ready.
+    async fn observe(&mut self) -> Result<(), Vec<Problem>> {
+        let applied = self.record.objects(EntryState::Applied);
+        self.found.health = health::check(&self.context.cluster, &applied).await.map_err(Problem::from)?;
+        let is_complete = self.record.inputs.is_some() && self.record.objects(EntryState::Waiting).is_empty();
+        if let Some(installed) = self.record.installed.as_mut().filter(|_| is_complete && self.found.health.is_ready())
+        {
+            installed.ready_at.get_or_insert(Time(Timestamp::now()));
+        }
+        self.save().await
+    }
+
+    /// Ends with `Ok` once the Extension is free to go.
+    async fn uninstall(&mut self) -> Result<(), Vec<Problem>> {
+        if !self.extension.finalizers().iter().any(|finalizer| finalizer == FINALIZER) {
+            return Ok(());
+        }
+        if self.extension.spec.paused {
+            return Err(vec![Problem::new("Paused", "it is not removed while spec.paused is set.")]);
+        }
+        self.check_no_dependants().await?;
+        let (cluster, ids) =
+            (&self.context.cluster, Vec::from_iter(self.record.inventory.iter().map(|entry| &entry.id)));
+        let left = removal::remove(cluster, self.name, &ids, self.extension.spec.removal).await?;
+        if !left.is_empty() {
+            return Err(left);
+        }
+        cluster.delete(&ObjectId::ferry("Installation", self.name)).await.map_err(Problem::from)?;
+        self.context.records.forget(self.name);
+        tracing::info!(extension = self.name, "removed");
+        Ok(self.set_finalizer(false).await?)
+    }
+
+    async fn set_finalizer(&mut self, wanted: bool) -> Result<(), Problem> {
+        let mut finalizers = self.extension.finalizers().to_vec();
+        if finalizers.iter().any(|finalizer| finalizer == FINALIZER) == wanted {
+            return Ok(());
+        }
+        finalizers.retain(|finalizer| finalizer != FINALIZER);
+        finalizers.extend(wanted.then(|| FINALIZER.to_owned()));
+        let metadata = json!({"finalizers": finalizers, "resourceVersion": self.extension.metadata.resource_version});
+        Ok(self.context.cluster.merge(&self.id(), &json!({"metadata": metadata})).await?)
+    }
+
+    async fn save(&mut self) -> Result<(), Vec<Problem>> {
+        if self.context.records.save(&self.context.cluster, &mut self.stored, &self.record).await? {
+            self.context.wake_peers(self.name);
+        }
+        Ok(())
+    }
+
+    /// The one writer of the status. It writes only a change, and makes each new verdict an Event.
+    async fn write_status(&mut self) -> Result<(), Problem> {
+        let status = json!(status::status(&self.extension, &self.record, &self.found, Timestamp::now()));
+        let before = json!(self.extension.status);
+        if status == before {
+            return Ok(());
+        }
+        self.context.cluster.apply_status(&self.id(), status.clone()).await?;
+        let verdict = |status: &serde_json::Value| {
+            let ready = &status["conditions"][0];
+            // Other messages can change with each retry.
+            (
+                ready["reason"].clone(),
+                matches!(ready["reason"].as_str(), Some("Installed" | "Updating")).then(|| ready["message"].clone()),
+            )
+        };
+        let is_news = verdict(&status) != verdict(&before);
+        self.extension.status = serde_json::from_value(status).ok();
+        let conditions = self.extension.status.as_ref().map(|status| status.conditions.as_slice()).unwrap_or_default();
+        if let [ready, progressing, ..] = conditions
+            && is_news
+        {
+            let kind = if ready.status == "True" || progressing.status == "True" { "Normal" } else { "Warning" };
+            self.event(kind, &ready.reason, &ready.message).await;
+        }
+        Ok(())
+    }
+
+    /// Logs a step, and records it as an Event if the cluster lets it.
+    async fn event(&self, kind: &str, reason: &str, message: &str) {
+        tracing::info!(extension = self.name, reason, "{}", ferry_report::printable(message));
+        let now = Time(Timestamp::now());
+        let event = json!({
+            "apiVersion": "v1", "kind": "Event",
+            // Where Kubernetes keeps the Events of objects that have no namespace.
+            "metadata": {"namespace": "default", "name": format!("{}.{:x}", self.name, now.0.as_nanosecond())},
+            "involvedObject": {"apiVersion": API_VERSION, "kind": "Extension", "name": self.name, "uid": self.extension.uid()},
+            "source": {"component": "ferry-installer"},
+            "type": kind, "reason": reason, "message": conditions::cut(message, MAX_EVENT_MESSAGE),
+            "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+        });
+        if let Err(error) = self.context.cluster.create(&event).await {
+            tracing::warn!(extension = self.name, %error, "cannot record an Event");
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! One Extension's part of the [`Solution`]. Nothing here does I/O.
+
+use std::collections::BTreeMap;
+
+use ferry_olm::bundle::Bundle;
+use ferry_olm::catalog::Package;
+use ferry_olm::range::{Version, parse_lenient_version};
+use ferry_olm::resolve::{Change, Choice};
+use ferry_report::{Finding, some_of};
+use serde_json::json;
+
+use super::solution::{Solution, World, followed_channels, limits};
+use super::step::{Facts, Offer};
+use crate::api::{AvailableUpdate, Dependencies, Extension, Force, ObjectId, Problem, Revision, UpdatePolicy};
+use crate::catalog::Known;
+use crate::objects::text;
+
+pub struct View<'a> {
+    pub world: &'a World,
+    pub name: &'a str,
+    pub facts: Facts<'a>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(world: &'a World, name: &'a str, extension: &'a Extension) -> Self {
+        Self { world, name, facts: world.facts(name, extension) }
+    }
+
+    /// The Catalog that it came from, while that exists and is allowed.
+    fn home(&self) -> Option<(&'a String, &'a Known)> {
+        let name = self.facts.standing()?.catalog.as_ref().filter(|name| self.allows(name))?;
+        self.world.catalogs.get_key_value(name)
+    }
+
+    fn allows(&self, catalog: &String) -> bool {
+        self.facts.spec.catalogs.is_empty() || self.facts.spec.catalogs.contains(catalog)
+    }
+
+    /// The Catalogs that its next version may come from.
+    fn catalogs(&self) -> Vec<(&'a String, &'a Known)> {
+        match self.home() {
+            _ if self.facts.spec.package.is_none() => Vec::new(),
+            Some(home) => vec![home],
+            None => self.world.catalogs.iter().filter(|(name, _)| self.allows(name)).collect(),
+        }
+    }
+
+    /// Whether a Catalog that has a say has yet to be loaded for the first time.
+    pub fn is_too_early(&self) -> bool {
+        self.catalogs().iter().any(|(_, known)| known.is_loading())
+    }
+
+    fn package(&self) -> Option<&'a Package> {
+        self.home()?.1.content.as_ref()?.catalog.packages.get(&self.facts.standing()?.package)
+    }
+
+    pub fn offer(&self, solution: &Solution) -> Offer {
+        let spec = self.facts.spec;
+        if let Err(invalid) = limits(spec) {
+            return Offer::Refused(vec![invalid]);
+        }
+        if self.facts.wanted_from_history().is_some() {
+            let Some(broken) =
+                solution.rollback_breaks.get(self.name).filter(|_| !spec.force.contains(&Force::Dependencies))
+            else {
+                return Offer::Stay;
+            };
+            let message = format!(
+                "going back would take away what {} needs. Add Dependencies to spec.force to do it.",
+                some_of(broken, 5)
+            );
+            return Offer::Refused(vec![Problem::new("StillNeeded", message)]);
+        }
+        let choice = solution.choice(self.name);
+        let outage = self.catalogs().into_iter().find(|(_, known)| known.content.is_none()).map(catalog_problem);
+        match outage {
+            Some(outage) if choice.is_none_or(|choice| choice.change == Change::Stay) => return Offer::Unknown(outage),
+            _ => {}
+        }
+        let conflicts: Vec<_> = solution.conflicts(self.name).map(|conflict| self.conflict(conflict)).collect();
+        let Some(choice) = choice.filter(|_| conflicts.is_empty()) else { return Offer::Refused(conflicts) };
+        match (choice.change, &choice.held) {
+            (Change::New | Change::Move, _) => self.step(solution, choice),
+            (Change::Stay, _) if self.facts.is_satisfied() => Offer::Stay,
+            (Change::Stay, Some(held)) => Offer::Refused(vec![Problem::new("UpdateHeld", held.one_line())]),
+            (Change::Stay, None) if spec.updates.policy == UpdatePolicy::Manual && self.facts.may_move() => {
+                let message = "spec.version asks for an update. Set spec.updates.approved to the version to go to.";
+                Offer::Refused(vec![Problem::new("ApprovalNeeded", message)])
+            }
+            (Change::Stay, None) => Offer::Stay,
+        }
+    }
+
+    fn conflict(&self, conflict: &Finding) -> Problem {
+        let reason = match &*conflict.code {
+            "package-missing" => "PackageNotFound",
+            "duplicate-package" => "Clash",
+            "unresolvable" if self.facts.spec.dependencies == Dependencies::Require => "DependencyPending",
+            _ => "Unresolvable",
+        };
+        Problem::new(reason, conflict.one_line())
+    }
+
+    /// The move to `choice`, unless others have to move first.
+    fn step(&self, solution: &Solution, choice: &Choice) -> Offer {
+        let is_ours = |other: &&Choice| other.package() == choice.package();
+        let together =
+            solution.resolution.batches().into_iter().find(|batch| batch.iter().any(is_ours)).unwrap_or_default();
+        let earlier = choice.after.iter().filter_map(|package| solution.resolution.choice(package));
+        let earlier = earlier
+            .filter(|it| it.change != Change::Stay && !together.iter().any(|peer| peer.package() == it.package()));
+        let is_under_way = |provider: &&Choice| {
+            solution
+                .extension_of(provider)
+                .and_then(|name| self.world.records.get(name))
+                .is_some_and(|it| it.target.is_some())
+        };
+        let pending = |other: &Choice| {
+            let problem =
+                Problem::new("DependencyPending", format!("{} has to be applied first.", other.candidate.bundle));
+            solution.extension_of(other).map_or(problem.clone(), |name| problem.on(ObjectId::ferry("Extension", name)))
+        };
+        let awaited: Vec<_> = earlier.chain(solution.providers(self.name).filter(is_under_way)).map(pending).collect();
+        let source = solution.catalog_of(choice).and_then(|name| self.world.catalogs.get_key_value(name));
+        let (Some((catalog, known)), true) = (source, awaited.is_empty()) else { return Offer::Refused(awaited) };
+
+        let bundle = &choice.candidate.bundle;
+        let followed = self.facts.standing().and_then(|installed| installed.default_channel.clone());
+        Offer::Move(Box::new(Revision {
+            package: bundle.package.clone(),
+            version: bundle.version.to_string(),
+            bundle: bundle.name.clone(),
+            image: bundle.image.clone(),
+            catalog: Some(catalog.clone()),
+            catalog_digest: known.content.as_ref().map(|content| content.digest.to_string()),
+            default_channel: followed
+                .or(choice.candidate.channel.clone())
+                .filter(|_| self.facts.spec.channels.is_empty()),
+            properties: bundle.all_properties(),
+            images: bundle.images.iter().flatten().map(|(name, digest)| (name.clone(), digest.to_string())).collect(),
+            access: known.spec.access.clone(),
+            ..Revision::default()
+        }))
+    }
+
+    /// What keeps updates away.
+    pub fn warnings(&self, solution: &Solution) -> Vec<Problem> {
+        let Some(installed) = self.facts.standing().filter(|_| self.facts.spec.package.is_some()) else {
+            return Vec::new();
+        };
+        let held =
+            solution.choice(self.name).filter(|choice| choice.change == Change::Stay).and_then(|it| it.held.as_ref());
+        let lost = |what: String| Some(Problem::new("NoUpdates", format!("{what}, so no updates come.")));
+        let channels = followed_channels(self.facts.spec, Some(installed));
+        let source = match (self.home(), self.package()) {
+            (Some(home), _) if home.1.problem.is_some() => Some(catalog_problem(home)),
+            (Some((name, _)), None) => lost(format!("Catalog {name} no longer has the package")),
+            (Some((name, _)), Some(package)) => channels
+                .iter()
+                .find(|channel| !package.channels.contains_key(*channel))
+                .and_then(|channel| lost(format!("Catalog {name} has no channel {channel} to follow"))),
+            (None, _) => {
+                let has_it = |known: &Known| {
+                    known.content.as_ref().is_some_and(|it| it.catalog.packages.contains_key(&installed.package))
+                };
+                lost("no Catalog has the package".to_owned())
+                    .filter(|_| !self.catalogs().iter().any(|(_, known)| has_it(known)))
+            }
+        };
+        held.map(|held| Problem::new("UpdateHeld", held.one_line())).into_iter().chain(source).collect()
+    }
+
+    pub fn available_updates(&self) -> Vec<AvailableUpdate> {
+        let installed = self.facts.record.installed.as_ref().and_then(Revision::catalog_entry);
+        let (Some(package), Some(installed)) = (self.package(), installed) else { return Vec::new() };
+        let mut versions = BTreeMap::<&Version, Vec<String>>::new();
+        for channel in package.channels.values() {
+            for bundle in package.upgrades(channel, &installed) {
+                versions.entry(&bundle.version).or_default().push(channel.name.clone());
+            }
+        }
+        versions
+            .into_iter()
+            .rev()
+            .map(|(version, channels)| AvailableUpdate { version: version.to_string(), channels })
+            .collect()
+    }
+
+    pub fn deprecations(&self) -> Option<Vec<String>> {
+        let (notices, installed) = (&self.package()?.deprecations, self.facts.record.installed.as_ref()?);
+        let channels = followed_channels(self.facts.spec, Some(installed));
+        let of_channels = channels.iter().filter_map(|channel| notices.channels.get(channel));
+        Some(notices.package.iter().chain(of_channels).chain(notices.bundles.get(&installed.bundle)).cloned().collect())
+    }
+}
+
+fn catalog_problem((name, known): (&String, &Known)) -> Problem {
+    let why = known.problem.as_ref().map_or("it is still being loaded.".to_owned(), Problem::to_string);
+    Problem::new("CatalogNotReady", why).on(ObjectId::ferry("Catalog", name))
+}
+
+/// The version that a bundle with no catalog stands for. Plain manifests have neither a package nor a version.
+pub fn of_bundle(extension: &str, bundle: &Bundle) -> Revision {
+    let package = Some(bundle.package.as_str()).filter(|package| !package.is_empty()).unwrap_or(extension);
+    let version = bundle.csv.as_ref().and_then(|csv| parse_lenient_version(csv.version()).ok());
+    let version = version.unwrap_or(Version::new(0, 0, 0)).to_string();
+    let api = |kind: &str, crd: &serde_json::Value| {
+        let group = text(&crd["name"]).split_once('.').unwrap_or_default().1;
+        json!({"type": kind, "value": {"group": group, "kind": crd["kind"], "version": crd["version"]}})
+    };
+    let mut properties = vec![json!({"type": "olm.package", "value": {"packageName": package, "version": version}})];
+    properties.extend(bundle.csv.iter().flat_map(|csv| csv.owned_crds()).map(|crd| api("olm.gvk", crd)));
+    Revision {
+        package: package.to_owned(),
+        version,
+        bundle: bundle.name().to_owned(),
+        properties,
+        ..Revision::default()
+    }
+}

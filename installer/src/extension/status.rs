@@ -1,0 +1,166 @@
+//! Turns what a pass has found into the Extension's status. Nothing here does I/O.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use crate::api::{AvailableUpdate, EntryState, Extension, ExtensionStatus, Installed, Problem, Record, Revision};
+use crate::conditions::{self, Conditions};
+use crate::objects::health::Health;
+
+/// What a pass has found.
+#[derive(Default)]
+pub struct Findings {
+    /// Why the spec is not met. The first is the reason of Ready.
+    pub blockers: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+    /// What keeps updates away.
+    pub about_updates: Vec<Problem>,
+    pub health: Health,
+    /// Whether the installed version has used up its time to become ready.
+    pub overdue: bool,
+    /// The version that follows as soon as the installed one is ready.
+    pub next_version: Option<String>,
+    pub available_updates: Vec<AvailableUpdate>,
+    pub dependencies: Vec<String>,
+    /// The catalog's deprecation messages. `None` if there is no catalog to ask.
+    pub deprecations: Option<Vec<String>>,
+}
+
+/// Whether a problem can end with nobody acting. All are retried; this only tells the admin whether to wait.
+fn may_pass(problem: &Problem) -> bool {
+    const REASONS: [&str; 6] =
+        ["APIError", "RegistryError", "CatalogNotReady", "Terminating", "DependencyPending", "RemovalBlocked"];
+    REASONS.contains(&problem.reason.as_str())
+}
+
+struct Verdict {
+    ready: bool,
+    progressing: bool,
+    reason: String,
+    message: String,
+}
+
+fn verdict(extension: &Extension, record: &Record, found: &Findings) -> Verdict {
+    let name = |revision: &Revision| format!("{} {}", revision.package, revision.version);
+    let not_ready =
+        |progressing, reason: &str, message| Verdict { ready: false, progressing, reason: reason.to_owned(), message };
+    let paused = extension.spec.paused;
+    if let Some(first) = found.blockers.first() {
+        let more = match found.blockers.len() - 1 {
+            0 => String::new(),
+            more => format!(" See status.problems for {more} more."),
+        };
+        let running = record.installed.as_ref().filter(|_| found.health.is_ready() && record.target.is_none());
+        let running = running.filter(|_| extension.metadata.deletion_timestamp.is_none());
+        let running = running.map(|installed| format!(" {} keeps running.", name(installed))).unwrap_or_default();
+        let stop = if first.message.ends_with(['.', '?']) { "" } else { "." };
+        return not_ready(found.blockers.iter().all(may_pass), &first.reason, format!("{first}{stop}{more}{running}"));
+    }
+    let installed = match (&record.installed, &record.target) {
+        (_, Some(_)) | (None, None) if paused => return not_ready(false, "Paused", "spec.paused is set.".to_owned()),
+        (Some(_), Some(target)) => return not_ready(true, "Updating", format!("{} is being applied.", name(target))),
+        (None, Some(target)) => return not_ready(true, "Installing", format!("{} is being applied.", name(target))),
+        (None, None) => return not_ready(true, "Installing", "No version has been chosen yet.".to_owned()),
+        (Some(installed), None) => installed,
+    };
+    if let Some(cause) = found.health.problems.first().or(found.health.unready.first()) {
+        let (reason, advice) = match (found.overdue, record.history.first()) {
+            (false, _) => ("WorkloadNotReady", String::new()),
+            (true, None) => ("TimedOut", String::new()),
+            (true, Some(earlier)) => ("TimedOut", format!(" To go back, set spec.version to {}.", earlier.version)),
+        };
+        let message = format!("{} is applied but not ready. {cause}{advice}", name(installed));
+        return not_ready(!found.overdue && !paused, reason, message);
+    }
+    if !record.objects(EntryState::Waiting).is_empty() {
+        return not_ready(!paused, "Installing", format!("The webhooks of {} are being applied.", name(installed)));
+    }
+    if let Some(next) = &found.next_version {
+        return not_ready(true, "Updating", format!("{} is ready, and {next} is next.", name(installed)));
+    }
+    let message = format!("{} is ready.", name(installed));
+    Verdict { ready: true, progressing: false, reason: "Installed".to_owned(), message }
+}
+
+pub fn status(extension: &Extension, record: &Record, found: &Findings, now: Timestamp) -> ExtensionStatus {
+    let before = extension.status.as_ref().map(|status| status.conditions.as_slice()).unwrap_or_default();
+    let builder = Conditions { before, generation: extension.metadata.generation, now };
+    let Verdict { ready, progressing, reason, message } = verdict(extension, record, found);
+    let mut conditions = vec![
+        builder.set("Ready", ready, &reason, &message),
+        match extension.spec.paused {
+            true => builder.set("Progressing", false, "Paused", "spec.paused is set, so nothing is changed."),
+            false => builder.set("Progressing", progressing, &reason, &message),
+        },
+    ];
+    conditions.extend(found.deprecations.as_ref().map(|messages| match messages.is_empty() {
+        true => builder.set("Deprecated", false, "NotDeprecated", ""),
+        false => builder.set("Deprecated", true, "Deprecated", &messages.join("\n")),
+    }));
+
+    let skipped = record.objects(EntryState::Skipped).into_iter().map(|id| {
+        Problem::new("Skipped", format!("it is optional, and the cluster does not serve {}.", id.api_version)).on(id)
+    });
+    let forced = (!extension.spec.force.is_empty()).then(|| {
+        let message = "spec.force switches checks off. Remove it once it has done its job.";
+        Problem::new("Forced", message).on(format!("Extension/{}", extension.name_any()))
+    });
+    let seen = [
+        &found.blockers,
+        &found.health.problems,
+        &found.health.unready,
+        &found.warnings,
+        &found.about_updates,
+        &record.warnings,
+    ];
+    let crds = record.objects(EntryState::Applied).into_iter().filter(|id| id.is_crd());
+    ExtensionStatus {
+        conditions,
+        observed_generation: extension.metadata.generation,
+        installed: record.installed.as_ref().map(summary),
+        available_updates: found.available_updates.clone(),
+        problems: conditions::bounded(seen.into_iter().flatten().cloned().chain(forced).chain(skipped)),
+        provided_apis: crds.map(|id| id.name.clone()).collect(),
+        dependencies: found.dependencies.clone(),
+        history: record.history.iter().map(summary).collect(),
+    }
+}
+
+fn summary(revision: &Revision) -> Installed {
+    Installed {
+        version: revision.version.clone(),
+        bundle: revision.bundle.clone(),
+        image: revision.mirrored_bundle().map_or_else(|_| revision.image.clone(), |image| image.to_string()),
+        catalog: revision.catalog.clone(),
+        catalog_digest: revision.catalog_digest.clone(),
+        applied_at: revision.applied_at.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::ExtensionSpec;
+
+    /// Ready and Progressing, with the reason and message of Ready.
+    fn judge(found: &Findings) -> String {
+        let installed = Revision { package: "db".into(), version: "1.0.0".into(), ..Revision::default() };
+        let record = Record { installed: Some(installed), ..Record::default() };
+        let status = status(&Extension::new("db", ExtensionSpec::default()), &record, found, Timestamp::UNIX_EPOCH);
+        let [ready, progressing] = &status.conditions[..] else { panic!("{status:?}") };
+        format!("{} {} {}: {}", ready.status, progressing.status, ready.reason, ready.message)
+    }
+
+    #[test]
+    fn the_conditions_say_whether_to_wait_or_to_act() {
+        let blocked = |reason| Findings { blockers: vec![Problem::new(reason, "why")], ..Findings::default() };
+        assert_eq!(judge(&Findings::default()), "True False Installed: db 1.0.0 is ready.");
+        assert_eq!(judge(&blocked("RegistryError")), "False True RegistryError: why. db 1.0.0 keeps running.");
+        assert_eq!(judge(&blocked("Clash")), "False False Clash: why. db 1.0.0 keeps running.");
+
+        let health = Health { unready: vec![Problem::new("NotReady", "no pods.")], ..Health::default() };
+        let starting = Findings { health, ..Findings::default() };
+        assert!(judge(&starting).starts_with("False True WorkloadNotReady"));
+        assert!(judge(&Findings { overdue: true, ..starting }).starts_with("False False TimedOut"));
+    }
+}

@@ -1,0 +1,292 @@
+//! Decides what happens next to one Extension. Nothing here does I/O.
+
+use std::time::Duration;
+
+use ferry_oci::Digest;
+use ferry_olm::range::{UserRange, Version, parse_lenient_version};
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::api::{ExtensionSpec, FailedUpdate, OnFailure, Problem, Record, Revision};
+use crate::objects::short_hash;
+
+pub struct Facts<'a> {
+    pub spec: &'a ExtensionSpec,
+    pub record: &'a Record,
+    /// The digest of what the Catalog of [`Record::newest`] holds now, if it is loaded.
+    pub catalog_digest: Option<Digest>,
+}
+
+/// What the catalogs, or `spec.bundle`, have for the Extension.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Offer {
+    Stay,
+    Move(Box<Revision>),
+    /// It cannot be told just now. What is installed is not affected.
+    Unknown(Problem),
+    /// The spec cannot be met, or not yet.
+    Refused(Vec<Problem>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Keep the installed version in repair, and show these warnings.
+    Keep(Vec<Problem>),
+    /// As `Keep`, but the spec asks for something else.
+    Blocked(Vec<Problem>),
+    Apply(Box<Revision>),
+    /// Apply an earlier version, because the installed one failed.
+    RollBack(Box<Revision>, FailedUpdate),
+}
+
+/// A hash of the fields that choose a version. An admin who changes one has asked anew.
+pub fn choice(spec: &ExtensionSpec) -> String {
+    short_hash(&json!([spec.bundle, spec.version, spec.channels, spec.catalogs, spec.updates.approved, spec.force]))
+}
+
+/// The fields that are set but that this release cannot honour.
+pub fn unsupported(spec: &ExtensionSpec) -> Vec<Problem> {
+    let fields = [("serviceAccount", spec.service_account.is_some()), ("visibleIn", spec.visible_in.is_some())];
+    let refusal = |(field, _)| {
+        Problem::new("UnsupportedField", format!("this installer does not support spec.{field}. Remove the field."))
+    };
+    fields.into_iter().filter(|(_, set)| *set).map(refusal).collect()
+}
+
+/// The one version that `spec.version` allows, if it names one.
+pub fn exact_version(spec: &ExtensionSpec) -> Option<Version> {
+    spec.version.as_deref()?.trim().trim_start_matches(['=', 'v', ' ']).parse().ok()
+}
+
+fn version_of(revision: &Revision) -> Option<Version> {
+    parse_lenient_version(&revision.version).ok()
+}
+
+impl<'a> Facts<'a> {
+    /// Whether neither spec nor catalog has changed since they chose `revision`.
+    fn still_choose(&self, revision: &Revision) -> bool {
+        revision.chosen_by == choice(self.spec)
+            && self.catalog_digest.is_none_or(|digest| revision.catalog_digest == Some(digest.to_string()))
+    }
+
+    /// The version whose applying was begun and is to be finished.
+    fn unfinished(&self) -> Option<&'a Revision> {
+        self.record.target.as_ref().filter(|target| self.still_choose(target))
+    }
+
+    /// The version that the next step starts from.
+    pub fn standing(&self) -> Option<&'a Revision> {
+        self.unfinished().or(self.record.installed.as_ref())
+    }
+
+    /// The update that was rolled back, unless the spec has asked anew.
+    pub fn failed(&self) -> Option<&'a FailedUpdate> {
+        self.record.failed.as_ref().filter(|failed| failed.chosen_by == choice(self.spec))
+    }
+
+    /// Whether the installed version has to become ready before the next step is taken.
+    ///
+    /// It need not if no version ever ran, or if spec or catalog have changed since: the next may be the repair.
+    fn is_on_trial(&self) -> bool {
+        self.record.installed.as_ref().is_some_and(|installed| {
+            installed.ready_at.is_none() && self.last_ready().is_some() && self.still_choose(installed)
+        })
+    }
+
+    pub fn may_move(&self) -> bool {
+        !self.spec.paused && unsupported(self.spec).is_empty() && self.unfinished().is_none() && !self.is_on_trial()
+    }
+
+    fn last_ready(&self) -> Option<&Revision> {
+        self.record.history.iter().find(|earlier| earlier.ready_at.is_some())
+    }
+
+    /// The earlier version that `spec.version` names.
+    pub fn wanted_from_history(&self) -> Option<&'a Revision> {
+        let wanted = exact_version(self.spec)?;
+        let installed = version_of(self.record.installed.as_ref()?)?;
+        self.record.history.iter().find(|earlier| wanted < installed && version_of(earlier).as_ref() == Some(&wanted))
+    }
+
+    /// The next step. `timeout` is `spec.updates.timeout`.
+    pub fn next(&self, offer: Offer, timeout: Duration, now: Timestamp) -> Step {
+        let installed = self.record.installed.as_ref();
+        if let Some(target) = self.unfinished() {
+            return Step::Apply(Box::new(target.clone()));
+        }
+        if let Some(earlier) = self.wanted_from_history() {
+            return match offer {
+                Offer::Refused(problems) => Step::Blocked(problems),
+                _ => Step::Apply(self.prepared(earlier.clone())),
+            };
+        }
+        if let (Some(installed), Some(earlier)) = (installed, self.last_ready())
+            && self.is_on_trial()
+            && self.spec.updates.on_failure == OnFailure::RollBack
+            && !installed.keeps_crds
+            && is_overdue(installed, timeout, now)
+        {
+            let failed = FailedUpdate { version: installed.version.clone(), chosen_by: choice(self.spec) };
+            return Step::RollBack(self.prepared(earlier.clone()), failed);
+        }
+        match (offer, self.failed()) {
+            (Offer::Move(next), failed)
+                if self.may_move() && failed.is_none_or(|failed| failed.version != next.version) =>
+            {
+                Step::Apply(self.prepared(*next))
+            }
+            (Offer::Unknown(problem), _) if !self.is_satisfied() => Step::Blocked(vec![problem]),
+            (Offer::Unknown(problem), _) => Step::Keep(vec![problem]),
+            (Offer::Stay | Offer::Move(_), Some(failed)) if self.is_satisfied() => {
+                Step::Keep(vec![rolled_back(failed)])
+            }
+            (Offer::Stay | Offer::Move(_), Some(failed)) => Step::Blocked(vec![rolled_back(failed)]),
+            (Offer::Refused(problems), failed) => {
+                Step::Blocked(failed.map(rolled_back).into_iter().chain(problems).collect())
+            }
+            (Offer::Stay | Offer::Move(_), None) => Step::Keep(Vec::new()),
+        }
+    }
+
+    /// Whether the installed version is one that the spec allows.
+    pub fn is_satisfied(&self) -> bool {
+        let Some(installed) = &self.record.installed else { return false };
+        match &self.spec.version {
+            Some(range) => range
+                .parse::<UserRange>()
+                .is_ok_and(|range| version_of(installed).is_some_and(|version| range.contains(&version))),
+            None => self.spec.bundle.is_none() || installed.chosen_by == choice(self.spec),
+        }
+    }
+
+    fn prepared(&self, revision: Revision) -> Box<Revision> {
+        let applied = self.record.installed.iter().chain(&self.record.target).chain(&self.record.history);
+        let keeps_crds = applied.filter_map(version_of).max() > version_of(&revision);
+        Box::new(Revision { chosen_by: choice(self.spec), keeps_crds, applied_at: None, ready_at: None, ..revision })
+    }
+}
+
+/// Whether `revision` has had its time to become ready for the first time.
+pub fn is_overdue(revision: &Revision, timeout: Duration, now: Timestamp) -> bool {
+    let waited = revision.applied_at.as_ref().and_then(|at| Duration::try_from(now.duration_since(at.0)).ok());
+    revision.ready_at.is_none() && waited.is_some_and(|waited| waited >= timeout)
+}
+
+fn rolled_back(failed: &FailedUpdate) -> Problem {
+    let message =
+        format!("{} did not become ready and was rolled back. To try it again, change spec.version.", failed.version);
+    Problem::new("RolledBack", message)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(600);
+
+    fn revision(version: &str, ready: bool) -> Revision {
+        Revision {
+            version: version.into(),
+            image: format!("bundle:{version}"),
+            catalog_digest: Some(Digest::of(b"first").to_string()),
+            chosen_by: choice(&ExtensionSpec::default()),
+            applied_at: Some(Time(Timestamp::UNIX_EPOCH)),
+            ready_at: ready.then_some(Time(Timestamp::UNIX_EPOCH)),
+            ..Revision::default()
+        }
+    }
+
+    /// The installed version comes first.
+    fn record(versions: &[(&str, bool)]) -> Record {
+        let mut revisions = versions.iter().map(|(version, ready)| revision(version, *ready));
+        Record { installed: revisions.next(), history: revisions.collect(), ..Record::default() }
+    }
+
+    fn offer(version: &str) -> Offer {
+        Offer::Move(Box::new(revision(version, false)))
+    }
+
+    fn next(spec: &ExtensionSpec, record: &Record, catalog: &str, offer: Offer, seconds: i64) -> String {
+        let facts = Facts { spec, record, catalog_digest: Some(Digest::of(catalog.as_bytes())) };
+        let reasons = |problems: Vec<Problem>| String::from_iter(problems.iter().map(|it| format!(" {}", it.reason)));
+        match facts.next(offer, TIMEOUT, Timestamp::from_second(seconds).unwrap()) {
+            Step::Keep(warnings) => format!("keep{}", reasons(warnings)),
+            Step::Blocked(problems) => format!("blocked{}", reasons(problems)),
+            Step::Apply(to) if to.keeps_crds => format!("apply {} but not its CRDs", to.version),
+            Step::Apply(to) => format!("apply {}", to.version),
+            Step::RollBack(to, failed) => format!("roll back from {} to {}", failed.version, to.version),
+        }
+    }
+
+    fn asking_for(version: &str) -> ExtensionSpec {
+        ExtensionSpec { version: Some(version.into()), ..ExtensionSpec::default() }
+    }
+
+    #[test]
+    fn each_step_is_ready_before_the_next() {
+        let spec = ExtensionSpec::default();
+        assert_eq!(next(&spec, &record(&[("2.0.0", false), ("1.0.0", true)]), "first", offer("3.0.0"), 9999), "keep");
+        assert_eq!(
+            next(&spec, &record(&[("2.0.0", true), ("1.0.0", true)]), "first", offer("3.0.0"), 0),
+            "apply 3.0.0"
+        );
+    }
+
+    #[test]
+    fn a_version_that_never_ran_can_be_replaced() {
+        let (spec, failing) = (ExtensionSpec::default(), record(&[("2.0.0", false), ("1.0.0", true)]));
+        assert_eq!(next(&spec, &failing, "second", offer("3.0.0"), 0), "apply 3.0.0");
+        assert_eq!(next(&asking_for("3.0.0"), &failing, "first", offer("3.0.0"), 0), "apply 3.0.0");
+        let none_ran = record(&[("2.0.0", false), ("1.0.0", false)]);
+        assert_eq!(next(&spec, &none_ran, "first", offer("3.0.0"), 0), "apply 3.0.0");
+    }
+
+    #[test]
+    fn an_interrupted_change_is_finished_unless_the_question_has_changed() {
+        let spec = ExtensionSpec::default();
+        let begun = Record { target: Some(revision("2.0.0", false)), ..record(&[("1.0.0", true)]) };
+        assert_eq!(next(&spec, &begun, "first", Offer::Stay, 0), "apply 2.0.0");
+        assert_eq!(next(&spec, &begun, "second", offer("2.0.1"), 0), "apply 2.0.1");
+        assert_eq!(next(&asking_for("1.0.0"), &begun, "first", Offer::Stay, 0), "keep");
+    }
+
+    #[test]
+    fn a_failed_update_is_rolled_back_once() {
+        let mut spec = ExtensionSpec::default();
+        spec.updates.on_failure = OnFailure::RollBack;
+        let failing = record(&[("3.0.0", false), ("2.0.0", false), ("1.0.0", true)]);
+        assert_eq!(next(&spec, &failing, "first", Offer::Stay, 599), "keep");
+        assert_eq!(next(&spec, &failing, "first", Offer::Stay, 600), "roll back from 3.0.0 to 1.0.0");
+
+        let failed = FailedUpdate { version: "2.0.0".into(), chosen_by: choice(&spec) };
+        let back = Record { failed: Some(failed), ..record(&[("1.0.0", true), ("2.0.0", false)]) };
+        assert_eq!(next(&spec, &back, "second", offer("2.0.0"), 0), "keep RolledBack");
+        assert_eq!(next(&spec, &back, "second", offer("2.0.1"), 0), "apply 2.0.1");
+        assert_eq!(next(&asking_for("2.0.0"), &back, "first", offer("2.0.0"), 0), "apply 2.0.0");
+    }
+
+    #[test]
+    fn a_version_in_the_history_needs_no_catalog() {
+        let (record, refused) = (record(&[("2.0.0", true), ("1.0.0", true)]), Offer::Refused(Vec::new()));
+        assert_eq!(next(&asking_for("1.0.0"), &record, "first", Offer::Stay, 0), "apply 1.0.0 but not its CRDs");
+        assert_eq!(next(&asking_for("0.9.0"), &record, "first", Offer::Stay, 0), "keep");
+        assert_eq!(next(&asking_for("1.0.0"), &record, "first", refused, 0), "blocked");
+    }
+
+    #[test]
+    fn a_catalog_outage_blocks_only_what_still_needs_the_catalog() {
+        let outage = || Offer::Unknown(Problem::new("CatalogNotReady", ""));
+        let (spec, running) = (ExtensionSpec::default(), record(&[("1.0.0", true)]));
+        assert_eq!(next(&spec, &running, "first", outage(), 0), "keep CatalogNotReady");
+        assert_eq!(next(&spec, &Record::default(), "first", outage(), 0), "blocked CatalogNotReady");
+        assert_eq!(next(&asking_for("2.0.0"), &running, "first", outage(), 0), "blocked CatalogNotReady");
+    }
+
+    #[test]
+    fn a_field_that_cannot_be_honoured_is_refused_by_name() {
+        let spec = ExtensionSpec { service_account: Some("narrow".into()), ..ExtensionSpec::default() };
+        assert!(unsupported(&spec)[0].message.contains("spec.serviceAccount"));
+    }
+}

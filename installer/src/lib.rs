@@ -1,1 +1,0 @@
-//! Installs and manages mirrored operators in a cluster.

@@ -1,0 +1,104 @@
+//! Where an image is found on the inside.
+
+use ferry_oci::Reference;
+use ferry_olm::images;
+
+use crate::api::{Mirror, Problem, Revision};
+
+/// The source of the rule that `bootstrap`'s registry stands for: any host.
+pub const ANY_HOST: &str = "*";
+
+/// The name of `image` in the mirror, with its tag and digest.
+///
+/// It stays where it is if there are no rules, or if it is on the inside already. Otherwise one that no rule covers
+/// has no place, so that nothing outside is ever asked.
+pub fn locate(mirrors: &[Mirror], image: &Reference) -> Option<Reference> {
+    let rule = |source: &str, mirror: &str| images::Mirror { source: source.to_owned(), mirror: mirror.to_owned() };
+    let rules: Vec<_> = mirrors.iter().map(|it| rule(&it.source, &it.mirror)).collect();
+    let is_inside = mirrors.is_empty() || mirrors.iter().any(|rule| rule.host() == image.host());
+    images::mirrored(&rules, image).or_else(|| is_inside.then(|| image.clone())).or_else(|| {
+        let default = mirrors.iter().find(|rule| rule.source == ANY_HOST)?;
+        images::mirrored(&[rule(image.host(), &default.mirror)], image)
+    })
+}
+
+pub fn require(mirrors: &[Mirror], image: &Reference) -> Result<Reference, Problem> {
+    locate(mirrors, image).ok_or_else(|| {
+        let message = format!("no rule in the Catalog's spec.mirrors covers {image}. Import an archive that has it.");
+        Problem::new("ImageNotMirrored", message)
+    })
+}
+
+pub fn parse(name: &str) -> Result<Reference, Problem> {
+    name.parse().map_err(|error| Problem::new("InvalidImage", format!("`{name}` is no image name: {error}")))
+}
+
+impl Mirror {
+    pub fn host(&self) -> &str {
+        self.mirror.split('/').next().unwrap_or_default()
+    }
+
+    pub fn check(&self) -> Result<(), Problem> {
+        let names_host = |prefix: &str| {
+            let name = format!("{}/image", prefix.trim_end_matches('/'));
+            Reference::names_host(&name) && name.parse::<Reference>().is_ok()
+        };
+        if (self.source == ANY_HOST || names_host(&self.source)) && names_host(&self.mirror) {
+            return Ok(());
+        }
+        let Self { source, mirror } = self;
+        Err(Problem::new(
+            "InvalidSpec",
+            format!("the rule from `{source}` to `{mirror}` needs HOST or HOST/PATH on both sides."),
+        ))
+    }
+}
+
+impl Revision {
+    /// Where its bundle is found.
+    pub fn mirrored_bundle(&self) -> Result<Reference, Problem> {
+        require(&self.access.mirrors, &parse(&self.image)?)
+    }
+
+    /// Its bundle and every image that it names, as `MIRROR/PATH[:TAG]@DIGEST`.
+    pub fn mirrored_images(&self) -> Vec<String> {
+        let pinned = self.images.iter().filter_map(|(name, digest)| {
+            Some(locate(&self.access.mirrors, &parse(name).ok()?)?.with_digest(digest.parse().ok()?))
+        });
+        pinned.chain(self.mirrored_bundle()).map(|image| image.to_string()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn located(rules: &[(&str, &str)], image: &str) -> Option<String> {
+        let rules: Vec<_> = rules.iter().map(|&(a, b)| Mirror { source: a.into(), mirror: b.into() }).collect();
+        locate(&rules, &image.parse().unwrap()).map(|image| image.to_string())
+    }
+
+    #[test]
+    fn an_image_that_no_rule_covers_is_never_looked_for_outside() {
+        let rules = [("quay.io", "in.side/mirror")];
+        assert_eq!(located(&rules, "quay.io/acme/db:1").unwrap(), "in.side/mirror/acme/db:1");
+        assert_eq!(located(&rules, "in.side/own/db:1").unwrap(), "in.side/own/db:1");
+        assert_eq!(located(&rules, "ghcr.io/acme/db:1"), None);
+        assert_eq!(located(&[], "ghcr.io/acme/db:1").unwrap(), "ghcr.io/acme/db:1");
+    }
+
+    #[test]
+    fn the_default_rule_covers_every_host_but_the_mirror_itself() {
+        let rules = [(ANY_HOST, "in.side/mirror")];
+        assert_eq!(located(&rules, "redis:7").unwrap(), "in.side/mirror/library/redis:7");
+        assert_eq!(located(&rules, "in.side/mirror/acme/db:1").unwrap(), "in.side/mirror/acme/db:1");
+    }
+
+    #[test]
+    fn a_rule_names_hosts() {
+        let check =
+            |source: &str, mirror: &str| Mirror { source: source.into(), mirror: mirror.into() }.check().is_ok();
+        assert!(check("quay.io/acme", "in.side:5000"));
+        assert!(!check("quay.io", "mirror") && !check("quay.io", "https://in.side/mirror"));
+    }
+}

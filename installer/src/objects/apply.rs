@@ -1,0 +1,90 @@
+//! Carries out a change that has passed its preflight. It is safe to cancel and to repeat.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::drift::owned_fields;
+use super::phase::Phase;
+use super::preflight::Write;
+use super::{each, health, items, text};
+use crate::api::{Entry, EntryState, ObjectId, Problem};
+use crate::cluster::{Cluster, Error};
+
+const POLL: Duration = Duration::from_millis(50);
+const ESTABLISH_WITHIN: Duration = Duration::from_secs(30);
+
+impl Write {
+    /// The entry that says, before the write, that this object is ours.
+    pub fn claim(&self) -> Entry {
+        Entry { id: self.id.clone(), state: self.state, fields: None }
+    }
+}
+
+/// Creates a namespace if it is missing. It gets no owner, and is never deleted.
+pub async fn ensure_namespace(cluster: &Cluster, name: &str) -> Result<(), Problem> {
+    let id = ObjectId::new("v1", "Namespace", None, name);
+    match cluster.metadata(&id).await.map_err(|error| error.on(&id))? {
+        Some(live) if live.deletion_timestamp.is_some() => {
+            Err(Problem::new("Terminating", "it is being deleted, and is created again once it is gone.").on(id))
+        }
+        Some(_) => Ok(()),
+        None => {
+            match cluster.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await {
+                Err(error) if error.code() != Some(409) => Err(error.on(&id)),
+                _ => Ok(()),
+            }
+        }
+    }
+}
+
+/// Applies `writes`, which are in the order of their phases. A failure stops the phases after its own.
+pub async fn apply(cluster: &Cluster, writes: &[Write]) -> Result<Vec<Entry>, Vec<Problem>> {
+    let mut entries = Vec::new();
+    for phase in writes.chunk_by(|a, b| Phase::of(&a.id) == Phase::of(&b.id)) {
+        let mut problems = Vec::new();
+        for outcome in each(phase.iter().map(|write| apply_one(cluster, write)).collect()).await {
+            match outcome {
+                Ok(entry) => entries.push(entry),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+    }
+    Ok(entries)
+}
+
+async fn apply_one(cluster: &Cluster, write: &Write) -> Result<Entry, Problem> {
+    if write.state != EntryState::Claimed {
+        return Ok(write.claim());
+    }
+    let failed = |error: Error| error.on(&write.id);
+    if write.recreate {
+        cluster.delete(&write.id).await.map_err(failed)?;
+    }
+    let applied = cluster.apply(&write.object).await.map_err(failed)?;
+    if write.id.is_crd() {
+        wait_until_established(cluster, &write.id).await?;
+    }
+    Ok(Entry { id: write.id.clone(), state: EntryState::Applied, fields: owned_fields(&applied) })
+}
+
+pub async fn wait_until_established(cluster: &Cluster, id: &ObjectId) -> Result<(), Problem> {
+    let (mut pause, started) = (POLL, tokio::time::Instant::now());
+    loop {
+        tokio::time::sleep(pause).await;
+        let crd = cluster.get::<Value>(id).await.map_err(|error| error.on(id))?.unwrap_or_default();
+        if health::is_true(&crd, "Established") {
+            return Ok(());
+        }
+        let refusals: Vec<_> = items(&crd["status"]["conditions"]).filter(|it| it["status"] == "False").collect();
+        if refusals.iter().any(|it| it["type"] == "NamesAccepted") || started.elapsed() > ESTABLISH_WITHIN {
+            let why: Vec<_> = refusals.iter().map(|it| text(&it["message"])).collect();
+            let message = format!("the API server does not serve it: {}", why.join("; "));
+            return Err(Problem::new("CRDNotEstablished", message).on(id));
+        }
+        pause = (pause * 2).min(Duration::from_secs(1));
+    }
+}

@@ -1,0 +1,214 @@
+//! Whether workloads run, and if not, why.
+
+use jiff::{SignedDuration, Timestamp};
+use kube::api::ListParams;
+use serde_json::Value;
+
+use super::{items, text};
+use crate::api::{ObjectId, Problem};
+use crate::cluster::{Cluster, Error};
+
+/// A container with no readiness probe counts as ready the moment it starts, even if it is about to crash. So it
+/// must have run for this long, and for longer if it has crashed before.
+const SETTLE: SignedDuration = SignedDuration::from_secs(3);
+const SETTLE_AFTER_CRASH: SignedDuration = SignedDuration::from_secs(20);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Health {
+    /// The workloads that are not ready, each with how far it is.
+    pub unready: Vec<Problem>,
+    /// What is wrong below them.
+    pub problems: Vec<Problem>,
+    /// Whether only time is lacking.
+    pub settling: bool,
+}
+
+impl Health {
+    pub fn is_ready(&self) -> bool {
+        self.unready.is_empty()
+    }
+}
+
+pub fn is_workload(id: &ObjectId) -> bool {
+    matches!((id.group(), id.kind.as_str()), ("apps", "Deployment" | "StatefulSet" | "DaemonSet") | ("batch", "Job"))
+}
+
+/// Looks at the workloads among `ids` and at their pods.
+pub async fn check(cluster: &Cluster, ids: &[&ObjectId]) -> Result<Health, Error> {
+    let mut health = Health::default();
+    for id in ids.iter().filter(|id| is_workload(id)) {
+        let Some(workload) = cluster.get::<Value>(id).await? else {
+            health.unready.push(Problem::new("NotReady", "it does not exist.").on(id));
+            continue;
+        };
+        let labels = workload["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+        let selector: Vec<_> = labels.map(|(key, value)| format!("{key}={}", text(value))).collect();
+        let like = ObjectId::new("v1", "Pod", id.namespace.as_deref(), "");
+        let pods: Vec<Value> = cluster.list(&like, &ListParams::default().labels(&selector.join(","))).await?;
+        judge(&mut health, id, &workload, &pods, Timestamp::now());
+    }
+    Ok(health)
+}
+
+fn judge(health: &mut Health, id: &ObjectId, workload: &Value, pods: &[Value], now: Timestamp) {
+    let pods = pods.iter().filter(|pod| belongs_to(pod, id) && pod["metadata"]["deletionTimestamp"].is_null());
+    // An evicted pod lingers after it has been replaced.
+    let pods: Vec<_> = pods.filter(|pod| id.kind == "Job" || pod["status"]["phase"] != "Failed").collect();
+    let progress = rollout(id, workload).or_else(|| {
+        let fresh = id.kind != "Job" && !pods.iter().all(|pod| has_settled(pod, now));
+        health.settling |= fresh;
+        fresh.then(|| "its containers have not stayed up yet.".to_owned())
+    });
+    let Some(progress) = progress else { return };
+    health.unready.push(Problem::new("NotReady", progress).on(id));
+    for condition in items(&workload["status"]["conditions"]) {
+        if matches!(text(&condition["type"]), "ReplicaFailure" | "Failed") && condition["status"] == "True" {
+            health.problems.push(Problem::new(text(&condition["reason"]), text(&condition["message"])).on(id));
+        }
+    }
+    health.problems.extend(pods.into_iter().flat_map(pod_problems));
+}
+
+/// Operators that share a namespace often share their pods' labels too, so the selector does not decide.
+fn belongs_to(pod: &Value, id: &ObjectId) -> bool {
+    let owner = match id.kind.as_str() {
+        "Deployment" => format!("{}-{}", id.name, text(&pod["metadata"]["labels"]["pod-template-hash"])),
+        _ => id.name.clone(),
+    };
+    items(&pod["metadata"]["ownerReferences"]).any(|reference| reference["name"] == owner.as_str())
+}
+
+/// How far the rollout is, unless it is complete.
+fn rollout(id: &ObjectId, workload: &Value) -> Option<String> {
+    let status = &workload["status"];
+    if id.kind == "Job" {
+        return (!is_true(workload, "Complete")).then(|| "it has not completed.".to_owned());
+    }
+    let count = |key: &str| status[key].as_i64().unwrap_or(0);
+    let replicas = workload["spec"]["replicas"].as_i64().unwrap_or(1);
+    let (wanted, updated, available, all) = match id.kind.as_str() {
+        "DaemonSet" => {
+            let wanted = count("desiredNumberScheduled");
+            (wanted, count("updatedNumberScheduled"), count("numberAvailable"), wanted)
+        }
+        _ => (replicas, count("updatedReplicas"), count("availableReplicas"), count("replicas")),
+    };
+    let by_hand = workload["spec"]["updateStrategy"]["type"] == "OnDelete";
+    if count("observedGeneration") < workload["metadata"]["generation"].as_i64().unwrap_or(0) {
+        Some("its rollout has not begun.".to_owned())
+    } else if !by_hand && (updated < wanted || all > updated) {
+        Some("its new pods are not ready.".to_owned())
+    } else {
+        (available < wanted).then(|| format!("{available} of {wanted} pods are ready."))
+    }
+}
+
+/// Whether `object` has the condition `kind` with status True.
+pub fn is_true(object: &Value, kind: &str) -> bool {
+    items(&object["status"]["conditions"]).any(|condition| condition["type"] == kind && condition["status"] == "True")
+}
+
+fn has_settled(pod: &Value, now: Timestamp) -> bool {
+    items(&pod["status"]["containerStatuses"]).all(|container| {
+        let needed = if container["restartCount"].as_i64() > Some(0) { SETTLE_AFTER_CRASH } else { SETTLE };
+        let started = text(&container["state"]["running"]["startedAt"]).parse::<Timestamp>();
+        started.is_ok_and(|started| now.duration_since(started) >= needed)
+    })
+}
+
+fn pod_problems(pod: &Value) -> Vec<Problem> {
+    let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
+    let status = &pod["status"];
+    let unscheduled = items(&status["conditions"]).filter(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+    let unscheduled = unscheduled.map(|condition| {
+        let advice = "Free a node, or set spec.config.nodeSelector, tolerations or resources.";
+        Problem::new("Unschedulable", format!("{} {advice}", text(&condition["message"])))
+    });
+    let containers = items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
+    let containers = containers.filter_map(|container| container_problem(container, namespace, name));
+    unscheduled.chain(containers).map(|problem| problem.on(format!("Pod/{namespace}/{name}"))).collect()
+}
+
+/// The kubelet alternates between two reasons for one fault. Each pair gives one text, so that the status is steady.
+fn container_problem(container: &Value, namespace: &str, pod: &str) -> Option<Problem> {
+    let (name, state) = (text(&container["name"]), &container["state"]);
+    let reason = text(&state["waiting"]["reason"]);
+    if matches!(reason, "ErrImagePull" | "ImagePullBackOff") {
+        let message = format!(
+            "the node cannot pull {}. Check that nodes reach the mirror and trust it; `kubectl describe pod -n \
+             {namespace} {pod}` shows the node's error.",
+            text(&container["image"])
+        );
+        return Some(Problem::new("ImagePullBackOff", message));
+    }
+    if !matches!(reason, "" | "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff") {
+        return Some(Problem::new(reason, format!("container {name}: {}", text(&state["waiting"]["message"]))));
+    }
+    if state["terminated"]["exitCode"] == 0 && container["restartCount"] == 0 || container["ready"] == true {
+        return None;
+    }
+    let exit =
+        [state, &container["lastState"]].into_iter().map(|state| &state["terminated"]).find(|it| it.is_object())?;
+    let advice = match text(&exit["reason"]) {
+        "OOMKilled" => "It ran out of memory: raise the limit with spec.config.resources.".to_owned(),
+        _ => format!("See `kubectl logs -n {namespace} {pod} -c {name} --previous`."),
+    };
+    Some(Problem::new("CrashLoopBackOff", format!("container {name} exits with code {}. {advice}", exit["exitCode"])))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn health(status: Value, container: Value, seconds: i64) -> Health {
+        let deployment = json!({"metadata": {"generation": 2}, "spec": {"replicas": 1}, "status": status});
+        let pod = |owner: &str, container: Value| {
+            json!({
+                "metadata": {"namespace": "ops", "name": "op-1-x", "labels": {"pod-template-hash": "1"},
+                    "ownerReferences": [{"name": owner}]},
+                "status": {"containerStatuses": [container]},
+            })
+        };
+        let pods = [pod("op-1", container), pod("neighbour-1", json!({"state": {"waiting": {"reason": "Broken"}}}))];
+        let (mut health, id) = (Health::default(), ObjectId::new("apps/v1", "Deployment", Some("ops"), "op"));
+        judge(&mut health, &id, &deployment, &pods, Timestamp::from_second(seconds).unwrap());
+        health
+    }
+
+    fn rolled_out() -> Value {
+        json!({"observedGeneration": 2, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1})
+    }
+
+    fn running(restarts: i64) -> Value {
+        json!({"ready": true, "restartCount": restarts, "state": {"running": {"startedAt": "1970-01-01T00:00:00Z"}}})
+    }
+
+    #[test]
+    fn a_container_must_stay_up() {
+        assert!(!health(rolled_out(), running(0), 1).is_ready());
+        assert!(health(rolled_out(), running(0), 5).is_ready());
+        assert!(!health(rolled_out(), running(3), 5).is_ready(), "a crash loop is between two crashes");
+        assert!(health(rolled_out(), running(3), 60).is_ready());
+    }
+
+    #[test]
+    fn the_old_pods_do_not_make_an_update_ready() {
+        for (key, value) in [("observedGeneration", 1), ("replicas", 2), ("updatedReplicas", 0)] {
+            let mut status = rolled_out();
+            status[key] = json!(value);
+            assert!(!health(status, running(0), 60).is_ready(), "{key}");
+        }
+    }
+
+    #[test]
+    fn causes_come_from_the_workloads_own_pods() {
+        let reasons = |container| -> Vec<_> {
+            health(json!({}), container, 0).problems.into_iter().map(|problem| problem.reason).collect()
+        };
+        assert_eq!(reasons(json!({"state": {"waiting": {"reason": "ErrImagePull"}}})), ["ImagePullBackOff"]);
+        assert_eq!(reasons(json!({"state": {"terminated": {"exitCode": 1}}})), ["CrashLoopBackOff"]);
+        assert!(reasons(json!({"state": {"waiting": {"reason": "ContainerCreating"}}})).is_empty());
+    }
+}

@@ -1,0 +1,221 @@
+//! Judges a whole change before any of it is made, and lists every fault.
+
+use kube::api::{ListParams, ObjectMeta};
+use serde_json::{Value, json};
+
+use super::phase::{self, Phase};
+use super::{Owner, each, items, look_up, owner_of, resources_of, slot, text};
+use crate::api::{EntryState, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Problem};
+use crate::cluster::{Cluster, Error, annotation, label};
+
+/// One object of a change.
+pub struct Write {
+    pub id: ObjectId,
+    pub object: Value,
+    /// `Claimed` if it is to be applied now, else `Waiting` or `Skipped`.
+    pub state: EntryState,
+    pub live: Option<ObjectMeta>,
+    /// Whether it differs from the live object in a field that cannot be changed.
+    pub recreate: bool,
+}
+
+/// Places and labels `objects`, and refuses those that the cluster cannot hold or that someone else owns.
+pub async fn plan(
+    cluster: &Cluster,
+    owner: Owner<'_>,
+    objects: Vec<Value>,
+    operator_is_ready: bool,
+) -> Result<Vec<Write>, Vec<Problem>> {
+    let (mut writes, mut problems) = (Vec::<Write>::new(), Vec::new());
+    let crds: Vec<_> = objects.iter().filter(|object| ObjectId::of(object).is_crd()).map(summary).collect();
+    let own_groups: Vec<_> = crds.iter().map(|crd| crd.group.as_str()).collect();
+    for mut object in objects {
+        let id = ObjectId::of(&object);
+        let own = crds.iter().find(|crd| crd.group == id.group() && crd.kind == id.kind).map(|crd| crd.namespaced);
+        let served = cluster.served(&id).await.map_err(|error| vec![error.on(&id)])?.map(|served| served.namespaced);
+        let state = match served.or(own) {
+            Some(namespaced) => {
+                place(&mut object, owner, namespaced);
+                EntryState::Claimed
+            }
+            None if phase::is_optional(&id) => EntryState::Skipped,
+            None => {
+                let message = format!(
+                    "the cluster does not serve {} in {}. Install what provides it, or choose a version of the \
+                     operator that is made for this cluster.",
+                    id.kind, id.api_version
+                );
+                problems.push(Problem::new("APINotServed", message).on(id));
+                continue;
+            }
+        };
+        writes.push(Write { id: ObjectId::of(&object), object, state, live: None, recreate: false });
+    }
+
+    let ids: Vec<_> = writes.iter().map(|write| &write.id).collect();
+    let live = look_up(cluster, &ids).await.map_err(|error| vec![error.into()])?;
+    for (write, live) in writes.iter_mut().zip(live) {
+        match &live {
+            Some(live) => problems.extend(clash(cluster, owner, &write.id, live).await.map_err(|e| vec![e.into()])?),
+            None if write.state == EntryState::Claimed
+                && !operator_is_ready
+                && phase::waits_for_operator(&write.object, &own_groups) =>
+            {
+                write.state = EntryState::Waiting;
+            }
+            None => {}
+        }
+        write.live = live;
+    }
+    writes.sort_by(|a, b| (Phase::of(&a.id), &a.id).cmp(&(Phase::of(&b.id), &b.id)));
+    if problems.is_empty() { Ok(writes) } else { Err(problems) }
+}
+
+struct Defined {
+    group: String,
+    kind: String,
+    namespaced: bool,
+}
+
+fn summary(crd: &Value) -> Defined {
+    let spec = &crd["spec"];
+    Defined {
+        group: text(&spec["group"]).to_owned(),
+        kind: text(&spec["names"]["kind"]).to_owned(),
+        namespaced: spec["scope"] == "Namespaced",
+    }
+}
+
+fn place(object: &mut Value, owner: Owner<'_>, namespaced: bool) {
+    let id = ObjectId::of(object);
+    let namespace = namespaced.then(|| id.namespace.as_deref().unwrap_or(owner.namespace));
+    let mut metadata = json!({"name": id.name});
+    for key in ["labels", "annotations"] {
+        if object["metadata"][key].is_object() {
+            metadata[key] = object["metadata"][key].take();
+        }
+    }
+    if let Some(namespace) = namespace {
+        metadata["namespace"] = json!(namespace);
+    }
+    metadata["labels"][OWNER_LABEL] = json!(owner.extension);
+    if id.holds_data() {
+        metadata["annotations"][PACKAGE_ANNOTATION] = json!(owner.package);
+    }
+    *slot(object, &["metadata"]) = metadata;
+    // The cluster writes the rules of an aggregated role. Owning them would start a fight.
+    let aggregated = id.kind == "ClusterRole" && object["aggregationRule"].is_object();
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|key, _| key != "status" && !(aggregated && key == "rules"));
+    }
+}
+
+/// Why the existing object `id` cannot be `owner`'s.
+async fn clash(
+    cluster: &Cluster,
+    owner: Owner<'_>,
+    id: &ObjectId,
+    live: &ObjectMeta,
+) -> Result<Option<Problem>, Error> {
+    let problem = |reason, message: String| Ok(Some(Problem::new(reason, message).on(id)));
+    let hand_over = format!("To hand it to this Extension, label it {OWNER_LABEL}={}.", owner.extension);
+    if live.deletion_timestamp.is_some() {
+        return problem("Terminating", "it is being deleted, and is applied again once it is gone.".to_owned());
+    }
+    match (owner_of(live), annotation(live, PACKAGE_ANNOTATION)) {
+        (Some(other), _) if other == owner.extension => Ok(None),
+        (Some(other), _) => Ok(Some(taken(id, other))),
+        (None, Some(package)) if package == owner.package || id.is_crd() && is_unused(cluster, id).await? => Ok(None),
+        (None, Some(package)) => problem("Clash", format!("it holds data that was kept from {package}. {hand_over}")),
+        (None, None) => match foreign_owner(live) {
+            Some(other) => problem("Clash", format!("it belongs to {other}. Remove that first.")),
+            // Someone took the label off, or replaced the object.
+            None if owner.applied.iter().any(|applied| applied.key() == id.key()) => Ok(None),
+            None => {
+                let manager = live.managed_fields.iter().flatten().find_map(|entry| entry.manager.as_deref());
+                let manager = manager.unwrap_or("someone else");
+                problem("Clash", format!("it exists already, written by {manager}. {hand_over}"))
+            }
+        },
+    }
+}
+
+/// The problem of an object that another Extension owns.
+pub fn taken(id: &ObjectId, other: &str) -> Problem {
+    let remedy = if id.namespace.is_some() { "Use another namespace, or remove that" } else { "Remove that" };
+    Problem::new("Clash", format!("it belongs to Extension {other}. {remedy} first.")).on(id)
+}
+
+fn foreign_owner(live: &ObjectMeta) -> Option<String> {
+    let mut labels = live.labels.iter().flatten();
+    if let Some(release) = annotation(live, "meta.helm.sh/release-name") {
+        Some(format!("the Helm release {release}"))
+    } else if let Some(name) = label(live, "olm.operatorframework.io/owner-name") {
+        Some(format!("OLM's ClusterExtension {name}"))
+    } else if let Some(name) = label(live, "olm.owner") {
+        Some(format!("OLM's {name}"))
+    } else if let Some(name) = labels.find_map(|(key, _)| key.strip_prefix("operators.coreos.com/")) {
+        Some(format!("OLM's operator {name}"))
+    } else {
+        live.owner_references.iter().flatten().next().map(|parent| format!("{} {}", parent.kind, parent.name))
+    }
+}
+
+async fn is_unused(cluster: &Cluster, crd: &ObjectId) -> Result<bool, Error> {
+    let Some(crd) = cluster.get::<Value>(crd).await? else { return Ok(true) };
+    let Some(resources) = resources_of(&crd) else { return Ok(false) };
+    Ok(cluster.list_metadata(&resources, &ListParams::default().limit(1)).await?.is_empty())
+}
+
+/// Gives each CRD that exists the versions that it has now: an older operator must not take stored fields away.
+pub async fn keep_crds(cluster: &Cluster, writes: &mut [Write]) -> Result<(), Error> {
+    for write in writes.iter_mut().filter(|write| write.id.is_crd()) {
+        if let Some(mut live) = cluster.get::<Value>(&write.id).await? {
+            for key in ["versions", "names", "scope"] {
+                *slot(&mut write.object, &["spec", key]) = slot(&mut live, &["spec", key]).take();
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Has the API server try each write, and marks those that need their object recreated.
+pub async fn dry_run(cluster: &Cluster, writes: &mut [Write]) -> Result<(), Vec<Problem>> {
+    let own_apis: Vec<_> =
+        writes.iter().filter(|write| write.id.is_crd()).map(|write| summary(&write.object)).collect();
+    let new_namespaces: Vec<_> =
+        writes.iter().filter(|write| write.id.kind == "Namespace").map(|write| write.id.name.clone()).collect();
+    // What needs a CRD or a namespace of this same change cannot be tried before it.
+    let can_try = |write: &&mut Write| {
+        write.state != EntryState::Skipped
+            && !own_apis.iter().any(|api| api.group == write.id.group() && api.kind == write.id.kind)
+            && !write.id.namespace.as_ref().is_some_and(|namespace| new_namespaces.contains(namespace))
+    };
+    let tries = writes.iter_mut().filter(can_try).map(|write| try_write(cluster, write)).collect();
+    let problems: Vec<_> = each(tries).await.into_iter().flatten().collect();
+    if problems.is_empty() { Ok(()) } else { Err(problems) }
+}
+
+async fn try_write(cluster: &Cluster, write: &mut Write) -> Option<Problem> {
+    let error = cluster.dry_run(&write.object).await.err()?;
+    let message = error.to_string();
+    let immutable =
+        ["immutable", "cannot change roleRef", "may not change once set", "may not be changed in an update"];
+    let immutable = immutable.iter().chain(&["updates to statefulset spec"]).any(|words| message.contains(words));
+    if error.code() == Some(422) && immutable && write.live.is_some() && !write.id.holds_data() {
+        write.recreate = true;
+        return None;
+    }
+    if write.id.is_crd() && message.contains("status.storedVersions") {
+        let versions: Vec<_> = items(&write.object["spec"]["versions"]).map(|version| text(&version["name"])).collect();
+        let steps = format!(
+            "the update drops a version in which resources may still be stored. Write each resource again (`kubectl \
+             get {} -A -o json | kubectl replace -f -`), then leave only the storage version in the CRD's \
+             status.storedVersions; it must be one of {}. The API server says: {message}",
+            write.id.name,
+            versions.join(", ")
+        );
+        return Some(Problem::new("StoredVersionRemoved", steps).on(&write.id));
+    }
+    Some(error.on(&write.id))
+}

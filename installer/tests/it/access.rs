@@ -1,0 +1,81 @@
+use std::fs;
+
+use ferry_testkit::{Auth, Registry, RegistryOptions, Tls, condition, tool};
+use serde_json::json;
+
+use crate::site::{Site, UPSTREAM, assert_has, catalog, catalog_spec, problems, ready};
+
+/// Stores a Secret or a ConfigMap in the installer's namespace.
+fn store(site: &Site, create: &str) {
+    site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ferry-system"}}));
+    site.node.kubectl(format!("create -n ferry-system {create}")).succeeds();
+}
+
+fn wait_for_catalog(site: &Site, name: &str, reason: &str) {
+    site.node.wait_until(&format!("catalog/{name}"), |it| condition(it, "Ready")["reason"] == reason);
+}
+
+pub fn private_mirror(site: &Site) {
+    let mirror = Registry::with(RegistryOptions { tls: Tls::PrivateCa, auth: Auth::Basic }).unwrap();
+    catalog("private", [ready("private", "1.0.0")]).push(&mirror);
+    store(site, &format!("configmap private-ca --from-file {}", mirror.pki().ca().display()));
+    let mut spec = catalog_spec(&mirror, "private");
+    spec["caBundle"] = json!("private-ca");
+    site.catalog("private", spec.clone());
+    wait_for_catalog(site, "private", "RegistryDenied");
+    spec["pullSecret"] = json!("private-login");
+    site.catalog("private", spec);
+    wait_for_catalog(site, "private", "SettingMissing");
+
+    let login =
+        format!("--type kubernetes.io/dockerconfigjson --from-file .dockerconfigjson={}", mirror.auth_file().display());
+    store(site, &format!("secret generic private-login {login}"));
+    site.extension("private", json!({}));
+    site.wait_for("private", "Installed");
+    assert_eq!(site.pod("private")["imagePullSecrets"], json!([{"name": "private-mirror-login"}]));
+    assert_eq!(
+        site.node.get("secret/private-mirror-login -n private").unwrap()["type"],
+        "kubernetes.io/dockerconfigjson"
+    );
+    site.remove("private");
+    site.node.kubectl("delete catalog private").succeeds();
+}
+
+pub fn signature_policy(site: &Site) {
+    let (Some(cosign), keys) = (tool("cosign"), tempfile::tempdir().unwrap()) else { return };
+    let cosign = |line: &str| cosign.clone().line(line).env("COSIGN_PASSWORD", "").dir(keys.path()).succeeds();
+    let sign = |image: &str| {
+        let image = image.replace(UPSTREAM, site.mirror.host());
+        cosign(&format!("sign -y --key cosign.key --use-signing-config=false --tlog-upload=false {image}"))
+    };
+    cosign("generate-key-pair");
+    let policy = keys.path().join("policy.yaml");
+    let rule = json!({"images": [UPSTREAM, site.mirror.host()], "keys": ["cosign.pub"]});
+    fs::write(&policy, json!({"default": "reject", "rules": [rule]}).to_string()).unwrap();
+    fs::write(&policy, ferry_trust::Policy::load(&policy, None).unwrap().to_document()).unwrap();
+    store(site, &format!("configmap signed --from-file {}", policy.display()));
+    let offer = |versions: &[&str]| {
+        let upstream = catalog("signed", versions.iter().map(|version| ready("signed", version)));
+        upstream.push(&site.mirror);
+        let mut spec = catalog_spec(&site.mirror, "signed");
+        spec["signaturePolicy"] = json!("signed");
+        site.catalog("signed", spec.clone());
+        wait_for_catalog(site, "signed", "NotTrusted");
+        sign(spec["image"].as_str().unwrap());
+        upstream
+    };
+
+    let upstream = offer(&["1.0.0"]);
+    site.extension("signed", json!({}));
+    assert_has(problems(&site.wait_for("signed", "NotTrusted")), &["bundles/signed", "operators/signed"]);
+    assert!(!site.has("namespace/signed"));
+    sign(&upstream.bundles["signed.v1.0.0"]);
+    sign(&upstream.operators["signed.v1.0.0"]);
+    site.wait_for("signed", "Installed");
+
+    let upstream = offer(&["1.0.0", "2.0.0"]);
+    sign(&upstream.bundles["signed.v2.0.0"]);
+    let refused =
+        site.wait_until("signed", |it| problems(it).contains("operators/signed") && !problems(it).contains("bundles/"));
+    assert_has(&condition(&refused, "Ready")["message"], &[UPSTREAM, "1.0.0 keeps running"]);
+}

@@ -1,0 +1,53 @@
+//! Bootstrap as far as it goes with no kubelet. The end-to-end test of the demo runs the image.
+
+use std::fs;
+
+use ferry_testkit::{Auth, Image, Registry, RegistryOptions, Tls};
+use serde_json::json;
+
+use crate::site::{Site, UPSTREAM, assert_has, installer, ready};
+
+#[test]
+fn wrong_arguments_are_named_before_anything_is_contacted() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("key.pem"), "-----BEGIN PRIVATE KEY-----\n").unwrap();
+    fs::write(folder.path().join("helper.json"), r#"{"auths": {"a.b": {}}, "credsStore": "desktop"}"#).unwrap();
+    let refused = |line: &str, why: &str| {
+        installer()
+            .line(format!("bootstrap --print --image a.invalid/b {line}"))
+            .dir(folder.path())
+            .exits(2)
+            .stderr_has(why);
+    };
+    refused("a.invalid/mirror", "docker://HOST/PREFIX");
+    refused("docker://a.invalid/mirror --ca-file key.pem", "private key");
+    refused("docker://a.invalid/mirror --pull-secret helper.json", "no login");
+    refused("docker://a.invalid/mirror --policy missing.yaml", "missing.yaml");
+}
+
+pub fn applies_the_installer(site: &Site) {
+    let registry = Registry::with(RegistryOptions { tls: Tls::PrivateCa, auth: Auth::Basic }).unwrap();
+    let (ca, login) = (registry.pki().ca(), registry.auth_file());
+    let bootstrap = format!("bootstrap docker://{}/mirror --timeout 1s", registry.host());
+    let with_files = format!("{bootstrap} --ca-file {} --pull-secret {}", ca.display(), login.display());
+
+    site.node.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "z", "labels": {"kubernetes.io/arch": "mips"}}}));
+    site.command(&with_files).exits(1).stderr_has("the nodes are mips");
+    assert!(registry.repositories().is_empty());
+    site.node.kubectl("delete node z").succeeds();
+
+    site.command(&with_files).exits(1).stderr_has("did not become ready");
+    let digest = registry.digest(&format!("mirror/ferry/installer:{}", env!("CARGO_PKG_VERSION"))).unwrap();
+    // The pod exists, so the restricted profile of its namespace admits it.
+    let pods = site.node.wait_until("pods -n ferry-system", |pods| pods["items"][0].is_object());
+    assert_has(&pods["items"][0]["spec"], &[&digest.to_string(), "ferry-pull-secret"]);
+    site.node.apply(installer().line(format!("{bootstrap} --print --image a.invalid/b")).succeeds().stdout);
+
+    // What bootstrap stored is all that a bundle with no catalog needs.
+    registry.push("mirror/acme/lone:1", &Image::made_up("lone"));
+    let files = ready("lone", "1.0.0").runs(&format!("{UPSTREAM}/acme/lone:1")).files();
+    registry.push("mirror/bundles/lone:1", &Image::with_files(files, [("a", "b"); 0]));
+    site.extension("lone", json!({"bundle": format!("{UPSTREAM}/bundles/lone:1")}));
+    site.wait_for("lone", "Installed");
+    assert_has(site.pod("lone"), &[&format!("{}/mirror/acme/lone:1@sha256:", registry.host()), "lone-mirror-login"]);
+}

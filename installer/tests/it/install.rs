@@ -1,0 +1,218 @@
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ferry_testkit::{Bundle, Image, condition, tool};
+use serde_json::{Value, json};
+
+use crate::site::{Site, UPSTREAM, assert_has, config_map, object, problems, ready, resource, text};
+
+pub fn installs_from_the_mirror(site: &Site) {
+    // The Extension comes first: the order of applying must not matter.
+    site.extension("shop", json!({}));
+    site.wait_until("shop", |it| condition(it, "Ready")["status"] == "False");
+    let operand = Image::made_up("operand");
+    site.mirror.push("acme/operand:1.0", &operand);
+    let monitor =
+        json!({"apiVersion": "monitoring.coreos.com/v1", "kind": "ServiceMonitor", "metadata": {"name": "shop"}});
+    let bundle = ready("shop", "1.0.0").provides_api("Cart").object(config_map("settings")).object(monitor);
+    site.offer("shop", [bundle.env("RELATED_IMAGE_OPERAND", &format!("{UPSTREAM}/acme/operand:1.0"))]);
+
+    let shop = site.wait_at("shop", "1.0.0", "Installed");
+    assert_has(problems(&shop), &["Skipped", "ServiceMonitor"]);
+    assert_eq!(shop["status"]["providedAPIs"], json!(["carts.example.com"]));
+    let (container, host) = (&site.pod("shop")["containers"][0], site.mirror.host());
+    assert_has(&container["image"], &[&format!("{host}/operators/shop@sha256:")]);
+    assert_eq!(container["env"][0]["value"], format!("{host}/acme/operand:1.0@{}", operand.digest()));
+    site.node.kubectl("get extension shop").succeeds().stdout_has("1.0.0").stdout_has("True");
+    site.command("status").succeeds().stdout_has("Extension shop: ready\n├─ installed: 1.0.0 in namespace shop");
+    site.command("status --images").succeeds().stdout_has(&format!("installed  {host}/acme/operand:1.0@"));
+
+    site.node.kubectl("delete serviceaccount shop -n shop").succeeds();
+    site.node.wait_until("serviceaccount/shop -n shop", |_| true);
+    let edit = r#"{"data":{"key":"edited","added":"mine"},"metadata":{"labels":null}}"#;
+    site.node.kubectl("patch configmap settings -n shop --type merge -p").arg(edit).succeeds();
+    let repaired = site.node.wait_until("configmap/settings -n shop", |it| it["data"]["key"] == "shipped");
+    assert_eq!(repaired["data"]["added"], "mine");
+}
+
+pub fn refuses_before_any_change(site: &Site) {
+    let lacking = |name| format!("{UPSTREAM}/acme/{name}:1.0");
+    let bundle =
+        ready("gap", "1.0.0").provides_api("Gap").runs(&lacking("gap")).env("RELATED_IMAGE_X", &lacking("extra"));
+    site.offer("gap", [bundle]);
+    site.extension("gap", json!({}));
+    let gap = site.wait_for("gap", "ImageNotMirrored");
+    assert_has(&condition(&gap, "Ready")["message"], &[&lacking("gap")]);
+    assert!(!site.has("namespace/gap") && !site.has("crd/gaps.example.com"));
+
+    site.mirror.push("acme/gap:1.0", &Image::made_up("gap"));
+    assert_has(problems(&site.wait_for("gap", "Installed")), &[&lacking("extra")]);
+
+    let odd =
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "odd"}, "spec": {"ports": [{"port": 0}]}});
+    site.offer("odd", [ready("odd", "1.0.0").provides_api("Odd").object(odd)]);
+    site.extension("odd", json!({}));
+    assert_has(problems(&site.wait_for("odd", "ObjectRefused")), &["Service/odd/odd"]);
+    assert!(!site.has("crd/odds.example.com"));
+}
+
+pub fn one_owner(site: &Site) {
+    let packages = ["twin-a", "twin-b"];
+    let role =
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "twin"}});
+    site.offer("twins", packages.map(|package| ready(package, "1.0.0").object(role.clone())));
+    let both = packages.map(|name| object("Extension", name, json!({"package": name, "namespace": name})));
+    site.node.apply(json!({"apiVersion": "v1", "kind": "List", "items": both}));
+    let reason = |it: &Value| text(&condition(it, "Ready")["reason"]).to_owned();
+    let first = site.wait_until("twin-a", |it| matches!(reason(it).as_str(), "Installed" | "Clash"));
+    let [winner, loser] = if reason(&first) == "Installed" { packages } else { ["twin-b", "twin-a"] };
+    site.wait_for(winner, "Installed");
+    assert_has(problems(&site.wait_for(loser, "Clash")), &["ClusterRole/twin", &format!("Extension {winner}")]);
+    assert!(!site.has(&format!("deployment/{loser} -n {loser}")));
+    site.remove(winner);
+    site.wait_for(loser, "Installed");
+
+    let mut theirs = config_map("helmed");
+    theirs["metadata"] =
+        json!({"name": "helmed", "namespace": "default", "annotations": {"meta.helm.sh/release-name": "chart"}});
+    site.node.apply(theirs);
+    site.offer("helmed", [ready("helmed", "1.0.0").object(config_map("helmed"))]);
+    site.extension("helmed", json!({"namespace": "default"}));
+    assert_has(problems(&site.wait_for("helmed", "Clash")), &["the Helm release chart"]);
+    site.remove("helmed");
+    assert!(site.has("configmap/helmed -n default"));
+}
+
+fn with_webhooks(bundle: Bundle, package: &str, crd: &str) -> Bundle {
+    let admission = |name: &str, group: &str, resource: &str| {
+        json!({
+            "type": "ValidatingAdmissionWebhook", "generateName": name, "deploymentName": package, "containerPort": 443,
+            "sideEffects": "None", "admissionReviewVersions": ["v1"], "failurePolicy": "Fail",
+            "rules": [{"apiGroups": [group], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": [resource]}],
+        })
+    };
+    let conversion = json!({
+        "type": "ConversionWebhook", "generateName": "convert.example.com", "deploymentName": package,
+        "containerPort": 443, "sideEffects": "None", "admissionReviewVersions": ["v1"], "conversionCRDs": [format!("{crd}.example.com")],
+    });
+    let others = admission(&format!("{package}.example.com"), "", "limitranges");
+    let webhooks = json!([admission("vpolicy.kb.io", "example.com", crd), others, conversion]);
+    bundle.install_modes(&["AllNamespaces"]).edit_csv(|csv| csv["spec"]["webhookdefinitions"] = webhooks)
+}
+
+pub fn webhooks(site: &Site) {
+    let never_ready = with_webhooks(Bundle::new("hooked", "1.0.0").provides_api("Hook"), "hooked", "hooks");
+    site.offer(
+        "hooked",
+        [never_ready, with_webhooks(ready("latched", "1.0.0").provides_api("Latch"), "latched", "latchs")],
+    );
+    site.extension("hooked", json!({}));
+    site.wait_at("hooked", "1.0.0", "WorkloadNotReady");
+    assert!(!site.has("validatingwebhookconfiguration/hooked.example.com"), "it would refuse others' resources");
+    site.extension("latched", json!({}));
+    site.wait_for("latched", "Installed");
+    let latched = site.node.list("validatingwebhookconfigurations -l ferry.airgap/extension=latched");
+    assert_eq!(latched.len(), 2, "the name that both generate gets a suffix");
+
+    let secret = "secret/hooked-service-cert -n hooked";
+    let trusted = || {
+        site.node.get("validatingwebhookconfiguration/vpolicy.kb.io").unwrap()["webhooks"][0]["clientConfig"]["caBundle"].take()
+    };
+    let first = site.node.get(secret).unwrap()["data"]["tls.crt"].take();
+    assert_serves(&first, &trusted());
+    site.node.kubectl(format!("annotate {secret} --overwrite ferry.airgap/renew-at=2020-01-01T00:00:00Z")).succeeds();
+    let second = site.node.wait_until(secret, |it| it["data"]["tls.crt"] != first)["data"].take();
+    site.node.wait_until("validatingwebhookconfiguration/vpolicy.kb.io", |it| {
+        it["webhooks"][0]["clientConfig"]["caBundle"] == second["ca.crt"]
+    });
+    assert_serves(&first, &trusted());
+    assert_serves(&second["tls.crt"], &trusted());
+
+    let conversion = || site.node.get("crd/hooks.example.com").unwrap()["spec"]["conversion"].take();
+    assert_eq!(conversion()["webhook"]["clientConfig"]["caBundle"], second["ca.crt"]);
+    site.remove("hooked");
+    assert_eq!(conversion(), json!({"strategy": "None"}));
+    site.extension("hooked", json!({}));
+    site.wait_at("hooked", "1.0.0", "WorkloadNotReady");
+    assert_eq!(conversion()["strategy"], "Webhook");
+}
+
+fn assert_serves(certificate: &Value, authorities: &Value) {
+    let (Some(openssl), folder) = (tool("openssl"), tempfile::tempdir().unwrap()) else { return };
+    for (name, pem) in [("tls.crt", certificate), ("ca.crt", authorities)] {
+        std::fs::write(folder.path().join(name), STANDARD.decode(text(pem)).unwrap()).unwrap();
+    }
+    let verify = "verify -purpose sslserver -verify_hostname hooked-service.hooked.svc -CAfile ca.crt tls.crt";
+    openssl.line(verify).dir(folder.path()).succeeds();
+}
+
+pub fn follows_the_spec(site: &Site) {
+    site.offer("tuned", [ready("tuned", "1.0.0")]);
+    site.node.kubectl("create namespace tuned-watched").succeeds();
+    let config = json!({"env": [{"name": "LEVEL", "value": "debug"}], "resources": {"limits": {"cpu": 1}}});
+    site.extension("tuned", json!({"watchNamespaces": ["tuned-watched"], "config": config}));
+    site.wait_for("tuned", "Installed");
+    let container = &site.pod("tuned")["containers"][0];
+    assert_eq!((&container["env"], &container["resources"]["limits"]["cpu"]), (&config["env"], &json!("1")));
+    assert_eq!(site.node.list("roles -n tuned-watched").len(), 1);
+
+    site.extension("tuned", json!({"paused": true}));
+    site.wait_until("tuned", |it| condition(it, "Progressing")["reason"] == "Paused");
+    assert_eq!(site.pod("tuned")["containers"][0]["env"], config["env"]);
+    site.extension("tuned", json!({}));
+    site.wait_for("tuned", "Installed");
+    assert!(site.pod("tuned")["containers"][0]["env"].is_null() && site.node.list("roles -n tuned-watched").is_empty());
+
+    site.extension("tuned", json!({"serviceAccount": "narrow", "visibleIn": {}}));
+    assert_has(problems(&site.wait_for("tuned", "UnsupportedField")), &["spec.serviceAccount", "spec.visibleIn"]);
+    site.remove("tuned");
+
+    // With no `bootstrap` there is no default mirror, so this bundle names the registry itself.
+    let image = site.mirror.push("acme/direct:1", &Image::made_up("direct"));
+    let files = ready("direct", "2.0.0").runs(&image).files();
+    site.mirror.push("bundles/direct:2", &Image::with_files(files, [("a", "b"); 0]));
+    site.extension("direct", json!({"bundle": format!("{}/bundles/direct:2", site.mirror.host())}));
+    assert_has(&site.wait_at("direct", "2.0.0", "Installed")["status"]["installed"]["image"], &["@sha256:"]);
+}
+
+pub fn keeps_or_deletes_data(site: &Site) {
+    site.offer("vault", [ready("vault", "1.0.0").provides_api("Safe")]);
+    site.extension("vault", json!({}));
+    site.wait_for("vault", "Installed");
+    let mut safe = resource("Safe", "vault");
+    safe["metadata"]["finalizers"] = json!(["example.com/empty-it"]);
+    site.node.apply(safe);
+    site.remove("vault");
+    let kinds = "deployments,serviceaccounts,clusterroles,clusterrolebindings,crds";
+    assert!(site.node.list(&format!("{kinds} -A -l ferry.airgap/extension=vault")).is_empty());
+    assert!(site.has("safe/data -n vault") && !site.has("installation/vault"));
+
+    site.extension("vault", json!({"removal": "DeleteAll"}));
+    site.wait_for("vault", "Installed");
+    site.node.kubectl("delete catalog/vault extension/vault --wait=false").succeeds();
+    assert_has(problems(&site.wait_for("vault", "RemovalBlocked")), &["Safe/vault/data", "example.com/empty-it"]);
+    assert!(site.has("deployment/vault -n vault"), "the operator has to finalize its resources");
+    site.node.kubectl(r#"patch safe data -n vault --type merge -p {"metadata":{"finalizers":null}}"#).succeeds();
+    site.node.wait_gone("extension/vault");
+    assert!(
+        !site.has("crd/safes.example.com") && !site.has("deployment/vault -n vault") && site.has("namespace/vault")
+    );
+}
+
+pub fn invalid_specs(site: &Site) {
+    let refused = |name: &str, spec, why: &str| {
+        site.node.kubectl("apply -f -").stdin(object("Extension", name, spec).to_string()).exits(1).stderr_has(why);
+    };
+    refused("bad", json!({"namespace": "a"}), "either package or bundle");
+    refused("bad", json!({"namespace": "a", "bundle": "a.b/c", "version": "1"}), "do not go with bundle");
+    refused("bad", json!({"namespace": "a", "package": "a", "updates": {"policy": "manual"}}), "Manual");
+    refused("bad", json!({"namespace": "a", "package": "a", "chanels": ["a"]}), "chanels");
+    refused(&"x".repeat(64), json!({"namespace": "a", "package": "a"}), "63 characters");
+    site.node.kubectl("explain extension.spec.removal").succeeds().stdout_has("KeepData");
+
+    site.offer("spelling", [ready("spelling", "1.0.0")]);
+    site.extension("speling", json!({}));
+    site.wait_until("speling", |it| problems(it).contains("`spelling`"));
+    refused("speling", json!({"namespace": "other", "package": "speling"}), "cannot be changed");
+    site.extension("spelling", json!({"version": "one"}));
+    assert_has(problems(&site.wait_for("spelling", "InvalidSpec")), &["spec.version"]);
+}

@@ -1,0 +1,124 @@
+use ferry_testkit::{Bundle, condition};
+use serde_json::{Value, json};
+
+use crate::site::{Site, assert_has, config_map, deployment, problems, ready, resource};
+
+fn history(extension: &Value) -> Vec<&Value> {
+    extension["status"]["history"].as_array().into_iter().flatten().map(|earlier| &earlier["version"]).collect()
+}
+
+pub fn one_edge_at_a_time(site: &Site) {
+    let other_selector = |csv: &mut Value| {
+        deployment(csv)["selector"]["matchLabels"]["generation"] = json!("two");
+        deployment(csv)["template"]["metadata"]["labels"]["generation"] = json!("two");
+    };
+    let mut bundles = vec![ready("stairs", "1.0.0").provides_api("Stair").object(config_map("dropped"))];
+    site.offer("stairs", bundles.clone());
+    site.extension("stairs", json!({}));
+    site.wait_at("stairs", "1.0.0", "Installed");
+
+    // 1.2.0 never becomes ready, so 1.3.0 is out of reach.
+    bundles.extend([
+        ready("stairs", "1.1.0").edit_csv(other_selector),
+        Bundle::new("stairs", "1.2.0"),
+        ready("stairs", "1.3.0"),
+    ]);
+    site.offer("stairs", bundles.clone());
+    site.wait_at("stairs", "1.2.0", "WorkloadNotReady");
+    let stuck = site.wait_until("stairs", |it| {
+        it["status"]["availableUpdates"] == json!([{"version": "1.3.0", "channels": ["stable"]}])
+    });
+    assert_eq!(history(&stuck), ["1.1.0", "1.0.0"]);
+    assert!(!site.has("configmap/dropped -n stairs") && site.has("crd/stairs.example.com"));
+    assert_has(site.events("stairs").join("\n"), &["Updating: stairs 1.1.0", "Recreated: Deployment/stairs/stairs"]);
+    site.wait_at("stairs", "1.2.0", "WorkloadNotReady");
+
+    bundles.push(ready("stairs", "1.4.0"));
+    site.offer("stairs", bundles);
+    assert_eq!(history(&site.wait_at("stairs", "1.4.0", "Installed")), ["1.3.0", "1.2.0", "1.1.0", "1.0.0"]);
+}
+
+pub fn manual_and_pinned(site: &Site) {
+    site.offer("manual", ["1.0.0", "1.1.0", "1.2.0", "1.3.0"].map(|version| ready("manual", version)));
+    site.extension("manual", json!({"version": "1.1.0"}));
+    let pinned = site.wait_at("manual", "1.1.0", "Installed");
+    assert_eq!(pinned["status"]["availableUpdates"][0]["version"], "1.2.0");
+    site.extension("manual", json!({"updates": {"policy": "Manual"}}));
+    site.wait_at("manual", "1.1.0", "Installed");
+    site.extension("manual", json!({"updates": {"policy": "Manual", "approved": "1.2.0"}}));
+    assert_eq!(site.wait_at("manual", "1.2.0", "Installed")["status"]["availableUpdates"][0]["version"], "1.3.0");
+
+    site.extension("manual", json!({"version": "1.0.0"}));
+    site.wait_at("manual", "1.2.0", "Unresolvable");
+    site.extension("manual", json!({"version": "1.0.0", "force": ["UpgradeGraph"]}));
+    assert_has(problems(&site.wait_at("manual", "1.0.0", "Installed")), &["Forced"]);
+}
+
+fn crd(kind: &str, versions: &[&str], fields: Value) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}}});
+    let version =
+        |name: &&str| json!({"name": name, "served": true, "storage": Some(name) == versions.last(), "schema": schema});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.example.com")},
+        "spec": {"group": "example.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+            "versions": Vec::from_iter(versions.iter().map(version))},
+    })
+}
+
+pub fn rolls_back(site: &Site) {
+    let first = ready("undo", "1.0.0").crd(crd("Undo", &["v1"], json!({})));
+    let broken = Bundle::new("undo", "2.0.0").replaces(Some("1.0.0")).crd(crd(
+        "Undo",
+        &["v1"],
+        json!({"added": {"type": "string"}}),
+    ));
+    site.offer("undo", [first]);
+    site.extension("undo", json!({"updates": {"onFailure": "RollBack", "timeout": "2s"}}));
+    site.wait_at("undo", "1.0.0", "Installed");
+    site.offer("undo", [broken]);
+    let back =
+        site.wait_until("undo", |it| problems(it).contains("RolledBack") && condition(it, "Ready")["status"] == "True");
+    assert_eq!(back["status"]["installed"]["version"], "1.0.0", "although the catalog has dropped it");
+    assert_has(&site.node.get("crd/undos.example.com").unwrap()["spec"], &["added"]);
+    assert_eq!(site.events("undo").iter().filter(|event| event.starts_with("Updating: undo 2.0.0")).count(), 1);
+
+    site.extension("undo", json!({"version": "2.0.0", "updates": {"timeout": "1s"}}));
+    assert_has(
+        &condition(&site.wait_at("undo", "2.0.0", "TimedOut"), "Ready")["message"],
+        &["set spec.version to 1.0.0"],
+    );
+    site.extension("undo", json!({"version": "1.0.0"}));
+    site.wait_at("undo", "1.0.0", "Installed");
+}
+
+pub fn guards_crds(site: &Site) {
+    let versions = [
+        ("1.0.0", &["v1"][..], "object"),
+        ("2.0.0", &["v1", "v2"], "object"),
+        ("3.0.0", &["v2"], "object"),
+        ("4.0.0", &["v2"], "string"),
+    ];
+    site.offer(
+        "schema",
+        versions.map(|(version, served, size)| {
+            ready("schema", version).crd(crd("Shape", served, json!({"size": {"type": size}})))
+        }),
+    );
+    site.extension("schema", json!({"version": "1.0.0"}));
+    site.wait_for("schema", "Installed");
+    site.node.apply(resource("Shape", "schema"));
+    site.extension("schema", json!({}));
+    assert_has(problems(&site.wait_at("schema", "2.0.0", "StoredVersionRemoved")), &["kubectl replace"]);
+
+    site.node
+        .kubectl(
+            r#"patch crd shapes.example.com --subresource status --type merge -p {"status":{"storedVersions":["v2"]}}"#,
+        )
+        .succeeds();
+    let held = site.wait_at("schema", "3.0.0", "UnsafeCRDChange");
+    assert_has(&condition(&held, "Ready")["message"], &["size", "3.0.0 keeps running"]);
+    site.extension("schema", json!({"force": ["CRDSafety"]}));
+    site.wait_at("schema", "4.0.0", "Installed");
+}
