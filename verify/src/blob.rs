@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use ferry_oci::Digest;
 use ferry_report::{Exit, Failure};
 use ferry_trust::{Blob, BlobSigner, PublicKey, Signature, verify_blob};
 use serde_json::json;
@@ -32,16 +33,14 @@ pub struct Args {
     json: bool,
 }
 
+impl Args {
+    fn digest(&self) -> Option<Digest> {
+        self.file.to_str()?.parse().ok().filter(|_| !self.file.exists())
+    }
+}
+
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let keys = PublicKey::load_all(&args.key)?;
-    let signer = match (&args.certificate_identity, &args.certificate_oidc_issuer, &args.trusted_root) {
-        (Some(subject), Some(issuer), _) => BlobSigner::Identity { subject, issuer },
-        (_, _, Some(_)) => BlobSigner::LoggedKeys(&keys),
-        (_, _, None) => BlobSigner::Keys(&keys),
-    };
-    let digest = args.file.to_str().and_then(|text| text.parse().ok()).filter(|_| !args.file.exists());
-    let blob = digest.map_or(Blob::File(&args.file), Blob::Digest);
-    match verify_blob(blob, &args.bundle, signer, args.trusted_root.as_deref()) {
+    match check(args).map_err(|failure| Failure { exit: exit_code(args, failure.exit), ..failure }) {
         Ok(signature) if args.json => ferry_report::print_json(&json!({"trusted": true, "signature": signature}))?,
         Ok(signature) => ferry_report::print(describe(args, &signature))?,
         Err(failure) => {
@@ -52,6 +51,24 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         }
     }
     Ok(Exit::Done)
+}
+
+/// Only a wrong path is wrong usage. A key or root that is there but proves nothing leaves the file untrusted.
+fn exit_code(args: &Args, exit: Exit) -> Exit {
+    let mut paths = args.key.iter().chain(&args.trusted_root).chain([&args.bundle]);
+    let has_subject = args.file.is_file() || args.digest().is_some();
+    if has_subject && paths.all(|path| path.is_file()) { Exit::Untrusted } else { exit }
+}
+
+fn check(args: &Args) -> Result<Signature, Failure> {
+    let keys = PublicKey::load_all(&args.key)?;
+    let signer = match (&args.certificate_identity, &args.certificate_oidc_issuer, &args.trusted_root) {
+        (Some(subject), Some(issuer), _) => BlobSigner::Identity { subject, issuer },
+        (_, _, Some(_)) => BlobSigner::LoggedKeys(&keys),
+        (_, _, None) => BlobSigner::Keys(&keys),
+    };
+    let blob = args.digest().map_or(Blob::File(&args.file), Blob::Digest);
+    verify_blob(blob, &args.bundle, signer, args.trusted_root.as_deref())
 }
 
 fn describe(args: &Args, signature: &Signature) -> String {
