@@ -30,6 +30,14 @@ pub struct Cli {
 enum Command {
     /// Work out what must cross, and pin it in a lock
     Plan(commands::plan::Args),
+    /// Copy catalogs, bundles and images to an archive or a registry
+    Mirror(commands::mirror::Args),
+    /// List the bundles and images of a lock or an archive
+    List(commands::inspect::list::Args),
+    /// Say why an image is in a lock or an archive
+    Why(commands::inspect::why::Args),
+    /// Show what changes from one lock or archive to another
+    Diff(commands::inspect::diff::Args),
     /// Check an archive and load it into a registry
     Import(commands::import::Args),
     /// Find out what a registry will take
@@ -42,6 +50,8 @@ enum Command {
     Audit(commands::audit::Args),
     /// Delete what ferry imported and nothing needs any more
     Prune(commands::prune::Args),
+    /// Validate, explore and build catalogs
+    Catalog(commands::catalog::Args),
     /// Make a key pair for signing archives
     Keygen(commands::keygen::Args),
     /// Check that an archive is intact and trusted, and that it installs
@@ -56,12 +66,17 @@ impl Cli {
     pub async fn run(self) -> Result<Exit, Failure> {
         match self.command {
             Command::Plan(args) => commands::plan::run(args).await,
+            Command::Mirror(args) => commands::mirror::run(args).await,
+            Command::List(args) => commands::inspect::list::run(args),
+            Command::Why(args) => commands::inspect::why::run(args),
+            Command::Diff(args) => commands::inspect::diff::run(args),
             Command::Import(args) => commands::import::run(args).await,
             Command::Check(args) => commands::check::run(args).await,
             Command::Receipt(args) => commands::receipt::run(args).await,
             Command::History(args) => commands::history::run(args).await,
             Command::Audit(args) => commands::audit::run(args).await,
             Command::Prune(args) => commands::prune::run(args).await,
+            Command::Catalog(args) => commands::catalog::run(args).await,
             Command::Keygen(args) => commands::keygen::run(&args),
             Command::Verify(args) => commands::verify::run(args).await,
             Command::Serve(args) => commands::serve::run(args).await,

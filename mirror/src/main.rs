@@ -3,11 +3,14 @@
 mod cli;
 mod cluster_resources;
 mod commands;
+mod config;
 mod content;
 mod options;
+mod plan;
 mod progress;
 mod publish;
 mod serve;
+mod table;
 mod volumes;
 
 use std::process::ExitCode;

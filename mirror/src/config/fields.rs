@@ -16,7 +16,7 @@ pub struct Reader<'a> {
 pub struct Fields<'a> {
     reader: &'a Reader<'a>,
     what: &'static str,
-    pub line: usize,
+    line: usize,
     entries: Vec<(&'static str, usize, &'a Node)>,
     /// The keys that unknown ones were taken to mean, which are then not reported as absent too.
     misspelt: Vec<&'static str>,
@@ -34,6 +34,10 @@ impl<'a> Reader<'a> {
 
     pub fn fault(&self, line: usize, message: impl Into<String>, hint: impl Into<String>) {
         self.report(line, Finding::error("config", message).hint(hint));
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.findings.borrow().iter().any(|(_, finding)| finding.is_error())
     }
 
     /// In the order of their lines.

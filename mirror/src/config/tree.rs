@@ -34,7 +34,8 @@ pub struct SyntaxError {
 pub fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
     let mut builder = Builder::default();
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| SyntaxError { line: error.marker().line(), message: error.info() })?;
+        let (event, span) =
+            event.map_err(|error| SyntaxError { line: error.marker().line(), message: error.info() })?;
         let line = span.start.line();
         builder.take(event, line).map_err(|message| SyntaxError { line, message: message.to_owned() })?;
     }
@@ -71,7 +72,8 @@ impl Builder {
             }
             Event::Scalar { value, style, anchor_id, .. } => {
                 self.spend(value.len(), 0)?;
-                let is_null = style == ScalarStyle::Plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                let is_null = matches!(style, ScalarStyle::Plain { .. })
+                    && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
                 (Node { line, value: if is_null { Value::Null } else { Value::Text(value.into_owned()) } }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
@@ -123,12 +125,15 @@ fn pairs(items: Vec<Node>) -> Value {
         match value.value {
             Value::Map(inner) if key.text() == Some("<<") => merged.extend(inner),
             Value::List(maps) if key.text() == Some("<<") && maps.iter().all(is_map) => {
-                merged.extend(maps.into_iter().flat_map(|map| if let Value::Map(inner) = map.value { inner } else { vec![] }));
+                merged.extend(
+                    maps.into_iter().flat_map(|map| if let Value::Map(inner) = map.value { inner } else { vec![] }),
+                );
             }
             _ => entries.push((key, value)),
         }
     }
-    let mut taken: std::collections::HashSet<_> = entries.iter().map(|(key, _)| key.text().map(str::to_owned)).collect();
+    let mut taken: std::collections::HashSet<_> =
+        entries.iter().map(|(key, _)| key.text().map(str::to_owned)).collect();
     entries.extend(merged.into_iter().filter(|(key, _)| taken.insert(key.text().map(str::to_owned))));
     Value::Map(entries)
 }

@@ -1,0 +1,166 @@
+//! `ferry diff`: what changes from one transfer to the next, for whoever approves it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::PathBuf;
+
+use ferry_archive::lock::{Gap, Lock};
+use ferry_oci::Digest;
+use ferry_report::{Exit, Failure, Size, count};
+use serde::Serialize;
+
+use crate::content::Content;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry diff march/ferry.lock ferry.lock")]
+pub struct Args {
+    /// The earlier lock, or its archive's folder
+    old: PathBuf,
+    /// The later one
+    new: PathBuf,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<Exit, Failure> {
+    super::show(args.json, &Diff::between(&Content::load(&args.old)?.lock, &Content::load(&args.new)?.lock))
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Diff {
+    catalogs: Changes,
+    bundles: Changes,
+    images: Changes,
+    attachments: Changes,
+    gaps: Changes,
+    new_layers: usize,
+    new_layer_bytes: u64,
+}
+
+/// Things by name, each with what else an approver would want to see change.
+type Described = BTreeMap<String, BTreeSet<String>>;
+
+#[derive(Default, Serialize)]
+struct Changes {
+    added: Vec<Change>,
+    removed: Vec<Change>,
+    changed: Vec<Change>,
+}
+
+#[derive(Serialize)]
+struct Change {
+    name: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    old: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    new: Vec<String>,
+}
+
+impl Diff {
+    fn between(old: &Lock, new: &Lock) -> Self {
+        let changes = |describe: fn(&Lock) -> Described| Changes::between(&describe(old), &describe(new));
+        let new_layers = || new.layers.iter().filter(|(digest, _)| !old.layers.contains_key(digest));
+        Self {
+            catalogs: changes(catalogs),
+            bundles: changes(bundles),
+            images: changes(images),
+            attachments: changes(attachments),
+            gaps: changes(gaps),
+            new_layers: new_layers().count(),
+            new_layer_bytes: new_layers().fold(0, |sum, (_, size)| size.saturating_add(sum)),
+        }
+    }
+}
+
+fn described(facts: impl Iterator<Item = (String, String)>) -> Described {
+    let mut described = Described::new();
+    facts.for_each(|(name, fact)| _ = described.entry(name).or_default().insert(fact));
+    described
+}
+
+fn catalogs(lock: &Lock) -> Described {
+    described(lock.catalogs.iter().flat_map(|catalog| {
+        let facts = [format!("source {}", catalog.digest), format!("mirrored {}", catalog.mirrored.digest)];
+        facts.map(|fact| (catalog.reference.to_string(), fact))
+    }))
+}
+
+fn bundles(lock: &Lock) -> Described {
+    described(lock.catalogs.iter().flat_map(|catalog| &catalog.bundles).flat_map(|bundle| {
+        let image = bundle.image.digest().as_ref().map(Digest::short).unwrap_or_default();
+        [format!("in {}", bundle.channels.join(", ")), image]
+            .map(|fact| (format!("{} {}", bundle.package, bundle.version), fact))
+    }))
+}
+
+fn images(lock: &Lock) -> Described {
+    described(lock.images.iter().flat_map(|image| {
+        let usual = image.path == image.reference.repository()
+            && image.tag.as_deref().is_none_or(|tag| image.reference.tag() == Some(tag));
+        let place = (!usual).then(|| format!("at {}:{}", image.path, image.tag.as_deref().unwrap_or_default()));
+        let sparse = (!image.absent.is_empty()).then(|| format!("less {}", count(image.absent.len(), "manifest")));
+        let facts = std::iter::once(format!("{} ({})", image.digest, Size(image.size))).chain(place).chain(sparse);
+        facts.map(|fact| (image.reference.to_string(), fact))
+    }))
+}
+
+fn attachments(lock: &Lock) -> Described {
+    described(lock.images.iter().flat_map(|image| {
+        image.attachments.iter().map(|attachment| (image.reference.to_string(), attachment.digest.short()))
+    }))
+}
+
+fn gaps(lock: &Lock) -> Described {
+    described(lock.gaps.iter().map(|Gap { name, reason, .. }| (name.clone(), reason.clone())))
+}
+
+impl Changes {
+    fn between(old: &Described, new: &Described) -> Self {
+        let (mut changes, nothing) = (Self::default(), BTreeSet::new());
+        for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let list = match (old.get(name), new.get(name)) {
+                (old, new) if old == new => continue,
+                (None, _) => &mut changes.added,
+                (_, None) => &mut changes.removed,
+                _ => &mut changes.changed,
+            };
+            let (old, new) = (old.get(name).unwrap_or(&nothing), new.get(name).unwrap_or(&nothing));
+            let [old, new] = [old.difference(new), new.difference(old)].map(|facts| facts.cloned().collect());
+            list.push(Change { name: name.clone(), old, new });
+        }
+        changes
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let added = self.added.iter().map(|Change { name, new, .. }| format!("  + {name}: {}", new.join(", ")));
+        let removed = self.removed.iter().map(|Change { name, old, .. }| format!("  - {name}: {}", old.join(", ")));
+        let changed = self.changed.iter().map(|Change { name, old, new }| match (old.join(", "), new.join(", ")) {
+            (old, new) if old.is_empty() => format!("  ~ {name}: gains {new}"),
+            (old, new) if new.is_empty() => format!("  ~ {name}: loses {old}"),
+            (old, new) => format!("  ~ {name}: {old} -> {new}"),
+        });
+        added.chain(removed).chain(changed).collect()
+    }
+}
+
+impl fmt::Display for Diff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sections = [
+            ("catalogs", &self.catalogs),
+            ("bundles", &self.bundles),
+            ("images", &self.images),
+            ("signatures and other attachments", &self.attachments),
+            ("left out", &self.gaps),
+        ];
+        let sections = sections.map(|(title, changes)| (title, changes.lines()));
+        if sections.iter().all(|(_, lines)| lines.is_empty()) {
+            return writeln!(f, "no differences");
+        }
+        for (title, lines) in sections.iter().filter(|(_, lines)| !lines.is_empty()) {
+            writeln!(f, "{title}\n{}", lines.join("\n"))?;
+        }
+        writeln!(f, "{}, {}", count(self.new_layers, "new layer"), Size(self.new_layer_bytes))
+    }
+}

@@ -1,0 +1,278 @@
+//! `ferry mirror`: plans, or takes a lock, and copies its content to volumes or to a registry.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use ferry_archive::lock::Attachment;
+use ferry_oci::{MemoryStore, Overlay};
+use ferry_olm::catalog::SOURCE_DIGEST_ANNOTATION;
+use ferry_registry::Client;
+use ferry_report::{Exit, Failure, Finding, OrFail, Size, count, emit, note, print, print_json};
+use ferry_trust::{Format, SigningKey};
+use serde_json::json;
+
+use super::plan::{PlanningArgs, exit, save};
+use super::receipt::Receipt;
+use crate::content::Content;
+use crate::options::{RegistryArgs, parse_size};
+use crate::plan::{Planned, Request, Scratch, Setting};
+use crate::publish::{self, Destination, Origin, SignedLock};
+use crate::volumes::{self, Delta, Outcome};
+
+const EXAMPLES: &str = "\
+Examples:
+  ferry mirror -c imageset.yaml --sign-key ferry.key file://march
+  ferry mirror -c imageset.yaml --sign-key ferry.key --since march file://april
+  ferry mirror --lock april/ferry.lock --sign-key ferry.key --volume 7 file://repair
+  ferry mirror -c imageset.yaml docker://registry.example/mirror";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// file://DIR for an archive, or docker://HOST/PREFIX for a registry
+    destination: Target,
+    /// The ImageSetConfiguration to plan from
+    #[arg(short, long, value_name = "FILE", required_unless_present = "lock")]
+    config: Option<PathBuf>,
+    /// The lock to mirror; with --config, where to write a copy of the new lock
+    #[arg(long, value_name = "FILE")]
+    lock: Option<PathBuf>,
+    /// The key that signs the archive and the mirrored catalogs; its password is COSIGN_PASSWORD
+    #[arg(long, value_name = "KEY")]
+    sign_key: Option<PathBuf>,
+    #[command(flatten)]
+    planning: PlanningArgs,
+    #[command(flatten, next_help_heading = "To an archive")]
+    archive: ArchiveArgs,
+    #[command(flatten, next_help_heading = "To a registry")]
+    publishing: publish::Args,
+    #[command(flatten)]
+    registries: RegistryArgs,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+struct ArchiveArgs {
+    /// No volume is larger [default: the config's archiveSize, else 4GB, which fits FAT32]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    volume_size: Option<u64>,
+    /// Make only this volume, to replace a damaged one; can be repeated
+    #[arg(long = "volume", value_name = "N", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
+    volumes: Vec<u32>,
+    /// Carry every layer, even with --since
+    #[arg(long)]
+    full: bool,
+    /// Leave out exactly the layers in this receipt, from `ferry receipt`
+    #[arg(long, value_name = "RECEIPT", conflicts_with = "full")]
+    have: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+enum Target {
+    Folder(PathBuf),
+    Registry(Destination),
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.strip_prefix("file://") {
+            Some("") => Err("file:// needs a folder, as in file://archive".to_owned()),
+            Some(folder) => Ok(Self::Folder(folder.into())),
+            None if text.starts_with("docker://") => text.parse().map(Self::Registry),
+            None => Err("write file://DIR for an archive, or docker://HOST/PREFIX for a registry".to_owned()),
+        }
+    }
+}
+
+/// What is read before anything is fetched, so that a slip in any flag shows at once.
+struct Job<'a> {
+    args: &'a Args,
+    /// None where a lock is replayed.
+    request: Option<Request>,
+    setting: Setting,
+    key: Option<SigningKey>,
+    source: Client,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    args.check()?;
+    let job = Job {
+        request: args.config.as_deref().map(|config| args.planning.request(config)).transpose()?,
+        setting: args.planning.setting()?,
+        key: args.sign_key.as_deref().map(SigningKey::load).transpose()?,
+        source: args.registries.source()?,
+        args: &args,
+    };
+    match &args.destination {
+        Target::Folder(folder) => job.write_archive(folder).await,
+        Target::Registry(destination) => job.publish(destination).await,
+    }
+}
+
+impl Args {
+    fn check(&self) -> Result<(), Failure> {
+        let refuse = |message: String, hint| Err(Failure::message(Exit::Usage, message).hint(hint));
+        let publish::Args { allow_removal, max_nested_paths, .. } = &self.publishing;
+        match (&self.destination, &self.config, &self.lock, self.planning.choosing_flags().join(" and ")) {
+            (Target::Registry(_), ..) if self.archive != ArchiveArgs::default() => refuse(
+                "--volume-size, --volume, --full and --have apply to an archive".into(),
+                "leave them out, or mirror to file://DIR",
+            ),
+            (Target::Folder(_), ..) if *allow_removal || max_nested_paths.is_some() => refuse(
+                "--allow-removal and --max-nested-paths apply to a registry".into(),
+                "give them to `ferry import`",
+            ),
+            (_, Some(_), ..) if !self.archive.volumes.is_empty() => refuse(
+                "--volume remakes a part of an archive, so it cannot plan anew".into(),
+                "give `--lock DIR/ferry.lock` in place of the config",
+            ),
+            (_, None, _, flags) if !flags.is_empty() => {
+                refuse(format!("{flags} cannot change what a lock holds"), "plan again with `-c`")
+            }
+            (_, Some(_), Some(lock), _) => self.planning.refuse_to_overwrite(lock),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl ArchiveArgs {
+    fn delta(&self, since: &[Content]) -> Result<Delta, Failure> {
+        Ok(match &self.have {
+            Some(receipt) => Receipt::load(receipt)?,
+            None if self.full => Delta::Full,
+            None if since.is_empty() => Delta::AsLocked,
+            None => Delta::Since(since.iter().map(|earlier| earlier.lock.clone()).collect()),
+        })
+    }
+}
+
+impl Job<'_> {
+    async fn write_archive(self, folder: &Path) -> Result<Exit, Failure> {
+        let delta = self.args.archive.delta(&self.setting.since)?;
+        let is_same_request =
+            |content: &Content| self.request.as_ref().is_some_and(|new| new.to_json() == content.lock.request);
+        let unfinished = volumes::unfinished(folder)?.filter(is_same_request);
+        if unfinished.is_some() {
+            note(format_args!("continuing the unfinished archive in {}, with its own lock", folder.display()));
+        }
+        let scratch = Scratch::near(folder)?;
+        let Planned { content, summary } = self.content(unfinished, &scratch).await?;
+        let ArchiveArgs { volume_size, volumes, .. } = &self.args.archive;
+        let is_signed = self.key.is_some();
+        let options = volumes::Options {
+            volume_size: volume_size.or(self.request.and_then(|request| request.config.archive_size)),
+            delta,
+            key: self.key,
+            only: volumes.iter().copied().collect(),
+            ..Default::default()
+        };
+        let (archive, verb) = match volumes::write(content, folder, options, &self.source).await? {
+            Outcome::Written(archive) => (Some(archive), "wrote"),
+            Outcome::AlreadyThere(archive) => (Some(archive), "found, intact,"),
+            Outcome::NothingNew => (None, ""),
+        };
+        match &archive {
+            _ if self.args.planning.json => print_json(&json!({"plan": summary, "archive": archive})),
+            Some(archive) => print(format_args!("{}\n{verb} {}", summary.totals(), describe(archive, folder))),
+            None => print("nothing is new since the earlier transfer, so nothing was written"),
+        }?;
+        if archive.is_some() {
+            let unsigned =
+                Finding::warning("archive-unsigned", "the archive is not signed, so anyone on the way can change it");
+            emit(
+                (!is_signed).then_some(&unsigned.hint("make a key with `ferry keygen`, and give it with `--sign-key`")),
+            );
+            note(format_args!(
+                "next, on the inside: ferry verify DIR {}",
+                if is_signed { "--key ferry.pub" } else { "--allow-unsigned" }
+            ));
+        }
+        Ok(exit(&summary))
+    }
+
+    async fn publish(mut self, destination: &Destination) -> Result<Exit, Failure> {
+        let Args { registries, publishing, planning, .. } = self.args;
+        let client = registries.destination()?;
+        if self.request.is_some() {
+            self.setting.since.extend(publish::stored(&client, destination).await?);
+        }
+        let scratch = Scratch::near(&publishing.out)?;
+        let Planned { mut content, summary } = self.content(None, &scratch).await?;
+        content.lock.archive = None;
+        let origin = Origin {
+            signer: self.key.as_ref().map(|key| key.public_key().digest()),
+            policy: self.setting.policy.map(|policy| policy.digest()),
+            ..Origin::default()
+        };
+        let papers = (SignedLock::new(&content.lock, self.key.as_ref()), origin);
+        let published =
+            publish::publish(&client, destination, publishing, content.clone(), Arc::new(self.source), papers).await?;
+        let lock = publishing.out.join("ferry.lock");
+        if planning.refuse_to_overwrite(&lock).is_ok() {
+            save(content, &lock).await?;
+        }
+        if planning.json {
+            print_json(&json!({"plan": summary, "import": published}))?;
+        } else {
+            print(format_args!("{}\n{published}", summary.totals()))?;
+        }
+        Ok(exit(&summary))
+    }
+
+    /// The content to copy, judged and with its catalogs signed.
+    async fn content(&self, unfinished: Option<Content>, scratch: &Scratch) -> Result<Planned, Failure> {
+        let Self { setting, source, .. } = self;
+        let mut planned = match (unfinished, &self.request, &self.args.lock) {
+            (Some(content), ..) => crate::plan::replay(content, setting, source, scratch).await,
+            (None, Some(request), _) => crate::plan::plan(request, setting, source, scratch).await,
+            (None, None, Some(lock)) => crate::plan::replay(Content::load(lock)?, setting, source, scratch).await,
+            (None, None, None) => {
+                Err(Failure::message(Exit::Usage, "give a config with `-c`, or a lock with `--lock`"))
+            }
+        }?;
+        emit(&planned.summary.warnings);
+        sign_catalogs(&mut planned.content, self.key.as_ref())?;
+        if let (Some(_), Some(copy)) = (&self.request, &self.args.lock) {
+            save(planned.content.clone(), copy).await?;
+        }
+        Ok(planned)
+    }
+}
+
+/// In both of cosign's forms: podman reads only the legacy one, and only a bundle holds under the mirror's name.
+fn sign_catalogs(content: &mut Content, key: Option<&SigningKey>) -> Result<(), Failure> {
+    let signatures = MemoryStore::new();
+    for catalog in &mut content.lock.catalogs {
+        catalog.mirrored.attachments.clear();
+        let Some(key) = key else { continue };
+        let what = format!("cannot sign the mirrored catalog of {}", catalog.reference);
+        let image = content.store.manifest(&catalog.mirrored.digest).or_fail(Exit::Failed, &what)?.descriptor();
+        let annotations = BTreeMap::from([(SOURCE_DIGEST_ANNOTATION.to_owned(), catalog.digest.to_string())]);
+        for format in [Format::Legacy, Format::Bundle] {
+            let signature =
+                key.sign_image(format, &catalog.reference.bare(), &image, &annotations).or_fail(Exit::Failed, &what)?;
+            signature.add_to(&signatures);
+            let attachment =
+                Attachment { subject: image.digest, digest: signature.manifest.digest(), tag: signature.tag };
+            catalog.mirrored.attachments.push(attachment);
+        }
+    }
+    content.store = Arc::new(Overlay(vec![Arc::new(signatures), content.store.clone()]));
+    Ok(())
+}
+
+fn describe(archive: &volumes::Summary, folder: &Path) -> String {
+    let volumes = match archive.volumes.len() {
+        made if made == archive.volume_count as usize => count(made, "volume"),
+        made => format!("{made} of the {} volumes", archive.volume_count),
+    };
+    let mut text = format!("{volumes} of set {} in {}: {}", archive.set, folder.display(), Size(archive.bytes));
+    if archive.omitted_layers > 0 {
+        let omitted = count(archive.omitted_layers, "layer");
+        text += &format!(", a delta that leaves out {omitted} ({})", Size(archive.omitted_bytes));
+    }
+    text
+}

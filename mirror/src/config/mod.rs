@@ -1,0 +1,160 @@
+//! oc-mirror's `ImageSetConfiguration`: what the admin wants mirrored.
+
+mod fields;
+mod read;
+mod tree;
+
+use std::path::Path;
+
+use ferry_oci::Reference;
+use ferry_olm::range::UserRange;
+use ferry_report::{Exit, Failure, Finding, OrFail};
+use regex::Regex;
+use serde::{Serialize, Serializer};
+
+/// It serialises as the config's `mirror` section, with nothing of its formatting.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    /// The file's name, for messages.
+    #[serde(skip)]
+    pub file: String,
+    /// In bytes.
+    #[serde(skip)]
+    pub archive_size: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operators: Vec<Operator>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub additional_images: Vec<AdditionalImage>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub blocked_images: Vec<BlockedImage>,
+}
+
+/// A value and the line that gives it.
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct At<T> {
+    pub value: T,
+    #[serde(skip)]
+    pub line: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Operator {
+    pub catalog: At<Reference>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_catalog: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_tag: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub full: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skip_dependencies: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<Package>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Package {
+    pub name: At<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_channel: Option<At<String>>,
+    #[serde(flatten)]
+    pub versions: Versions,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub channels: Vec<Channel>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bundles: Vec<ExactBundle>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Channel {
+    pub name: At<String>,
+    #[serde(flatten)]
+    pub versions: Versions,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ExactBundle {
+    pub name: At<String>,
+}
+
+/// The bounds stay as written: `maxVersion: 1.2` admits 1.2.9, and `1.2.0` does not.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Versions {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_version: Option<At<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_version: Option<At<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<At<UserRange>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AdditionalImage {
+    pub name: At<Reference>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_repo: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_tag: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct BlockedImage {
+    #[serde(serialize_with = "pattern_text")]
+    pub name: At<Regex>,
+}
+
+fn pattern_text<S: Serializer>(pattern: &At<Regex>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(pattern.value.as_str())
+}
+
+impl Config {
+    /// The config and its warnings, or every fault in it.
+    pub fn load(path: &Path) -> Result<(Self, Vec<Finding>), Failure> {
+        let text = ferry_report::read_text(path).or_fail(Exit::Usage, format!("cannot read {}", path.display()))?;
+        Self::parse(&path.display().to_string(), &text)
+    }
+
+    pub fn parse(file: &str, text: &str) -> Result<(Self, Vec<Finding>), Failure> {
+        let (config, findings) = read::config(file, text);
+        Ok((config, Failure::if_errors(Exit::Usage, findings)?))
+    }
+
+    /// `imageset.yaml:12`.
+    pub fn place(&self, line: usize) -> String {
+        format!("{}:{line}", self.file)
+    }
+
+    /// The `blockedImages` entry that matches an image, if any does.
+    pub fn blocker(&self, image: &Reference) -> Option<&At<Regex>> {
+        let image = image.to_string();
+        self.blocked_images.iter().map(|blocked| &blocked.name).find(|pattern| pattern.value.is_match(&image))
+    }
+}
+
+impl Operator {
+    /// Its repository below the destination's prefix.
+    pub fn path(&self) -> &str {
+        self.target_catalog.as_deref().unwrap_or(self.catalog.value.repository())
+    }
+
+    pub fn tag(&self) -> Option<&str> {
+        self.target_tag.as_deref().or(self.catalog.value.tag())
+    }
+}
+
+impl Versions {
+    /// The line of the first bound or range, if there is one.
+    pub fn line(&self) -> Option<usize> {
+        let bounds = self.min_version.iter().chain(&self.max_version).map(|bound| bound.line);
+        bounds.chain(self.version.iter().map(|range| range.line)).min()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,136 @@
+//! A publisher's catalog image: reading it, and building the mirrored one from it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use ferry_archive::lock::{Attachment, Image};
+use ferry_oci::{Descriptor, Digest, DirStore, Platform, Reference, Store};
+use ferry_olm::catalog::{Catalog, CatalogImage, Keep, LoadError};
+use ferry_registry::RemoteStore;
+use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_trust::Policy;
+use futures::future::{join, try_join_all};
+
+use super::gather::parse;
+use super::upstream::{Fetched, Upstream};
+use crate::blocking;
+use crate::config::Operator;
+
+pub struct Source {
+    pub digest: Digest,
+    pub attachments: Vec<Attachment>,
+    image: Arc<CatalogImage>,
+    remote: Arc<RemoteStore>,
+}
+
+pub struct Mirrored {
+    pub image: Image,
+    /// What it keeps of the publisher's layers.
+    pub layers: BTreeMap<Digest, u64>,
+}
+
+impl Source {
+    /// A catalog that the policy refuses is not opened, so it cannot send ferry to the hosts that it names.
+    pub async fn open(upstream: &Upstream, reference: &Reference, policy: Option<&Policy>) -> Result<Self, Failure> {
+        let what = format!("cannot read the catalog {reference}");
+        let unavailable = |fault: super::upstream::Unavailable| Failure::new(Exit::Failed, fault.finding(what.clone()));
+        let digest = upstream.resolve(reference).await.map_err(unavailable)?;
+        let manifest = upstream.manifest(reference, digest).await.map_err(unavailable)?;
+        let remote = Arc::new(upstream.client.store(reference).with_manifest(manifest));
+        let read = async {
+            let (remote, keep) = (remote.clone(), spool(&upstream.scratch)?);
+            blocking(move || CatalogImage::read(&*remote, &digest, keep))
+                .await
+                .map_err(|error| unreadable(&what, &error))
+        };
+        let (attachments, image) = match policy {
+            None => join(attachments(upstream, reference, digest), read).await,
+            Some(policy) => {
+                let attachments = attachments(upstream, reference, digest).await.map_err(unavailable)?;
+                let signatures = attachments.iter().map(|attachment| attachment.digest).collect();
+                let signed = ferry_trust::Image { reference: reference.clone(), digest, attachments: signatures };
+                if let Some(refusal) = policy.check(&signed, &*upstream.store()).refusal() {
+                    return Err(Failure::new(Exit::Untrusted, refusal));
+                }
+                (Ok(attachments), read.await)
+            }
+        };
+        Ok(Self { digest, image: Arc::new(image?), attachments: attachments.map_err(unavailable)?, remote })
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.image.catalog
+    }
+
+    /// The hosts of the images that the catalog declares.
+    pub fn hosts(&self) -> HashSet<String> {
+        let images = self.catalog().bundles().flat_map(|bundle| bundle.declared_images());
+        images.filter_map(|image| Some(parse(image).ok()?.host().to_owned())).collect()
+    }
+
+    /// Builds the image that holds `pinned`, with its small things in `scratch`.
+    pub async fn mirror(
+        &self,
+        operator: &Operator,
+        pinned: Catalog,
+        platforms: &[Platform],
+        scratch: &DirStore,
+    ) -> Result<Mirrored, Failure> {
+        let (source, remote, platforms, scratch) =
+            (self.image.clone(), self.remote.clone(), platforms.to_vec(), scratch.clone());
+        let what = format!("cannot build the mirrored catalog of {}", operator.catalog.value);
+        let (built, content_bytes) = blocking(move || {
+            let (layer, file) =
+                scratch.stage().and_then(|file| pinned.write_layer(file)).or_fail(Exit::Failed, &what)?;
+            scratch.commit(file, &layer.descriptor.digest).or_fail(Exit::Failed, &what)?;
+            let built = source.rebuild(&*remote, &layer, &platforms).map_err(|error| unreadable(&what, &error))?;
+            built
+                .documents
+                .iter()
+                .try_for_each(|(digest, bytes)| scratch.put(digest, bytes))
+                .or_fail(Exit::Failed, &what)?;
+            Ok::<_, Failure>((built, layer.descriptor.size))
+        })
+        .await?;
+        let documents = built.documents.values().map(|document| document.len() as u64);
+        let image = Image {
+            reference: operator.catalog.value.clone(),
+            digest: built.manifest.digest(),
+            size: documents.chain(built.source_layers.values().copied()).sum::<u64>() + content_bytes,
+            reasons: vec!["catalog named in the config".to_owned()],
+            path: operator.path().to_owned(),
+            tag: operator.tag().map(str::to_owned),
+            absent: Default::default(),
+            attachments: Vec::new(),
+        };
+        Ok(Mirrored { image, layers: built.source_layers })
+    }
+}
+
+/// The mirrored catalog of an earlier transfer. Its content is its top layer, which is a small thing.
+pub async fn read_mirrored(store: Arc<dyn Store>, digest: Digest, scratch: &DirStore) -> Result<Catalog, Failure> {
+    let keep = spool(scratch)?;
+    let read = blocking(move || CatalogImage::read(&*store, &digest, keep)).await;
+    Ok(read.or_fail(Exit::Failed, "cannot read the catalog of an earlier transfer")?.catalog)
+}
+
+/// No repository receives these, so they cross whole, as small things.
+async fn attachments(upstream: &Upstream, reference: &Reference, digest: Digest) -> Fetched<Vec<Attachment>> {
+    let tree = upstream.attachments(reference, digest).await?;
+    let large = tree.attached_layers.iter().map(|(digest, size)| Descriptor::new("", *digest, *size));
+    try_join_all(large.map(|blob| async move { upstream.small_blob(reference, &blob).await })).await?;
+    Ok(tree.attachments.into_iter().collect())
+}
+
+fn spool(scratch: &DirStore) -> Result<Keep, Failure> {
+    let file = tempfile::tempfile_in(scratch.root());
+    file.map(Keep::InFile).or_fail(Exit::Failed, format!("cannot write in {}", scratch.root().display()))
+}
+
+fn unreadable(what: &str, error: &LoadError) -> Failure {
+    let exit = match error {
+        LoadError::Sqlite | LoadError::BundleImage(_) | LoadError::OrdinaryImage | LoadError::NoPlatform => Exit::Usage,
+        _ => Exit::Failed,
+    };
+    Failure::new(exit, Finding::error("catalog-unreadable", what).caused_by(error))
+}

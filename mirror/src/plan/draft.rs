@@ -1,0 +1,102 @@
+//! A lock in the making.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use ferry_archive::lock::{Catalog, Gap, GapKind, LOCK_VERSION, Lock};
+use ferry_oci::Digest;
+use ferry_report::{Exit, Finding, count, some_of};
+use ferry_verify::KnownFacts;
+
+use super::faults::Faults;
+use super::gather::{Gathered, Need, Outcome};
+use super::placement::{Claim, Placement};
+
+#[derive(Default)]
+pub struct Draft {
+    pub faults: Faults,
+    pub placement: Placement,
+    pub catalogs: Vec<Catalog>,
+    pub gaps: BTreeSet<Gap>,
+    /// Those of catalogs; the others follow from the placement.
+    pub layers: BTreeMap<Digest, u64>,
+    /// The blobs of bundles, which are small things.
+    bundle_blobs: HashSet<Digest>,
+    facts: KnownFacts,
+}
+
+impl Draft {
+    /// Records what `--skip-missing` leaves out, and hands the reason back.
+    pub fn skip(&mut self, name: &str, reason: String) -> String {
+        self.gaps.insert(Gap { kind: GapKind::Skipped, name: name.to_owned(), reason: reason.clone() });
+        reason
+    }
+
+    pub fn add_bundle(&mut self, bundle: &Gathered) {
+        bundle.own.iter().for_each(|own| self.add_image(own));
+        self.add_contents(bundle);
+    }
+
+    /// Adds a bundle whose own image has a place already.
+    pub fn add_contents(&mut self, bundle: &Gathered) {
+        bundle.needs.iter().for_each(|need| self.add_image(need));
+        self.faults.add(Exit::Invalid, bundle.findings.iter().cloned());
+        match (&bundle.own, &bundle.facts) {
+            (Some(Need { outcome: Outcome::Pinned(own), .. }), Some(facts)) => {
+                let of_bundle = |finding: &Finding| finding.clone().cause(format!("of `{}`", facts.name));
+                self.faults
+                    .warn(facts.warnings.iter().filter(|finding| finding.code == "image-invalid").map(of_bundle));
+                self.bundle_blobs.extend(own.tree.blobs.keys());
+                self.facts.insert(own.digest, facts.as_ref().clone());
+            }
+            (Some(own @ Need { outcome: Outcome::Unavailable(_), .. }), _) => self.add_image(own),
+            _ => {}
+        }
+    }
+
+    fn add_image(&mut self, Need { reference, reason, earlier, outcome, .. }: &Need) {
+        match outcome {
+            Outcome::Pinned(pinned) => {
+                let claim = match (earlier, reference.digest()) {
+                    (Some(_), _) => Claim::Earlier,
+                    (None, Some(_)) => Claim::Decorative,
+                    (None, None) => Claim::Bundle,
+                };
+                self.placement.add(reference, pinned, claim, reason.clone());
+            }
+            Outcome::Gap(gap) => {
+                // The catalog of the earlier transfer lists it by digest too.
+                let by_digest = earlier.map(|digest| reference.bare().with_digest(digest).to_string());
+                self.gaps.extend(by_digest.map(|name| Gap { name, ..gap.clone() }));
+                self.gaps.insert(gap.clone());
+            }
+            Outcome::Unavailable(fault) => self.faults.unavailable(reference, fault, reason.clone()),
+        }
+    }
+
+    pub fn finish(mut self, request: serde_json::Value) -> (Lock, KnownFacts, Faults) {
+        let (images, clashes) = self.placement.settle(self.catalogs.iter().map(|catalog| &catalog.mirrored));
+        self.faults.add(Exit::Usage, clashes);
+        let trees = self.placement.pinned().map(|pinned| &pinned.tree);
+        self.layers.extend(trees.flat_map(|tree| tree.blobs.iter().chain(&tree.attached_layers)));
+        self.layers.retain(|digest, _| !self.bundle_blobs.contains(digest));
+
+        let sparse: Vec<_> =
+            images.iter().filter(|image| !image.absent.is_empty()).map(|image| &image.reference).collect();
+        if !sparse.is_empty() {
+            let message =
+                format!("`--platform` leaves {} sparse, which many registries refuse", count(sparse.len(), "index"));
+            let hint = "run `ferry check` against the inside registry first, or leave out `--platform`";
+            self.faults.warn([Finding::warning("sparse-index", message).cause(some_of(sparse, 3)).hint(hint)]);
+        }
+        let lock = Lock {
+            version: LOCK_VERSION,
+            request,
+            catalogs: self.catalogs,
+            images,
+            layers: self.layers,
+            gaps: self.gaps.into_iter().collect(),
+            archive: None,
+        };
+        (lock, self.facts, self.faults)
+    }
+}

@@ -1,0 +1,161 @@
+//! What a plan comes to, by package.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
+
+use ferry_archive::lock::{Bundle, Gap, GapKind, Lock};
+use ferry_oci::{Digest, Reference, StoreError};
+use ferry_report::{Finding, Size, count};
+use ferry_trust::Verdict;
+use ferry_verify::BundleVerdict;
+use serde::Serialize;
+
+use crate::content::Content;
+use crate::table::Table;
+
+/// Every size counts a blob once, however many images share it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    catalogs: Vec<CatalogSummary>,
+    images: usize,
+    attachments: usize,
+    bytes: u64,
+    /// Less the layers that all `--since` locks have.
+    delta_bytes: u64,
+    publishers: String,
+    gaps: Vec<Gap>,
+    pub warnings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct CatalogSummary {
+    reference: Reference,
+    digest: Digest,
+    packages: Vec<PackageSummary>,
+}
+
+#[derive(Serialize)]
+struct PackageSummary {
+    name: String,
+    versions: Vec<String>,
+    images: usize,
+    bytes: u64,
+    /// The codes of the warnings about its bundles.
+    warnings: BTreeSet<String>,
+}
+
+impl Summary {
+    pub fn new(
+        Content { lock, store }: &Content,
+        since: &[Content],
+        bundles: &[BundleVerdict],
+        publishers: Option<&[Verdict]>,
+        warnings: Vec<Finding>,
+    ) -> Result<Self, StoreError> {
+        let mut parts: HashMap<Digest, Vec<(Digest, u64)>> = HashMap::new();
+        for image in &lock.images {
+            for manifest in image.manifests(&**store)? {
+                let blobs = manifest.blobs().map(|blob| (blob.digest, blob.size));
+                parts.entry(image.digest).or_default().extend(blobs.chain([(manifest.digest(), manifest.size())]));
+            }
+        }
+        let mut codes: HashMap<_, BTreeSet<String>> = HashMap::new();
+        for verdict in bundles {
+            codes
+                .entry((verdict.catalog.as_ref(), &verdict.package))
+                .or_default()
+                .extend(verdict.findings.iter().cloned());
+        }
+        let catalogs = lock.catalogs.iter().map(|catalog| {
+            let packages = catalog.bundles.chunk_by(|a, b| a.package == b.package).map(|bundles| {
+                let warnings = codes.get(&(Some(&catalog.reference), &bundles[0].package)).cloned().unwrap_or_default();
+                PackageSummary::new(bundles, &parts, warnings)
+            });
+            CatalogSummary {
+                reference: catalog.reference.clone(),
+                digest: catalog.digest,
+                packages: packages.collect(),
+            }
+        });
+        let bytes = total(lock.small_things(&**store)?.values().chain(lock.layers.values()));
+        Ok(Self {
+            catalogs: catalogs.collect(),
+            images: lock.images.len(),
+            attachments: lock.images.iter().map(|image| image.attachments.len()).sum(),
+            bytes,
+            delta_bytes: bytes - already_across(lock, since),
+            publishers: ferry_trust::summarize(publishers),
+            gaps: lock.gaps.clone(),
+            warnings,
+        })
+    }
+
+    /// Whether `--skip-missing` left anything out.
+    pub fn is_partial(&self) -> bool {
+        self.gaps.iter().any(|gap| gap.kind == GapKind::Skipped)
+    }
+
+    /// The last lines of the whole summary.
+    pub fn totals(&self) -> String {
+        let bundles = self.catalogs.iter().flat_map(|catalog| &catalog.packages).map(|package| package.versions.len());
+        let counts = [
+            (self.catalogs.len(), "catalog"),
+            (bundles.sum(), "bundle"),
+            (self.images, "image"),
+            (self.attachments, "attachment"),
+        ];
+        let counts: Vec<_> =
+            counts.iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(*number, noun)).collect();
+        let mut text = format!("{}: {} ({} bytes)", counts.join(", "), Size(self.bytes), self.bytes);
+        if self.delta_bytes < self.bytes {
+            text += &format!(", of which a delta carries {}", Size(self.delta_bytes));
+        }
+        let skipped = self.gaps.iter().filter(|gap| gap.kind == GapKind::Skipped);
+        skipped.fold(format!("{text}\n{}", self.publishers), |text, gap| format!("{text}\nleft out: {}", gap.name))
+    }
+}
+
+fn total<'a>(sizes: impl Iterator<Item = &'a u64>) -> u64 {
+    sizes.fold(0, |sum, size| size.saturating_add(sum))
+}
+
+fn already_across(lock: &Lock, since: &[Content]) -> u64 {
+    let is_across = |layer| !since.is_empty() && since.iter().all(|earlier| earlier.lock.layers.contains_key(layer));
+    total(lock.layers.iter().filter(|(layer, _)| is_across(*layer)).map(|(_, size)| size))
+}
+
+impl PackageSummary {
+    /// `bundles` are those of one package, and not none.
+    fn new(bundles: &[Bundle], parts: &HashMap<Digest, Vec<(Digest, u64)>>, warnings: BTreeSet<String>) -> Self {
+        let images = bundles.iter().flat_map(|bundle| bundle.images.values().copied().chain(bundle.image.digest()));
+        let images: BTreeSet<Digest> = images.collect();
+        let sizes: BTreeMap<Digest, u64> =
+            images.iter().filter_map(|image| parts.get(image)).flatten().copied().collect();
+        Self {
+            name: bundles[0].package.clone(),
+            versions: bundles.iter().map(|bundle| bundle.version.clone()).collect(),
+            images: images.len(),
+            bytes: total(sizes.values()),
+            warnings,
+        }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for CatalogSummary { reference, digest, packages } in &self.catalogs {
+            let mut table = Table::new(["PACKAGE", "VERSIONS", "IMAGES", "SIZE", "BYTES", "WARNINGS"]);
+            for PackageSummary { name, versions, images, bytes, warnings } in packages {
+                let versions = match &versions[..] {
+                    [first, _, _, _, .., last] => format!("{first} to {last} ({})", versions.len()),
+                    few => few.join(", "),
+                };
+                let warnings = Vec::from_iter(warnings.iter().map(String::as_str)).join(", ");
+                table.row([name, &versions, images, &Size(*bytes), bytes, &warnings]);
+            }
+            writeln!(f, "catalog {reference} ({})\n{table}", digest.short())?;
+        }
+        f.write_str(&self.totals())
+    }
+}

@@ -1,0 +1,323 @@
+//! Pins images: resolves each tag once, and fetches manifests, signatures and other small things, but no layer.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::Write;
+use std::sync::Arc;
+
+use ferry_archive::lock::{Attachment, Lock};
+use ferry_oci::{Descriptor, Digest, DirStore, Hasher, Manifest, Overlay, Platform, Reference, Store};
+use ferry_registry::{Client, Error, ErrorKind};
+use ferry_report::{Size, some_of};
+use futures::future::{BoxFuture, join, try_join, try_join_all};
+use futures::{FutureExt, TryStreamExt};
+
+use super::memo::Memo;
+use crate::content::Content;
+
+/// A larger blob of a bundle or a signature is refused.
+const MAX_SMALL_THING_BYTES: u64 = 256 << 20;
+/// A larger blob of an attachment travels as a layer, which a delta can leave out, unless a policy could ask for it.
+const SMALL_ATTACHMENT_BYTES: u64 = 1 << 20;
+const MAX_INDEX_DEPTH: usize = 8;
+
+/// Why an image cannot cross.
+#[derive(Clone, Debug)]
+pub struct Unavailable {
+    /// The part of it that failed, such as "its linux/arm64 image".
+    pub part: Option<String>,
+    pub error: Error,
+}
+
+impl From<Error> for Unavailable {
+    fn from(error: Error) -> Self {
+        Self { part: None, error }
+    }
+}
+
+impl Unavailable {
+    fn in_part(self, part: impl Into<String>) -> Self {
+        Self { part: self.part.or(Some(part.into())), ..self }
+    }
+}
+
+pub type Fetched<T> = Result<T, Unavailable>;
+
+/// A manifest with all that hangs from it.
+#[derive(Clone, Debug, Default)]
+pub struct Tree {
+    /// The sizes of its manifests, without those of attachments.
+    pub manifests: BTreeMap<Digest, u64>,
+    /// The sizes of its configs and layers, which are not fetched.
+    pub blobs: BTreeMap<Digest, u64>,
+    pub absent: BTreeSet<Digest>,
+    pub attachments: BTreeSet<Attachment>,
+    /// The blobs of attachments that are no small things.
+    pub attached_layers: BTreeMap<Digest, u64>,
+}
+
+impl Tree {
+    pub fn size(&self) -> u64 {
+        self.manifests.values().chain(self.blobs.values()).sum()
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.manifests.extend(&other.manifests);
+        self.blobs.extend(&other.blobs);
+        self.absent.extend(&other.absent);
+        self.attachments.extend(other.attachments.iter().cloned());
+        self.attached_layers.extend(&other.attached_layers);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Pinned {
+    pub digest: Digest,
+    pub tree: Arc<Tree>,
+}
+
+/// Every answer is remembered, so one plan sees one state of upstream however often it asks.
+pub struct Upstream {
+    pub client: Client,
+    /// Where fetched small things go.
+    pub scratch: DirStore,
+    /// The small things of earlier transfers, which are never fetched again.
+    earlier: Overlay,
+    earlier_attachments: HashMap<(String, Digest), Vec<Attachment>>,
+    platforms: Vec<Platform>,
+    tags: Memo<Reference, Fetched<Digest>>,
+    manifests: Memo<Reference, Fetched<()>>,
+    trees: Memo<Reference, Fetched<Arc<Tree>>>,
+    blobs: Memo<Reference, Fetched<()>>,
+}
+
+impl Upstream {
+    pub fn new(client: Client, scratch: DirStore, earlier: &[Content], platforms: Vec<Platform>) -> Self {
+        Self {
+            client,
+            scratch,
+            earlier: Overlay(earlier.iter().map(|content| content.store.clone()).collect()),
+            earlier_attachments: earlier.iter().flat_map(|content| attachments_by_subject(&content.lock)).collect(),
+            platforms,
+            tags: Memo::default(),
+            manifests: Memo::default(),
+            trees: Memo::default(),
+            blobs: Memo::default(),
+        }
+    }
+
+    /// All small things fetched so far, and those of earlier transfers.
+    pub fn store(&self) -> Arc<dyn Store> {
+        Arc::new(Overlay(vec![Arc::new(self.scratch.clone()), Arc::new(self.earlier.clone())]))
+    }
+
+    pub async fn pin(&self, image: &Reference) -> Fetched<Pinned> {
+        let digest = self.resolve(image).await?;
+        Ok(Pinned { digest, tree: self.tree(image.bare().with_digest(digest), 0).await? })
+    }
+
+    pub async fn resolve(&self, image: &Reference) -> Fetched<Digest> {
+        if let Some(digest) = image.digest() {
+            return Ok(digest);
+        }
+        let fetch = || async {
+            let manifest = self.client.manifest(image).await?;
+            self.keep_manifest(image, &manifest).await.map(|()| manifest.digest())
+        };
+        self.tags.get(image.clone().or_latest(), fetch).await
+    }
+
+    pub async fn manifest(&self, repository: &Reference, digest: Digest) -> Fetched<Manifest> {
+        if let Ok(manifest) = self.earlier.manifest(&digest) {
+            return Ok(manifest);
+        }
+        let name = repository.bare().with_digest(digest);
+        let fetch = || async { self.write(&digest, self.client.manifest(&name).await?.bytes()) };
+        self.manifests.get(name.clone(), fetch).await?;
+        self.scratch.manifest(&digest).map_err(|error| self.scratch_failed(&error))
+    }
+
+    async fn keep_manifest(&self, repository: &Reference, manifest: &Manifest) -> Fetched<()> {
+        let name = repository.bare().with_digest(manifest.digest());
+        self.manifests.get(name, || async { self.write(&manifest.digest(), manifest.bytes()) }).await
+    }
+
+    /// Fetches a blob as a small thing.
+    pub async fn small_blob(&self, repository: &Reference, blob: &Descriptor) -> Fetched<()> {
+        let Descriptor { digest, size, .. } = blob;
+        if *size > MAX_SMALL_THING_BYTES {
+            let cause =
+                format!("{} has {}, over the limit of {}", digest.short(), Size(*size), Size(MAX_SMALL_THING_BYTES));
+            return Err(Error::new(ErrorKind::Refused, cause).into());
+        }
+        let fetch = || async {
+            if self.scratch.contains(digest) || self.earlier.bytes(digest, *size).is_ok() {
+                return Ok(());
+            }
+            let mut body = self.client.blob(repository, digest, Some(*size), 0).await?;
+            let mut file = self.scratch.stage().map_err(|error| self.scratch_failed(&error))?;
+            let mut hasher = Hasher::new(digest.algorithm());
+            while let Some(chunk) = body.try_next().await?.filter(|_| hasher.size() <= *size) {
+                hasher.update(&chunk);
+                file.write_all(&chunk).map_err(|error| self.scratch_failed(&error))?;
+            }
+            hasher.check(digest, *size).map_err(|wrong| Error::new(ErrorKind::Corrupt, wrong.to_string()))?;
+            self.scratch.commit(file, digest).map_err(|error| self.scratch_failed(&error))
+        };
+        self.blobs.get(repository.bare().with_digest(*digest), fetch).await
+    }
+
+    /// Fetches all the blobs of a pinned image as small things.
+    pub async fn small_image(&self, repository: &Reference, image: &Pinned) -> Fetched<()> {
+        let blobs = image.tree.blobs.iter().map(|(digest, size)| Descriptor::new("", *digest, *size));
+        try_join_all(blobs.map(|blob| async move { self.small_blob(repository, &blob).await })).await.map(drop)
+    }
+
+    fn tree(&self, name: Reference, depth: usize) -> BoxFuture<'_, Fetched<Arc<Tree>>> {
+        async move {
+            let Some(digest) = name.digest().filter(|_| depth <= MAX_INDEX_DEPTH) else {
+                return Err(Error::new(ErrorKind::Refused, format!("indexes nest over {MAX_INDEX_DEPTH} deep")).into());
+            };
+            let fetch = || async {
+                // Where both fail, the missing image is the cause and the signatures' error only its echo.
+                let (own, attached) = join(self.own_tree(&name, digest, depth), self.attachments(&name, digest)).await;
+                let mut tree = own?;
+                tree.merge(&attached?);
+                Ok(Arc::new(tree))
+            };
+            self.trees.get(name.clone(), fetch).await
+        }
+        .boxed()
+    }
+
+    async fn own_tree(&self, name: &Reference, digest: Digest, depth: usize) -> Fetched<Tree> {
+        let manifest = self.manifest(name, digest).await?;
+        let mut tree = Tree::default();
+        tree.manifests.insert(digest, manifest.size());
+        tree.blobs.extend(manifest.blobs().map(|blob| (blob.digest, blob.size)));
+        let foreign = manifest.layers().iter().filter(|layer| !layer.urls.is_empty());
+        try_join_all(foreign.map(|layer| self.check_foreign_layer(name, layer))).await?;
+
+        let wanted = wanted_children(&manifest, &self.platforms)?;
+        let all = manifest.children().iter().map(|child| child.digest);
+        tree.absent.extend(all.filter(|digest| !wanted.contains_key(digest)));
+        let children = wanted.into_values().map(|child| async move {
+            let label = child.platform.as_ref().map_or_else(|| child.digest.short(), Platform::to_string);
+            let child = self.tree(name.with_digest(child.digest), depth + 1).await;
+            child.map_err(|fault| fault.in_part(format!("its {label} image")))
+        });
+        try_join_all(children).await?.iter().for_each(|child| tree.merge(child));
+        Ok(tree)
+    }
+
+    /// Nodes would fetch such a layer from its URL, which they cannot reach. So the registry must have it.
+    async fn check_foreign_layer(&self, name: &Reference, layer: &Descriptor) -> Fetched<()> {
+        match self.client.blob(name, &layer.digest, Some(layer.size), 0).await {
+            Err(error) if error.is_not_found() => {
+                let cause = format!("its layer {} is foreign: the registry does not have it", layer.digest.short());
+                Err(Error::new(ErrorKind::NotFound, cause).with_hint("leave Windows out with `--platform`").into())
+            }
+            opened => opened.map(drop).map_err(Unavailable::from),
+        }
+    }
+
+    /// What is attached to one manifest. What an earlier transfer carried stands in if upstream has withdrawn it.
+    pub async fn attachments(&self, repository: &Reference, subject: Digest) -> Fetched<Tree> {
+        let fetch = async {
+            let earlier = self.earlier_attachments.get(&(repository.name(), subject));
+            let attachments = match (self.client.attachments(repository, &subject).await, earlier) {
+                (Ok(found), Some(earlier)) if found.is_empty() => earlier.clone(),
+                // A deleted repository usually answers "denied".
+                (Err(error), Some(earlier)) if error.kind() == ErrorKind::Denied => earlier.clone(),
+                (found, _) => {
+                    let keep = async |found: ferry_registry::Attachment| {
+                        self.keep_manifest(repository, &found.manifest).await?;
+                        Fetched::Ok(Attachment {
+                            subject: found.subject,
+                            digest: found.manifest.digest(),
+                            tag: found.tag,
+                        })
+                    };
+                    try_join_all(found?.into_iter().map(keep)).await?
+                }
+            };
+            let contents = attachments.iter().map(|attached| self.attached_content(repository, attached.digest, 0));
+            let attached_layers = try_join_all(contents).await?.into_iter().flatten().collect();
+            Fetched::Ok(Tree { attachments: attachments.into_iter().collect(), attached_layers, ..Tree::default() })
+        };
+        fetch.await.map_err(|fault| fault.in_part("its signatures"))
+    }
+
+    /// Fetches an attachment's small things, and lists its other blobs.
+    fn attached_content<'a>(
+        &'a self,
+        repository: &'a Reference,
+        digest: Digest,
+        depth: usize,
+    ) -> BoxFuture<'a, Fetched<Vec<(Digest, u64)>>> {
+        async move {
+            if depth > MAX_INDEX_DEPTH {
+                return Err(Error::new(ErrorKind::Refused, format!("indexes nest over {MAX_INDEX_DEPTH} deep")).into());
+            }
+            let manifest = self.manifest(repository, digest).await?;
+            let (small, large): (Vec<_>, Vec<_>) = manifest.blobs().partition(|blob| is_small_attachment(blob));
+            let blobs = try_join_all(small.into_iter().map(|blob| self.small_blob(repository, blob)));
+            let children =
+                manifest.children().iter().map(|child| self.attached_content(repository, child.digest, depth + 1));
+            let (_, below) = try_join(blobs, try_join_all(children)).await?;
+            Ok(large.iter().map(|blob| (blob.digest, blob.size)).chain(below.into_iter().flatten()).collect())
+        }
+        .boxed()
+    }
+
+    pub fn write(&self, digest: &Digest, content: &[u8]) -> Fetched<()> {
+        self.scratch.put(digest, content).map_err(|error| self.scratch_failed(&error))
+    }
+
+    fn scratch_failed(&self, error: &dyn std::error::Error) -> Unavailable {
+        let folder = self.scratch.root().parent().unwrap_or(self.scratch.root());
+        Error::new(ErrorKind::Storage, format!("cannot write in {}: {error}", folder.display())).into()
+    }
+}
+
+fn is_small_attachment(blob: &Descriptor) -> bool {
+    blob.size <= SMALL_ATTACHMENT_BYTES || ferry_trust::is_signature_layer(blob)
+}
+
+/// The children that `--platform` keeps, with the attestations that build tools file beside them.
+fn wanted_children<'a>(index: &'a Manifest, platforms: &[Platform]) -> Fetched<BTreeMap<Digest, &'a Descriptor>> {
+    let is_asked = |offered: &Platform| platforms.is_empty() || platforms.iter().any(|asked| asked.accepts(offered));
+    let asked = index.children().iter().filter(|child| child.platform.as_ref().is_none_or(is_asked));
+    let mut wanted: BTreeMap<_, _> = asked.map(|child| (child.digest, child)).collect();
+    if wanted.is_empty() && !index.children().is_empty() {
+        let offered = index.children().iter().filter_map(|child| child.platform.as_ref()).filter(|p| !p.is_unknown());
+        let cause = format!("it has no image for {}, only for {}", some_of(platforms, 8), some_of(offered, 8));
+        return Err(Error::new(ErrorKind::NotFound, cause).with_hint("add one of those with `--platform`").into());
+    }
+    for child in index.children() {
+        let attested = child.annotations.get("vnd.docker.reference.digest").and_then(|digest| digest.parse().ok());
+        if attested.is_some_and(|digest| wanted.contains_key(&digest)) {
+            wanted.insert(child.digest, child);
+        }
+    }
+    Ok(wanted)
+}
+
+/// For each image of a lock and each of its signed children, what is attached to it, directly or not.
+fn attachments_by_subject(lock: &Lock) -> HashMap<(String, Digest), Vec<Attachment>> {
+    let mut by_subject = HashMap::new();
+    for image in &lock.images {
+        let attached: BTreeSet<Digest> = image.attachments.iter().map(|attachment| attachment.digest).collect();
+        let subjects = image.attachments.iter().map(|attachment| attachment.subject);
+        for root in subjects.filter(|subject| !attached.contains(subject)).chain([image.digest]) {
+            let (mut below, mut pending, mut seen) = (Vec::new(), vec![root], BTreeSet::from([root]));
+            while let Some(subject) = pending.pop() {
+                for attachment in image.attachments.iter().filter(|attachment| attachment.subject == subject) {
+                    pending.extend(seen.insert(attachment.digest).then_some(attachment.digest));
+                    below.push(attachment.clone());
+                }
+            }
+            by_subject.insert((image.reference.name(), root), below);
+        }
+    }
+    by_subject
+}
