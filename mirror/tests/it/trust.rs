@@ -154,9 +154,16 @@ fn everything_attached_crosses_and_the_usual_tools_find_it_inside() {
         cosign.verifying("verify", &key, format).arg(&mirrored).succeeds();
         cosign.verifying("verify-attestation", &key, format).args(["--type", PROVENANCE, &mirrored]).succeeds();
     }
-    let found = oras.line(format!("discover --plain-http --format json {mirrored}")).succeeds();
-    found.stdout_has(&sbom.digest().to_string()).stdout_has(&review.digest().to_string());
-    found.stdout_has("application/vnd.dev.sigstore.bundle.v0.3+json");
+    let discover = |host_and_prefix: &str, way: &str| {
+        let of = |subject: &Image| {
+            let name = format!("{host_and_prefix}/acme/app@{}", subject.digest());
+            let flags = format!("--plain-http --format json --distribution-spec v1.1-referrers-{way}");
+            Program::new(oras.path()).line(format!("discover {flags} {name}")).succeeds()
+        };
+        of(&image).stdout_has(&sbom.digest().to_string()).stdout_has("application/vnd.dev.sigstore.bundle.v0.3+json");
+        of(&sbom).stdout_has(&review.digest().to_string());
+    };
+    discover(&format!("{}/mirror", inside.host()), "tag");
 
     // `ferry serve` has the referrers API, which that registry lacks.
     let mut server = site.ferry("serve out --key ferry.pub --listen 127.0.0.1:0").spawn();
@@ -166,8 +173,7 @@ fn everything_attached_crosses_and_the_usual_tools_find_it_inside() {
     for format in CosignFormat::BOTH {
         cosign.verifying("verify", &key, format).arg(&served).succeeds();
     }
-    let by_api = format!("discover --plain-http --distribution-spec v1.1-referrers-api --format json {served}");
-    tool("oras").unwrap().line(by_api).succeeds().stdout_has(&review.digest().to_string());
+    discover(&format!("127.0.0.1:{port}"), "api");
 }
 
 #[test]
@@ -356,8 +362,8 @@ fn the_mirrored_catalog_is_signed_and_a_new_key_alone_makes_a_delta() {
     site.verify("second").exits(11);
     site.import("second", &inside).line("--key next/ferry.pub").succeeds();
     verify_inside("next/ferry.pub");
-    // Clusters that still trust the old key must not lose the catalog.
-    verify_inside("ferry.pub");
+    // The legacy tag has moved, but the bundle stays for clusters that still trust the old key.
+    cosign.verifying("verify", &site.path("ferry.pub"), CosignFormat::Bundle).arg(&mirrored).succeeds();
 }
 
 #[test]
