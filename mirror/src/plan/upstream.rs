@@ -8,7 +8,7 @@ use ferry_archive::lock::{Attachment, Lock};
 use ferry_oci::{Descriptor, Digest, DirStore, Hasher, Manifest, Overlay, Platform, Reference, Store};
 use ferry_registry::{Client, Error, ErrorKind};
 use ferry_report::{Size, some_of};
-use futures::future::{BoxFuture, join, try_join, try_join_all};
+use futures::future::{BoxFuture, join, join_all, try_join, try_join_all};
 use futures::{FutureExt, TryStreamExt};
 
 use super::memo::Memo;
@@ -23,7 +23,7 @@ const MAX_INDEX_DEPTH: usize = 8;
 /// Why an image cannot cross.
 #[derive(Clone, Debug)]
 pub struct Unavailable {
-    /// The part of it that failed, such as "its linux/arm64 image".
+    /// The part of it that failed, such as "its image for linux/arm64".
     pub part: Option<String>,
     pub error: Error,
 }
@@ -200,13 +200,18 @@ impl Upstream {
         let wanted = wanted_children(&manifest, &self.platforms)?;
         let all = manifest.children().iter().map(|child| child.digest);
         tree.absent.extend(all.filter(|digest| !wanted.contains_key(digest)));
-        let children = wanted.into_values().map(|child| async move {
-            let label = child.platform.as_ref().map_or_else(|| child.digest.short(), Platform::to_string);
-            let child = self.tree(name.with_digest(child.digest), depth + 1).await;
-            child.map_err(|fault| fault.in_part(format!("its {label} image")))
-        });
-        try_join_all(children).await?.iter().for_each(|child| tree.merge(child));
-        Ok(tree)
+        let below = join_all(wanted.keys().map(|child| self.tree(name.with_digest(*child), depth + 1))).await;
+        let (mut failed, mut first_fault) = (BTreeSet::new(), None);
+        for (child, below) in wanted.values().zip(below) {
+            match below {
+                Ok(below) => tree.merge(&below),
+                Err(fault) => {
+                    failed.insert(child.platform.as_ref().map_or_else(|| child.digest.short(), Platform::to_string));
+                    first_fault.get_or_insert(fault);
+                }
+            }
+        }
+        first_fault.map_or(Ok(tree), |fault| Err(fault.in_part(format!("its image for {}", some_of(failed, 8)))))
     }
 
     /// Nodes would fetch such a layer from its URL, which they cannot reach. So the registry must have it.
