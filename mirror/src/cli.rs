@@ -52,6 +52,8 @@ enum Command {
     Prune(commands::prune::Args),
     /// Validate, explore and build catalogs
     Catalog(commands::catalog::Args),
+    /// Check, render and pack one operator bundle
+    Bundle(commands::bundle::Args),
     /// Make a key pair for signing archives
     Keygen(commands::keygen::Args),
     /// Check that an archive is intact and trusted, and that it installs
@@ -76,6 +78,7 @@ impl Cli {
             Command::History(args) => commands::history::run(args).await,
             Command::Audit(args) => commands::audit::run(args).await,
             Command::Prune(args) => commands::prune::run(args).await,
+            Command::Bundle(args) => commands::bundle::run(args).await,
             Command::Catalog(args) => commands::catalog::run(args).await,
             Command::Keygen(args) => commands::keygen::run(&args),
             Command::Verify(args) => commands::verify::run(args).await,

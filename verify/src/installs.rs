@@ -1,12 +1,14 @@
 //! Whether everything in a transfer would install, as far as that can be known without a cluster.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use ferry_archive::lock::{self, GapKind, Lock};
 use ferry_oci::{Digest, ImageConfig, Reference, Store};
 use ferry_olm::bundle::{PACKAGE_ANNOTATION, UNREADABLE};
 use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Fault, Keep, Package};
 use ferry_olm::facts::{BundleFacts, Cluster};
+use ferry_olm::resolve::{Resolver, Source};
 use ferry_report::{Finding, count, some_of};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -60,7 +62,14 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
     let read = read_facts(store, wanted.into_iter().filter(|digest| !known.contains_key(digest)).collect());
     let facts_of = |digest: Digest| known.get(&digest).or_else(|| read.get(&digest));
 
-    for (entry, catalog) in &catalogs {
+    let names: Vec<_> = catalogs.iter().map(|(entry, _)| entry.reference.to_string()).collect();
+    let resolver =
+        Resolver::new(catalogs.iter().zip(&names).map(|((_, catalog), name)| Source { name, catalog, priority: 0 }));
+    // A catalog that cannot be read may hold what the others need.
+    let is_whole = catalogs.len() == lock.catalogs.len();
+
+    for (position, (entry, catalog)) in catalogs.iter().enumerate() {
+        let is_excused = lock.gaps.iter().any(|gap| gap.kind == GapKind::Dependencies && gap.name == names[position]);
         judge.result.findings.extend(catalog_findings(entry, catalog));
         let earlier: HashSet<_> = entry.bundles.iter().filter(|b| b.earlier).map(|b| (&b.package, &b.name)).collect();
         for package in catalog.packages.values() {
@@ -68,6 +77,7 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
             for bundle in package.bundles.values() {
                 let facts = mirrored.bundle_image(bundle).and_then(facts_of);
                 let mut findings = Vec::new();
+                findings.extend(is_whole.then(|| unresolved(&resolver, bundle, position, is_excused)).flatten());
                 findings.extend(stuck.contains(bundle.name.as_str()).then(|| no_upgrade_path(bundle)));
                 findings.extend(bundle.image.is_empty().then(|| no_image(bundle)));
                 let channels = package.channels.values().filter(|channel| channel.entry(&bundle.name).is_some());
@@ -196,6 +206,18 @@ fn catalog_findings(entry: &lock::Catalog, catalog: &Catalog) -> Vec<Finding> {
         );
     }
     findings
+}
+
+fn unresolved(resolver: &Resolver<'_>, bundle: &Arc<Bundle>, source: usize, is_excused: bool) -> Option<Finding> {
+    if bundle.requires.is_empty() {
+        return None;
+    }
+    let finding = resolver.closure(bundle, source).err()?;
+    Some(if is_excused {
+        finding.into_warning().hint("`skipDependencies` is set, so the cluster has to get this from elsewhere")
+    } else {
+        finding
+    })
 }
 
 /// Those of the chosen bundles from which no channel leads to its head.

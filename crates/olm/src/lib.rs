@@ -10,3 +10,5 @@ pub mod facts;
 pub mod images;
 mod json;
 pub mod render;
+pub mod author;
+pub mod crd_safety;

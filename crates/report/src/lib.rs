@@ -9,5 +9,5 @@ mod text;
 pub use failure::{Exit, Failure, OrFail};
 pub use finding::{Finding, Severity};
 pub use input::{MAX_TEXT_BYTES, TextError, decode_text, read_text};
-pub use output::{emit, finish, note, print, print_json};
+pub use output::{emit, finish, note, print, print_data, print_json};
 pub use text::{Size, count, nearest, printable, some_of};

@@ -12,16 +12,17 @@ use crate::{Exit, Failure, Finding, OrFail, printable};
 pub fn print(result: impl Display) -> Result<(), Failure> {
     let text = result.to_string();
     let lines = text.lines().map(|line| line.split('\t').map(printable).collect::<Vec<_>>().join("\t") + "\n");
-    write_stdout(lines.collect::<String>().as_bytes())
+    print_data(lines.collect::<String>().as_bytes())
 }
 
 pub fn print_json(result: &impl Serialize) -> Result<(), Failure> {
     let mut json = serde_json::to_vec_pretty(result).or_fail(Exit::Failed, "cannot write the result as JSON")?;
     json.push(b'\n');
-    write_stdout(&json)
+    print_data(&json)
 }
 
-fn write_stdout(bytes: &[u8]) -> Result<(), Failure> {
+/// Prints a document for other programs exactly as it is. Its format must escape control characters itself.
+pub fn print_data(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         // The reader has what it wanted, as with `| head`.

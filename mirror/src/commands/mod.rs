@@ -5,6 +5,7 @@ pub mod check;
 pub mod history;
 pub mod import;
 pub mod inspect;
+pub mod bundle;
 pub mod catalog;
 pub mod keygen;
 pub mod mirror;

@@ -160,7 +160,8 @@ fn is_yaml_name(path: &str) -> bool {
     [".yaml", ".yml", ".json"].iter().any(|extension| path.to_ascii_lowercase().ends_with(extension))
 }
 
-fn flatten(mut document: Value) -> Vec<Value> {
+/// The items of a `List`, or else the document itself.
+pub(crate) fn flatten(mut document: Value) -> Vec<Value> {
     if !json::kind(&document).ends_with("List") || !document["items"].is_array() {
         return vec![document];
     }

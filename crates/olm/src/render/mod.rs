@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use config::Config;
-pub use crd::to_v1 as crd_to_v1;
+pub(crate) use crd::to_v1 as crd_to_v1;
 
 use crate::bundle::{Bundle, Csv, InstallMode};
 use crate::json::{self, entries, text};

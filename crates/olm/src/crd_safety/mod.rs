@@ -1,0 +1,122 @@
+//! Whether replacing a CRD could lose stored data, or make stored objects or their clients invalid.
+//!
+//! The checks are those of OLM v1, less its refusals of changes that only loosen or annotate a schema.
+
+mod schema;
+
+use std::cmp::Ordering;
+
+use ferry_report::Finding;
+use serde_json::Value;
+
+use crate::bundle::{Bundle, CRD, flatten};
+use crate::json::{self, list, text, texts};
+use crate::render::crd_to_v1;
+use crate::yaml;
+
+/// A bundle's CRDs as an install would create them, as far as [`check`] looks.
+pub fn of_bundle(bundle: &Bundle) -> Vec<Value> {
+    let webhooks = bundle.csv.iter().flat_map(|csv| csv.webhooks());
+    let converted: Vec<_> = webhooks.flat_map(|webhook| texts(&webhook["conversionCRDs"])).collect();
+    let as_installed = |crd: &Value| {
+        let mut installed = fresh(crd.clone());
+        if converted.contains(&json::name(crd)) {
+            *json::slot(&mut installed, &["spec", "conversion", "strategy"]) = "Webhook".into();
+        }
+        installed
+    };
+    bundle.crds().map(as_installed).collect()
+}
+
+/// The CRDs in a YAML or JSON file. Only those that were exported from a cluster keep their stored versions.
+pub fn of_file(text: &str) -> Result<Vec<Value>, yaml::Error> {
+    let documents = yaml::documents(text).collect::<Result<Vec<_>, _>>()?;
+    let crds =
+        documents.into_iter().flat_map(|document| flatten(document.value)).filter(|object| object["kind"] == CRD);
+    Ok(crds.map(|crd| if crd["metadata"]["uid"].is_string() { crd_to_v1(crd) } else { fresh(crd) }).collect())
+}
+
+fn fresh(mut crd: Value) -> Value {
+    json::take(&mut crd, "status");
+    crd_to_v1(crd)
+}
+
+/// One finding for each kind of unsafe change, with the fields concerned as its causes. Empty if the change is safe.
+///
+/// Both CRDs are `v1`. The stored versions are `old`'s storage version and its `status.storedVersions`.
+/// The codes are `crd-scope`, `crd-stored-version`, `crd-schema` and `crd-served-versions`.
+pub fn check(old: &Value, new: &Value) -> Vec<Finding> {
+    let name = json::name(new);
+    let mut findings = Vec::new();
+    let (old_scope, new_scope) = (text(&old["spec"]["scope"]), text(&new["spec"]["scope"]));
+    if old_scope != new_scope {
+        let message = format!("the CRD `{name}` changes its scope from {old_scope} to {new_scope}");
+        findings.push(
+            Finding::error("crd-scope", message)
+                .hint("a scope cannot change; the CRD and its objects would have to be deleted"),
+        );
+    }
+    let mut stored: Vec<_> = storage_version(old).into_iter().chain(texts(&old["status"]["storedVersions"])).collect();
+    stored.sort_unstable();
+    stored.dedup();
+    for dropped in stored.into_iter().filter(|stored| version(new, stored).is_none()) {
+        let message = format!("the CRD `{name}` drops version `{dropped}`, in which objects may be stored");
+        findings.push(Finding::error("crd-stored-version", message).hint(format!(
+            "first go to a release that has `{dropped}` but stores another version, write every object again \
+             (`kubectl get {name} -A -o json | kubectl replace -f -`), and take `{dropped}` out of the CRD's \
+             `status.storedVersions` (`kubectl edit crd {name} --subresource status`)"
+        )));
+    }
+    let in_both = versions(old).filter_map(|(name, old)| Some((name, old, version(new, name)?)));
+    let changes =
+        in_both.flat_map(|(name, old, new)| schema::compare(old, new).into_iter().map(move |c| format!("{name}: {c}")));
+    let message = format!("the CRD `{name}` changes in ways that can break stored objects or their clients");
+    let within = Finding { causes: changes.collect(), ..Finding::error("crd-schema", message) };
+
+    let known = between_served(old);
+    let changes = between_served(new).into_iter().filter(|change| !known.contains(change));
+    let message = format!("the CRD `{name}` serves versions that disagree, with no webhook to convert between them");
+    let between = Finding { causes: changes.collect(), ..Finding::error("crd-served-versions", message) };
+    findings.extend([within, between].into_iter().filter(|finding| !finding.causes.is_empty()));
+    findings
+}
+
+/// Each version's name and schema.
+fn versions(crd: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    list(&crd["spec"]["versions"]).iter().map(|version| (text(&version["name"]), &version["schema"]["openAPIV3Schema"]))
+}
+
+fn version<'a>(crd: &'a Value, name: &str) -> Option<&'a Value> {
+    versions(crd).find(|(other, _)| *other == name).map(|(_, schema)| schema)
+}
+
+fn storage_version(crd: &Value) -> Option<&str> {
+    list(&crd["spec"]["versions"]).iter().find(|version| version["storage"] == true)?["name"].as_str()
+}
+
+/// Without a webhook, an object written in an older version is read unchanged in each newer one.
+fn between_served(crd: &Value) -> Vec<String> {
+    if crd["spec"]["conversion"]["strategy"] == "Webhook" {
+        return Vec::new();
+    }
+    let served = versions(crd).zip(list(&crd["spec"]["versions"])).filter(|(_, version)| version["served"] == true);
+    let mut served: Vec<_> = served.map(|(version, _)| version).collect();
+    served.sort_by(|a, b| by_age(a.0, b.0));
+    let mut changes = Vec::new();
+    for (at, (older, older_schema)) in served.iter().enumerate() {
+        for (newer, newer_schema) in &served[at + 1..] {
+            let narrowed = schema::compare(older_schema, newer_schema).into_iter().filter(|change| !change.is_removal);
+            changes.extend(narrowed.map(|change| format!("{older} to {newer}: {change}")));
+        }
+    }
+    changes
+}
+
+/// Kubernetes' order: alpha before beta before stable, and then by number.
+fn by_age(a: &str, b: &str) -> Ordering {
+    let rank = |name: &str| {
+        let stage = ["alpha", "beta"].iter().position(|stage| name.contains(stage)).unwrap_or(2);
+        (stage, name.split(char::is_alphabetic).filter_map(|number| number.parse().ok()).collect::<Vec<u64>>())
+    };
+    rank(a).cmp(&rank(b))
+}

@@ -1,0 +1,205 @@
+//! What the renderer does that the corpus does not show.
+
+use ferry_olm::bundle::{Bundle, InstallMode};
+use ferry_olm::facts::BundleFacts;
+use ferry_olm::render::{Options, Rendered, render};
+use ferry_testkit::{Node, seeded};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::made_up::{bundle, csv, pod, read, said};
+
+fn watching(watch: &[&str]) -> Options {
+    let mut options = Options::new("operators");
+    options.watch = watch.iter().map(|&name| name.to_owned()).collect();
+    options
+}
+
+fn of_kind<'a>(rendered: &'a Rendered, kind: &str) -> Vec<&'a Value> {
+    rendered.objects.iter().filter(|object| object["kind"] == kind).collect()
+}
+
+#[test]
+fn each_install_mode_grants_permissions_where_it_watches() {
+    let cases: [(&[&str], _, &[&str]); 4] = [
+        (&[], InstallMode::AllNamespaces, &[]),
+        (&["operators"], InstallMode::OwnNamespace, &["operators"]),
+        (&["a"], InstallMode::SingleNamespace, &["a", "operators"]),
+        (&["b", "a", "b"], InstallMode::MultiNamespace, &["a", "b", "operators"]),
+    ];
+    for (watch, mode, granted) in cases {
+        let rendered = render(&bundle(&csv(), ""), &watching(watch)).unwrap();
+        assert_eq!(rendered.mode, mode);
+        assert_eq!(
+            of_kind(&rendered, "RoleBinding").iter().map(|o| &o["metadata"]["namespace"]).collect::<Vec<_>>(),
+            granted
+        );
+        assert_eq!(of_kind(&rendered, "ClusterRoleBinding").len(), usize::from(watch.is_empty()));
+        let annotations = &of_kind(&rendered, "Deployment")[0]["spec"]["template"]["metadata"]["annotations"];
+        assert_eq!(annotations["olm.targetNamespaces"], rendered.watched.join(","));
+    }
+}
+
+#[test]
+fn an_unsupported_mode_says_what_would_work() {
+    let mut csv = csv();
+    csv["spec"]["installModes"] =
+        json!([{"type": "OwnNamespace", "supported": true}, {"type": "AllNamespaces", "supported": false}]);
+    assert_eq!(render(&bundle(&csv, ""), &watching(&[])).unwrap().mode, InstallMode::OwnNamespace);
+    let refusal = said(&render(&bundle(&csv, ""), &watching(&["a"])).unwrap_err());
+    assert!(
+        refusal.contains("SingleNamespace\n  hint: it can watch its own namespace (watch `operators`)"),
+        "{refusal}"
+    );
+}
+
+#[test]
+fn config_reaches_the_containers_as_in_a_subscription() {
+    let mut csv = csv();
+    pod(&mut csv)["containers"][0]["env"] = json!([{"name": "A", "value": "old"}, {"name": "B", "value": "kept"}]);
+    pod(&mut csv)["initContainers"] = json!([{"name": "init", "image": "quay.io/acme/init:1"}]);
+    pod(&mut csv)["affinity"] = json!({"nodeAffinity": {}, "podAffinity": {}});
+    let mut options = watching(&[]);
+    options.config = serde_json::from_value(json!({
+        "env": [{"name": "C", "value": "added"}, {"name": "A", "value": "new"}],
+        "volumes": [{"name": "ca", "emptyDir": {}}],
+        "volumeMounts": [{"name": "ca", "mountPath": "/a"}, {"name": "ca", "mountPath": "/b"}],
+        "nodeSelector": {"role": "infra"},
+        "affinity": {"podAffinity": {}},
+    }))
+    .unwrap();
+    let rendered = render(&bundle(&csv, ""), &options).unwrap();
+    let pod = &of_kind(&rendered, "Deployment")[0]["spec"]["template"]["spec"];
+    let values: Vec<_> =
+        pod["containers"][0]["env"].as_array().unwrap().iter().map(|variable| &variable["value"]).collect();
+    assert_eq!(values, ["new", "kept", "added"]);
+    assert_eq!(pod["containers"][0]["volumeMounts"].as_array().unwrap().len(), 2);
+    assert_eq!(pod["initContainers"][0]["env"], Value::Null);
+    assert_eq!((&pod["nodeSelector"], &pod["affinity"]), (&json!({"role": "infra"}), &json!({"nodeAffinity": {}})));
+}
+
+#[test]
+fn a_wrong_type_is_an_error_with_its_path() {
+    let mut csv = csv();
+    pod(&mut csv)["containers"][0]["ports"] = json!([{"containerPort": "http"}]);
+    let refusal = said(&render(&bundle(&csv, ""), &watching(&[])).unwrap_err());
+    assert!(
+        refusal.contains("`spec.template.spec.containers[0].ports[0].containerPort` must be a whole number"),
+        "{refusal}"
+    );
+}
+
+/// Everything here installs under OLM v0, and server-side apply would refuse it as it is.
+fn sloppy() -> Bundle {
+    let mut csv = csv();
+    let container = &mut pod(&mut csv)["containers"][0];
+    container["env"] = json!([{"name": "A", "value": "1"}, {"name": "A", "value": 2}]);
+    container["ports"] = json!([{"containerPort": 80}, {"containerPort": 80, "protocol": "TCP"}]);
+    container["imagePullPolice"] = json!("Always");
+    container["volumeMounts"] = json!([{"name": "cert", "mountPath": "/tmp/k8s-webhook-server/serving-certs/"}]);
+    pod(&mut csv)["volumes"] = json!([{"name": "cert", "secret": {"secretName": "from-cert-manager"}}]);
+    csv["metadata"]["annotations"] = json!({"certified": false, "alm-examples": " ".repeat(300_000)});
+    csv["spec"]["webhookdefinitions"] = json!([{
+        "type": "ValidatingAdmissionWebhook", "generateName": "check-", "deploymentName": "demo", "sideEffects": "None",
+        "admissionReviewVersions": ["v1"], "targetPort": 9443,
+    }]);
+    csv["spec"]["apiservicedefinitions"] = json!({"owned": [
+        {"name": "widgets", "group": "api.example.com", "version": "v1", "kind": "Widget", "deploymentName": "demo", "containerPort": 8443},
+    ]});
+    bundle(&csv, include_str!("sloppy.yaml"))
+}
+
+#[test]
+fn webhooks_and_api_services_share_a_service_and_a_certificate() {
+    let rendered = render(&sloppy(), &watching(&[])).unwrap();
+    let [certificate] = &rendered.certificates[..] else { panic!("{:?}", rendered.certificates) };
+    assert_eq!([&certificate.secret, &certificate.dns_names[1]], ["demo-service-cert", "demo-service.operators.svc"]);
+    assert_eq!(
+        of_kind(&rendered, "Service")[0]["spec"]["ports"],
+        json!([{"name": "8080", "port": 8080}, {"name": "443", "port": 443, "targetPort": 9443}, {"name": "8443", "port": 8443, "targetPort": 8443}]),
+    );
+    assert_eq!(
+        of_kind(&rendered, "APIService")[0]["spec"]["service"],
+        json!({"name": "demo-service", "namespace": "operators", "port": 8443})
+    );
+    let pod = &of_kind(&rendered, "Deployment")[0]["spec"]["template"]["spec"];
+    assert!(!pod.to_string().contains("from-cert-manager"));
+    assert_eq!(pod["containers"][0]["env"], json!([{"name": "A", "value": "2"}]));
+    assert!(
+        said(&rendered.warnings)
+            .contains("imagePullPolice` is not a field that Kubernetes knows (is it `imagePullPolicy`?)")
+    );
+}
+
+#[test]
+fn an_api_server_takes_a_sloppy_bundle_and_keeps_what_its_old_crd_kept() {
+    let Some(node) = Node::api_only() else { return };
+    node.kubectl("create namespace operators").succeeds();
+    let mut objects = render(&sloppy(), &watching(&[])).unwrap().objects;
+    let apply = |flags: &str, objects: &[Value]| {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+        node.kubectl(format!("apply --server-side {flags} -f -")).stdin(list).succeeds();
+    };
+    apply("--dry-run=server", &objects);
+    objects.retain(|object| object["kind"] == "CustomResourceDefinition");
+    apply("--dry-run=none", &objects);
+    node.kubectl("wait --for=condition=Established crd/olds.example.com").succeeds();
+    let spec = json!({"port": "http", "tags": [1, "a"], "free": {"x": 1}, "undeclared": true, "nested": {"other": 2}});
+    let old = json!({"apiVersion": "example.com/v1", "kind": "Old", "metadata": {"name": "a", "namespace": "operators"}, "spec": spec});
+    apply("--dry-run=none", &[old]);
+    assert_eq!(node.get("olds.example.com a -n operators").unwrap()["spec"], spec);
+}
+
+#[test]
+fn plain_manifests_move_to_the_namespace() {
+    let manifests = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: a, namespace: old}}\n---\n\
+        {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: a}, subjects: \
+        [{kind: ServiceAccount, name: a, namespace: old}, {kind: ServiceAccount, name: prometheus, namespace: monitoring}]}";
+    let bundle = Bundle::from_files([("manifests/all.yaml", manifests.as_bytes())]).unwrap();
+    let objects = render(&bundle, &watching(&[])).unwrap().objects;
+    let namespaces =
+        [&objects[0]["metadata"], &objects[1]["subjects"][0], &objects[1]["subjects"][1]].map(|o| &o["namespace"]);
+    assert_eq!(namespaces, ["operators", "operators", "monitoring"]);
+}
+
+fn pointers(value: &Value, at: String, all: &mut Vec<String>) {
+    match value {
+        Value::Object(map) => {
+            map.iter().for_each(|(key, child)| pointers(child, format!("{at}/{}", key.replace('/', "~1")), all))
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(index, item)| pointers(item, format!("{at}/{index}"), all))
+        }
+        _ => {}
+    }
+    all.push(at);
+}
+
+proptest! {
+    #![proptest_config(seeded(600))]
+
+    #[test]
+    fn a_value_of_the_wrong_shape_anywhere_gives_a_verdict(
+        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..7usize), 1..4),
+    ) {
+        static DOCUMENTS: std::sync::LazyLock<Value> = std::sync::LazyLock::new(|| {
+            let bundle = sloppy();
+            let mut csv = bundle.csv.unwrap().value;
+            csv["metadata"]["annotations"]["alm-examples"] = json!("[]");
+            bundle.objects.into_iter().map(|object| object.value).chain([csv]).collect()
+        });
+        let mut documents = DOCUMENTS.clone();
+        for (place, shape) in edits {
+            let mut all = Vec::new();
+            pointers(&documents, String::new(), &mut all);
+            let wrong = [json!(null), json!(1), json!("é".repeat(40)), json!([]), json!([1]), json!({}), json!(true)];
+            *documents.pointer_mut(&all[place.index(all.len())]).unwrap() = wrong[shape].clone();
+        }
+        if let Ok(bundle) = read(&[("manifests/all.json", &json!({"kind": "List", "items": documents}).to_string())]) {
+            let renders = render(&bundle, &Options::trial(&bundle)).is_ok();
+            prop_assert!(renders || !BundleFacts::of(&bundle).renders());
+            let is_valid = !ferry_olm::author::validate(&bundle, &Default::default()).iter().any(|finding| finding.is_error());
+            prop_assert!(renders || !is_valid);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The YAML reader against Go's rules, and its shortcut against the general parser.
+
+use ferry_olm::yaml;
+use ferry_testkit::{corpus, seeded};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+fn read(text: &str) -> Result<Vec<Value>, yaml::Error> {
+    yaml::parse_all(text.as_bytes())
+}
+
+fn read_without_shortcut(text: &str) -> Result<Vec<Value>, yaml::Error> {
+    yaml::documents(text).without_shortcut().map(|document| Ok(document?.value)).collect()
+}
+
+#[test]
+fn scalars_have_the_types_that_go_gives_them() {
+    let cases = [
+        ("yes", json!(true)),
+        ("Off", json!(false)),
+        ("'on'", json!("on")),
+        ("0644", json!(420)),
+        ("0x1F", json!(31)),
+        ("089", json!(89)),
+        ("1_000", json!(1000)),
+        ("-7", json!(-7)),
+        ("1.0", json!(1)),
+        ("4.10", json!(4.1)),
+        ("1e3", json!(1000)),
+        ("1.2.3", json!("1.2.3")),
+        ("12:30", json!("12:30")),
+        ("2024-01-02T03:04:05Z", json!("2024-01-02T03:04:05Z")),
+        ("2024-01-02", json!("2024-01-02")),
+        ("=", json!("=")),
+        ("~", json!(null)),
+        ("!!str 5", json!("5")),
+        ("!!binary aGk=", json!("hi")),
+    ];
+    for (text, expected) in cases {
+        let document = format!("a: {text}\n");
+        assert_eq!(read(&document).unwrap(), [json!({"a": expected})], "{text}");
+        assert_eq!(read_without_shortcut(&document).unwrap(), [json!({"a": expected})], "{text}");
+    }
+}
+
+#[test]
+fn keys_merge_repeat_and_become_text() {
+    let text = "base: &base {a: 1, b: 1}\nuse:\n  <<: *base\n  b: 2\n  b: 3\n  on: 4\n  80: 5\n";
+    assert_eq!(read(text).unwrap()[0]["use"], json!({"a": 1, "b": 3, "true": 4, "80": 5}));
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let clean = "a: |\n  x\n  y\n---\nb: [1]\n";
+    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let variants = [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
+        format!("# licence\n%YAML 1.1\n---\n{clean}...\n---\n# nothing\n---").into_bytes(),
+        br#" {"a": "x\ny\n"}{"b": [1]}"#.to_vec(),
+        b"{\"a\": \"x\\ny\\n\"}\n---\n{b: [1]}".to_vec(),
+        utf16,
+    ];
+    for variant in variants {
+        assert_eq!(yaml::parse_all(&variant).unwrap(), [json!({"a": "x\ny\n"}), json!({"b": [1]})], "{variant:?}");
+    }
+}
+
+#[test]
+fn documents_and_errors_know_their_lines() {
+    let read: Vec<_> = yaml::documents("a: 1\n---\n# b\nb: 2\n---\nc: 1\n  d: 2\n---\ne: 1\n").collect();
+    let lines: Vec<_> = read.iter().map(|result| result.as_ref().map(|d| d.line).map_err(|e| e.line)).collect();
+    assert_eq!(lines, [Ok(1), Ok(4), Err(7)]);
+    assert_eq!(yaml::parse_all(b"{}\n{\n\"a\": ]").unwrap_err().line, 3);
+    assert_eq!(yaml::parse_all(b"a: 1\nb: caf\xe9\n").unwrap_err().line, 2);
+}
+
+#[test]
+fn versions_can_keep_their_spelling() {
+    let document = yaml::documents(r#"{"max": 4.10, "count": 3}"#).keeping_spelling().next().unwrap().unwrap();
+    assert_eq!(document.value, json!({"max": "4.10", "count": 3}));
+}
+
+#[test]
+fn bombs_are_refused() {
+    let levels = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(",")));
+    let laughs = format!("a0: &a0 lol\n{}", levels.collect::<String>());
+    assert!(read(&laughs).unwrap_err().message.contains("aliases"));
+    let chain: String = (1..500).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
+    assert!(read(&format!("a0: &a0 x\n{chain}")).unwrap_err().message.contains("nested"));
+    for deep in ["[".repeat(100_000), "- ".repeat(100_000), "{\"a\":".repeat(100_000)] {
+        assert!(read(&deep).is_err());
+    }
+    assert!(read(&format!("{{\"a\":[{}1]}}", "{},".repeat(500_000))).unwrap_err().message.contains("memory"));
+}
+
+#[test]
+fn the_shortcut_reads_real_files_as_the_general_parser_does() {
+    let Some(corpus) = corpus() else { return };
+    let mut compared = 0;
+    for row in corpus.rows("bundles") {
+        for file in std::fs::read_dir(corpus.path(row["path"].as_str().unwrap()).join("manifests")).unwrap() {
+            let path = file.unwrap().path();
+            let text = std::fs::read_to_string(&path).unwrap();
+            // The general parser is slow in a debug build, and long CRDs have few styles.
+            if text.len() < 12_000 || std::env::var_os("FERRY_THOROUGH").is_some() {
+                assert!(read(&text) == read_without_shortcut(&text), "{}", path.display());
+                compared += 1;
+            }
+        }
+    }
+    assert!(compared > 500);
+}
+
+/// Lines that are nearly YAML, to reach the borders of the shortcut.
+fn near_yaml() -> impl Strategy<Value = String> {
+    let heads = ["a:", "b: ", "c: ", "- ", "- d: ", "- - ", "-", "", "", "", "'e': ", "\"f\":", "g h: ", "1: "];
+    let tails = [
+        "",
+        "",
+        "",
+        "x",
+        "x y ",
+        "x: y",
+        "x #c",
+        "x#y",
+        "#c",
+        "|",
+        "|-",
+        ">",
+        ">-",
+        "|+",
+        "'q'",
+        "'q",
+        "r'",
+        "'it''s'",
+        "\"q\"",
+        "\"q\\",
+        "\"q ",
+        "\\ r\"",
+        "r\" #c",
+        "\"\\u00e9\\n\"",
+        "{}",
+        "[] #c",
+        "5",
+        "-5",
+        "no",
+        "\tx",
+        "é",
+        "-",
+        "--- x",
+        "a:b",
+    ];
+    let line = (
+        prop::sample::select(vec![0, 0, 1, 2, 2, 2, 4, 4]),
+        prop::sample::select(heads.to_vec()),
+        prop::sample::select(tails.to_vec()),
+    )
+        .prop_map(|(indent, head, tail)| format!("{}{head}{tail}", " ".repeat(indent)));
+    let start =
+        prop::sample::select(vec!["", "k:\n", "k: |\n", "k: >\n  t\n", "k: t\n", "k: \"t\n", "k: 't\n", "- k:\n"]);
+    (start, prop::collection::vec(line, 1..5), any::<bool>())
+        .prop_map(|(start, lines, ended)| format!("{start}{}{}", lines.join("\n"), if ended { "\n" } else { "" }))
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let tricky =
+        prop::sample::select(vec!["yes", "n", "0644", "1e3", "1_0", "~", "", "<<", "0x1F", "0b1", "=", "1.0", "---"]);
+    let text = prop_oneof![tricky.prop_map(str::to_owned), "[ a:#'\"\n\t\\\\é-]{0,12}"];
+    let leaf = prop_oneof![
+        text.clone().prop_map(Value::from),
+        any::<i64>().prop_map(Value::from),
+        any::<bool>().prop_map(Value::from)
+    ];
+    leaf.prop_recursive(3, 12, 3, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            prop::collection::btree_map(text.clone(), inner, 0..3).prop_map(|map| map.into_iter().collect()),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(4000))]
+
+    #[test]
+    fn the_shortcut_agrees_with_the_general_parser(text in near_yaml()) {
+        prop_assert_eq!(read(&text), read_without_shortcut(&text));
+    }
+
+    #[test]
+    fn what_is_written_reads_back(value in any_json()) {
+        let document = json!({"a": value});
+        let text = yaml::to_stream(std::slice::from_ref(&document)).unwrap();
+        prop_assert_eq!(read(&text), Ok(vec![document]), "{}", text);
+    }
+}

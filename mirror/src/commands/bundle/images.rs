@@ -1,0 +1,46 @@
+//! `ferry bundle images`.
+
+use ferry_olm::images::{self, Found, Role};
+use ferry_report::{Exit, Failure, emit, print, print_json};
+
+use super::source::Location;
+use crate::options::RegistryArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder with manifests/ and metadata/, or docker://IMAGE
+    bundle: Location,
+    /// Leave out strings that only look like images
+    #[arg(long)]
+    declared_only: bool,
+    /// Print the result as JSON, with every place
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    registry: RegistryArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let bundle = super::source::read(&args.bundle, &args.registry).await?;
+    let mut images = images::find(&bundle);
+    images.found.retain(|image| image.role.is_declared() || !args.declared_only);
+    images.found.sort_by_key(|image| image.role);
+    emit(bundle.warnings.iter().chain(&images.findings));
+    if args.json { print_json(&images.found) } else { print(images.found.iter().map(line).collect::<String>()) }?;
+    Ok(if images.findings.iter().any(|finding| finding.is_error()) { Exit::Invalid } else { Exit::Done })
+}
+
+/// Separated by tabs, so that `cut -f1` gives the images.
+fn line(image: &Found) -> String {
+    let role = match image.role {
+        Role::Container => "container",
+        Role::RelatedImage => "relatedImage",
+        Role::Variable => "variable",
+        Role::Candidate => "candidate",
+    };
+    let place = ferry_report::some_of(
+        image.places.iter().map(|place| ferry_report::printable(&place.to_string()).into_owned()),
+        1,
+    );
+    format!("{}\t{role}\t{place}\n", image.spelling)
+}

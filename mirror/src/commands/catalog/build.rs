@@ -1,0 +1,201 @@
+//! `ferry catalog build`.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ferry_oci::Reference;
+use ferry_olm::author::{self, Entry, Template};
+use ferry_olm::catalog::{Catalog, Keep};
+use ferry_olm::facts::BundleFacts;
+use ferry_registry::Client;
+use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, note, print, print_json, read_text};
+use futures::{StreamExt, stream};
+use serde_json::json;
+
+use super::source::Source;
+use crate::commands::bundle::build::push;
+use crate::commands::bundle::source::{Location, fetch};
+use crate::options::RegistryArgs;
+
+/// Each bundle that is being read is held in memory.
+const BUNDLES_AT_ONCE: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Bundle images as docker://IMAGE, and files with opm's basic or semver template
+    #[arg(value_name = "INPUT", required_unless_present = "from")]
+    inputs: Vec<Location>,
+    /// Where the catalog goes: a folder, or docker://IMAGE
+    #[arg(long, short)]
+    out: Location,
+    /// A catalog to add to: a folder, a file or docker://IMAGE; it may be the same as --out
+    #[arg(long, value_name = "SOURCE")]
+    from: Option<String>,
+    /// Put the bundles into this channel, not those that they name; can be repeated
+    #[arg(long)]
+    channel: Vec<String>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    registry: RegistryArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let catalog = assemble(&args).await?;
+    let (packages, bundles) = (catalog.packages.len(), catalog.bundles().count());
+    let written = match args.out {
+        Location::Image(image) => {
+            push(&image, "latest", &args.registry, move |store| author::catalog_image(&catalog, store))
+                .await?
+                .to_string()
+        }
+        Location::Path(folder) => {
+            let shown = folder.display().to_string();
+            crate::blocking(move || write_folder(&catalog, &folder, args.from.as_deref().map(Path::new))).await?;
+            shown
+        }
+    };
+    note(format_args!("the catalog has {} of {}", count(bundles, "bundle"), count(packages, "package")));
+    if args.json {
+        print_json(&json!({"catalog": written, "packages": packages, "bundles": bundles}))
+    } else {
+        print(written)
+    }?;
+    Ok(Exit::Done)
+}
+
+async fn assemble(args: &Args) -> Result<Catalog, Failure> {
+    let (mut templates, mut bundles) = (Vec::new(), Vec::new());
+    for input in &args.inputs {
+        match input {
+            Location::Path(path) => templates.push(template(path)?),
+            Location::Image(image) => bundles.push(image.to_string()),
+        }
+    }
+    if bundles.is_empty() && !args.channel.is_empty() {
+        return Err(Failure::message(Exit::Usage, "--channel is for bundle images; a template names its own channels"));
+    }
+    let existing = match &args.from {
+        Some(source) => {
+            let spool = tempfile::tempfile().or_fail(Exit::Failed, "cannot make a temporary file")?;
+            Source::new(source, &args.registry).load(Keep::InFile(spool)).await?
+        }
+        None => Catalog::default(),
+    };
+    let images = templates.iter().flat_map(Template::images).map(str::to_owned).chain(bundles.iter().cloned());
+    let entries = entries(&args.registry.source()?, images.collect()).await?;
+    let mut blobs = Vec::new();
+    for template in &templates {
+        blobs.extend(template.expand(&entries).map_err(|finding| Failure::new(Exit::Invalid, finding))?);
+    }
+    let mut added: Vec<_> = bundles.iter().filter_map(|image| entries.get(image).cloned()).collect();
+    if !args.channel.is_empty() {
+        added.iter_mut().for_each(|entry| entry.channels.clone_from(&args.channel));
+    }
+    let catalog = crate::blocking(move || author::extend(existing, &blobs, added)).await;
+    let catalog = catalog.map_err(|findings| Failure { exit: Exit::Invalid, findings })?;
+    emit(&catalog.faults.iter().map(|fault| fault.finding()).collect::<Vec<_>>());
+    Ok(catalog)
+}
+
+fn template(path: &Path) -> Result<Template, Failure> {
+    if path.is_dir() {
+        return Err(Failure::message(
+            Exit::Usage,
+            format!("`{}` is a folder, and a catalog lists images", path.display()),
+        )
+        .hint("push a bundle folder with `ferry bundle build`; name a catalog folder with --from"));
+    }
+    let what = format!("cannot use the template `{}`", path.display());
+    Template::parse(&read_text(path).or_fail(Exit::Usage, &what)?)
+        .map_err(|finding| Failure::new(Exit::Usage, within(&what, finding)))
+}
+
+fn within(what: &str, finding: Finding) -> Finding {
+    Finding { message: what.to_owned(), causes: [vec![finding.message], finding.causes].concat(), ..finding }
+}
+
+/// Reads every bundle, and reports all that cannot be listed at once.
+async fn entries(
+    client: &Client,
+    images: std::collections::BTreeSet<String>,
+) -> Result<BTreeMap<String, Entry>, Failure> {
+    let mut read =
+        stream::iter(images).map(async |image| (entry(client, &image).await, image)).buffered(BUNDLES_AT_ONCE);
+    let (mut entries, mut failed) = (BTreeMap::new(), None);
+    while let Some((entry, image)) = read.next().await {
+        match entry {
+            Ok(entry) => drop(entries.insert(image, entry)),
+            Err(Failure { exit, findings }) => {
+                let errors = findings.into_iter().filter(Finding::is_error);
+                let all = failed.get_or_insert(Failure { exit, findings: Vec::new() });
+                all.findings
+                    .extend(errors.map(|finding| within(&format!("cannot list the bundle `{image}`"), finding)));
+            }
+        }
+    }
+    failed.map_or(Ok(entries), Err)
+}
+
+async fn entry(client: &Client, image: &str) -> Result<Entry, Failure> {
+    let reference: Reference = image.parse().or_fail(Exit::Usage, "it is not an image name")?;
+    let (bundle, digest) = fetch(client, &reference).await?;
+    let pinned = reference.bare().with_digest(digest).to_string();
+    let listed = crate::blocking(move || match BundleFacts::of(&bundle).faults {
+        faults if faults.is_empty() => Entry::of(&bundle, &pinned),
+        faults => Err(faults),
+    });
+    listed.await.map_err(|findings| Failure { exit: Exit::Invalid, findings })
+}
+
+/// Writes every file aside before any takes its place. A folder that has content is written only if that content was
+/// read as `from`, and is laid out as it will be written, so that nothing is lost or listed twice.
+fn write_folder(catalog: &Catalog, folder: &Path, from: Option<&Path>) -> Result<(), Failure> {
+    let what = format!("cannot write the catalog to `{}`", folder.display());
+    fs::create_dir_all(folder).or_fail(Exit::Failed, &what)?;
+    let is_source = from.and_then(|from| from.canonicalize().ok()) == folder.canonicalize().ok();
+    for file in files_below(folder).or_fail(Exit::Failed, &what)? {
+        let package = file.parent().and_then(|parent| parent.strip_prefix(folder).ok()?.to_str());
+        let is_ours = file == folder.join("others.json")
+            || (file.ends_with("catalog.json") && package.is_some_and(|name| catalog.packages.contains_key(name)));
+        if !(is_source && is_ours) {
+            let hint = if is_source {
+                "give another --out: ferry writes PACKAGE/catalog.json"
+            } else {
+                "give an empty folder, or add to this one with --from"
+            };
+            return Err(Failure::message(Exit::Usage, format!("{what}: it holds `{}`", file.display())).hint(hint));
+        }
+    }
+    let write = || -> io::Result<()> {
+        let staging = tempfile::tempdir_in(folder)?;
+        let mut staged = Vec::new();
+        catalog.write_files(|path, _, content| {
+            let aside = staging.path().join(staged.len().to_string());
+            io::copy(content, &mut File::create(&aside)?)?;
+            staged.push((aside, folder.join(path)));
+            Ok(())
+        })?;
+        staged.iter().try_for_each(|(aside, path)| {
+            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::rename(aside, path))
+        })
+    };
+    write().or_fail(Exit::Failed, &what)
+}
+
+/// Less hidden ones, such as `.git` and `.indexignore`.
+fn files_below(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        match entry.file_type()?.is_dir() {
+            _ if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
+            true => files.extend(files_below(&entry.path())?),
+            false => files.push(entry.path()),
+        }
+    }
+    Ok(files)
+}

@@ -1,0 +1,112 @@
+//! The catalog, package and channel that a command line names.
+
+use std::path::PathBuf;
+
+use ferry_oci::Reference;
+use ferry_oci::layers::LayerError;
+use ferry_olm::catalog::{Catalog, CatalogImage, Channel, Keep, LoadError, Package};
+use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, nearest, some_of};
+
+use crate::options::RegistryArgs;
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// A folder, a file, or docker://IMAGE
+    source: String,
+
+    #[command(flatten)]
+    registries: RegistryArgs,
+}
+
+/// A package, given with or without its flag.
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct PackageName {
+    /// The package
+    #[arg(value_name = "PACKAGE")]
+    name: Option<String>,
+
+    #[arg(long, hide = true)]
+    package: Option<String>,
+}
+
+impl PackageName {
+    pub fn get(&self) -> &str {
+        self.name.as_deref().or(self.package.as_deref()).unwrap_or_default()
+    }
+}
+
+impl Source {
+    pub fn new(source: &str, registries: &RegistryArgs) -> Self {
+        Self { source: source.to_owned(), registries: registries.clone() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.source
+    }
+
+    pub async fn load(&self, keep: Keep) -> Result<Catalog, Failure> {
+        let what = format!("cannot read the catalog `{}`", self.source);
+        let loaded = match self.source.strip_prefix("docker://") {
+            Some(image) => {
+                let reference: Reference = image.parse().or_fail(Exit::Usage, &what)?;
+                let client = self.registries.source()?;
+                let manifest = client.manifest(&reference).await;
+                let manifest = manifest.map_err(|error| Failure::new(Exit::Failed, error.finding(&what)))?;
+                let (digest, store) = (manifest.digest(), client.store(&reference).with_manifest(manifest));
+                crate::blocking(move || CatalogImage::read(&store, &digest, keep).map(|image| image.catalog)).await
+            }
+            None => {
+                let path = PathBuf::from(&self.source);
+                if let Ok(false) = path.try_exists() {
+                    let failure = Failure::message(Exit::Usage, format!("there is no folder or file `{}`", self.source));
+                    return Err(failure.hint("an image is written as docker://HOST/REPOSITORY:TAG"));
+                }
+                crate::blocking(move || Catalog::from_path(&path, keep)).await
+            }
+        };
+        let exit = match loaded {
+            Err(LoadError::Unreadable(..) | LoadError::Store(_)) => Exit::Failed,
+            Err(LoadError::Layer(LayerError::Store(_) | LayerError::Unreadable(..))) => Exit::Failed,
+            _ => Exit::Invalid,
+        };
+        loaded.or_fail(exit, what)
+    }
+
+    /// Loads the catalog for reading: its faults are a warning, unless they leave nothing to show.
+    pub async fn browse(&self, keep: Keep) -> Result<Catalog, Failure> {
+        let catalog = self.load(keep).await?;
+        if let Some(first) = catalog.faults.first() {
+            let message = format!("the catalog has {}", count(catalog.faults.len(), "fault"));
+            let finding = Finding::error("catalog-faults", message).cause(first.to_string());
+            let finding = finding.hint("`ferry catalog validate` lists them all");
+            if catalog.packages.is_empty() {
+                return Err(Failure::new(Exit::Invalid, finding));
+            }
+            emit([&finding.into_warning()]);
+        }
+        Ok(catalog)
+    }
+}
+
+pub fn package<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Package, Failure> {
+    catalog.packages.get(name).ok_or_else(|| {
+        let finding = Finding::error("package-missing", format!("the catalog has no package `{name}`"));
+        unknown(finding, name, catalog.packages.keys())
+    })
+}
+
+pub fn channel<'a>(package: &'a Package, name: &str) -> Result<&'a Channel, Failure> {
+    package.channels.get(name).ok_or_else(|| {
+        let finding = Finding::error("channel-missing", format!("`{}` has no channel `{name}`", package.name));
+        unknown(finding, name, package.channels.keys())
+    })
+}
+
+fn unknown<'a>(finding: Finding, name: &str, known: impl Iterator<Item = &'a String> + Clone) -> Failure {
+    let hint = match nearest(name, known.clone().map(String::as_str)) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => format!("it has {}", some_of(known, 12)),
+    };
+    Failure::new(Exit::Usage, finding.hint(hint))
+}
