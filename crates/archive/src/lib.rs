@@ -5,6 +5,7 @@
 mod blob_reader;
 mod blob_writer;
 mod blueprint;
+mod disk;
 mod entry;
 mod index;
 mod label;

@@ -10,6 +10,7 @@ use ferry_oci::{Digest, DirStore, Store, StoreError, VerifyingReader};
 use ferry_report::{Exit, Failure, OrFail, Size, decode_text};
 use rayon::prelude::*;
 
+use crate::disk;
 use crate::lock::{Lock, MAX_LOCK_BYTES};
 
 /// Where the small things of the lock at `path` are kept.
@@ -43,6 +44,17 @@ pub fn save(path: &Path, lock: &Lock, from: &dyn Store) -> Result<(), Failure> {
     replace(path, &lock.to_json()).and_then(|()| prune(&to, &things)).or_fail(Exit::Failed, &what)
 }
 
+/// Moves the small things, replacing any at `to`, and then the lock.
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    let (from_store, to_store) = (store(from), store(to));
+    if to_store.root().exists() {
+        fs::remove_dir_all(to_store.root())?;
+    }
+    fs::rename(from_store.root(), to_store.root())?;
+    fs::rename(from, to)?;
+    disk::sync_name(to)
+}
+
 fn keep(digest: &Digest, size: u64, from: &dyn Store, to: &DirStore) -> io::Result<()> {
     let copy = |store: &dyn Store, mut into: &mut dyn Write| {
         let content = store.open(digest).map_err(io::Error::other::<StoreError>)?;
@@ -63,7 +75,8 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     file.write_all(content)?;
     // One call for thousands of small files, which would otherwise wait for the disk one by one.
     rustix::fs::syncfs(file.as_file())?;
-    file.persist(path)?.sync_all()
+    file.persist(path)?;
+    disk::sync_name(path)
 }
 
 fn prune(store: &DirStore, kept: &BTreeMap<Digest, u64>) -> io::Result<()> {

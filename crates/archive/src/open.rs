@@ -49,9 +49,14 @@ impl Candidates {
         Some(candidates)
     }
 
-    /// Orders sets by how likely they are the one that was meant: whole ones first, then by the volumes at hand.
-    pub fn rank(&self) -> (bool, usize) {
-        (self.finished.len() == self.label.volumes as usize, self.finished.len())
+    /// Orders sets by how likely they are the one that was meant: by the volumes at hand, then whole ones.
+    pub fn rank(&self) -> (usize, bool) {
+        (self.finished.len(), self.finished.len() == self.label.volumes as usize)
+    }
+
+    /// `2 of 5`.
+    pub fn presence(&self) -> String {
+        format!("{} of {}", self.finished.len(), self.label.volumes)
     }
 
     /// Every file, with the number of its volume.

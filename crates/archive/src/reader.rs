@@ -45,7 +45,12 @@ impl Archive {
         sets.sort_by_key(Candidates::rank);
         let main = sets.pop().ok_or_else(|| nothing_found(places, &strangers))?;
         for (other, (volume, path)) in sets.iter().flat_map(|other| other.files().map(move |file| (other, file))) {
-            let finding = report::foreign(path, volume, other.set).cause(format!("the others are of set {}", main.set));
+            let finding = report::foreign(path, volume, other.set).cause(format!(
+                "set {} is the one being read; of set {}, {} volumes are here",
+                main.set,
+                other.set,
+                other.presence()
+            ));
             strangers.push(finding.hint("give one set at a time: move it away, or name the files of one set"));
         }
         Self::open_set(main, strangers)

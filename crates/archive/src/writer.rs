@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use ferry_oci::{Digest, Hasher, Mismatch, Store, StoreError, VerifyingReader};
 use ferry_report::{Exit, Failure, OrFail};
-use rustix::fs::FallocateFlags;
-use rustix::io::Errno;
 
 use crate::blob_writer::{BlobWriter, ItemState, Target};
 use crate::layout::DEFAULT_VOLUME_SIZE;
@@ -19,7 +17,7 @@ use crate::lock::{ArchiveSettings, Lock};
 use crate::media::UNFINISHED;
 use crate::piece::buffer_for;
 use crate::table::Kind;
-use crate::{Blueprint, Signer, Survey};
+use crate::{Blueprint, Signer, Survey, disk};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -64,14 +62,14 @@ impl Writer {
     /// Makes the files, and writes all that lies before the layers. `store` has the small things and the tools.
     pub fn begin(survey: Survey, store: &dyn Store) -> Result<Self, WriteError> {
         let Survey { blueprint, dir, mut found, to_write, items, .. } = survey;
-        let has_holes = has_holes(&dir).map_err(WriteError::at(&dir))?;
+        let has_holes = disk::has_holes(&dir).map_err(WriteError::at(&dir))?;
         for &volume in &to_write {
             let path = dir.join(found.layout.file_name(volume)).with_added_extension(UNFINISHED);
             let prepare = |earlier: Option<PathBuf>| {
                 earlier.map_or(Ok(()), |earlier| fs::rename(earlier, &path))?;
                 let file = File::options().write(true).create(true).truncate(false).open(&path)?;
                 file.write_all_at(&found.layout.label(volume).opening(), 0)?;
-                if has_holes { reserve(&file, found.layout.length(volume)) } else { Ok(()) }
+                if has_holes { disk::reserve(&file, found.layout.length(volume)) } else { Ok(()) }
             };
             prepare(found.files.insert(volume, path.clone())).map_err(WriteError::at(&path))?;
         }
@@ -189,27 +187,5 @@ pub fn write_all(
 }
 
 fn sync(path: &Path) -> Result<(), WriteError> {
-    match File::open(path).and_then(|file| file.sync_all()) {
-        // Some network file systems cannot sync a folder, and do not need to.
-        Err(error) if error.kind() == ErrorKind::InvalidInput && path.is_dir() => Ok(()),
-        synced => synced.map_err(WriteError::at(path)),
-    }
-}
-
-fn has_holes(dir: &Path) -> io::Result<bool> {
-    const PROBE_BYTES: u64 = 256 << 10;
-    let path = dir.join(".ferry-probe");
-    let file = File::create(&path)?;
-    let taken = file.set_len(PROBE_BYTES).and_then(|()| file.metadata());
-    drop(file);
-    fs::remove_file(&path)?;
-    Ok(taken?.blocks() * 512 < PROBE_BYTES)
-}
-
-/// Takes the room now, so that the disk cannot fill up later and parallel writes do not fragment the file.
-fn reserve(file: &File, length: u64) -> io::Result<()> {
-    match rustix::fs::fallocate(file, FallocateFlags::empty(), 0, length) {
-        Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL | Errno::INTR) => Ok(()),
-        reserved => Ok(reserved?),
-    }
+    disk::sync(path).map_err(WriteError::at(path))
 }

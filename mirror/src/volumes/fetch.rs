@@ -21,7 +21,7 @@ const WINDOW_BYTES: u64 = 32 << 20;
 type Users = HashMap<Digest, Vec<Arc<Reference>>>;
 
 /// A layer that fails does not stop the others.
-pub(super) async fn fetch(writer: &Arc<Writer>, content: &Content, client: &Client) -> Result<(), Failure> {
+pub(super) async fn fetch(writer: &Arc<Writer>, content: &Arc<Content>, client: &Client) -> Result<(), Failure> {
     let wanted = writer.wanted_layers();
     if wanted.is_empty() {
         return Ok(());

@@ -62,6 +62,9 @@ impl Folder {
     /// Refuses to put `asked` where `held` is, unless they give the same volumes.
     pub fn admit(&self, held: &Lock, asked: &Lock) -> Result<(), Failure> {
         let causes = match (&held.archive, &asked.archive) {
+            _ if held == asked => Vec::new(),
+            // The key signs the mirrored catalogs too, so another key also gives other content.
+            (Some(held), Some(asked)) if held.signer != asked.signer => differences(held, asked),
             _ if held.content_id() != asked.content_id() => vec!["it has other content".to_owned()],
             (Some(held), Some(asked)) => differences(held, asked),
             _ => Vec::new(),
@@ -115,15 +118,6 @@ impl Folder {
     /// Gives the lock its name, which says that the archive is complete.
     pub fn finish(&self) -> Result<(), Failure> {
         let (from, to) = (self.dir.join(UNFINISHED_LOCK), self.dir.join(LOCK));
-        let (from_store, to_store) = (lock_file::store(&from), lock_file::store(&to));
-        let rename = || {
-            if to_store.root().exists() {
-                fs::remove_dir_all(to_store.root())?;
-            }
-            fs::rename(from_store.root(), to_store.root())?;
-            fs::rename(&from, &to)?;
-            File::open(&to)?.sync_all()
-        };
-        rename().or_fail(Exit::Failed, format!("cannot write `{}`", to.display()))
+        lock_file::rename(&from, &to).or_fail(Exit::Failed, format!("cannot write `{}`", to.display()))
     }
 }

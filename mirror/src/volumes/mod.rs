@@ -73,7 +73,7 @@ enum Start {
 
 struct Job {
     folder: Folder,
-    content: Content,
+    content: Arc<Content>,
     writer: Arc<Writer>,
     summary: Summary,
     writes_lock: bool,
@@ -85,11 +85,10 @@ fn begin(mut content: Content, dir: &Path, options: Options) -> Result<Start, Fa
         return Ok(Start::Done(Outcome::NothingNew));
     }
     if let Some(locked) = content.lock.archive.as_ref().filter(|_| !options.only.is_empty()) {
-        refuse_another_set(settings::differences(locked, &options.settings(&content.lock, Some(locked))))?;
+        refuse_another_set(settings::differences(locked, &options.settings(&content.lock)))?;
     }
     let (folder, held) = Folder::claim(dir)?;
-    let locked = content.lock.archive.as_ref().or(held.as_ref().and_then(|held| held.archive.as_ref()));
-    let settings = options.settings(&content.lock, locked);
+    let settings = options.settings(&content.lock);
     content.lock.archive = Some(settings.clone());
     held.map_or(Ok(()), |held| folder.admit(&held, &content.lock))?;
 
@@ -123,7 +122,7 @@ fn begin(mut content: Content, dir: &Path, options: Options) -> Result<Start, Fa
     }
     let writer = Writer::begin(survey, &*content.store).or_fail(Exit::Failed, "cannot begin the archive");
     let writer = Arc::new(writer.map_err(resumable)?);
-    Ok(Start::Job(Box::new(Job { folder, content, writer, summary, writes_lock })))
+    Ok(Start::Job(Box::new(Job { folder, content: Arc::new(content), writer, summary, writes_lock })))
 }
 
 fn survey(blueprint: Blueprint, dir: &Path, only: &BTreeSet<u32>) -> Result<Survey, Failure> {

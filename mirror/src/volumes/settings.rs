@@ -37,8 +37,8 @@ pub enum Delta {
 }
 
 impl Options {
-    pub(super) fn settings(&self, lock: &Lock, locked: Option<&ArchiveSettings>) -> ArchiveSettings {
-        let mut settings = locked.cloned().unwrap_or_else(|| ArchiveSettings::new(DEFAULT_VOLUME_SIZE));
+    pub(super) fn settings(&self, lock: &Lock) -> ArchiveSettings {
+        let mut settings = lock.archive.clone().unwrap_or_else(|| ArchiveSettings::new(DEFAULT_VOLUME_SIZE));
         settings.volume_size = self.volume_size.unwrap_or(settings.volume_size);
         settings.signer = self.key.as_ref().map(|key| key.public_key().digest());
         if !self.tools.is_empty() {
