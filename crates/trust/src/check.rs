@@ -175,7 +175,7 @@ impl Search<'_> {
         let is_signature = demand.predicate_type == SIGNATURE_PREDICATE;
         let noun = if is_signature { "signature" } else { "attestation" };
         let children = descendants(self.signed.digest, self.store);
-        let mut fix = format!("ask the publisher for the {noun}, or change the rule");
+        let mut fix = "ask the publisher for what the rule requires, or change the rule".to_owned();
         let (mut found, mut child_is_signed) = (Vec::new(), false);
         for (layer, miss) in misses {
             let reason = match miss {

@@ -18,7 +18,21 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
         }
         Err(_) => yaml(text),
     };
-    parsed.map_err(with_suggestion)
+    parsed.map_err(|message| match stray_text(text) {
+        Some(cause) => format!("{message}; {cause}"),
+        None => with_suggestion(message),
+    })
+}
+
+/// What copying from a manual leaves behind, and parsers complain of only in riddles.
+fn stray_text(text: &str) -> Option<String> {
+    text.lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with('#')).find_map(|(line, number)| {
+        if line.split_whitespace().any(|word| word.starts_with("//") || word.starts_with("/*")) {
+            Some(format!("line {number} has a comment, which JSON does not allow and YAML starts with `#`"))
+        } else {
+            line.contains('\u{a0}').then(|| format!("line {number} has a no-break space; type a plain one"))
+        }
+    })
 }
 
 fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {

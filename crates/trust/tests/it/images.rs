@@ -39,7 +39,7 @@ fn a_refusal_says_which_image_which_rule_what_was_found_and_what_to_do() {
         "error: {REPOSITORY}:1@{} is not trusted\n  \
          the policy's rule `quay.io/acme` requires a signature by key {fingerprint}\n  \
          found signature {}: it was made with another key, or has been altered\n  \
-         hint: ask the publisher for the signature, or change the rule",
+         hint: ask the publisher for what the rule requires, or change the rule",
         image.digest(),
         signature.manifest.layers()[0].digest.short(),
     );

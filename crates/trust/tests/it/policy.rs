@@ -97,6 +97,8 @@ fn a_faulty_policy_is_refused_with_the_cause() {
         (String::new(), &["it is empty"][..]),
         ("{}".into(), &["neither `rules` nor `default`"]),
         ("{\"default\": [\n{\"type\": \"reject\"}".into(), &["line 2"]),
+        (requirement(r#""reject" /* all else */"#), &["line 2 has a comment"]),
+        ("default:\u{a0}reject\nrules: []".into(), &["line 1 has a no-break space"]),
         (r#"{"transports": {}}"#.into(), &["missing field `default`"]),
         (r#"{"default": []}"#.into(), &["is empty"]),
         (r#"{"default": [], "default": [{"type": "reject"}]}"#.into(), &["duplicate field"]),
