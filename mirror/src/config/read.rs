@@ -26,10 +26,20 @@ pub fn config(file: &str, text: &str) -> (Config, Vec<Finding>) {
         Ok([]) => reader.fault(1, "the file is empty", format!("start it with `kind: {KIND}`")),
         Ok([_, second, ..]) => reader.fault(second.line, "a second document starts", "join the two, or use two files"),
         Err(error) => {
-            reader.report(error.line, Finding::error("config", "this is not valid YAML").cause(&error.message))
+            let finding = Finding::error("config", "this is not valid YAML").cause(&error.message);
+            reader.report(error.line, Finding { hint: pasting_hint(text), ..finding });
         }
     }
     (Config { file: file.to_owned(), ..config.unwrap_or_default() }, reader.findings())
+}
+
+/// What copying from a web page or a chat leaves behind, and an editor does not show as a fault.
+fn pasting_hint(text: &str) -> Option<String> {
+    text.lines().zip(1..).find_map(|(line, number)| match () {
+        () if line.starts_with("```") => Some(format!("remove the code fence on line {number}")),
+        () if line.contains('\u{a0}') => Some(format!("line {number} has a no-break space; type an ordinary one")),
+        () => None,
+    })
 }
 
 fn root(reader: &Reader, node: &Node) -> Option<Config> {

@@ -94,3 +94,9 @@ fn an_alias_bomb_is_refused() {
     let faults = faults(&format!("l0: &l0 x\n{}", levels.collect::<String>()));
     assert!(faults[0].contains("more than the limit"), "{faults:?}");
 }
+
+#[test]
+fn an_invisible_cause_of_a_syntax_error_is_named() {
+    let faults = faults("mirror:\n  operators:\n  - catalog:\u{a0}a.io/c\n    full: true\n");
+    assert!(faults[0].ends_with("line 5 has a no-break space; type an ordinary one"), "{faults:?}");
+}
