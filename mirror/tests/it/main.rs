@@ -1,7 +1,8 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod authoring;
 mod bastion;
-mod crossing;
+mod end_to_end;
 mod import;
 mod keygen;
 mod later_transfers;
