@@ -70,8 +70,9 @@ impl Pass<'_> {
         let image = mirrors::parse(image)?;
         let (digest, bundle) =
             desired::read_bundle(&settings.registries()?, &mirrors::require(&access.mirrors, &image)?).await?;
-        let image = image.with_digest(digest).to_string();
-        Ok(Offer::Move(Box::new(Revision { image, access, ..offer::of_bundle(self.name, &bundle) })))
+        let revision = offer::of_bundle(self.name, &bundle, &image.with_digest(digest).to_string());
+        let revision = revision.map_err(|faults| desired::problems("BundleInvalid", &faults))?;
+        Ok(Offer::Move(Box::new(Revision { access, ..revision })))
     }
 
     pub(super) async fn check_no_dependants(&self) -> Result<(), Problem> {

@@ -114,7 +114,7 @@ pub async fn read_bundle(registries: &Registries, image: &Reference) -> Result<(
     }
 }
 
-fn problems(reason: &str, findings: &[Finding]) -> Vec<Problem> {
+pub fn problems(reason: &str, findings: &[Finding]) -> Vec<Problem> {
     findings
         .iter()
         .filter(|finding| finding.is_error())

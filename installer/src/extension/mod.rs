@@ -111,6 +111,9 @@ impl Pass<'_> {
     }
 
     async fn converge(&mut self) -> Result<(), Vec<Problem>> {
+        if let Some(package) = &self.extension.spec.package {
+            self.record.keep_only(package);
+        }
         self.observe().await?;
         let spec = &self.extension.spec;
         let timeout = api::duration("spec.updates.timeout", spec.updates.timeout.as_deref(), TIMEOUT)?;

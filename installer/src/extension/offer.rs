@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use ferry_olm::author::Entry;
 use ferry_olm::bundle::Bundle;
-use ferry_olm::catalog::Package;
-use ferry_olm::range::{Version, parse_lenient_version};
+use ferry_olm::catalog::{self, Package};
+use ferry_olm::range::Version;
 use ferry_olm::resolve::{Change, Choice};
 use ferry_report::{Finding, some_of};
-use serde_json::json;
 
 use super::solution::{Solution, World, followed_channels, limits};
 use super::step::{Facts, Offer};
 use crate::api::{AvailableUpdate, Dependencies, Extension, Force, ObjectId, Problem, Revision, UpdatePolicy};
 use crate::catalog::Known;
-use crate::objects::text;
 
 pub struct View<'a> {
     pub world: &'a World,
@@ -124,22 +123,15 @@ impl<'a> View<'a> {
         let source = solution.catalog_of(choice).and_then(|name| self.world.catalogs.get_key_value(name));
         let (Some((catalog, known)), true) = (source, awaited.is_empty()) else { return Offer::Refused(awaited) };
 
-        let bundle = &choice.candidate.bundle;
         let followed = self.facts.standing().and_then(|installed| installed.default_channel.clone());
         Offer::Move(Box::new(Revision {
-            package: bundle.package.clone(),
-            version: bundle.version.to_string(),
-            bundle: bundle.name.clone(),
-            image: bundle.image.clone(),
             catalog: Some(catalog.clone()),
             catalog_digest: known.content.as_ref().map(|content| content.digest.to_string()),
             default_channel: followed
                 .or(choice.candidate.channel.clone())
                 .filter(|_| self.facts.spec.channels.is_empty()),
-            properties: bundle.all_properties(),
-            images: bundle.images.iter().flatten().map(|(name, digest)| (name.clone(), digest.to_string())).collect(),
             access: known.spec.access.clone(),
-            ..Revision::default()
+            ..revision_of(&choice.candidate.bundle)
         }))
     }
 
@@ -199,22 +191,24 @@ fn catalog_problem((name, known): (&String, &Known)) -> Problem {
     Problem::new("CatalogNotReady", why).on(ObjectId::ferry("Catalog", name))
 }
 
-/// The version that a bundle with no catalog stands for. Plain manifests have neither a package nor a version.
-pub fn of_bundle(extension: &str, bundle: &Bundle) -> Revision {
-    let package = Some(bundle.package.as_str()).filter(|package| !package.is_empty()).unwrap_or(extension);
-    let version = bundle.csv.as_ref().and_then(|csv| parse_lenient_version(csv.version()).ok());
-    let version = version.unwrap_or(Version::new(0, 0, 0)).to_string();
-    let api = |kind: &str, crd: &serde_json::Value| {
-        let group = text(&crd["name"]).split_once('.').unwrap_or_default().1;
-        json!({"type": kind, "value": {"group": group, "kind": crd["kind"], "version": crd["version"]}})
+/// The version that a bundle with no catalog stands for. Plain manifests may have no package, and have no version.
+pub fn of_bundle(extension: &str, bundle: &Bundle, image: &str) -> Result<Revision, Vec<Finding>> {
+    let package = if bundle.package.is_empty() { extension } else { &bundle.package };
+    let entry = match bundle.csv {
+        Some(_) => Entry::of(bundle, image)?.bundle,
+        None => catalog::Bundle::new(package, package, Version::new(0, 0, 0)),
     };
-    let mut properties = vec![json!({"type": "olm.package", "value": {"packageName": package, "version": version}})];
-    properties.extend(bundle.csv.iter().flat_map(|csv| csv.owned_crds()).map(|crd| api("olm.gvk", crd)));
+    Ok(Revision { image: image.to_owned(), ..revision_of(&entry) })
+}
+
+fn revision_of(entry: &catalog::Bundle) -> Revision {
     Revision {
-        package: package.to_owned(),
-        version,
-        bundle: bundle.name().to_owned(),
-        properties,
+        package: entry.package.clone(),
+        version: entry.version.to_string(),
+        bundle: entry.name.clone(),
+        image: entry.image.clone(),
+        properties: entry.all_properties(),
+        images: entry.images.iter().flatten().map(|(name, digest)| (name.clone(), digest.to_string())).collect(),
         ..Revision::default()
     }
 }

@@ -25,10 +25,21 @@ impl Record {
         self.inventory.iter().filter(|entry| entry.state == state).map(|entry| &entry.id).collect()
     }
 
+    fn lists(&self, id: &ObjectId) -> bool {
+        self.inventory.iter().any(|entry| entry.state != EntryState::Skipped && entry.id.key() == id.key())
+    }
+
+    /// Forgets the versions of another package that had this Extension's name. Its objects stay listed, to be pruned.
+    pub fn keep_only(&mut self, package: &str) {
+        if self.newest().is_some_and(|newest| newest.package != package) {
+            *self = Self { format: self.format, inventory: std::mem::take(&mut self.inventory), ..Self::default() };
+        }
+    }
+
     /// Notes that `claims` are about to be applied. What was there before stays listed, whatever happens next.
     pub fn begin(&mut self, claims: Vec<Entry>) {
-        let known = |claim: &Entry| self.inventory.iter().any(|entry| entry.id.key() == claim.id.key());
-        let new: Vec<_> = claims.into_iter().filter(|claim| !known(claim)).collect();
+        self.inventory.retain(|entry| entry.state != EntryState::Skipped);
+        let new: Vec<_> = claims.into_iter().filter(|claim| !self.lists(&claim.id)).collect();
         self.inventory.extend(new);
         self.inputs = None;
     }
@@ -105,6 +116,10 @@ impl Records {
         locked(&self.0).clone()
     }
 
+    pub fn is_listed_by_another(&self, name: &str, id: &ObjectId) -> bool {
+        locked(&self.0).iter().any(|(other, theirs)| other != name && theirs.lists(id))
+    }
+
     pub fn forget(&self, name: &str) {
         locked(&self.0).remove(name);
     }
@@ -141,13 +156,10 @@ impl Records {
     }
 
     fn reserve(&self, name: &str, before: &Record, record: &Record) -> Result<(), Vec<Problem>> {
-        let lists = |record: &Record, id: &ObjectId| {
-            record.inventory.iter().any(|entry| entry.state != EntryState::Skipped && entry.id.key() == id.key())
-        };
         let mut all = locked(&self.0);
         let new =
-            record.inventory.iter().filter(|entry| entry.state != EntryState::Skipped && !lists(before, &entry.id));
-        let owner = |id| all.iter().find(|(other, theirs)| *other != name && lists(theirs, id)).map(|(other, _)| other);
+            record.inventory.iter().filter(|entry| entry.state != EntryState::Skipped && !before.lists(&entry.id));
+        let owner = |id| all.iter().find(|(other, theirs)| *other != name && theirs.lists(id)).map(|(other, _)| other);
         let clashes: Vec<_> = new.filter_map(|entry| Some(preflight::taken(&entry.id, owner(&entry.id)?))).collect();
         if !clashes.is_empty() {
             return Err(clashes);
@@ -192,6 +204,19 @@ mod tests {
         let record = Record { inventory: entries(EntryState::Claimed, &["shared"]), ..Record::default() };
         records.reserve("first", &empty, &record).unwrap();
         assert!(records.reserve("second", &empty, &record).unwrap_err()[0].message.contains("Extension first"));
+    }
+
+    #[test]
+    fn the_first_format_opens_with_nothing_lost() {
+        let sample: Value =
+            serde_json::from_str(include_str!("../../../testdata/formats/installation-v1.json")).unwrap();
+        let record = open(&sample).unwrap();
+        assert_eq!(json!(record), sample["spec"]);
+        let earlier = &record.history[0];
+        assert_eq!(earlier.catalog_entry().unwrap().provides[0].kind, "Undo");
+        assert!(earlier.mirrored_images()[0].starts_with("registry.inside/mirror/operators/undo@sha256:"));
+        let spec = crate::api::ExtensionSpec::default();
+        assert_eq!(earlier.chosen_by, crate::extension::step::choice(&spec), "a failed update would be tried again");
     }
 
     #[test]

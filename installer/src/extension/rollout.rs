@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{Pass, desired};
-use crate::api::{EntryState, FailedUpdate, Problem, Removal, Revision};
+use crate::api::{EntryState, FailedUpdate, Force, Problem, Removal, Revision};
 use crate::objects::preflight::{self, Write};
-use crate::objects::{Owner, apply, removal};
+use crate::objects::{Owner, apply, crds, removal};
 use crate::settings::Settings;
 
 /// Why objects are applied.
@@ -68,13 +68,19 @@ impl Pass<'_> {
         let (package, applied) = (revision.package.clone(), self.record.objects(EntryState::Applied));
         let owner = Owner { extension: self.name, package: &package, namespace: &spec.namespace, applied: &applied };
         let is_repair = purpose == Purpose::Repair;
-        let desired = desired::objects(cluster, owner, spec, &mut revision, &settings, !is_repair).await?;
+        let mut desired = desired::objects(cluster, owner, spec, &mut revision, &settings, !is_repair).await?;
         let inputs = desired::inputs(spec, &revision, &settings);
 
+        let is_taken = |id: &_| context.records.is_listed_by_another(self.name, id);
+        preflight::rename_taken_webhooks(cluster, owner, &mut desired.objects, is_taken)
+            .await
+            .map_err(Problem::from)?;
         let is_ready = is_repair && self.found.health.is_ready();
         let mut writes = preflight::plan(cluster, owner, desired.objects, is_ready).await?;
         if revision.keeps_crds {
-            preflight::keep_crds(cluster, &mut writes).await.map_err(Problem::from)?;
+            crds::keep_versions(cluster, &mut writes).await.map_err(Problem::from)?;
+        } else if matches!(purpose, Purpose::Move(_)) {
+            crds::check_changes(cluster, &writes, spec.force.contains(&Force::CrdSafety)).await?;
         }
         apply::ensure_namespace(cluster, &spec.namespace).await?;
         preflight::dry_run(cluster, &mut writes).await?;

@@ -2,6 +2,7 @@
 
 pub mod apply;
 pub mod certificates;
+pub mod crds;
 pub mod drift;
 pub mod health;
 pub mod phase;
@@ -46,14 +47,6 @@ pub async fn each<F: Future>(futures: Vec<F>) -> Vec<F::Output> {
 /// The metadata of each object that exists.
 pub async fn look_up(cluster: &Cluster, ids: &[&ObjectId]) -> Result<Vec<Option<ObjectMeta>>, cluster::Error> {
     each(ids.iter().map(|id| cluster.metadata(id)).collect()).await.into_iter().collect()
-}
-
-/// The resources that a CRD defines, in the version in which they are stored if that is served.
-pub fn resources_of(crd: &Value) -> Option<ObjectId> {
-    let spec = &crd["spec"];
-    let version = items(&spec["versions"]).filter(|it| it["served"] == true).max_by_key(|it| it["storage"] == true)?;
-    let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
-    Some(ObjectId::new(&api_version, text(&spec["names"]["kind"]), None, ""))
 }
 
 /// The pod template of a workload.

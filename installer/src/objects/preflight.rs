@@ -1,10 +1,10 @@
 //! Judges a whole change before any of it is made, and lists every fault.
 
-use kube::api::{ListParams, ObjectMeta};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::phase::{self, Phase};
-use super::{Owner, each, items, look_up, owner_of, resources_of, slot, text};
+use super::{Owner, crds, each, look_up, owner_of, slot, text};
 use crate::api::{EntryState, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Problem};
 use crate::cluster::{Cluster, Error, annotation, label};
 
@@ -69,6 +69,29 @@ pub async fn plan(
     }
     writes.sort_by(|a, b| (Phase::of(&a.id), &a.id).cmp(&(Phase::of(&b.id), &b.id)));
     if problems.is_empty() { Ok(writes) } else { Err(problems) }
+}
+
+/// Gives a webhook configuration a suffix if someone else has its name. Many operators keep their scaffold's names.
+pub async fn rename_taken_webhooks(
+    cluster: &Cluster,
+    owner: Owner<'_>,
+    objects: &mut [Value],
+    is_listed_by_another: impl Fn(&ObjectId) -> bool,
+) -> Result<(), Error> {
+    let has = |id: &ObjectId| owner.applied.iter().any(|applied| applied.key() == id.key());
+    for object in objects {
+        let id = ObjectId::of(object);
+        if Phase::of(&id) != Phase::Admission || !id.kind.ends_with("WebhookConfiguration") || has(&id) {
+            continue;
+        }
+        let suffixed = ObjectId { name: format!("{}-{}", id.name, owner.extension), ..id.clone() };
+        let live = cluster.metadata(&id).await?;
+        let is_anothers = live.is_some_and(|live| owner_of(&live) != Some(owner.extension));
+        if has(&suffixed) || is_anothers || is_listed_by_another(&id) {
+            *slot(object, &["metadata", "name"]) = json!(suffixed.name);
+        }
+    }
+    Ok(())
 }
 
 struct Defined {
@@ -163,20 +186,7 @@ fn foreign_owner(live: &ObjectMeta) -> Option<String> {
 
 async fn is_unused(cluster: &Cluster, crd: &ObjectId) -> Result<bool, Error> {
     let Some(crd) = cluster.get::<Value>(crd).await? else { return Ok(true) };
-    let Some(resources) = resources_of(&crd) else { return Ok(false) };
-    Ok(cluster.list_metadata(&resources, &ListParams::default().limit(1)).await?.is_empty())
-}
-
-/// Gives each CRD that exists the versions that it has now: an older operator must not take stored fields away.
-pub async fn keep_crds(cluster: &Cluster, writes: &mut [Write]) -> Result<(), Error> {
-    for write in writes.iter_mut().filter(|write| write.id.is_crd()) {
-        if let Some(mut live) = cluster.get::<Value>(&write.id).await? {
-            for key in ["versions", "names", "scope"] {
-                *slot(&mut write.object, &["spec", key]) = slot(&mut live, &["spec", key]).take();
-            }
-        }
-    }
-    Ok(())
+    Ok(crds::some_resources(cluster, &crd).await.is_some_and(|resources| resources.is_empty()))
 }
 
 /// Has the API server try each write, and marks those that need their object recreated.
@@ -205,17 +215,6 @@ async fn try_write(cluster: &Cluster, write: &mut Write) -> Option<Problem> {
     if error.code() == Some(422) && immutable && write.live.is_some() && !write.id.holds_data() {
         write.recreate = true;
         return None;
-    }
-    if write.id.is_crd() && message.contains("status.storedVersions") {
-        let versions: Vec<_> = items(&write.object["spec"]["versions"]).map(|version| text(&version["name"])).collect();
-        let steps = format!(
-            "the update drops a version in which resources may still be stored. Write each resource again (`kubectl \
-             get {} -A -o json | kubectl replace -f -`), then leave only the storage version in the CRD's \
-             status.storedVersions; it must be one of {}. The API server says: {message}",
-            write.id.name,
-            versions.join(", ")
-        );
-        return Some(Problem::new("StoredVersionRemoved", steps).on(&write.id));
     }
     Some(error.on(&write.id))
 }

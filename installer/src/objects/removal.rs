@@ -3,8 +3,9 @@
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
+use super::crds::resources_of;
 use super::phase::Phase;
-use super::{each, look_up, owner_of, resources_of};
+use super::{each, look_up, owner_of};
 use crate::api::{OWNER_LABEL, ObjectId, Problem, Removal};
 use crate::cluster::{Cluster, Error};
 

@@ -112,13 +112,15 @@ pub fn guards_crds(site: &Site) {
     site.extension("schema", json!({}));
     assert_has(problems(&site.wait_at("schema", "2.0.0", "StoredVersionRemoved")), &["kubectl replace"]);
 
+    let stored = site.node.kubectl("get shapes -A -o json").succeeds().stdout;
+    site.node.kubectl("replace -f -").stdin(stored).succeeds();
     site.node
         .kubectl(
             r#"patch crd shapes.example.com --subresource status --type merge -p {"status":{"storedVersions":["v2"]}}"#,
         )
         .succeeds();
     let held = site.wait_at("schema", "3.0.0", "UnsafeCRDChange");
-    assert_has(&condition(&held, "Ready")["message"], &["size", "3.0.0 keeps running"]);
+    assert_has(&condition(&held, "Ready")["message"], &["size", "Shape/schema/data", "3.0.0 keeps running"]);
     site.extension("schema", json!({"force": ["CRDSafety"]}));
     site.wait_at("schema", "4.0.0", "Installed");
 }
