@@ -201,7 +201,8 @@ fn a_legacy_timestamp_is_checked_and_dates_the_signature() {
         json!([{"certChain": {"certificates": [{"rawBytes": BASE64_STANDARD.encode(certificate.der())}]}}]);
 
     let signer = service.key_holder();
-    let logged = policy(&root, &format!("keys: [{}], requireLog: true", json!(signer.public_key_pem())));
+    let rule = format!("keys: [{}], requireLog: true", json!(signer.public_key_pem()));
+    let logged = policy(&root, &rule);
     let stamped = |attachment: Image, content: Option<&[u8]>| {
         let signature = &attachment.manifest.layers()[0].annotations["dev.cosignproject.cosign/signature"];
         let stamp = stamp(content.unwrap_or(&BASE64_STANDARD.decode(signature).unwrap())).to_string();
@@ -210,7 +211,10 @@ fn a_legacy_timestamp_is_checked_and_dates_the_signature() {
         })]
     };
     let by_key = signer.sign(CosignFormat::Legacy, REPOSITORY, &image);
-    assert_accepted(&judge(&logged, &image, &stamped(by_key.clone(), None)));
+    let well_stamped = stamped(by_key.clone(), None);
+    assert_accepted(&judge(&logged, &image, &well_stamped));
+    // A root with no timestamp authority, which is all that policy.json can describe, goes by the log alone.
+    assert_accepted(&judge(&policy(&service.trusted_root(), &rule), &image, &well_stamped));
     assert_refused(&judge(&logged, &image, &stamped(by_key, Some(b"other"))), "invalid RFC 3161 timestamp");
 
     let mut unlogged = service.identity(WORKFLOW, ISSUER);

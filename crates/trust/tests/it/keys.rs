@@ -1,8 +1,8 @@
 //! Key files, and the signature of an archive.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ferry_testkit::{repository_path, seeded};
-use ferry_trust::{MAX_SIGNATURE_BYTES, PublicKey, SigningKey};
+use ferry_testkit::{Program, repository_path, seeded, tool};
+use ferry_trust::{Blob, BlobSigner, MAX_SIGNATURE_BYTES, PublicKey, SigningKey, verify_blob};
 use p256::ecdsa::Signature;
 use proptest::prelude::*;
 
@@ -64,6 +64,39 @@ fn every_unusable_public_key_is_named_and_no_secret_is_shown() {
     let said = failure.to_string();
     assert!(said.contains("holds a private key") && said.contains("absent.pub"), "{said}");
     assert!(!said.contains(sample().lines().nth(1).unwrap()));
+}
+
+/// cosign 2 and key services sign in ways that cosign 3 does not, so openssl stands in for them.
+#[test]
+fn other_ways_of_signing_with_a_key_verify_too() {
+    let Some(openssl) = tool("openssl") else { return };
+    let folder = Folder::new();
+    let digest = "dgst -sign key.pem -out signature";
+    for (algorithm, signing) in [
+        ("ec -pkeyopt ec_paramgen_curve:P-384", format!("{digest} -sha256 file")),
+        ("ec -pkeyopt ec_paramgen_curve:P-521", format!("{digest} -sha256 file")),
+        ("rsa", format!("{digest} -sha256 -sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest file")),
+        ("ed25519", "pkeyutl -sign -inkey key.pem -out signature -rawin -in file".to_owned()),
+    ] {
+        let file = folder.write("file", "signed");
+        let run = |line: &str| Program::new(openssl.path()).line(line).dir(file.with_file_name("")).succeeds().stdout;
+        run(&format!("genpkey -out key.pem -algorithm {algorithm}"));
+        run(&signing);
+        let signature = BASE64_STANDARD.encode(std::fs::read(file.with_file_name("signature")).unwrap());
+        let bundle = serde_json::json!({
+            "mediaType": "application/vnd.dev.sigstore.bundle.v0.3+json",
+            "verificationMaterial": {"publicKey": {}},
+            "messageSignature": {"signature": signature},
+        });
+        let (bundle, keys) = (
+            folder.write("bundle", bundle.to_string()),
+            PublicKey::parse_all(&run("pkey -in key.pem -pubout")).unwrap(),
+        );
+        let verify = || verify_blob(Blob::File(&file), &bundle, BlobSigner::Keys(&keys), None);
+        assert!(verify().is_ok(), "{signing}: {:?}", verify());
+        folder.write("file", "changed");
+        assert!(verify().is_err(), "{signing}");
+    }
 }
 
 proptest! {
