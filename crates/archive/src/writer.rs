@@ -42,7 +42,6 @@ impl WriteError {
 
 /// A layer that the writer waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct WantedLayer {
     pub digest: Digest,
     pub size: u64,

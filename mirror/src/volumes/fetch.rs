@@ -109,3 +109,21 @@ fn explain(failures: &[(Blob, Error)], users: &Users) -> Vec<Finding> {
     };
     by_cause.into_values().map(finding).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sizes(has_holes: bool) -> Vec<Vec<Vec<u64>>> {
+        let layer = |(lane, mib): (u32, u64)| WantedLayer { digest: Digest::of(b""), size: mib << 20, lane };
+        let layers = [(1, 1), (1, 2), (1, 900), (1, 40), (1, 3), (2, 4), (2, 5)].map(layer);
+        let batch = |batch: &Vec<WantedLayer>| batch.iter().map(|layer| layer.size >> 20).collect();
+        schedule(layers.to_vec(), has_holes).iter().map(|lane| lane.iter().map(batch).collect()).collect()
+    }
+
+    #[test]
+    fn without_holes_no_write_lands_far_beyond_the_end_of_a_volume() {
+        assert_eq!(sizes(false), [vec![vec![1, 2, 900], vec![40], vec![3]], vec![vec![4, 5]]]);
+        assert_eq!(sizes(true), [[[900, 40, 5, 4, 3, 2, 1]]]);
+    }
+}

@@ -119,6 +119,8 @@ fn begin(mut content: Content, dir: &Path, options: Options) -> Result<Start, Fa
     folder.check_room(survey.needed_bytes().saturating_add(lock_bytes), sizes.into_iter().max().unwrap_or(0))?;
     if writes_lock {
         folder.begin(&content)?;
+        // Until now they may have come from the very volumes that are about to be mended.
+        content.store = Arc::new(folder::small_things(dir));
     }
     let writer = Writer::begin(survey, &*content.store).or_fail(Exit::Failed, "cannot begin the archive");
     let writer = Arc::new(writer.map_err(resumable)?);

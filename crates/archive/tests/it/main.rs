@@ -4,4 +4,5 @@ mod damage;
 mod fixture;
 mod media;
 mod other_tools;
+mod samples;
 mod writing;

@@ -140,3 +140,16 @@ fn a_saved_lock_keeps_exactly_its_small_things() {
     edit(&path, |bytes| *bytes = format!("\u{feff}{}", str::from_utf8(bytes).unwrap().replace('\n', "\r\n")).into());
     assert_eq!(lock_file::load(&path).unwrap(), new.lock);
 }
+
+#[test]
+fn volumes_that_a_split_layer_joins_are_one_lane() {
+    let lanes = |bytes| {
+        let transfer = Transfer::empty(SMALL_VOLUMES)
+            .with("a.io/app:1", &Image::sized("one", bytes))
+            .with("a.io/app:2", &Image::sized("two", bytes));
+        let dir = tempfile::tempdir().unwrap();
+        let layers = Writer::begin(survey(&transfer, dir.path(), &[]), &transfer.store).unwrap().wanted_layers();
+        layers.iter().filter(|layer| layer.size > 1000).map(|layer| layer.lane).collect::<BTreeSet<_>>().len()
+    };
+    assert_eq!([lanes(10_000), lanes(30_000)], [2, 1]);
+}
