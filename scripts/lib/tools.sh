@@ -20,6 +20,7 @@ PATH+=:$CACHE/linters/bin # last, because they bring a Python of their own
 sources() {
   case $1 in
     docker-registry | containerd | runc) echo "unpack:$1" ;;
+    ctr) echo unpack:containerd ;;
     etcd) echo unpack:etcd-server conda:etcd ;;
     busybox) echo unpack:busybox-static ;;
     cni-plugins) echo unpack:containernetworking-plugins ;;
@@ -51,7 +52,7 @@ have() {
   case $1 in
     busybox) type -P busybox && ! ldd "$(type -P busybox)" ;; # it goes into an empty image, so it must be static
     cni-plugins) cni_folder ;;
-    pyyaml) python3 -c 'import yaml' ;;
+    pyyaml) python3 -s -c 'import yaml' ;; # tests run it with another home
     *) type -P "$1" ;;
   esac &>/dev/null
 }
