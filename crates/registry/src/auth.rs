@@ -139,7 +139,11 @@ impl Authenticator {
             return error;
         }
         let host = &self.host;
-        error.with_hint(match self.credentials.find(host, repository).unwrap_or_default().first() {
+        error.with_hint(match self.credentials.find(host, repository).unwrap_or_default().last() {
+            Some((origin, Login::Helper(name) | Login::AnyHostHelper(name))) => format!(
+                "check that `docker-credential-{name} get`, named in {origin}, gives a login for {host} that has the \
+                 rights, or run `podman login {host}`"
+            ),
             Some((origin, _)) => format!(
                 "check that the login for {host} from {origin} is current and has the rights, and that the repository's \
                  name is right"
@@ -165,16 +169,19 @@ impl Authenticator {
 
     async fn secret(&self, repository: &str) -> Result<Option<Secret>> {
         for (_, login) in self.credentials.find(&self.host, repository)? {
-            let name = match login {
+            let (name, may_fail) = match login {
                 Login::Stored(secret) => return Ok(Some(secret)),
-                Login::Helper(name) => name,
+                Login::Helper(name) => (name, false),
+                Login::AnyHostHelper(name) => (name, true),
             };
             let mut answers = self.helper_answers.lock().await;
             if !answers.contains_key(&name) {
                 answers.insert(name.clone(), (ask_helper(&name, &self.host).await, Instant::now()));
             }
-            if let Some(secret) = answers.get(&name).and_then(|(answer, _)| answer.clone().transpose()) {
-                return secret.map(Some);
+            match answers.get(&name).map(|(answer, _)| answer) {
+                Some(Ok(Some(secret))) => return Ok(Some(secret.clone())),
+                Some(Err(error)) if !may_fail => return Err(error.clone()),
+                _ => {}
             }
         }
         Ok(None)

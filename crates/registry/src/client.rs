@@ -40,7 +40,7 @@ impl Client {
             }
         };
         Ok(Self(Arc::new(Shared {
-            credentials: Arc::new(Credentials::load(&options.settings)?),
+            credentials: Arc::new(Credentials::load(&options.settings, conf.credential_helpers.as_deref())?),
             conf,
             bandwidth: options.max_bandwidth.map(|rate| Arc::new(Bandwidth::new(rate))),
             options: Arc::new(options),

@@ -1,6 +1,6 @@
 //! Finds a login in the files of podman and docker, or asks the helper program that they name.
 
-use std::{collections::BTreeMap, io, path::PathBuf, process::Stdio, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, process::Stdio, time::Duration};
 
 use base64::{
     Engine, alphabet,
@@ -35,6 +35,8 @@ pub(crate) enum Secret {
 pub(crate) enum Login {
     Stored(Secret),
     Helper(String),
+    /// A store for all hosts that is not known to have this one. If it fails, public images must still be readable.
+    AnyHostHelper(String),
 }
 
 pub(crate) struct Credentials {
@@ -44,7 +46,8 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    pub(crate) fn load(settings: &Settings) -> Result<Self> {
+    /// `helpers` is the `credential-helpers` of `registries.conf`.
+    pub(crate) fn load(settings: &Settings, helpers: Option<&[String]>) -> Result<Self> {
         let files = match settings {
             Settings::Explicit { docker_config, .. } => {
                 let origin = "the pull secret";
@@ -56,17 +59,16 @@ impl Credentials {
                 let bytes = std::fs::read(path).map_err(|error| Error::unreadable(path, &error))?;
                 vec![(origin.clone(), Ok(AuthFile::parse(&bytes, &origin)?))]
             }
-            Settings::Machine { authfile: None, .. } => default_paths()
-                .into_iter()
-                .filter_map(|path| {
-                    let origin = format!("`{}`", path.display());
-                    match std::fs::read(&path) {
-                        Ok(bytes) => Some((origin.clone(), AuthFile::parse(&bytes, &origin))),
-                        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                        Err(error) => Some((origin, Err(Error::unreadable(&path, &error)))),
+            Settings::Machine { authfile: None, .. } => {
+                let source = |name: &String| match name.as_str() {
+                    "containers-auth.json" => default_files(),
+                    _ => {
+                        let file = AuthFile { creds_store: Some(name.clone()), ..AuthFile::default() };
+                        vec![(format!("`docker-credential-{name}`"), Ok(file))]
                     }
-                })
-                .collect(),
+                };
+                helpers.map_or_else(default_files, |helpers| helpers.iter().flat_map(source).collect())
+            }
         };
         Ok(Self { files, run_helpers: matches!(settings, Settings::Machine { .. }) })
     }
@@ -87,12 +89,25 @@ impl Credentials {
             }
             // `docker login` leaves an empty entry for each host that it put in the store.
             let listed = file.auths.iter().flatten().any(|(key, _)| canonical_key(key) == host);
-            logins.extend(
-                file.creds_store.iter().filter(|name| self.run_helpers && listed && !name.is_empty()).map(helper),
-            );
+            let store = file.creds_store.clone().filter(|name| self.run_helpers && !name.is_empty());
+            let store = store.map(if listed { Login::Helper } else { Login::AnyHostHelper });
+            logins.extend(store.map(|store| (origin.as_str(), store)));
         }
         Ok(logins)
     }
+}
+
+fn default_files() -> Vec<(String, Result<AuthFile>)> {
+    let read = |path: PathBuf| {
+        let origin = format!("`{}`", path.display());
+        match std::fs::read(&path) {
+            Ok(bytes) => Some((origin.clone(), AuthFile::parse(&bytes, &origin))),
+            // The folder of another user, as under `sudo`, is as good as none.
+            Err(_) if !path.exists() => None,
+            Err(error) => Some((origin, Err(Error::unreadable(&path, &error)))),
+        }
+    };
+    default_paths().into_iter().filter_map(read).collect()
 }
 
 fn default_paths() -> Vec<PathBuf> {
@@ -271,7 +286,7 @@ mod tests {
 
     fn user(file: &str, host: &str, repository: &str) -> Option<String> {
         let settings = Settings::Explicit { docker_config: Some(file.into()), ca_pem: None };
-        match Credentials::load(&settings).unwrap().find(host, repository).unwrap().pop()? {
+        match Credentials::load(&settings, None).unwrap().find(host, repository).unwrap().pop()? {
             (_, Login::Stored(Secret::Password { user, password })) => Some(format!("{user}:{password}")),
             _ => None,
         }

@@ -67,9 +67,12 @@ impl Permit {
     pub(crate) fn throttled(&self) {
         let mut state = lock(&self.gate.state);
         if state.round == self.round {
-            let limit = (state.limit.min(state.running) / 2).max(1);
-            let excess = state.limit - limit;
+            // A request that is refused on its own shows a limit on rate, which pauses meet and a queue of one does not.
+            let limit =
+                if state.limit == 1 { self.gate.ceiling / 8 } else { state.limit.min(state.running) / 2 }.max(1);
+            let excess = state.limit.saturating_sub(limit);
             state.debt += excess - self.gate.free.forget_permits(excess);
+            (state.limit..limit).for_each(|_| self.gate.give_back(&mut state));
             state.limit = limit;
             state.successes = 0;
             state.round += 1;

@@ -2,34 +2,31 @@
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use ferry_oci::Digest;
-use futures::{FutureExt, future::select_ok};
-use reqwest::{Method, StatusCode, Url};
-use tokio::{
-    sync::OnceCell,
-    time::{Instant, sleep_until, timeout},
-};
+use reqwest::{StatusCode, Url};
+use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{
-    Error, ErrorKind, Options, Result,
-    auth::{Access, Authenticator, Challenge},
+    Error, Options, Result,
+    auth::{Access, Authenticator},
     credentials::Credentials,
+    discover::discover,
     error::Retry,
-    gate::{Gate, Permit, lock},
-    retry::{Backoff, LONGEST_WAIT},
+    gate::{Gate, Permit},
+    health::Health,
+    retry::Backoff,
     tls::{Certificates, Leniency, is_loopback},
     transport::{Outgoing, Reply, Streamed, Transport},
 };
 
-/// How long a host that is down is not asked again, so that all who wait for it fail at once.
-const DOWN_FOR: Duration = Duration::from_secs(3);
-const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// A host that has never answered is probably misspelt or out of reach, so connecting is tried for only this long.
+const FIRST_CONTACT: Duration = Duration::from_millis(500);
 
 /// Each has its own limit. A copy within one host holds a download and an upload, so they must not share one.
 #[derive(Clone, Copy)]
@@ -39,29 +36,18 @@ pub(crate) enum Lane {
     Upload,
 }
 
-#[derive(Default)]
-struct Health {
-    down: Option<(Error, Instant)>,
-    paused_until: Option<Instant>,
-    /// The pauses for 429 since the last success.
-    pauses: u32,
-    /// When connecting first failed, since the last reply.
-    unreachable_since: Option<Instant>,
-    successes: u64,
-}
-
 pub(crate) struct Host {
     pub name: String,
-    /// The root URL without its scheme.
-    address: Url,
+    secure_root: Url,
+    /// Only where plain HTTP is allowed.
+    plain_root: Option<Url>,
     options: Arc<Options>,
-    lenient: bool,
     unverified: Arc<AtomicBool>,
     transport: Transport,
     auth: Authenticator,
     root: OnceCell<Url>,
     gates: [Arc<Gate>; 3],
-    health: Mutex<Health>,
+    health: Health,
     /// Whether the host has a route for referrers at all.
     pub routes_referrers: OnceCell<bool>,
     /// The largest request body to send.
@@ -78,25 +64,25 @@ impl Host {
         options: Arc<Options>,
     ) -> Result<Self> {
         let served_by = if name == "docker.io" { "registry-1.docker.io" } else { name };
-        let address = Url::parse(&format!("https://{served_by}/v2/"))
+        let secure_root = Url::parse(&format!("https://{served_by}/v2/"))
             .map_err(|error| Error::config(format!("`{name}` is not a registry's address: {error}")))?;
-        let bare_name = address.host_str().unwrap_or_default();
+        let bare_name = secure_root.host_str().unwrap_or_default();
         let unverified = Arc::new(AtomicBool::new(false));
         let tls = certificates.into_config(leniency, unverified.clone())?;
         Ok(Self {
             name: name.to_owned(),
-            lenient: leniency.covers(bare_name),
+            plain_root: Url::parse(&format!("http://{served_by}/v2/")).ok().filter(|_| leniency.covers(bare_name)),
             unverified,
             // No proxy can reach this machine's loopback, so like Go's tools we never ask one to.
             transport: Transport::new(tls, leniency, is_loopback(bare_name), options.idle_timeout)?,
             auth: Authenticator::new(name, credentials),
             root: OnceCell::new(),
             gates: [options.parallel_requests, options.parallel_blobs, options.parallel_blobs].map(Gate::new),
-            health: Mutex::default(),
+            health: Health::new(&options),
             routes_referrers: OnceCell::new(),
             chunk_size: AtomicU64::new(options.chunk_size.unwrap_or(u64::MAX).max(1)),
             fallback_turns: Default::default(),
-            address,
+            secure_root,
             options,
         })
     }
@@ -117,69 +103,21 @@ impl Host {
 
     /// The URL of `/v2/`. The first caller finds the scheme and the challenge while the others wait.
     pub(crate) async fn root(&self) -> Result<&Url> {
-        self.root
-            .get_or_try_init(|| async {
-                self.check_up()?;
-                let found = self.backoff().run(|| self.discover()).await;
-                found.inspect_err(|error| self.mark_down(error))
+        self.root.get_or_try_init(|| self.first_contact()).await
+    }
+
+    async fn first_contact(&self) -> Result<Url> {
+        self.health.check()?;
+        let start = Instant::now();
+        let attempt = || async {
+            discover(&self.transport, &self.secure_root, self.plain_root.as_ref()).await.map_err(|error| {
+                let hopeless = error.is_unreachable() && start.elapsed() > FIRST_CONTACT;
+                if hopeless { error.with_retry(Retry::Never) } else { error }
             })
-            .await
-    }
-
-    async fn discover(&self) -> Result<Url> {
-        let secure = self.ping(self.address.clone());
-        let plain = Url::parse(&format!("http://{}/v2/", self.name)).ok().filter(|_| self.lenient);
-        let Some(plain) = plain else { return secure.await };
-        let worse = Mutex::new(None::<Error>);
-        let note = |error: &Error| {
-            // The error from the scheme that the server speaks is the one that explains.
-            let rank = |error: &Error| {
-                (
-                    error.status().is_some_and(|s| s != 400),
-                    error.retry() != Retry::Never,
-                    error.kind() != ErrorKind::Tls,
-                )
-            };
-            let mut worse = lock(&worse);
-            if worse.as_ref().is_none_or(|other| rank(error) > rank(other)) {
-                *worse = Some(error.clone());
-            }
         };
-        let secure = secure.inspect(|result| result.as_ref().err().into_iter().for_each(note));
-        let same_port = plain.port().is_some();
-        let plain = self.ping(plain).inspect(|result| result.as_ref().err().into_iter().for_each(note));
-        // One port speaks one scheme, so both can be tried at once. With two ports, TLS goes first.
-        let found = if same_port {
-            select_ok([secure.boxed(), plain.boxed()]).await.map(|(url, _)| url)
-        } else {
-            match secure.await {
-                Err(_) => plain.await,
-                found => found,
-            }
-        };
-        found.map_err(|last| lock(&worse).take().unwrap_or(last))
-    }
-
-    async fn ping(&self, url: Url) -> Result<Url> {
-        let patience = PING_TIMEOUT.min(self.options.idle_timeout);
-        let reply = timeout(patience, self.transport.send(Outgoing::new(Method::GET, url.clone()))).await;
-        let reply = reply.map_err(|_| Error::stalled(&self.name, patience).with_retry(Retry::Never))?;
-        // A host that has never answered is not waited for.
-        let reply =
-            reply.map_err(|error| if error.is_unreachable() { error.with_retry(Retry::Never) } else { error })?;
-        match reply.status().as_u16() {
-            200 | 401 | 403 => {
-                Challenge::parse(reply.headers()).into_iter().for_each(|challenge| self.auth.challenged(challenge));
-                let _ = reply.bytes(1 << 20).await;
-                Ok(url)
-            }
-            404 => Err(reply
-                .into_error()
-                .await
-                .with_kind(ErrorKind::Refused)
-                .with_hint(format!("{} serves no registry at /v2/; check its name and port", self.name))),
-            _ => Err(reply.into_error().await),
-        }
+        let contact = self.backoff().run(attempt).await.inspect_err(|error| self.health.mark_down(error))?;
+        contact.challenge.into_iter().for_each(|challenge| self.auth.challenged(challenge));
+        Ok(contact.root)
     }
 
     /// One try of a request. Any status but a success is an error, which says whether to try again.
@@ -192,27 +130,51 @@ impl Host {
     }
 
     async fn exchange(&self, lane: Lane, access: &Access, request: Outgoing, body: Option<Streamed>) -> Result<Reply> {
-        let successes = lock(&self.health).successes;
+        let (answers, repeatable) = (self.health.answers(), body.is_none());
         let permit = self.gates[lane as usize].enter().await;
-        self.sit_out_pause().await?;
-        let error = match self.authorized(access, request, body).await {
-            Ok(mut reply) if reply.status().is_success() => {
-                self.answered(&permit);
+        let mut outcome = self.attempt(&permit, access, request.clone(), body).await;
+        let is_throttled = |error: &Error| error.status() == Some(429) && error.retry() != Retry::Never;
+        // Behind a long queue no request would get a second try before the host is given up.
+        if repeatable && outcome.as_ref().is_err_and(is_throttled) && self.health.is_stuck() {
+            outcome = self.attempt(&permit, access, request, None).await;
+        }
+        match outcome {
+            Ok(mut reply) => {
                 reply.permit = Some(permit);
-                return Ok(reply);
+                Ok(reply)
             }
-            Ok(reply) => self.explain(access, reply).await,
-            Err(error) => error,
+            // While others get through, this request was only unlucky, and the host's pause is its wait.
+            Err(error) if is_throttled(&error) && self.health.answers() > answers => Err(error.with_retry(Retry::Now)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Sends a request, and learns from the outcome how the host is doing.
+    async fn attempt(
+        &self,
+        permit: &Permit,
+        access: &Access,
+        request: Outgoing,
+        body: Option<Streamed>,
+    ) -> Result<Reply> {
+        self.health.ready().await?;
+        let outcome = match self.authorized(access, request, body).await {
+            Ok(reply) if !reply.status().is_success() => Err(self.explain(access, reply).await),
+            outcome => outcome,
         };
-        Err(match error.status() {
-            Some(429) => self.throttled(&permit, error, successes),
-            Some(..500) => {
-                self.answered(&permit);
-                error
+        match outcome {
+            Err(error) if error.status() == Some(429) => {
+                permit.throttled();
+                return Err(self.health.throttled(&self.name, error));
             }
-            _ if error.is_unreachable() => self.unreachable(error),
-            _ => error,
-        })
+            Err(ref error) if error.is_unreachable() => self.health.unreachable(error),
+            Err(ref error) if error.status().is_none_or(|status| status >= 500) => {}
+            _ => {
+                permit.succeeded();
+                self.health.answered();
+            }
+        }
+        outcome
     }
 
     /// Sends a request with credentials, and once more with new ones if those are refused.
@@ -253,72 +215,6 @@ impl Host {
                 error.with_retry(Retry::After(Duration::MAX))
             }
             error => self.auth.explain(error, &access.repository),
-        }
-    }
-
-    async fn sit_out_pause(&self) -> Result<()> {
-        loop {
-            self.check_up()?;
-            let Some(until) = lock(&self.health).paused_until.filter(|until| *until > Instant::now()) else {
-                return Ok(());
-            };
-            sleep_until(until).await;
-        }
-    }
-
-    fn answered(&self, permit: &Permit) {
-        permit.succeeded();
-        let mut health = lock(&self.health);
-        (health.pauses, health.unreachable_since) = (0, None);
-        health.successes += 1;
-    }
-
-    /// Slows the whole host down, and gives up on it when slowing down has not helped.
-    fn throttled(&self, permit: &Permit, error: Error, successes_before: u64) -> Error {
-        permit.throttled();
-        let asked = if let Retry::After(wait) = error.retry() { wait } else { Duration::ZERO };
-        let (pauses, progressing) = {
-            let (mut health, now) = (lock(&self.health), Instant::now());
-            health.pauses += u32::from(health.paused_until.is_none_or(|until| until <= now));
-            if asked <= LONGEST_WAIT {
-                let own = self.options.retry_delay.saturating_mul(health.pauses);
-                health.paused_until = health.paused_until.max(Some(now + if asked.is_zero() { own } else { asked }));
-            }
-            (health.pauses, health.successes > successes_before)
-        };
-        if asked > LONGEST_WAIT || pauses > self.options.retries.saturating_mul(2).saturating_add(2) {
-            let when = match asked.as_secs() {
-                seconds @ 121..=604_800 => format!("in {} minutes", seconds.div_ceil(60)),
-                _ => "later".to_owned(),
-            };
-            let hint =
-                format!("the quota at {} is spent: log in for a larger one, or run this again {when}", self.name);
-            let error = error.with_hint(hint).with_retry(Retry::Never);
-            self.mark_down(&error);
-            return error;
-        }
-        // While others get through, this request was only unlucky, and the pause is its wait.
-        if progressing { error.with_retry(Retry::Now) } else { error }
-    }
-
-    /// A host that refuses connections for as long as one request would keep trying has gone.
-    fn unreachable(&self, error: Error) -> Error {
-        let since = *lock(&self.health).unreachable_since.get_or_insert_with(Instant::now);
-        if since.elapsed() >= self.options.retry_delay.saturating_mul(1 << self.options.retries.min(8)) {
-            self.mark_down(&error);
-            lock(&self.health).unreachable_since = None;
-        }
-        error
-    }
-
-    fn mark_down(&self, error: &Error) {
-        lock(&self.health).down = Some((error.clone().with_retry(Retry::Never), Instant::now() + DOWN_FOR));
-    }
-
-    fn check_up(&self) -> Result<()> {
-        match &lock(&self.health).down {
-            Some((error, until)) if *until > Instant::now() => Err(error.clone()),
-            _ => Ok(()),
         }
     }
 }

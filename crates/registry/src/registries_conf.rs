@@ -13,9 +13,12 @@ use crate::{
     options::{env_path, user_containers_dir},
 };
 
-/// The rules, by prefix.
 #[derive(Default)]
-pub(crate) struct RegistriesConf(BTreeMap<String, Rule>);
+pub(crate) struct RegistriesConf {
+    /// By prefix.
+    rules: BTreeMap<String, Rule>,
+    pub credential_helpers: Option<Vec<String>>,
+}
 
 /// A place to look for an image.
 #[derive(Debug, PartialEq, Eq)]
@@ -25,8 +28,11 @@ pub(crate) struct Location {
     pub insecure: bool,
 }
 
+/// The other keys at the top are about short names, which always mean Docker Hub here.
 #[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
 struct File {
+    credential_helpers: Option<Vec<String>>,
     #[serde(default)]
     registry: Vec<Rule>,
     /// The first version of the format: lists named `insecure`, `block` and `search`.
@@ -75,9 +81,12 @@ impl RegistriesConf {
     pub(crate) fn load() -> Result<Self> {
         let mut conf = Self::default();
         for path in paths() {
-            let text = ferry_report::read_text(&path)
-                .map_err(|error| Error::config(format!("cannot read `{}`: {error}", path.display())))?;
-            conf.add(&text).map_err(|fault| Error::config(format!("`{}` is not valid: {fault}", path.display())))?;
+            let added =
+                ferry_report::read_text(&path).map_err(|error| error.to_string()).and_then(|text| conf.add(&text));
+            added.map_err(|fault| {
+                Error::config(format!("cannot use `{}`: {fault}", path.display()))
+                    .with_hint("correct it, or name another file in CONTAINERS_REGISTRIES_CONF")
+            })?;
         }
         Ok(conf)
     }
@@ -87,9 +96,10 @@ impl RegistriesConf {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             format!("line {}: {}", before.matches('\n').count() + 1, error.message())
         })?;
+        self.credential_helpers = file.credential_helpers.or(self.credential_helpers.take());
         for (list, names) in file.registries.into_iter().filter(|(list, _)| list != "search") {
             for name in names.registries {
-                let rule = self.0.entry(name.trim_end_matches('/').to_owned()).or_default();
+                let rule = self.rules.entry(name.trim_end_matches('/').to_owned()).or_default();
                 rule.insecure |= list == "insecure";
                 rule.blocked |= list == "block";
             }
@@ -103,7 +113,7 @@ impl RegistriesConf {
             if prefix.is_empty() {
                 return Err("a [[registry]] has neither `prefix` nor `location`".to_owned());
             }
-            self.0.insert(prefix.to_owned(), rule);
+            self.rules.insert(prefix.to_owned(), rule);
         }
         Ok(())
     }
@@ -115,7 +125,7 @@ impl RegistriesConf {
             Some(domain) => host.split(':').next()?.ends_with(domain).then(|| &name[host.len()..]),
             None => name.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/')),
         };
-        let matches = self.0.iter().filter_map(|(prefix, rule)| Some((prefix.len(), rule, rest(prefix)?)));
+        let matches = self.rules.iter().filter_map(|(prefix, rule)| Some((prefix.len(), rule, rest(prefix)?)));
         matches.max_by_key(|(length, ..)| *length).map(|(_, rule, rest)| (rule, rest))
     }
 

@@ -22,7 +22,8 @@ impl Message {
         for line in lines {
             let line = line?;
             let Some((name, value)) = line.split_once(':') else { break };
-            headers.insert(name.to_lowercase(), value.trim().to_owned());
+            let joined: &mut String = headers.entry(name.to_lowercase()).or_default();
+            joined.extend([if joined.is_empty() { "" } else { ", " }, value.trim()]);
         }
         let length = headers.get("content-length").and_then(|length| length.parse().ok());
         let mut body = Vec::new();

@@ -100,7 +100,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         allowed: BTreeSet::from_iter(flags.into_iter().filter(|(given, _)| *given).map(|(_, flag)| flag.to_owned())),
     };
     let mut published = publication.commit(uploaded?, signed, origin).await?;
-    published.warnings.extend(report.findings().cloned().map(Finding::into_warning));
+    published.warnings.extend(warnings(&report));
     if args.json { print_json(&published) } else { print(&published) }?;
     Ok(exit)
 }
@@ -117,9 +117,14 @@ fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failure> {
             return Err(failure);
         }
     };
-    emit(&report.findings().cloned().map(Finding::into_warning).collect::<Vec<_>>());
+    emit(&warnings(report));
     report.trusted.summary.iter().for_each(note);
     Ok(exit)
+}
+
+/// A delta's base is checked against the registry, so the verifier's warning about it does not apply.
+fn warnings(report: &Report) -> Vec<Finding> {
+    report.findings().filter(|finding| finding.code != "base-unchecked").cloned().map(Finding::into_warning).collect()
 }
 
 fn signed_lock(archive: &Archive) -> Result<SignedLock, Failure> {

@@ -147,7 +147,7 @@ impl Publication {
     /// Images first, then the record, then the catalogs that offer those images.
     pub async fn commit(self, uploaded: Copied, signed: SignedLock, mut origin: Origin) -> Result<Published, Failure> {
         let (images, catalogs) = self.placed.split_at(self.placed.partition_point(|image| !image.is_catalog));
-        let progress = Progress::items(format!("committing {}", count(self.placed.len(), "image")), self.placed.len());
+        let progress = Progress::items("committing manifests and tags", self.placed.len());
         let committer = Committer { ledger: &self.ledger, blobs: &self.blobs, source: self.source.clone() };
         let commit = async |images, next_step| {
             let committed = committer.commit(images, &progress).await;

@@ -116,6 +116,18 @@ async fn backs_off_to_what_a_registry_allows() {
 }
 
 #[tokio::test]
+async fn a_host_that_refuses_every_first_try_is_not_given_up() {
+    let Some(registry) = Registry::start() else { return };
+    let proxy =
+        Proxy::start(&registry, |request| if request.repeat == 0 { Response::new(429) } else { request.forward() });
+    let client = Client::new(Options { parallel_requests: 8, ..options() }).unwrap();
+    let names: Vec<_> = (0..100).map(|tag| name(proxy.host(), &format!("team/app:{tag}"))).collect();
+    for error in join_all(names.iter().map(|name| client.resolve(name))).await.into_iter().map(Result::unwrap_err) {
+        assert!(error.is_not_found(), "{error:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_spent_quota_stops_all_requests() {
     let Some(registry) = Registry::start() else { return };
     let proxy = Proxy::start(&registry, |request| match request.path.as_str() {

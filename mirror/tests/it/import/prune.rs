@@ -1,0 +1,87 @@
+//! `ferry prune`.
+
+use std::fs;
+
+use ferry_oci::{Descriptor, build, media_type};
+use ferry_testkit::{Catalog, Image, Upstream};
+use serde_json::json;
+
+use super::Site;
+
+/// A registry whose catalog had alpha and now has only beta.
+fn replaced_catalog() -> Option<(Site, Upstream, Upstream)> {
+    let site = Site::with(&[])?;
+    let old = site.offer(Catalog::new().versions("alpha", &["1.0.0", "1.1.0"]));
+    site.cross("a");
+    let new = site.offer(Catalog::new().versions("beta", &["1.0.0"]));
+    site.mirror("b").succeeds();
+    site.import("b").arg("--allow-removal").succeeds();
+    Some((site, old, new))
+}
+
+fn present(site: &Site, upstream: &Upstream) -> Vec<bool> {
+    upstream.bundles.values().chain(upstream.operators.values()).map(|image| site.has(image)).collect()
+}
+
+#[test]
+fn shows_first_and_keeps_what_clusters_and_locks_need() {
+    let Some((site, old, new)) = replaced_catalog() else { return };
+    site.proxy.reset();
+    assert_eq!(site.on_registry("prune --json").succeeds().json()["images"].as_array().unwrap().len(), 5);
+    site.on_registry("prune --yes --keep a/ferry.lock").succeeds().stdout_has("nothing to prune");
+    for (list, fault) in [("", "lists no image"), ("alpha\n", "keep.txt:1")] {
+        fs::write(site.path("keep.txt"), list).unwrap();
+        site.on_registry("prune --yes --keep keep.txt").exits(2).stderr_has(fault);
+    }
+    assert_eq!(site.writes(), 0);
+
+    // A bundle that is kept keeps the images that it runs.
+    fs::write(site.path("keep.txt"), format!("\u{feff}# running\r\n{}\r\n", old.bundles.values().next().unwrap()))
+        .unwrap();
+    site.on_registry("prune --yes --keep keep.txt").succeeds();
+    assert_eq!(present(&site, &old), [true, false, true, false]);
+    site.on_registry("prune --yes").succeeds();
+    assert_eq!((present(&site, &old), present(&site, &new)), (vec![false; 4], vec![true; 2]));
+    assert_eq!(site.inside.tags("mirror/catalogs/community").len(), 2);
+    site.on_registry("prune --yes").succeeds().stdout_has("nothing to prune");
+    site.on_registry("audit").succeeds().stdout_has("pruned");
+
+    site.import("a").arg("--allow-removal").succeeds();
+    assert_eq!(present(&site, &old), [true; 4]);
+    site.on_registry("audit").succeeds();
+}
+
+#[test]
+fn takes_signatures_along_and_nothing_of_anyone_else() {
+    let platforms = ["linux/amd64", "linux/arm64"];
+    let [signed, retagged, borrowed] =
+        ["signed", "retagged", "borrowed"].map(|seed| Image::multi_arch(seed, &platforms));
+    let Some(site) = Site::with(&[("app:signed", &signed), ("app:retagged", &retagged), ("app:borrowed", &borrowed)])
+    else {
+        return;
+    };
+    let referrer = build::manifest(json!({
+        "schemaVersion": 2, "mediaType": media_type::OCI_MANIFEST, "subject": signed.manifest.descriptor(),
+        "config": Descriptor::of(media_type::OCI_EMPTY, b"{}"), "layers": [Descriptor::of("text/plain", b"sbom")],
+    }));
+    let referrer = Image::from_parts(referrer.unwrap(), [b"{}".to_vec(), b"sbom".to_vec()]);
+    site.upstream.push(&format!("app:{}.sig", signed.digest().as_tag()), &Image::made_up("signature"));
+    site.upstream
+        .push(&format!("app:{}", signed.digest().as_tag()), &Image::index([("linux/amd64", referrer.clone())]));
+    site.cross("a");
+    assert!(site.inside.pull(&format!("mirror/app@{}", referrer.digest())).is_some());
+    site.ask_for(&[("app:new", &Image::made_up("new"))]);
+    site.cross("b");
+
+    site.inside.push("mirror/app:theirs", &retagged);
+    site.inside.push("mirror/app:their-index", &Image::index([("linux/amd64", borrowed.children[0].clone())]));
+    site.inside.push("mirror/app:their-own", &Image::made_up("their own"));
+    site.on_registry("prune --yes").succeeds().stdout_has("leaving");
+
+    let tags = site.inside.tags("mirror/app");
+    assert_eq!(tags, ["new", "retagged", "their-index", "their-own", "theirs"]);
+    assert!(tags.iter().all(|tag| site.inside.pull(&format!("mirror/app:{tag}")).is_some()));
+    for gone in [&referrer, &signed.children[0], &borrowed.children[1]] {
+        assert_eq!(site.inside.digest(&format!("mirror/app@{}", gone.digest())), None);
+    }
+}

@@ -1,0 +1,135 @@
+//! Imports that must not happen.
+
+use std::fs;
+
+use ferry_testkit::{Catalog, Image, Response};
+
+use super::{CATALOG, Site};
+use crate::bastion::{spoil, top_layer};
+
+#[test]
+fn a_delta_without_its_base_is_refused_before_any_write() {
+    let (first, second) = (Image::sized("first", 1000), Image::sized("second", 1000));
+    let Some(site) = Site::with(&[("first:1", &first)]) else { return };
+    site.mirror("a").succeeds();
+    site.ask_for(&[("first:1", &first), ("second:1", &second)]);
+    site.mirror("b").line("--since a").succeeds();
+
+    let refused = site.import("b").exits(10);
+    refused
+        .stderr_has(&top_layer(&first).0.to_string())
+        .stderr_has("/first:1")
+        .stderr_has("never imported")
+        .stderr_has("--full");
+    assert_eq!(site.writes(), 0);
+    site.import("a").succeeds();
+    site.import("b").succeeds().never_says("warning");
+}
+
+#[test]
+fn bundles_leave_a_catalog_only_on_purpose_and_their_images_stay() {
+    let Some(site) = Site::with(&[]) else { return };
+    let first = site.offer(Catalog::new().versions("alpha", &["1.0.0"]));
+    site.cross("a");
+    let before = site.inside.digest(&format!("mirror/{CATALOG}")).unwrap();
+    site.offer(Catalog::new().versions("beta", &["1.0.0"]));
+    site.mirror("b").succeeds();
+
+    site.proxy.reset();
+    site.import("b").exits(1).stderr_has(first.bundles.keys().next().unwrap()).stderr_has("--allow-removal");
+    assert_eq!(site.writes(), 0);
+    site.import("b").arg("--allow-removal").succeeds();
+    assert_ne!(site.inside.digest(&format!("mirror/{CATALOG}")), Some(before));
+    assert!(first.bundles.values().chain(first.operators.values()).all(|image| site.has(image)));
+    assert!(site.inside.pull(&format!("mirror/catalogs/community@{before}")).is_some());
+
+    // The lock of this one records that beta goes.
+    site.offer(Catalog::new().versions("gamma", &["1.0.0"]));
+    site.mirror("c").line("--since b").succeeds();
+    site.import("c").succeeds();
+}
+
+#[test]
+fn a_catalog_that_another_tool_mirrored_is_read_before_it_is_replaced() {
+    let Some(site) = Site::with(&[]) else { return };
+    Catalog::new().versions("theirs", &["1.0.0"]).publish(&site.inside, &format!("mirror/{CATALOG}"));
+    site.offer(Catalog::new().versions("ours", &["1.0.0"]));
+    site.mirror("a").succeeds();
+    site.import("a").exits(1).stderr_has("theirs: ");
+}
+
+#[test]
+fn damage_is_found_even_in_a_layer_that_the_registry_has() {
+    let (old, new) = (Image::sized("old", 300_000), Image::sized("new", 300_000));
+    let Some(site) = Site::with(&[("old:1", &old)]) else { return };
+    site.cross("a");
+    site.ask_for(&[("old:1", &old), ("new:1", &new)]);
+    for (archive, image) in [("b", &new), ("c", &old)] {
+        site.mirror(archive).succeeds();
+        spoil(&site.files(archive, "tar"), &top_layer(image).1[5000..]);
+        site.import(archive).exits(10).stderr_has("volume 1 of set");
+        assert!(site.inside.tags("mirror/new").is_empty());
+    }
+}
+
+#[test]
+fn a_registry_that_limits_depth_is_found_out_first_and_then_fitted() {
+    let fault = |request: &ferry_testkit::Request| match request.path.split_once("/blobs/uploads") {
+        Some((name, _)) if name.matches('/').count() > 3 => Response::new(400),
+        _ => request.forward(),
+    };
+    let Some(site) = Site::behind(&[("team/group/app:1", &Image::made_up("app"))], fault) else { return };
+    site.mirror("a").succeeds();
+    site.import("a").exits(1).stderr_has("--max-nested-paths");
+    assert!(site.proxy.requests("PUT", "").is_empty());
+
+    let abilities = site.on_registry("check --json").succeeds().json();
+    let expected = serde_json::json!({
+        "destination": format!("{}/mirror", site.proxy.host()), "insecure": true, "push": true, "maxNestedPaths": 2,
+        "dockerMediaTypes": true, "referrers": false, "sparseIndexes": false, "delete": true,
+    });
+    assert_eq!(abilities, expected);
+    site.import("a").line("--max-nested-paths 2").succeeds();
+    assert!(site.inside.pull("mirror/team-group-app:1").is_some());
+    site.import("a").succeeds();
+    site.on_registry("audit").succeeds();
+}
+
+#[test]
+fn sparse_indexes_are_refused_before_the_upload() {
+    let Some(site) = Site::with(&[("app:1", &Image::multi_arch("app", &["linux/amd64", "linux/arm64"]))]) else {
+        return;
+    };
+    site.mirror("a").line("--platform linux/arm64").succeeds();
+    site.import("a").exits(1).stderr_has("--platform");
+    assert!(site.proxy.requests("PUT", "/uploads/").is_empty());
+}
+
+#[test]
+fn a_folder_that_cannot_take_the_resources_is_refused_before_any_write() {
+    let Some(site) = Site::with(&[("app:1", &Image::made_up("app"))]) else { return };
+    site.mirror("a").succeeds();
+    fs::write(site.path("file"), "").unwrap();
+    site.import("a").line("--out file/out").exits(1).stderr_has("--out");
+    site.import(".").dir(site.path("a")).exits(2).stderr_has("--out");
+    assert_eq!(site.writes(), 0);
+}
+
+#[test]
+fn what_would_not_install_crosses_only_when_allowed() {
+    let Some(site) = Site::with(&[]) else { return };
+    let upstream = site.offer(Catalog::new().versions("alpha", &["1.0.0"]));
+    site.mirror("a").succeeds();
+    let archive = site.archive("a");
+    let mut lock = archive.lock().clone();
+    let operator = upstream.operators.values().next().unwrap();
+    lock.images.retain(|image| !operator.ends_with(&image.digest.to_string()));
+    let used: Vec<_> = lock.all_images().flat_map(|image| image.manifests(&archive).unwrap()).collect();
+    lock.layers.retain(|layer, _| used.iter().flat_map(|manifest| manifest.blobs()).any(|blob| blob.digest == *layer));
+    ferry_archive::write_all(&site.path("b"), &lock, &archive, None).unwrap();
+
+    site.import("b").exits(12).stderr_has("--allow-uninstallable");
+    assert_eq!(site.writes(), 0);
+    site.import("b").arg("--allow-uninstallable").exits(3).stderr_has("alpha");
+    site.on_registry("history").succeeds().stdout_has("--allow-uninstallable");
+}

@@ -1,0 +1,115 @@
+//! Credentials, CAs, mirrors and proxies, from where podman and docker keep them.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
+
+use ferry_testkit::{Auth, Image, PASSWORD, Proxy, Registry, RegistryOptions, Request, Tls, USER, tool};
+use serde_json::json;
+
+use super::Site;
+use crate::bastion::Bastion;
+
+fn write(bastion: &Bastion, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+    let path = bastion.path(name);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, content).unwrap();
+    path
+}
+
+fn ask_for(bastion: &Bastion, image: &str) {
+    let config = json!({
+        "kind": "ImageSetConfiguration", "apiVersion": "mirror.openshift.io/v2alpha1",
+        "mirror": {"additionalImages": [{"name": image}]},
+    });
+    write(bastion, "imageset.yaml", config.to_string());
+}
+
+#[test]
+fn finds_a_login_through_a_helper_and_a_ca_in_certs_d() {
+    let options = RegistryOptions { tls: Tls::PrivateCa, auth: Auth::Token };
+    let (Some(bastion), Some(registry)) = (Bastion::with(&[]), Registry::with(options)) else { return };
+    let host = registry.host();
+    let check = bastion.ferry(format!("check docker://{host}/mirror")).env("HOME", bastion.path("home"));
+    let check = check.env("PATH", bastion.path("bin"));
+    check.clone().arg("--dest-tls-verify").exits(1).stderr_has(&format!("certs.d/{host}/ca.crt"));
+    write(&bastion, &format!("home/.config/containers/certs.d/{host}/ca.crt"), fs::read(registry.pki().ca()).unwrap());
+    check.exits(1).stderr_has("no login");
+
+    write(&bastion, "home/.docker/config.json", json!({"credHelpers": {host: "vault"}}).to_string());
+    check.exits(2).stderr_has("docker-credential-vault");
+    let answer = json!({"Username": USER, "Secret": PASSWORD});
+    let script = format!("#!/bin/sh\nread -r host\n[ \"$1 $host\" = 'get {host}' ] && echo '{answer}'\n");
+    fs::set_permissions(write(&bastion, "bin/docker-credential-vault", script), fs::Permissions::from_mode(0o755))
+        .unwrap();
+    assert_eq!(check.clone().arg("--json").succeeds().never_says(PASSWORD).json()["insecure"], false);
+
+    write(&bastion, "home/.docker/config.json", r#"{"credsStore": "vault"}"#);
+    check.succeeds();
+    write(&bastion, "home/.docker/config.json", r#"{"credsStore": "absent"}"#);
+    check.exits(1).stderr_has("401");
+    write(
+        &bastion,
+        "home/.config/containers/registries.conf",
+        "credential-helpers = ['containers-auth.json', 'vault']",
+    );
+    check.succeeds();
+}
+
+#[test]
+fn trusts_a_self_signed_certificate_as_openssl_makes_it() {
+    let (Some(bastion), Some(openssl), Some(registry)) = (Bastion::with(&[]), tool("openssl"), tool("docker-registry"))
+    else {
+        return;
+    };
+    let request =
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=registry -keyout tls.key -out tls.crt";
+    openssl.line(request).line("-addext subjectAltName=IP:127.0.0.1").dir(bastion.path("")).succeeds();
+    let config = json!({
+        "version": "0.1", "storage": {"inmemory": {}},
+        "http": {"addr": "127.0.0.1:0", "tls": {"certificate": "tls.crt", "key": "tls.key"}},
+    });
+    write(&bastion, "registry.yaml", config.to_string());
+    let mut server = registry.line("serve registry.yaml").dir(bastion.path("")).spawn();
+    let line = server.wait_for("listening on 127.0.0.1:");
+    let port: String =
+        line.rsplit("listening on 127.0.0.1:").next().unwrap().chars().take_while(char::is_ascii_digit).collect();
+
+    let receipt = |host: &str| bastion.ferry(format!("receipt docker://{host}:{port} --dest-tls-verify"));
+    receipt("127.0.0.1").exits(1).stderr_has("not signed by a trusted CA");
+    receipt("127.0.0.1").env("SSL_CERT_FILE", "tls.crt").succeeds();
+    receipt("localhost").env("SSL_CERT_FILE", "tls.crt").exits(1).stderr_has("subjectAltName");
+}
+
+#[test]
+fn reads_through_the_mirrors_of_registries_conf() {
+    let image = Image::made_up("app");
+    let (Some(bastion), Some(cache)) = (Bastion::with(&[]), Registry::start()) else { return };
+    let (upstream, signature) = (bastion.upstream.host(), format!("{}.sig", image.digest().as_tag()));
+    cache.push("cached/team/app:1", &image);
+    cache.push(&format!("cached/team/app:{signature}"), &Image::made_up("signature"));
+    ask_for(&bastion, &format!("{upstream}/team/app:1"));
+    let mirror = |location: &str| format!("[[registry.mirror]]\nlocation = '{}/{location}'\n", cache.host());
+    let conf = format!("[[registry]]\nlocation = '{upstream}'\n{}{}", mirror("empty"), mirror("cached"));
+    write(&bastion, "home/.config/containers/registries.conf", conf);
+
+    bastion.mirror("a").env("HOME", bastion.path("home")).succeeds();
+    let locked = bastion.archive("a").lock().images[0].clone();
+    assert_eq!((locked.reference.host(), locked.attachments[0].tag.clone()), (upstream, Some(signature)));
+    assert_eq!(bastion.upstream.requests(), [""; 0]);
+}
+
+#[test]
+fn uses_a_proxy_but_never_for_loopback_and_plain_http_only_when_told() {
+    let Some(site) = Site::with(&[("app:1", &Image::made_up("app"))]) else { return };
+    let outside = Proxy::start(&site.upstream, Request::forward);
+    let url = format!("http://{}", outside.host());
+    let proxied = |line| site.ferry(line).env("HTTP_PROXY", &url).env("HTTPS_PROXY", &url).line("--retry-delay 1ms");
+    proxied("plan -c imageset.yaml").succeeds();
+    assert!(outside.requests("GET", "").is_empty());
+
+    // Only the proxy knows this name.
+    ask_for(&site, "registry.test/app:1");
+    assert_ne!(proxied("mirror -c imageset.yaml file://a").run().code, Some(0));
+    assert!(outside.requests("GET", "").is_empty() && !outside.requests("CONNECT", "registry.test:443").is_empty());
+    proxied("mirror -c imageset.yaml file://a --src-tls-verify=false").succeeds();
+    assert!(outside.requests("GET", "/blobs/").iter().any(|request| request.headers["host"] == "registry.test"));
+}
