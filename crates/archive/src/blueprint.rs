@@ -76,3 +76,44 @@ impl Blueprint {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ferry_oci::MemoryStore;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Archive, Survey, Writer};
+
+    /// What a check says of a well-formed set whose table was changed before it was written.
+    fn judge_forged(forge: impl FnOnce(&mut Vec<Item>, &MemoryStore)) -> String {
+        let (store, dir) = (MemoryStore::new(), tempfile::tempdir().unwrap());
+        let layers = json!({Digest::of(b"layer").to_string(): 5});
+        let lock = json!({"version": 1, "request": {}, "catalogs": [], "images": [], "layers": layers, "archive": {"volumeSize": 65536}});
+        let lock: Lock = serde_json::from_value(lock).unwrap();
+        let (mut table, files) = Table::of(&lock, Item::of(Kind::Lock, &lock.to_json()), &store).unwrap();
+        forge(&mut table.items, &store);
+        let bytes = table.to_bytes();
+        let layout = Arc::new(Layout::new(table, bytes, None).unwrap());
+        let blueprint = Blueprint { layout, lock: lock.to_json(), files };
+        let survey = Survey::new(blueprint, dir.path(), &Default::default(), &|_| ()).unwrap();
+        let writer = Writer::begin(survey, &store).unwrap();
+        for layer in writer.wanted_layers() {
+            let mut blob = writer.layer(&layer.digest, 0).unwrap();
+            blob.write(b"layer").and_then(|()| blob.finish()).unwrap();
+        }
+        writer.finish(&store).unwrap();
+        let report = Archive::open(&[dir.path().to_owned()]).unwrap().check_all_but_layers();
+        report.findings.iter().flat_map(|finding| finding.causes.clone()).collect()
+    }
+
+    #[test]
+    fn a_table_holds_what_its_lock_names_and_no_more() {
+        assert_eq!(judge_forged(|_, _| ()), "");
+        assert_eq!(judge_forged(|items, _| drop(items.pop())), format!("it lacks {}", Digest::of(b"layer")));
+        let stowaway = |items: &mut Vec<Item>, store: &MemoryStore| {
+            items.push(Item { kind: Kind::Small, digest: store.add("stowaway"), size: 8 });
+        };
+        assert_eq!(judge_forged(stowaway), "it holds other content");
+    }
+}

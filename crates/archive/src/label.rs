@@ -140,3 +140,19 @@ impl Signature {
         bytes
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signature_has_one_encoding() {
+        let low = [0x30, 6, 2, 1, 1, 2, 1, 1];
+        let parsed = p256::ecdsa::Signature::from_der(&low).unwrap();
+        let high = p256::ecdsa::Signature::from_scalars(parsed.r(), -parsed.s()).unwrap();
+        assert!(Signature::from_der(low.to_vec()).is_some());
+        for other in [high.to_der().as_bytes(), &[&low[..], &[0]].concat(), &[0x30, 7, 2, 2, 0, 1, 2, 1, 1]] {
+            assert_eq!(Signature::from_der(other.to_vec()), None);
+        }
+    }
+}

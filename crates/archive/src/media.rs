@@ -90,6 +90,6 @@ fn read_label(file: &File, length: u64) -> Result<Label, Unusable> {
 fn too_new(path: &Path, Edition { version, needs, .. }: &Edition) -> Failure {
     let finding = Finding::error("archive-too-new", format!("`{}` needs ferry {needs} or later", path.display()))
         .cause(format!("its archive format is version {version}, and this ferry reads up to version {FORMAT_VERSION}"))
-        .hint("use a newer ferry; an archive made with `--include-tools` has one under `tools/`, which `tar` extracts");
+        .hint("use a newer ferry; an archive that carries its tools has one under `tools/`, which `tar` extracts");
     Failure::new(Exit::Failed, finding)
 }
