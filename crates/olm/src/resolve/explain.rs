@@ -21,6 +21,11 @@ impl Resolver<'_> {
     /// Explains why `goal` cannot hold together with `facts`.
     pub(super) fn explain(&self, problem: &Problem, message: String, goal: Fact, facts: &[Fact]) -> Finding {
         let others: Vec<Fact> = facts.iter().copied().filter(|fact| *fact != goal).collect();
+        if problem.solve(&[&others[..], &[goal]].concat()).is_none() && problem.gave_up.get() {
+            let finding =
+                Finding::error("unresolvable", message).cause("the search for versions that fit was given up");
+            return finding.hint("narrow the version ranges, or name the providers of the APIs involved");
+        }
         let mut core = problem.core(&[goal], &others, true);
         let subject = match goal {
             Fact::Wanted(member) => problem.members[member].member.package.as_str(),

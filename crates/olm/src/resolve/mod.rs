@@ -1,8 +1,9 @@
 //! The one resolver behind `plan`, `verify` and the installer.
 //!
-//! A solution has at most one bundle of each package and one provider of each API, and meets every dependency. Among
-//! solutions it prefers catalogs by priority (then the dependant's own, then by name), the default channel, bundles
-//! that are not deprecated, the channel's head and then newer versions. The order of the input never matters.
+//! A solution has at most one bundle of each package and meets every dependency, and no package that it adds shares an
+//! API with another. Among solutions it prefers catalogs by priority (then the dependant's own, then by name), the
+//! default channel, bundles that are not deprecated, the channel's head and then newer versions. The order of the
+//! input never matters.
 
 mod explain;
 mod member;

@@ -1,7 +1,8 @@
 //! The bundles that members can lead to, and the rules between them, as plain numbered lists.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::offers::Offer;
 use super::{Dependencies, Member, Movement, Resolver, Standing};
@@ -11,25 +12,28 @@ use crate::catalog::{Dependency, Gvk};
 pub(super) type Node = usize;
 
 /// A rule that can be switched off, to learn which rules clash.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fact {
-    /// This entry of [`Problem::members`] is in the solution.
-    Wanted(usize),
     /// This entry of [`Problem::needs`] holds.
     Need(usize),
-    /// This entry of [`Problem::contested`] has one provider.
+    /// This entry of [`Problem::contested`] has one provider, all members counting as one.
     OneProvider(usize),
+    /// This entry of [`Problem::members`] is in the solution.
+    Wanted(usize),
     /// This node is in the solution.
     Pinned(Node),
 }
 
+#[derive(Default)]
 pub(super) struct Problem<'a> {
     /// By package.
     pub members: Vec<Seat<'a>>,
     pub nodes: Vec<Offer<'a>>,
     pub needs: Vec<Need<'a>>,
-    /// The APIs that more than one package provides, each with its providers.
+    /// The APIs that an added package would share with another package, each with its providers.
     pub contested: Vec<(&'a Gvk, Vec<Node>)>,
+    /// Whether the solver's last run ended at its limit rather than with an answer.
+    pub gave_up: Cell<bool>,
 }
 
 pub(super) struct Seat<'a> {
@@ -53,7 +57,7 @@ impl<'a> Problem<'a> {
     /// `members` come with their positions, are sorted by package and name each package once.
     /// `home` is the catalog that installed bundles count as their own, if they name none.
     pub fn new<'r: 'a>(resolver: &Resolver<'r>, members: &[(usize, &'a Member)], home: Option<usize>) -> Self {
-        let mut problem = Self { members: Vec::new(), nodes: Vec::new(), needs: Vec::new(), contested: Vec::new() };
+        let mut problem = Self::default();
         for &(position, member) in members {
             let first = problem.nodes.len();
             if member.installed.is_none() || member.movement != Movement::Stay {
@@ -152,18 +156,48 @@ impl<'a> Problem<'a> {
         offers.into_iter().map(|(_, offer)| offer).collect()
     }
 
+    /// Only what is added has to keep clear of other packages' APIs. Two members that share one were both asked for,
+    /// and it is for the installer to say who owns it.
     fn add_contested(&mut self) {
-        let mut providers: HashMap<&Gvk, Vec<Node>> = HashMap::new();
+        let added = &self.nodes[self.members.iter().map(|seat| seat.nodes.len()).sum()..];
+        let apis = added.iter().flat_map(|offer| &offer.bundle.provides);
+        let mut providers: BTreeMap<&Gvk, Vec<Node>> = apis.map(|gvk| (&**gvk, Vec::new())).collect();
         for (node, offer) in self.nodes.iter().enumerate() {
-            offer.bundle.provides.iter().for_each(|gvk| providers.entry(gvk).or_default().push(node));
+            for gvk in &offer.bundle.provides {
+                providers.entry(gvk).and_modify(|nodes| nodes.push(node));
+            }
         }
-        // Where two installed packages already share an API, refusing it would help nobody.
-        let is_contested = |nodes: &[Node]| {
-            let differ = |a: &Node, b: &Node| self.package(*a) != self.package(*b);
-            let installed: Vec<&Node> = nodes.iter().filter(|node| self.stays(**node)).collect();
-            nodes.iter().any(|node| differ(node, &nodes[0])) && !installed.iter().any(|node| differ(node, installed[0]))
-        };
-        let contested: BTreeMap<_, _> = providers.into_iter().filter(|(_, nodes)| is_contested(nodes)).collect();
-        self.contested = contested.into_iter().collect();
+        // APIs with the same providers make the same rule.
+        let mut seen = HashSet::new();
+        let is_shared = |nodes: &[Node]| nodes.iter().any(|node| self.package(*node) != self.package(nodes[0]));
+        self.contested =
+            providers.into_iter().filter(|(_, nodes)| is_shared(nodes) && seen.insert(nodes.clone())).collect();
+    }
+
+    /// All facts, split into groups that share no package and so can be solved apart.
+    pub fn groups(&self) -> Vec<Vec<Fact>> {
+        let packages = |nodes: &[Node]| nodes.iter().map(|node| self.package(*node)).collect::<BTreeSet<_>>();
+        let needs = self
+            .needs
+            .iter()
+            .enumerate()
+            .map(|(at, need)| (Fact::Need(at), packages(&[&need.holders[..1], &need.providers].concat())));
+        let apis = self.contested.iter().enumerate().map(|(at, (_, nodes))| (Fact::OneProvider(at), packages(nodes)));
+        let members =
+            self.members.iter().enumerate().map(|(at, seat)| (Fact::Wanted(at), [&*seat.member.package].into()));
+        let mut groups: Vec<(BTreeSet<&str>, Vec<Fact>)> = Vec::new();
+        for (fact, mut packages) in needs.chain(apis).chain(members) {
+            let mut facts = vec![fact];
+            for (mut tied, mut tied_facts) in
+                groups.extract_if(.., |(own, _)| !own.is_disjoint(&packages)).collect::<Vec<_>>()
+            {
+                tied.extend(packages);
+                tied_facts.extend(facts);
+                (packages, facts) = (tied, tied_facts);
+            }
+            groups.push((packages, facts));
+        }
+        groups.iter_mut().for_each(|(_, facts)| facts.sort_unstable());
+        groups.into_iter().map(|(_, facts)| facts).collect()
     }
 }

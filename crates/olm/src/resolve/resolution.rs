@@ -26,10 +26,13 @@ impl Resolver<'_> {
             second.package == first.package
         });
         let problem = Problem::new(self, &seated, None);
-        let (facts, refused, solution) = problem.admit();
-        for fact in refused {
-            conflicts.extend(self.refusal(&problem, fact, &facts));
+        let mut choices = Vec::new();
+        for group in problem.groups() {
+            let (facts, refused, solution) = problem.admit(group);
+            conflicts.extend(refused.into_iter().filter_map(|fact| self.refusal(&problem, fact, &facts)));
+            choices.extend(self.choices(&problem, &facts, &solution));
         }
+        choices.sort_by(|a, b| a.package().cmp(b.package()));
         let is_stranded = |seat: &&Seat| {
             let is_outside = seat.stay.is_some_and(|stay| !seat.member.admits(problem.nodes[stay].bundle));
             is_outside && seat.nodes.len() == 1 && seat.member.movement != Movement::Stay
@@ -37,7 +40,7 @@ impl Resolver<'_> {
         conflicts
             .extend(problem.members.iter().filter(is_stranded).map(|seat| (seat.position, self.dead_end(seat.member))));
         conflicts.sort_by_key(|(position, _)| &members[*position].package);
-        Resolution { choices: self.choices(&problem, &facts, &solution), conflicts }
+        Resolution { choices, conflicts }
     }
 
     /// All that an install of `bundle` into an empty cluster takes, by package, or why it cannot be installed.
@@ -45,7 +48,7 @@ impl Resolver<'_> {
     pub fn closure(&self, bundle: &Arc<Bundle>, source: usize) -> Result<Vec<Choice>, Finding> {
         let members = [Member::fixed(bundle.clone())];
         let problem = Problem::new(self, &[(0, &members[0])], Some(source));
-        let facts = problem.facts();
+        let facts = problem.groups().concat();
         match problem.solve(&facts) {
             Some(solution) => Ok(self.choices(&problem, &facts, &solution)),
             None => Err(self.explain(&problem, format!("`{bundle}` cannot be installed"), Fact::Wanted(0), &facts)),
@@ -79,11 +82,12 @@ impl Resolver<'_> {
     fn outside_range(&self, problem: &Problem, seat: &Seat) -> Option<Arc<Bundle>> {
         seat.member.version.as_ref().filter(|_| seat.stay.is_none())?;
         let open = Member { version: None, ..seat.member.clone() };
-        let member =
-            |other: &Seat<'_>| if other.position == seat.position { open.clone() } else { other.member.clone() };
-        let members: Vec<Member> = problem.members.iter().map(member).collect();
-        let problem = Problem::new(self, &members.iter().enumerate().collect::<Vec<_>>(), None);
-        let node = problem.admit().2.into_iter().find(|node| problem.package(*node) == open.package)?;
+        let at = problem.members.iter().position(|other| other.position == seat.position)?;
+        let mut members: Vec<_> = problem.members.iter().map(|other| (other.position, other.member)).collect();
+        members[at].1 = &open;
+        let problem = Problem::new(self, &members, None);
+        let group = problem.groups().into_iter().find(|group| group.contains(&Fact::Wanted(at)))?;
+        let node = problem.admit(group).2.into_iter().find(|node| problem.package(*node) == open.package)?;
         Some(problem.nodes[node].bundle.clone()).filter(|bundle| !seat.member.admits(bundle))
     }
 
@@ -128,15 +132,14 @@ impl Resolver<'_> {
 type Uses = BTreeMap<Node, Vec<(usize, Node)>>;
 
 impl Problem<'_> {
-    fn facts(&self) -> Vec<Fact> {
-        let (needs, apis) = ((0..self.needs.len()).map(Fact::Need), (0..self.contested.len()).map(Fact::OneProvider));
-        needs.chain(apis).chain((0..self.members.len()).map(Fact::Wanted)).collect()
+    fn seats(&self, facts: &[Fact]) -> impl Iterator<Item = &Seat<'_>> {
+        facts.iter().filter_map(|fact| if let Fact::Wanted(at) = fact { self.members.get(*at) } else { None })
     }
 
     /// The facts that can hold together, those that cannot, and the solution.
-    fn admit(&self) -> (Vec<Fact>, Vec<Fact>, Vec<Node>) {
+    fn admit(&self, group: Vec<Fact>) -> (Vec<Fact>, Vec<Fact>, Vec<Node>) {
         // With every installed member staying and nothing else, all but the doubtful facts hold.
-        let (doubtful, mut admitted): (Vec<_>, Vec<_>) = self.facts().into_iter().partition(|fact| match *fact {
+        let (doubtful, mut admitted): (Vec<_>, Vec<_>) = group.into_iter().partition(|fact| match *fact {
             Fact::Wanted(member) => self.members[member].stay.is_none(),
             Fact::Need(need) => {
                 let need = &self.needs[need];
@@ -156,13 +159,14 @@ impl Problem<'_> {
                 (None, _) => batches.extend([&batch[batch.len() / 2..], &batch[..batch.len() / 2]]),
             }
         }
-        let staying = || self.members.iter().filter_map(|seat| seat.stay).collect();
+        let staying = || self.seats(&admitted).filter_map(|seat| seat.stay).collect();
         let solution = solution.or_else(|| self.solve(&admitted)).unwrap_or_else(staying);
         (admitted, refused, solution)
     }
 
     /// Follows needs from the members. A node that the solver took but that nothing turned out to need is left out.
     fn uses(&self, solution: &[Node]) -> Uses {
+        let solution: BTreeSet<Node> = solution.iter().copied().collect();
         let mut needs: HashMap<Node, Vec<usize>> = HashMap::new();
         for (at, need) in self.needs.iter().enumerate() {
             need.holders.iter().for_each(|holder| needs.entry(*holder).or_default().push(at));
@@ -174,7 +178,7 @@ impl Problem<'_> {
             let mut own = needs.remove(&node).unwrap_or_default();
             own.dedup();
             // A need with one possible provider comes first, since that provider may meet the others too.
-            let present = |need: usize| self.needs[need].providers.iter().filter(|n| solution.binary_search(n).is_ok());
+            let present = |need: usize| self.needs[need].providers.iter().filter(|n| solution.contains(n));
             own.sort_by_key(|need| present(*need).count());
             for need in own {
                 let Some(&provider) = present(need).min_by_key(|node| !uses.contains_key(node)) else { continue };

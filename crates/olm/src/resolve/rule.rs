@@ -10,12 +10,15 @@ use crate::range::parse_lenient_version;
 
 // The interpreter cannot be stopped, so a rule's cost is bounded before it runs.
 const MAX_LENGTH: usize = 2048;
+const MAX_OPERATORS: usize = 256;
 const MAX_DEPTH: u16 = 32;
 /// Each loop can double the size of a value.
 const MAX_LOOPS: usize = 8;
 const MAX_STEPS: usize = 200_000;
 /// The length assumed for a list that is not written out in the rule.
 const ASSUMED_LENGTH: usize = 50;
+/// The parser recurses for each operator of a chain, with frames too large for an ordinary thread.
+const PARSER_STACK: usize = 32 << 20;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
@@ -23,9 +26,17 @@ pub(crate) struct Rule(IdedExpr);
 
 impl Rule {
     pub fn compile(text: &str) -> Result<Self, String> {
-        if text.len() > MAX_LENGTH {
-            return Err(format!("a CEL rule is longer than {MAX_LENGTH} characters"));
+        if text.len() > MAX_LENGTH || text.matches(|c| "+-*/%.[(?<>=!".contains(c)).count() > MAX_OPERATORS {
+            return Err(format!("a CEL rule has more than {MAX_LENGTH} characters or {MAX_OPERATORS} operators"));
         }
+        std::thread::scope(|scope| {
+            let parser = std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, || Self::parse(text));
+            let parser = parser.map_err(|error| format!("cannot start the CEL parser: {error}"))?;
+            parser.join().unwrap_or_else(|_| Err(format!("the CEL parser fails on the rule `{text}`")))
+        })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
         let expression = ENV.parser().max_recursion_depth(MAX_DEPTH).parse(text).map_err(|errors| {
             format!("the CEL rule `{text}` is not valid: {}", errors.to_string().lines().next().unwrap_or_default())
         })?;

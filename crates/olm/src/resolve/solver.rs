@@ -10,7 +10,8 @@ use std::fmt::Display;
 
 use resolvo::{
     Candidates, Condition, ConditionId, ConditionalRequirement, DenseIndex, Dependencies, DependencyProvider, Interner,
-    KnownDependencies, NameId, SolvableId, Solver, SolverCache, StringId, VersionSetId, VersionSetUnionId,
+    KnownDependencies, NameId, SolvableId, Solver, SolverCache, StringId, UnsolvableOrCancelled, VersionSetId,
+    VersionSetUnionId,
 };
 
 use super::problem::{Fact, Node, Problem};
@@ -21,42 +22,46 @@ const MAX_ROUNDS: usize = 100_000;
 impl Problem<'_> {
     /// The nodes of the best solution under `facts`. `None` if there is none, or none within [`MAX_ROUNDS`].
     pub fn solve(&self, facts: &[Fact]) -> Option<Vec<Node>> {
-        let mut encoding = Encoding::default();
-        let mut names = HashMap::new();
-        for node in 0..self.nodes.len() {
-            let name = *names.entry(self.package(node)).or_insert_with(|| encoding.add_name());
-            encoding.add_solvable(name);
+        let unbound = |fact: &Fact| match *fact {
+            Fact::Wanted(member) => self.members[member].nodes.first().copied(),
+            _ => None,
+        };
+        if let Some(best) = facts.iter().map(unbound).collect::<Option<Vec<Node>>>() {
+            return Some(best);
         }
+        let mut encoding = Encoding::default();
         let mut root = Vec::new();
         for fact in facts {
             match *fact {
-                Fact::Wanted(member) => root.push(encoding.add_requirement(&self.members[member].nodes)?),
-                Fact::Pinned(node) => root.push(encoding.add_requirement(&[node])?),
+                Fact::Wanted(member) => root.push(encoding.require(self, &self.members[member].nodes)?),
+                Fact::Pinned(node) => root.push(encoding.require(self, &[node])?),
                 Fact::Need(need) => {
-                    let requirement = encoding.add_requirement(&self.needs[need].providers);
-                    self.needs[need].holders.iter().for_each(|holder| encoding.requires[*holder].push(requirement));
+                    let requirement = encoding.require(self, &self.needs[need].providers);
+                    self.needs[need].holders.iter().for_each(|node| encoding.bind(self, *node, requirement));
                 }
                 Fact::OneProvider(api) => {
                     let (name, mut versions) = (encoding.add_name(), HashMap::new());
                     for &node in &self.contested[api].1 {
-                        let version =
-                            *versions.entry(self.package(node)).or_insert_with(|| encoding.add_solvable(name));
-                        let requirement = encoding.add_requirement(&[version]);
-                        encoding.requires[node].push(requirement);
+                        let added = Some(self.package(node)).filter(|package| self.seat(package).is_none());
+                        let version = *versions.entry(added).or_insert_with(|| encoding.add_solvable(name, None));
+                        encoding.bind(self, node, Some(VersionSetId::from_index(version).into()));
                     }
                 }
             }
         }
-        let solution = Solver::new(encoding).solve(resolvo::Problem::new().requirements(root)).ok()?;
-        let mut nodes: Vec<Node> = solution.into_iter().map(SolvableId::to_index).collect();
-        nodes.retain(|node| *node < self.nodes.len());
-        nodes.sort_unstable();
-        Some(nodes)
+        let mut solver = Solver::new(encoding);
+        let solution = solver.solve(resolvo::Problem::new().requirements(root));
+        self.gave_up.set(matches!(solution, Err(UnsolvableOrCancelled::Cancelled(_))));
+        Some(solution.ok()?.into_iter().filter_map(|solvable| solver.provider().nodes[solvable.to_index()]).collect())
     }
 }
 
 #[derive(Default)]
-struct Encoding {
+struct Encoding<'a> {
+    packages: HashMap<&'a str, usize>,
+    solvables: HashMap<Node, usize>,
+    /// The node of each solvable, unless it is made up.
+    nodes: Vec<Option<Node>>,
     /// The solvables of each name.
     names: Vec<Vec<SolvableId>>,
     /// The name of each solvable.
@@ -67,29 +72,48 @@ struct Encoding {
     rounds: Cell<usize>,
 }
 
-impl Encoding {
+impl<'a> Encoding<'a> {
     fn add_name(&mut self) -> usize {
         self.names.push(Vec::new());
         self.names.len() - 1
     }
 
-    fn add_solvable(&mut self, name: usize) -> usize {
+    fn add_solvable(&mut self, name: usize, node: Option<Node>) -> usize {
+        self.nodes.push(node);
         self.names[name].push(SolvableId::from_index(self.name_of.len()));
         self.name_of.push(NameId::from_index(name));
         self.requires.push(Vec::new());
         self.name_of.len() - 1
     }
 
-    fn add_requirement(&mut self, any_of: &[usize]) -> Option<ConditionalRequirement> {
+    /// Nodes are added as facts mention them, so a small group costs little in a large problem.
+    fn solvable(&mut self, problem: &Problem<'a>, node: Node) -> usize {
+        if let Some(known) = self.solvables.get(&node) {
+            return *known;
+        }
+        let name = self.packages.get(problem.package(node)).copied().unwrap_or_else(|| self.add_name());
+        let solvable = self.add_solvable(name, Some(node));
+        self.packages.insert(problem.package(node), name);
+        self.solvables.insert(node, solvable);
+        solvable
+    }
+
+    fn require(&mut self, problem: &Problem<'a>, any_of: &[Node]) -> Option<ConditionalRequirement> {
         (!any_of.is_empty()).then(|| {
-            self.unions.push(any_of.iter().copied().map(VersionSetId::from_index).collect());
+            let sets = any_of.iter().map(|node| VersionSetId::from_index(self.solvable(problem, *node))).collect();
+            self.unions.push(sets);
             VersionSetUnionId::from_index(self.unions.len() - 1).into()
         })
+    }
+
+    fn bind(&mut self, problem: &Problem<'a>, node: Node, requirement: Option<ConditionalRequirement>) {
+        let solvable = self.solvable(problem, node);
+        self.requires[solvable].push(requirement);
     }
 }
 
 /// Failures are explained from the facts, so resolvo's own wording is never shown.
-impl Interner for Encoding {
+impl Interner for Encoding<'_> {
     type NameId = NameId;
     type SolvableId = SolvableId;
 
@@ -126,7 +150,7 @@ impl Interner for Encoding {
     }
 }
 
-impl DependencyProvider for Encoding {
+impl DependencyProvider for Encoding<'_> {
     async fn filter_candidates(&self, candidates: &[SolvableId], set: VersionSetId, inverse: bool) -> Vec<SolvableId> {
         candidates.iter().copied().filter(|solvable| (solvable.to_index() == set.to_index()) != inverse).collect()
     }
@@ -138,7 +162,7 @@ impl DependencyProvider for Encoding {
     async fn sort_candidates(&self, _: &SolverCache<Self>, _: &mut [SolvableId]) {}
 
     async fn get_dependencies(&self, solvable: SolvableId) -> Dependencies {
-        match self.requires[solvable.to_index()].iter().cloned().collect() {
+        match self.requires[solvable.to_index()].iter().copied().collect() {
             Some(requirements) => Dependencies::Known(KnownDependencies { requirements, constrains: Vec::new() }),
             None => Dependencies::Unknown(StringId(0)),
         }

@@ -59,7 +59,8 @@ impl Source {
             None => {
                 let path = PathBuf::from(&self.source);
                 if let Ok(false) = path.try_exists() {
-                    let failure = Failure::message(Exit::Usage, format!("there is no folder or file `{}`", self.source));
+                    let failure =
+                        Failure::message(Exit::Usage, format!("there is no folder or file `{}`", self.source));
                     return Err(failure.hint("an image is written as docker://HOST/REPOSITORY:TAG"));
                 }
                 crate::blocking(move || Catalog::from_path(&path, keep)).await

@@ -1,0 +1,147 @@
+//! `ferry catalog show`.
+
+use std::fmt;
+
+use ferry_olm::catalog::{Bundle, Gvk, Keep, Package, Summary};
+use ferry_olm::range::{UserRange, Version};
+use ferry_report::{Exit, Failure, Finding, OrFail, print, print_json, printable};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::list::{self, Listing};
+use super::source::{self, PackageName, Source};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten, next_help_heading = None)]
+    package: PackageName,
+
+    /// Describe this channel's head [default: the default channel's]
+    #[arg(long, value_name = "NAME", help_heading = None)]
+    channel: Option<String>,
+
+    /// Describe the newest bundle in this range
+    #[arg(long, value_name = "RANGE", help_heading = None)]
+    version: Option<UserRange>,
+
+    /// Print the result as JSON
+    #[arg(long, help_heading = None)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Description<'a> {
+    #[serde(flatten)]
+    package: Listing<'a>,
+    bundle: Details<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Details<'a> {
+    name: &'a str,
+    version: &'a Version,
+    image: &'a str,
+    #[serde(flatten)]
+    summary: &'a Summary,
+    description: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deprecated: Option<&'a String>,
+    #[serde(rename = "maxOpenShiftVersion", skip_serializing_if = "Option::is_none")]
+    max_openshift_version: Option<&'a str>,
+    apis: Vec<&'a Gvk>,
+    dependencies: Vec<String>,
+    related_images: Vec<&'a str>,
+    examples: Vec<Value>,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let catalog = args.source.browse(Keep::Package(args.package.get().into())).await?;
+    let package = source::package(&catalog, args.package.get())?;
+    let bundle = choose(package, &args)?;
+    let metadata = bundle.metadata().or_fail(Exit::Invalid, format!("cannot read the description of `{bundle}`"))?;
+    let description =
+        Description { package: Listing::new(package, None), bundle: Details::new(package, bundle, &metadata) };
+    if args.json { print_json(&description) } else { print(description) }?;
+    Ok(Exit::Done)
+}
+
+fn choose<'a>(package: &'a Package, args: &Args) -> Result<&'a Bundle, Failure> {
+    let asked = args.channel.as_ref().map(|name| source::channel(package, name)).transpose()?;
+    let channels: Vec<_> = asked.map_or_else(|| package.channels_by_preference().collect(), |channel| vec![channel]);
+    let bundles = || channels.iter().flat_map(|channel| package.bundles_in(channel));
+    let fitting = bundles().filter(|bundle| args.version.as_ref().is_none_or(|range| range.contains(&bundle.version)));
+    let head = channels.first().and_then(|channel| package.head(channel)).filter(|_| args.version.is_none());
+    head.or_else(|| fitting.max_by(|a, b| a.cmp_version(b))).map(AsRef::as_ref).ok_or_else(|| {
+        let suffix = args.version.as_ref().and_then(|range| range.suffix_hint(bundles().map(|bundle| &bundle.version)));
+        let finding = Finding::error("version-missing", format!("`{}` has no such version", package.name));
+        Failure::new(
+            Exit::Usage,
+            finding.hint(suffix.unwrap_or_else(|| "`ferry catalog list` shows its versions".into())),
+        )
+    })
+}
+
+impl<'a> Details<'a> {
+    fn new(package: &'a Package, bundle: &'a Bundle, metadata: &Value) -> Self {
+        let annotations = &metadata["annotations"];
+        let short = annotations["description"].as_str().filter(|text| !text.trim().is_empty());
+        let examples = annotations["alm-examples"].as_str().and_then(|text| serde_json::from_str(text).ok());
+        let mut related_images: Vec<_> = bundle.declared_images().filter(|image| *image != bundle.image).collect();
+        related_images.sort_unstable();
+        related_images.dedup();
+        Self {
+            name: &bundle.name,
+            version: &bundle.version,
+            image: &bundle.image,
+            summary: &bundle.summary,
+            description: short.or(metadata["description"].as_str()).unwrap_or_default().trim().to_owned(),
+            deprecated: package.deprecations.bundles.get(&bundle.name),
+            max_openshift_version: bundle.max_openshift_version(),
+            apis: bundle.provides.iter().map(AsRef::as_ref).collect(),
+            dependencies: bundle.requires.iter().map(ToString::to_string).collect(),
+            related_images,
+            examples: examples.unwrap_or_default(),
+        }
+    }
+}
+
+impl fmt::Display for Description<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { package, bundle } = self;
+        let summary = bundle.summary;
+        let channels = package.channels.iter().filter_map(|c| Some(format!("channel {}: {}", c.name, c.deprecated?)));
+        let deprecations = package.deprecated.into_iter().chain(bundle.deprecated).cloned().chain(channels);
+        let example = |example: &Value| {
+            let [kind, name] =
+                [&example["kind"], &example["metadata"]["name"]].map(|text| text.as_str().unwrap_or("?"));
+            format!("{kind} {name}")
+        };
+        writeln!(f, "{} {}", printable(package.name), bundle.version)?;
+        field(f, "Name", [&summary.display_name])?;
+        field(f, "Provider", [&summary.provider])?;
+        field(f, "Description", bundle.description.lines().take(5))?;
+        field(f, "Keywords", [summary.keywords.join(", ")])?;
+        field(f, "Deprecated", deprecations)?;
+        field(f, "Bundle", [bundle.name, bundle.image])?;
+        field(f, "Install modes", [summary.install_modes.join(", ")])?;
+        field(f, "Min Kubernetes", [&summary.min_kube_version])?;
+        field(f, "Max OpenShift", bundle.max_openshift_version)?;
+        field(f, "APIs", &bundle.apis)?;
+        field(f, "Requires", &bundle.dependencies)?;
+        field(f, "Images", &bundle.related_images)?;
+        field(f, "Examples", bundle.examples.iter().map(example))?;
+        write!(f, "\n{}", list::table(std::slice::from_ref(package), usize::MAX))
+    }
+}
+
+/// One value a line, with the label on the first. Empty values are left out.
+fn field(f: &mut fmt::Formatter<'_>, mut label: &str, values: impl IntoIterator<Item: fmt::Display>) -> fmt::Result {
+    for value in values.into_iter().map(|value| value.to_string()).filter(|value| !value.trim().is_empty()) {
+        writeln!(f, "  {:16}{}", std::mem::take(&mut label), printable(value.trim()))?;
+    }
+    Ok(())
+}
