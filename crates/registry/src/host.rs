@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -23,6 +23,7 @@ use crate::{
     retry::Backoff,
     tls::{Certificates, Leniency, is_loopback},
     transport::{Outgoing, Reply, Streamed, Transport},
+    upload::BodyLimit,
 };
 
 /// A host that has never answered is probably misspelt or out of reach, so connecting is tried for only this long.
@@ -50,8 +51,7 @@ pub(crate) struct Host {
     health: Health,
     /// Whether the host has a route for referrers at all.
     pub routes_referrers: OnceCell<bool>,
-    /// The largest request body to send.
-    pub chunk_size: AtomicU64,
+    pub body_limit: BodyLimit,
     fallback_turns: [tokio::sync::Mutex<()>; 32],
 }
 
@@ -80,7 +80,7 @@ impl Host {
             gates: [options.parallel_requests, options.parallel_blobs, options.parallel_blobs].map(Gate::new),
             health: Health::new(&options),
             routes_referrers: OnceCell::new(),
-            chunk_size: AtomicU64::new(options.chunk_size.unwrap_or(u64::MAX).max(1)),
+            body_limit: BodyLimit::new(options.chunk_size),
             fallback_turns: Default::default(),
             secure_root,
             options,

@@ -1,6 +1,12 @@
 //! Writing blobs: whole, in chunks, or by mounting them from another repository.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use ferry_oci::Digest;
@@ -22,6 +28,24 @@ use crate::{
 const OCTETS: &str = "application/octet-stream";
 /// After a 413, each of these is tried in turn. They fit the usual limits of Cloudflare, ECR, GHCR and nginx.
 const CHUNK_SIZES: [u64; 6] = [64 << 20, 8 << 20, 4 << 20, 1_000_000, 250_000, 60_000];
+/// How long a request waits between its headers and its body when it may be refused for its size.
+const HESITATION: Duration = Duration::from_millis(500);
+
+/// What is known of how large a request a host takes.
+pub(crate) struct BodyLimit {
+    /// The largest to send.
+    chunk: AtomicU64,
+    /// The largest that has passed.
+    proven: AtomicU64,
+    /// An upload has failed. A proxy that refuses a body may hang up at once, and its 413 is lost if we are writing.
+    wary: AtomicBool,
+}
+
+impl BodyLimit {
+    pub(crate) fn new(chunk: Option<u64>) -> Self {
+        Self { chunk: chunk.unwrap_or(u64::MAX).max(1).into(), proven: 0.into(), wary: false.into() }
+    }
+}
 
 /// An upload that the registry has opened.
 pub(crate) struct Session {
@@ -98,7 +122,7 @@ impl Repository {
                 Some(session) => session,
                 None => self.begin().await?,
             };
-            let chunk = self.host.chunk_size.load(Relaxed).max(session.min_chunk);
+            let chunk = self.host.body_limit.chunk.load(Relaxed).max(session.min_chunk);
             let body = paced(body, self.bandwidth.clone());
             let sent = match size {
                 _ if size > chunk => self.send_chunks(session, digest, size, chunk, body).await,
@@ -118,14 +142,12 @@ impl Repository {
         }
         match (error.status(), CHUNK_SIZES.into_iter().find(|smaller| *smaller < length)) {
             (Some(413 | 416), Some(smaller)) => {
-                self.host.chunk_size.fetch_min(smaller, Relaxed);
+                self.host.body_limit.chunk.fetch_min(smaller, Relaxed);
                 error.with_retry(Retry::Now)
             }
             // The registry has lost the session, or the bytes changed on the way.
-            (Some(404 | 416), _) => {
-                error.with_kind(ErrorKind::Unavailable).with_retry(Retry::After(Default::default()))
-            }
-            (Some(400), _) if error.has_code("DIGEST_INVALID") => error.with_retry(Retry::After(Default::default())),
+            (Some(404 | 416), _) => error.with_kind(ErrorKind::Unavailable).with_retry(Retry::After(Duration::ZERO)),
+            (Some(400), _) if error.has_code("DIGEST_INVALID") => error.with_retry(Retry::After(Duration::ZERO)),
             (None, Some(_)) if error.kind() == ErrorKind::Unavailable && error.hint().is_none() => {
                 error.with_hint("if a proxy cuts off large uploads, pass --chunk-size with a size that it allows")
             }
@@ -151,7 +173,23 @@ impl Repository {
     }
 
     async fn send(&self, request: Outgoing, length: u64, bytes: ByteStream) -> Result<Reply> {
-        self.host.send_streamed(&self.access("pull,push"), request, Streamed { length, bytes }).await
+        let BodyLimit { proven, wary, .. } = &self.host.body_limit;
+        let hesitates = wary.load(Relaxed) && length > proven.load(Relaxed);
+        let start = async move {
+            if hesitates {
+                tokio::time::sleep(HESITATION).await;
+            }
+            bytes
+        };
+        let body = Streamed { length, bytes: stream::once(start).flatten().boxed() };
+        let sent = self.host.send_streamed(&self.access("pull,push"), request, body).await;
+        match &sent {
+            Ok(_) => _ = proven.fetch_max(length, Relaxed),
+            Err(error) => {
+                _ = wary.fetch_or(!error.has_subject() && matches!(error.status(), None | Some(413)), Relaxed)
+            }
+        }
+        sent
     }
 
     async fn send_chunks(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -15,6 +15,7 @@ pub struct Proxy {
     host: String,
     seen: Arc<Mutex<Vec<Request>>>,
     stopped: Arc<AtomicBool>,
+    body_limit: Arc<AtomicU64>,
 }
 
 #[derive(Clone, Debug)]
@@ -44,17 +45,26 @@ impl Proxy {
     /// `handle` answers each request, usually with [`Request::forward`]. The registry must speak plain HTTP.
     pub fn start(registry: &Registry, handle: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy =
-            Self { host: listener.local_addr().unwrap().to_string(), seen: Arc::default(), stopped: Arc::default() };
-        let shared = Arc::new((registry.host().to_owned(), proxy.seen.clone(), handle));
+        let proxy = Self {
+            host: listener.local_addr().unwrap().to_string(),
+            seen: Arc::default(),
+            stopped: Arc::default(),
+            body_limit: Arc::new(u64::MAX.into()),
+        };
+        let shared = Arc::new((registry.host().to_owned(), proxy.seen.clone(), handle, proxy.body_limit.clone()));
         let stopped = proxy.stopped.clone();
         thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !stopped.load(Relaxed)) {
                 let shared = shared.clone();
-                thread::spawn(move || serve(stream, &shared.0, &shared.1, &shared.2));
+                thread::spawn(move || serve(stream, &shared.0, &shared.1, &shared.2, shared.3.load(Relaxed)));
             }
         });
         proxy
+    }
+
+    /// From now on it answers a larger request with 413 and hangs up, without reading the body.
+    pub fn limit_bodies(&self, bytes: u64) {
+        self.body_limit.store(bytes, Relaxed);
     }
 
     /// `127.0.0.1:PORT`.
@@ -85,10 +95,15 @@ fn serve(
     upstream: &str,
     seen: &Mutex<Vec<Request>>,
     handle: &impl Fn(&Request) -> Response,
+    body_limit: u64,
 ) -> io::Result<()> {
-    let mut first = [0];
-    if stream.peek(&mut first)? == 0 || !first[0].is_ascii_uppercase() {
+    let mut start = [0; 4096];
+    if stream.peek(&mut start)? == 0 || !start[0].is_ascii_uppercase() {
         return Ok(()); // TLS
+    }
+    let start = String::from_utf8_lossy(&start);
+    if start.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()) > Some(body_limit) {
+        return stream.write_all(b"HTTP/1.1 413 -\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
     }
     let Message { first_line, headers, body } = Message::read(&stream, false)?;
     let mut words = first_line.split(' ').map(str::to_owned);

@@ -99,6 +99,16 @@ async fn an_upload_survives_each_fault() {
 }
 
 #[tokio::test]
+async fn finds_the_limit_of_a_proxy_that_hangs_up_on_large_bodies() {
+    let Some(registry) = Registry::start() else { return };
+    let proxy = Proxy::start(&registry, Request::forward);
+    proxy.limit_bodies(1 << 20);
+    push(&client(), &Image::sized("large", 6_000_000), &name(proxy.host(), "team/app:1")).await.unwrap();
+    assert!(registry.pull("team/app:1").is_some());
+    assert_eq!(proxy.requests("PATCH", "").len(), 7);
+}
+
+#[tokio::test]
 async fn backs_off_to_what_a_registry_allows() {
     let Some(registry) = Registry::start() else { return };
     registry.push("team/app:1", &Image::made_up("app"));
