@@ -34,12 +34,13 @@ pub struct Args {
 
 /// Whose archives, and whose images, are trusted.
 #[derive(Clone, Debug, clap::Args)]
+#[command(group(clap::ArgGroup::new("signer").args(["keys", "allow_unsigned"]).required(true)))]
 pub struct TrustArgs {
     /// A public key that may have signed the archive; can be repeated
-    #[arg(long = "key", value_name = "PUB", required_unless_present = "allow_unsigned")]
+    #[arg(long = "key", value_name = "PUB")]
     keys: Vec<PathBuf>,
     /// Do not check who made the archive
-    #[arg(long, conflicts_with = "keys")]
+    #[arg(long)]
     pub allow_unsigned: bool,
     #[command(flatten)]
     policy: PolicyArgs,

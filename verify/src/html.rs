@@ -35,6 +35,12 @@ fn leaf(open: &'static str, value: impl ToString) -> Html {
     tag(open, [text(value)])
 }
 
+/// A sentence in which backticks mark names.
+fn prose(open: &'static str, sentence: &str) -> Html {
+    let part = |(at, part)| if at % 2 == 1 { Html(format!("<code>{}</code>", text(part).0)) } else { text(part) };
+    tag(open, sentence.split('`').enumerate().map(part))
+}
+
 fn section(title: impl ToString, body: Html) -> Html {
     tag("section", [leaf("h2", title), body])
 }
@@ -85,10 +91,10 @@ pub(crate) fn page(report: &Report) -> String {
 
 fn findings(noun: &str, findings: &[&Finding]) -> Html {
     let item = |finding: &&Finding| {
-        let causes = finding.causes.iter().map(|cause| leaf("div", cause));
-        let hint = finding.hint.iter().map(|hint| leaf("div class=hint", format!("Hint: {hint}")));
+        let causes = finding.causes.iter().map(|cause| prose("div", cause));
+        let hint = finding.hint.iter().map(|hint| prose("div class=hint", &format!("Hint: {hint}")));
         let open = if finding.is_error() { "li class=error" } else { "li class=warning" };
-        tag(open, [leaf("strong", &finding.message)].into_iter().chain(causes).chain(hint))
+        tag(open, [prose("strong", &finding.message)].into_iter().chain(causes).chain(hint))
     };
     if findings.is_empty() {
         Html::default()

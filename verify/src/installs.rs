@@ -1,12 +1,12 @@
 //! Whether everything in a transfer would install, as far as that can be known without a cluster.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use ferry_archive::lock::{self, GapKind, Lock};
 use ferry_oci::{Digest, ImageConfig, Reference, Store};
 use ferry_olm::bundle::{PACKAGE_ANNOTATION, UNREADABLE};
-use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Fault, Keep, Package};
+use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Fault, Keep};
 use ferry_olm::facts::{BundleFacts, Cluster};
 use ferry_olm::resolve::{Resolver, Source};
 use ferry_report::{Finding, count, some_of};
@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::pins::{Lacking, Mirrored};
+use crate::upgrades::{no_upgrade_path, unsafe_steps, without_upgrade_path};
 
 /// The code of a finding about content that could not be read, which damage may explain.
 pub(crate) const CONTENT_UNREADABLE: &str = "content-unreadable";
@@ -48,7 +49,7 @@ pub struct BundleVerdict {
 
 /// Judges a lock and its small things. Bundles that `known` lacks are read from `store`.
 pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cluster) -> Installs {
-    let mut judge = Judge { cluster, result: Installs::default(), candidates: BTreeSet::new() };
+    let mut judge = Judge { cluster, result: Installs::default(), candidates: BTreeMap::new(), crds: BTreeMap::new() };
     let mirrored = Mirrored::new(lock);
     let catalogs: Vec<_> = lock.catalogs.iter().filter_map(|entry| Some((entry, judge.read(entry, store)?))).collect();
     let listed = catalogs.iter().flat_map(|(_, catalog)| catalog.bundles()).filter_map(|b| mirrored.bundle_image(b));
@@ -73,12 +74,15 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
         judge.result.findings.extend(catalog_findings(entry, catalog));
         let earlier: HashSet<_> = entry.bundles.iter().filter(|b| b.earlier).map(|b| (&b.package, &b.name)).collect();
         for package in catalog.packages.values() {
-            let stuck = without_upgrade_path(package, |bundle| earlier.contains(&(&bundle.package, &bundle.name)));
+            let is_earlier = |bundle: &Bundle| earlier.contains(&(&bundle.package, &bundle.name));
+            let stuck = without_upgrade_path(package, is_earlier);
+            let unsafe_steps = unsafe_steps(package, is_earlier, |bundle| mirrored.bundle_image(bundle), store);
             for bundle in package.bundles.values() {
                 let facts = mirrored.bundle_image(bundle).and_then(facts_of);
                 let mut findings = Vec::new();
                 findings.extend(is_whole.then(|| unresolved(&resolver, bundle, position, is_excused)).flatten());
                 findings.extend(stuck.contains(bundle.name.as_str()).then(|| no_upgrade_path(bundle)));
+                findings.extend(unsafe_steps.iter().filter(|(to, _)| *to == bundle.name).map(|(_, step)| step.clone()));
                 findings.extend(bundle.image.is_empty().then(|| no_image(bundle)));
                 let channels = package.channels.values().filter(|channel| channel.entry(&bundle.name).is_some());
                 let verdict = BundleVerdict {
@@ -108,8 +112,10 @@ impl BundleVerdict {
 struct Judge<'a> {
     cluster: &'a Cluster,
     result: Installs,
-    /// Strings that look like images and are not mirrored.
-    candidates: BTreeSet<String>,
+    /// Undeclared images that are not mirrored, by package.
+    candidates: BTreeMap<String, BTreeSet<String>>,
+    /// The packages that ship each CRD.
+    crds: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Judge<'_> {
@@ -130,10 +136,15 @@ impl Judge<'_> {
     ) {
         let label = format!("`{}`", format!("{} {}", verdict.package, verdict.version).trim_end());
         findings.extend(lacking.findings(&label));
-        self.candidates.extend(lacking.candidates);
+        if !lacking.candidates.is_empty() {
+            self.candidates.entry(verdict.package.clone()).or_default().extend(lacking.candidates);
+        }
         if let Some(facts) = facts {
             findings.extend(unrenderable(&label, facts));
             findings.extend(facts.cautions(self.cluster));
+            for crd in &facts.crds {
+                self.crds.entry(crd.clone()).or_default().insert(verdict.package.clone());
+            }
         }
         let installs = !findings.iter().any(Finding::is_error);
         let codes = findings.iter().map(|finding| finding.code.to_string()).collect();
@@ -152,19 +163,35 @@ impl Judge<'_> {
         }
         if !self.candidates.is_empty() {
             let message = format!(
-                "{} in bundles may name an image that is not mirrored",
-                count(self.candidates.len(), "undeclared string")
+                "the settings of {} name images that are not mirrored",
+                count(self.candidates.len(), "package")
             );
-            let hint = "most are examples; `ferry bundle images` says where one stands, and `additionalImages` adds it";
-            self.result
-                .findings
-                .push(Finding::warning("candidates-left-out", message).cause(some_of(&self.candidates, 5)).hint(hint));
+            let list = |(package, images): (&String, &BTreeSet<String>)| format!("{package}: {}", some_of(images, 2));
+            let finding = Finding {
+                causes: self.candidates.iter().map(list).collect(),
+                ..Finding::warning("candidates-left-out", message)
+            };
+            let hint = "they install without these, but some features may not work; `additionalImages` adds an image";
+            self.result.findings.push(finding.hint(hint));
         }
+        self.result.findings.extend(clashes(&self.crds));
         // A bundle that two catalogs hold is reported once.
         let mut seen = HashSet::new();
         self.result.findings.retain(|finding| seen.insert(finding.clone()));
         self.result
     }
+}
+
+/// One warning, with a line for each group of packages that ship the same CRDs.
+fn clashes(shippers: &BTreeMap<String, BTreeSet<String>>) -> Option<Finding> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (crd, packages) in shippers.iter().filter(|(_, packages)| packages.len() > 1) {
+        groups.entry(packages).or_default().push(crd);
+    }
+    let causes = groups.iter().map(|(packages, crds)| format!("{} ship {}", some_of(*packages, 4), some_of(crds, 2)));
+    let finding =
+        Finding::warning("crd-clash", "some packages ship the same CRD, so one cluster cannot have them both");
+    (!groups.is_empty()).then(|| Finding { causes: causes.collect(), ..finding })
 }
 
 fn read_facts(store: &dyn Store, digests: Vec<Digest>) -> KnownFacts {
@@ -218,30 +245,6 @@ fn unresolved(resolver: &Resolver<'_>, bundle: &Arc<Bundle>, source: usize, is_e
     } else {
         finding
     })
-}
-
-/// Those of the chosen bundles from which no channel leads to its head.
-fn without_upgrade_path(package: &Package, is_chosen: impl Fn(&Bundle) -> bool) -> HashSet<&str> {
-    let mut stuck: HashSet<_> = package.bundles.values().filter(|b| is_chosen(b)).map(|b| b.name.as_str()).collect();
-    for channel in package.channels.values() {
-        if stuck.is_empty() {
-            break;
-        }
-        let graph = package.graph(channel);
-        let Some(head) = package.head(channel).and_then(|head| graph.position(&head.name)) else { continue };
-        for (bundle, _) in graph.bundles().iter().zip(graph.reaches(head)).filter(|(_, reaches)| *reaches) {
-            stuck.remove(bundle.name.as_str());
-        }
-    }
-    stuck
-}
-
-fn no_upgrade_path(bundle: &Bundle) -> Finding {
-    Finding::error(
-        "no-upgrade-path",
-        format!("`{bundle}` crossed earlier, and no upgrade leads from it to a channel's head"),
-    )
-    .hint("select the channel that it was installed from, and plan again with --since")
 }
 
 fn no_image(bundle: &Bundle) -> Finding {

@@ -10,6 +10,7 @@ mod installs;
 mod pins;
 mod report;
 mod trust;
+mod upgrades;
 
 use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, OnBytes};

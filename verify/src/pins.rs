@@ -22,6 +22,7 @@ pub(crate) struct Lacking {
     /// Why each is needed, by spelling.
     missing: BTreeMap<String, String>,
     excused: BTreeSet<String>,
+    /// Undeclared images that the operator is given, and so may run.
     pub candidates: BTreeSet<String>,
 }
 
@@ -89,7 +90,7 @@ impl<'a> Mirrored<'a> {
             if image.role.is_declared() || (digest.is_some() && rewrites_by_pin) {
                 let why = image.places.first().map(|place| format!("in {place}")).unwrap_or_default();
                 self.note(&mut lacking, &image.spelling, &image.reference, why, rewrites_by_pin);
-            } else {
+            } else if !image.is_only_shown() {
                 lacking.candidates.insert(image.spelling.clone());
             }
         }

@@ -56,7 +56,9 @@ impl Trust {
                 .hint("the archive was changed after it was signed; do not import it"),
             _ => claimed
                 .iter()
-                .fold(finding, |finding, key| finding.cause(format!("its lock says, unproven, that the key is {key}")))
+                .fold(finding, |finding, key| {
+                    finding.cause(format!("its lock says, unproven, that the key is {:.16}", key.hex()))
+                })
                 .hint("get the sender's `ferry.pub` by another way than the archive took, and name it with --key"),
         })
     }

@@ -8,11 +8,12 @@ use std::str::FromStr;
 use ferry_oci::{Digest, Store};
 use ferry_report::Finding;
 use serde::Serialize;
+use serde_json::Value;
 
-use crate::bundle::{Bundle, InstallMode, Parser, scalar_text};
+use crate::bundle::{Bundle, CRD, InstallMode, Parser, scalar_text};
 use crate::images::{self, Found};
 use crate::json::{self, list, text, texts};
-use crate::render::{self, Options, kinds};
+use crate::render::{self, Options, fields, kinds};
 
 /// What only OLM v0 creates. An operator that reads these may not work without it.
 const OLM_RESOURCES: [&str; 5] =
@@ -108,6 +109,8 @@ pub struct BundleFacts {
     pub version: String,
     pub install_modes: Vec<InstallMode>,
     pub images: Vec<Found>,
+    /// The names of the CRDs that it ships.
+    pub crds: Vec<String>,
     /// Why it does not render. Empty if it does.
     pub faults: Vec<Finding>,
     /// What its author could improve. Those with the code `image-invalid` concern whoever mirrors it too.
@@ -123,12 +126,12 @@ pub struct BundleFacts {
 impl BundleFacts {
     /// Holds one CRD in memory at a time. A bundle that cannot be read has [`Self::faults`] and nothing else.
     pub fn read_image(store: &dyn Store, digest: &Digest) -> Self {
-        Self::of_read(Parser::shrinking(images::keep_only_defaults).read_image(store, digest))
+        Self::of_read(Parser::shrinking(shrink).read_image(store, digest))
     }
 
     /// As [`Self::read_image`].
     pub fn read_folder(folder: &Path) -> Self {
-        Self::of_read(Parser::shrinking(images::keep_only_defaults).read_folder(folder))
+        Self::of_read(Parser::shrinking(shrink).read_folder(folder))
     }
 
     fn of_read(read: Result<Bundle, Vec<Finding>>) -> Self {
@@ -152,6 +155,7 @@ impl BundleFacts {
             version: csv.map(|csv| csv.version().to_owned()).unwrap_or_default(),
             install_modes: bundle.install_modes(),
             images: images.found,
+            crds: bundle.crds().map(|crd| json::name(crd).to_owned()).collect(),
             olm_resources: olm_resources(bundle),
             min_kube_version: csv.and_then(|csv| csv.min_kube_version()).map(str::to_owned),
             max_openshift_version: max_openshift.map(|property| scalar_text(&property.value)),
@@ -165,11 +169,15 @@ impl BundleFacts {
         self.faults.is_empty()
     }
 
-    /// Warnings for whoever will install it: that it may need OLM, and what stands against this cluster.
+    /// Warnings for whoever will install it: that it may need OLM or hidden images, and what stands against this
+    /// cluster.
     pub fn cautions(&self, cluster: &Cluster) -> Vec<Finding> {
         let name = if self.name.is_empty() { &self.package } else { &self.name };
         let parsed = |version: &Option<String>| version.as_deref().and_then(|text| text.parse::<Release>().ok());
-        let mut cautions = Vec::new();
+        let assembled = self.warnings.iter().filter(|warning| warning.code == images::ASSEMBLED);
+        let named =
+            |warning: &Finding| Finding { message: format!("`{name}`: {}", warning.message), ..warning.clone() };
+        let mut cautions: Vec<_> = assembled.map(named).collect();
         if !self.olm_resources.is_empty() {
             let cause = format!("it asks for access to OLM's {}", self.olm_resources.join(", "));
             cautions.push(Finding::warning("may-need-olm", format!("`{name}` may need OLM itself")).cause(cause));
@@ -208,6 +216,19 @@ impl BundleFacts {
         }
         cautions
     }
+}
+
+/// Schemas are most of a bundle. Once a schema is known to render, only its defaults are of further use.
+fn shrink(object: &mut Value) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if object["kind"] == CRD && object["apiVersion"] == "apiextensions.k8s.io/v1" {
+        json::take(object, "status");
+        fields::conform(object, &mut findings);
+        if findings.extract_if(.., |finding| finding.is_error()).count() == 0 {
+            images::keep_only_defaults(object);
+        }
+    }
+    findings
 }
 
 fn olm_resources(bundle: &Bundle) -> Vec<String> {

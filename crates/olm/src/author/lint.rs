@@ -6,14 +6,15 @@ use serde_json::Value;
 use super::entry::{CHANNELS_ANNOTATION, Entry};
 use crate::bundle::{Bundle, Csv, InstallMode};
 use crate::facts::{BundleFacts, Cluster, Release};
-use crate::images::Role;
+use crate::images::{ASSEMBLED, Role};
 use crate::json::{self, list, text, texts};
 use crate::render::kinds;
 
 /// Errors keep the bundle from installing or from entering a catalog. Published bundles have all of the warnings.
 pub fn validate(bundle: &Bundle, cluster: &Cluster) -> Vec<Finding> {
     let facts = BundleFacts::of(bundle);
-    let mut findings = [facts.faults.clone(), facts.warnings.clone(), facts.cautions(cluster)].concat();
+    let cautions = facts.cautions(cluster).into_iter().filter(|caution| caution.code != ASSEMBLED).collect();
+    let mut findings = [facts.faults.clone(), facts.warnings.clone(), cautions].concat();
     let Some(csv) = &bundle.csv else { return findings };
     findings.extend(Entry::of(bundle, "example.com/bundle:1").err().into_iter().flatten());
     let versions =

@@ -16,6 +16,9 @@ const ANNOTATIONS_FILE: &str = "metadata/annotations.yaml";
 /// Most memory that a bundle's documents may take together. The largest published bundles take about 30 MiB.
 const MAX_WEIGHT: usize = 512 << 20;
 
+/// Makes a manifest smaller, and returns the warnings about what it took away.
+type Shrink = fn(&mut Value) -> Vec<Finding>;
+
 #[derive(Default)]
 struct Parsed {
     documents: Vec<Value>,
@@ -25,7 +28,7 @@ struct Parsed {
 #[derive(Default)]
 pub(crate) struct Parser {
     /// Applied to each manifest before the next is parsed.
-    shrink: Option<fn(&mut Value)>,
+    shrink: Option<Shrink>,
     files: BTreeMap<String, Parsed>,
     weight: usize,
 }
@@ -39,7 +42,7 @@ fn ignored(path: &str, why: impl Into<String>) -> Finding {
 }
 
 impl Parser {
-    pub(crate) fn shrinking(shrink: fn(&mut Value)) -> Self {
+    pub(crate) fn shrinking(shrink: Shrink) -> Self {
         Self { shrink: Some(shrink), ..Self::default() }
     }
 
@@ -89,7 +92,7 @@ impl Parser {
                     if object["kind"] == "ClusterServiceVersion" {
                         respell_versions(&mut object, &text);
                     }
-                    self.shrink.inspect(|shrink| shrink(&mut object));
+                    parsed.findings.extend(self.shrink.map(|shrink| shrink(&mut object)).unwrap_or_default());
                     parsed.documents.push(object);
                 }
             }

@@ -6,26 +6,52 @@ mod schema;
 
 use std::cmp::Ordering;
 
+use ferry_oci::{Digest, Store};
 use ferry_report::Finding;
 use serde_json::Value;
 
-use crate::bundle::{Bundle, CRD, flatten};
+use crate::bundle::{Bundle, CRD, Parser, flatten};
 use crate::json::{self, list, text, texts};
 use crate::render::crd_to_v1;
 use crate::yaml;
 
 /// A bundle's CRDs as an install would create them, as far as [`check`] looks.
 pub fn of_bundle(bundle: &Bundle) -> Vec<Value> {
+    bundle.crds().map(|crd| as_installed(bundle, crd.clone())).collect()
+}
+
+fn as_installed(bundle: &Bundle, crd: Value) -> Value {
+    let mut crd = fresh(crd);
     let webhooks = bundle.csv.iter().flat_map(|csv| csv.webhooks());
-    let converted: Vec<_> = webhooks.flat_map(|webhook| texts(&webhook["conversionCRDs"])).collect();
-    let as_installed = |crd: &Value| {
-        let mut installed = fresh(crd.clone());
-        if converted.contains(&json::name(crd)) {
-            *json::slot(&mut installed, &["spec", "conversion", "strategy"]) = "Webhook".into();
+    if webhooks.flat_map(|webhook| texts(&webhook["conversionCRDs"])).any(|name| name == json::name(&crd)) {
+        *json::slot(&mut crd, &["spec", "conversion", "strategy"]) = "Webhook".into();
+    }
+    crd
+}
+
+/// [`check`] for each CRD that two bundle images share, or `None` if one of them cannot be read.
+/// The CRDs wait as text, which takes a fraction of the memory, and only one pair is parsed at a time.
+pub fn between_images(store: &dyn Store, old: &Digest, new: &Digest) -> Option<Vec<Finding>> {
+    fn pack(object: &mut Value) -> Vec<Finding> {
+        if object["kind"] == CRD {
+            object["spec"] = object["spec"].to_string().into();
         }
-        installed
+        Vec::new()
+    }
+    let unpack = |bundle, crd: &Value| {
+        let mut crd = crd.clone();
+        crd["spec"] = serde_json::from_str(text(&crd["spec"])).unwrap_or_default();
+        as_installed(bundle, crd)
     };
-    bundle.crds().map(as_installed).collect()
+    let read = |digest| Parser::shrinking(pack).read_image(store, digest).ok();
+    let (old, new) = (read(old)?, read(new)?);
+    let pairs = old.crds().filter_map(|a| Some((a, new.crds().find(|b| json::name(a) == json::name(b))?)));
+    Some(
+        pairs
+            .filter(|(a, b)| a["spec"] != b["spec"])
+            .flat_map(|(a, b)| check(&unpack(&old, a), &unpack(&new, b)))
+            .collect(),
+    )
 }
 
 /// The CRDs in a YAML or JSON file. Only those that were exported from a cluster keep their stored versions.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use ferry_oci::Reference;
-use ferry_report::Finding;
+use ferry_report::{Finding, some_of};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -16,6 +16,9 @@ pub use rewrite::{Mirror, Rewriter, Rewritten, mirrored};
 pub(crate) use walk::keep_only_defaults;
 
 use crate::bundle::Bundle;
+
+/// The code of the warning that a bundle holds parts of image names.
+pub(crate) const ASSEMBLED: &str = "image-assembled";
 
 /// How a bundle names an image, from the most binding way to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -68,6 +71,13 @@ pub struct Found {
     pub places: Vec<Place>,
 }
 
+impl Found {
+    /// Whether only annotations, such as the CSV's examples, name it. The operator is not given such an image to run.
+    pub fn is_only_shown(&self) -> bool {
+        self.places.iter().all(|place| place.field.contains("metadata.annotations."))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Images {
@@ -85,19 +95,41 @@ pub fn find(bundle: &Bundle) -> Images {
 /// The images in any objects, such as rendered ones.
 pub fn find_in<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Images {
     let mut found = Collector::default();
-    let mut findings = Vec::new();
+    let (mut findings, mut parts) = (Vec::new(), Vec::new());
     for object in objects {
         walk::strings(object, &mut |site| {
             let hits = scan::references(site.text, site.role);
             if site.role.is_declared() && !hits.iter().any(|hit| hit.role == site.role) {
                 findings.push(not_an_image(site.text, &site.place(site.role)));
             }
-            for hit in hits.into_iter().filter(|hit| hit.role.is_declared() || hit.is_candidate) {
+            let setting = site.image_setting().filter(|_| !site.role.is_declared());
+            if let Some((name, value)) = setting.filter(|&(name, value)| hits.is_empty() && is_name_part(name, value)) {
+                parts.push(format!("{name}={}", value.chars().take(200).collect::<String>()));
+            }
+            // Where a setting is called an image, `org/name:tag` is one, though it names no host.
+            let is_short_name =
+                |spelling: &str| setting.is_some_and(|(_, value)| value == spelling && value.contains('/'));
+            let counts = |hit: &scan::Hit| {
+                hit.role.is_declared() || hit.is_candidate || is_short_name(&site.text[hit.span.clone()])
+            };
+            for hit in hits.into_iter().filter(counts) {
                 found.add(&site.text[hit.span], hit.reference, site.place(hit.role));
             }
         });
     }
+    if !parts.is_empty() {
+        let finding = Finding::warning(ASSEMBLED, "the operator seems to put image names together as it runs");
+        let hint =
+            "those cannot be found or rewritten; list them under `additionalImages`, and give nodes the mirror rules";
+        findings.push(finding.cause(format!("it is given {}", some_of(parts, 4))).hint(hint));
+    }
     Images { found: found.sorted(), findings }
+}
+
+fn is_name_part(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    !value.is_empty()
+        && ["registry", "repository", "repo", "prefix", "tag", "version"].iter().any(|end| name.ends_with(end))
 }
 
 /// Groups places by spelling.

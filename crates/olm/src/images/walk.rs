@@ -55,6 +55,16 @@ impl Site<'_> {
         Place { role, object: json::label(self.object), field }
     }
 
+    /// The name and value of the variable or `--flag=value` that this is, if its name speaks of an image.
+    pub fn image_setting(&self) -> Option<(&str, &str)> {
+        let setting = match self.path {
+            [.., Step::Key("env"), Step::Item(_, Some(name)), Step::Key("value")] => (*name, self.text),
+            [.., Step::Key("args" | "command"), Step::Item(..)] => self.text.split_once('=')?,
+            _ => return None,
+        };
+        Some(setting).filter(|(name, _)| !name.contains(' ') && name.to_ascii_lowercase().contains("image"))
+    }
+
     /// The site as a JSON pointer.
     pub fn pointer(&self) -> String {
         let step = |step: &Step| match step {
@@ -142,10 +152,6 @@ impl<'a> Walk<'a, '_> {
             {
                 Role::Variable
             }
-            // Such a ConfigMap reaches the operator through `envFrom`.
-            [Key("data"), Key(name)] if self.object["kind"] == "ConfigMap" && name.starts_with(VARIABLE_PREFIX) => {
-                Role::Variable
-            }
             _ => Role::Candidate,
         }
     }
@@ -170,8 +176,8 @@ fn is_constrained(schema: &Value) -> bool {
         || (schema["items"].is_object() && is_constrained(&schema["items"]))
 }
 
-/// Cuts a CRD's schemas down to the paths that lead to defaults, which is all that [`strings`] reads of them.
-pub(crate) fn keep_only_defaults(object: &mut Value) {
+/// Cuts a `v1` CRD's schemas down to the paths that lead to defaults, which is all that [`strings`] reads of them.
+pub(crate) fn keep_only_defaults(crd: &mut Value) {
     fn prune(schema: &mut Value, is_properties: bool) -> bool {
         let Value::Object(map) = schema else { return false };
         map.retain(|key, child| match key.as_str() {
@@ -180,12 +186,7 @@ pub(crate) fn keep_only_defaults(object: &mut Value) {
         });
         !map.is_empty()
     }
-    if object["kind"] != CRD {
-        return;
-    }
-    let cut = |holder: &mut Value, pointer| holder.pointer_mut(pointer).map(|schema| prune(schema, false));
-    cut(object, "/spec/validation/openAPIV3Schema");
-    for version in json::items_mut(object, "/spec/versions") {
-        cut(version, "/schema/openAPIV3Schema");
+    for version in json::items_mut(crd, "/spec/versions") {
+        version.pointer_mut("/schema/openAPIV3Schema").map(|schema| prune(schema, false));
     }
 }

@@ -64,7 +64,7 @@ static TYPES: LazyLock<HashMap<&str, HashMap<&str, Shape>>> = LazyLock::new(|| {
 
 /// Drops nulls, unknown fields and repeated list keys, and quotes what should be a string.
 /// Of other kinds than the table's, only the metadata is looked at.
-pub(super) fn conform(object: &mut Value, findings: &mut Vec<Finding>) {
+pub(crate) fn conform(object: &mut Value, findings: &mut Vec<Finding>) {
     let label = json::label(object);
     let mut pass = Pass::default();
     match TYPES.get_key_value(format!("{}/{}", text(&object["apiVersion"]), json::kind(object)).as_str()) {

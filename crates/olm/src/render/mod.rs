@@ -4,7 +4,7 @@
 mod check;
 mod config;
 mod crd;
-mod fields;
+pub(crate) mod fields;
 pub(crate) mod kinds;
 mod names;
 mod rbac;

@@ -81,6 +81,18 @@ fn an_image_s_labels_stand_in_for_its_annotations() {
 }
 
 #[test]
+fn facts_judge_the_schemas_that_they_do_not_keep() {
+    let schema = json!({"type": "object", "properties": {"size": {"type": "string", "required": true}}});
+    let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}]);
+    let spec = json!({"group": "example.com", "scope": "Cluster", "names": {"plural": "jars", "kind": "Jar"}, "versions": versions});
+    let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "jars.example.com"}, "spec": spec});
+    let (image, store) =
+        (Image::with_files([("manifests/crd.yaml", crd.to_string())], [("a", "b")]), MemoryStore::new());
+    image.add_to(&store);
+    assert!(said(&BundleFacts::read_image(&store, &image.digest()).faults).contains("size.required` must be a list"));
+}
+
+#[test]
 fn an_unquoted_minimum_version_keeps_its_zero() {
     let mut csv = csv();
     csv["spec"]["minKubeVersion"] = json!("HERE");

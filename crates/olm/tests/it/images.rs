@@ -101,6 +101,14 @@ fn declared_images_may_be_short_and_bad_ones_are_warnings() {
 }
 
 #[test]
+fn settings_that_are_called_images_may_be_short_or_give_away_assembled_names() {
+    let args = ["--backup-image=acme/backup:1", "--upstream=acme/other:1", "--image-registry=gcr.io", "--image-tag="];
+    let images = images::find_in([&deployment(json!({"name": "a", "image": "a", "args": args}))]);
+    assert_eq!(images.found.iter().map(|found| &found.spelling).collect::<Vec<_>>(), ["a", "acme/backup:1"]);
+    assert_eq!(images.findings[0].causes, ["it is given --image-registry=gcr.io"]);
+}
+
+#[test]
 fn in_a_crd_only_defaults_count_and_constrained_ones_stay() {
     let properties = json!({
         "default": {"description": "quay.io/a/prose:1"},
