@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use ferry_archive::MIN_VOLUME_SIZE;
 use ferry_archive::lock::Attachment;
 use ferry_oci::{MemoryStore, Overlay};
 use ferry_olm::catalog::SOURCE_DIGEST_ANNOTATION;
@@ -55,7 +56,7 @@ pub struct Args {
 #[derive(clap::Args, Default, PartialEq)]
 struct ArchiveArgs {
     /// No volume is larger [default: the config's archiveSize, else 4GB, which fits FAT32]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_volume_size)]
     volume_size: Option<u64>,
     /// Make only this volume, to replace a damaged one; can be repeated
     #[arg(long = "volume", value_name = "N", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
@@ -66,6 +67,12 @@ struct ArchiveArgs {
     /// Leave out exactly the layers in this receipt, from `ferry receipt`
     #[arg(long, value_name = "RECEIPT", conflicts_with = "full")]
     have: Option<PathBuf>,
+}
+
+fn parse_volume_size(text: &str) -> Result<u64, String> {
+    Some(parse_size(text)?)
+        .filter(|size| *size >= MIN_VOLUME_SIZE)
+        .ok_or_else(|| format!("a volume has at least {}; give a unit, as in 4GB", Size(MIN_VOLUME_SIZE)))
 }
 
 #[derive(Clone)]
@@ -177,7 +184,7 @@ impl Job<'_> {
         match &archive {
             _ if self.args.planning.json => print_json(&json!({"plan": summary, "archive": archive})),
             Some(archive) => print(format_args!("{}\n{verb} {}", summary.totals(), describe(archive, folder))),
-            None => print("nothing is new since the earlier transfer, so nothing was written"),
+            None => print("nothing new since the earlier transfer, so nothing was written"),
         }?;
         if archive.is_some() {
             let unsigned =
@@ -244,6 +251,11 @@ impl Job<'_> {
 
 /// In both of cosign's forms: podman reads only the legacy one, and only a bundle holds under the mirror's name.
 fn sign_catalogs(content: &mut Content, key: Option<&SigningKey>) -> Result<(), Failure> {
+    // An archive that is made again keeps the very signatures that it had.
+    let signer = key.map(|key| key.public_key().digest());
+    if content.lock.archive.as_ref().is_some_and(|archive| archive.signer == signer) {
+        return Ok(());
+    }
     let signatures = MemoryStore::new();
     for catalog in &mut content.lock.catalogs {
         catalog.mirrored.attachments.clear();

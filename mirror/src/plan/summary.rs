@@ -109,7 +109,7 @@ impl Summary {
             counts.iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(*number, noun)).collect();
         let mut text = format!("{}: {} ({} bytes)", counts.join(", "), Size(self.bytes), self.bytes);
         if self.delta_bytes < self.bytes {
-            text += &format!(", of which a delta carries {}", Size(self.delta_bytes));
+            text += &format!(", of which {} of layers crossed earlier", Size(self.bytes - self.delta_bytes));
         }
         let skipped = self.gaps.iter().filter(|gap| gap.kind == GapKind::Skipped);
         skipped.fold(format!("{text}\n{}", self.publishers), |text, gap| format!("{text}\nleft out: {}", gap.name))

@@ -23,7 +23,7 @@ fn an_earlier_bundle_stays_with_its_digests_and_gets_a_path_to_the_head() {
     let Some(bastion) = Bastion::with(&[("team/db:1", &old)]) else { return };
     bastion.select(&app(&bastion, &["0.9.0", "1.0.0"]), "{name: app}");
     bastion.mirror("first").succeeds();
-    bastion.mirror("same").line("--since first").succeeds().stdout_has("nothing is new");
+    bastion.mirror("same").line("--since first").succeeds().stdout_has("nothing new");
     assert!(!bastion.path("same").exists());
 
     bastion.upstream.push("team/db:1", &new);

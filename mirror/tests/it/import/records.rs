@@ -69,7 +69,7 @@ fn a_receipt_brings_back_exactly_what_the_registry_has_lost() {
         fs::write(site.path("receipt.json"), receipt).unwrap();
         site.mirror(archive).line("--have receipt.json").succeeds()
     };
-    delta("b").says("nothing is new");
+    delta("b").says("nothing new");
 
     fs::remove_file(site.inside.blob_path(&top_layer(&lost).0)).unwrap();
     delta("c");
