@@ -159,7 +159,7 @@ async fn load(settings: &Settings, image: &str, had: Option<&Content>) -> Result
         return Ok(content(had.catalog.clone()));
     }
     let store = registries.store(&image.with_digest(digest)).await?;
-    let read = crate::blocking(move || CatalogImage::read(&store, &digest, Keep::Nothing)).await;
+    let read = crate::blocking(move || CatalogImage::read(&store, &digest, Keep::Minimum)).await;
     let catalog = read.map_err(|error| unusable(&image, &error))?.catalog;
     match catalog.faults.iter().find(|fault| fault.is_error()) {
         Some(fault) if catalog.packages.is_empty() => Err(Problem::new("CatalogInvalid", format!("{image}: {fault}"))),

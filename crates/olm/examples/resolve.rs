@@ -14,7 +14,7 @@ const RUNS: usize = 5;
 fn main() -> Result<(), Box<dyn Error>> {
     let path = std::env::args_os().nth(1).ok_or("usage: resolve CATALOG")?;
     let start = Instant::now();
-    let catalog = Catalog::from_path(path.as_ref(), Keep::Nothing)?;
+    let catalog = Catalog::from_path(path.as_ref(), Keep::Minimum)?;
     println!("load: {} bundles in {:.0?}", catalog.bundles().count(), start.elapsed());
 
     let packages = || catalog.packages.values().step_by((catalog.packages.len() / PACKAGES).max(1)).take(PACKAGES);

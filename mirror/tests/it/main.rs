@@ -2,6 +2,7 @@
 
 mod authoring;
 mod bastion;
+mod catalog;
 mod end_to_end;
 mod import;
 mod keygen;

@@ -10,6 +10,8 @@ use super::{Bundle, Dependency, Entry, Fault, FaultKind, IMAGES_SCHEMA, Images, 
 
 /// What holding a blob or a fault costs beyond its text.
 const OVERHEAD: usize = 512;
+/// Every fault repeats the names of its blob.
+const MAX_NAME: usize = 512;
 
 pub(super) struct Blob {
     pub location: Location,
@@ -46,6 +48,11 @@ impl Blob {
         let schema = object.text("schema").unwrap_or_default();
         let name = object.text("name").unwrap_or_default();
         let package = if schema == "olm.package" { name.clone() } else { object.text("package").unwrap_or_default() };
+        if name.len().max(package.len()) > MAX_NAME {
+            let message = format!("a blob's `name` or `package` is longer than {MAX_NAME} characters");
+            faults.push(Fault::new(FaultKind::Blob, &location, "", message));
+            return None;
+        }
         let subject = Fault::new(FaultKind::Blob, &location, &package, "");
         let subject = match schema.as_str() {
             "olm.channel" => subject.in_channel(&name),
@@ -69,7 +76,7 @@ impl Blob {
     pub fn weight(&self, length: usize) -> usize {
         let body = match &self.body {
             Body::Bundle(Some(bundle)) => bundle.weight(),
-            Body::Channel(entries) => length + 128 * entries.len(),
+            Body::Channel(entries) => length + OVERHEAD / 2 * entries.len(),
             Body::Deprecations(_) | Body::Images(_) => length,
             Body::Package { default_channel: text } | Body::Other { schema: text } => text.len(),
             Body::Bundle(None) => 0,

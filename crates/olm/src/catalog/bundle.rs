@@ -197,7 +197,14 @@ impl Bundle {
     pub(super) fn weight(&self) -> usize {
         let images = self.related_images.iter().map(|related| related.name.len() + related.image.len());
         let properties = self.properties.iter().map(|property| property.kind.len() + 2 * property.value.len());
-        images.chain(properties).map(|length| length + 64).sum::<usize>() + 32 * self.provides.len() + self.image.len()
+        // A shared value counts for the first bundle that has it, when only that one and `Shared` hold it.
+        let Summary { display_name, provider, keywords, install_modes, min_kube_version } = &*self.summary;
+        let summary = [display_name, provider, min_kube_version].into_iter().chain(keywords).chain(install_modes);
+        let summary = summary.filter(|_| Arc::strong_count(&self.summary) <= 2).map(String::len);
+        let apis = self.provides.iter().filter(|gvk| Arc::strong_count(gvk) <= 2);
+        let apis = apis.map(|gvk| gvk.group.len() + gvk.version.len() + gvk.kind.len());
+        let texts = images.chain(properties).chain(summary).chain(apis).chain([self.image.len()]);
+        texts.map(|length| length + 64).sum::<usize>() + 8 * self.provides.len()
     }
 }
 

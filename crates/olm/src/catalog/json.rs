@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
+
+const MAX_FIELDS: usize = 10_000;
 
 /// The fields of an object. Keys match in any case, the last of two wins, and `null` counts as absent.
 /// Errors are sentences for the catalog's author.
@@ -77,6 +79,9 @@ impl<'de> Deserialize<'de> for Object<'de> {
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 let mut fields = Vec::new();
                 while let Some((Key(key), value)) = map.next_entry()? {
+                    if fields.len() == MAX_FIELDS {
+                        return Err(A::Error::custom(format!("an object has more than {MAX_FIELDS} keys")));
+                    }
                     fields.push((key, value));
                 }
                 Ok(Object(fields))

@@ -11,16 +11,18 @@ use ferry_oci::{ManifestError, StoreError};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::assemble::assemble;
-use super::blob::Blob;
+use super::blob::{Blob, Body};
 use super::bundle::Shared;
 use super::spool::Spool;
 use super::stream::{self, Stop};
 use super::{Catalog, Fault, FaultKind, Keep, Location};
 
-/// The most memory that a model may take: room for about 75,000 real bundles.
-const MAX_WEIGHT: usize = 256 << 20;
+/// The most memory that a model may take. A real bundle counts about 3 KiB.
+const MAX_WEIGHT: usize = 384 << 20;
 /// A file with more faults than this is no catalog, and the rest of it is not read.
 const MAX_FAULTS_PER_FILE: usize = 10_000;
+/// In one blob, counted by its commas. Tiny values take many times their length in memory.
+const MAX_VALUES: usize = 250_000;
 const MAX_IGNORE_BYTES: u64 = 64 << 10;
 const IGNORE_FILE: &str = ".indexignore";
 
@@ -69,6 +71,7 @@ impl Catalog {
 /// What the files of one catalog share while they are read.
 pub(super) struct Loader {
     spool: Spool,
+    keeps_related_images: bool,
     shared: Shared,
     weight: AtomicUsize,
 }
@@ -82,7 +85,8 @@ pub(super) struct Parsed {
 
 impl Loader {
     pub fn new(keep: Keep) -> Self {
-        Self { spool: Spool::new(keep), shared: Shared::default(), weight: AtomicUsize::new(0) }
+        let keeps_related_images = !matches!(keep, Keep::Minimum);
+        Self { spool: Spool::new(keep), keeps_related_images, shared: Shared::default(), weight: AtomicUsize::new(0) }
     }
 
     pub fn file(&self, path: &str, reader: &mut dyn Read) -> Result<Parsed, LoadError> {
@@ -92,6 +96,9 @@ impl Loader {
             if parsed.faults.len() >= MAX_FAULTS_PER_FILE {
                 return Err(Stop::Syntax { line, message: "there are too many faults to read on".into() });
             }
+            if text.len() > MAX_VALUES && memchr::memchr_iter(b',', text.as_bytes()).count() > MAX_VALUES {
+                return Err(Stop::Syntax { line, message: format!("a blob has more than {MAX_VALUES} values") });
+            }
             let known = parsed.faults.len();
             let blob = Blob::parse(object, Location { file: file.clone(), line }, &self.shared, &mut parsed.faults);
             let faults = parsed.faults[known..].iter().map(Fault::weight);
@@ -100,6 +107,9 @@ impl Loader {
                 return Err(Stop::Fatal(LoadError::TooLarge));
             }
             if let Some(mut blob) = blob {
+                if let (Body::Bundle(Some(bundle)), false) = (&mut blob.body, self.keeps_related_images) {
+                    bundle.related_images = Vec::new();
+                }
                 blob.raw = self.spool.put(&blob.package, text).map_err(|error| Stop::Fatal(LoadError::Spool(error)))?;
                 parsed.blobs.push(blob);
             }

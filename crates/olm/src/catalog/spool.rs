@@ -14,6 +14,8 @@ pub enum Keep {
     /// Enough to validate, list, select and resolve.
     #[default]
     Nothing,
+    /// Nothing, and not the bundles' `related_images` either, which are much of a model. Enough to install.
+    Minimum,
     /// For small catalogs.
     InMemory,
     /// In memory, for this one package.
@@ -63,7 +65,7 @@ pub(super) enum Spool {
 impl Spool {
     pub fn new(keep: Keep) -> Self {
         match keep {
-            Keep::Nothing => Self::Nothing,
+            Keep::Nothing | Keep::Minimum => Self::Nothing,
             Keep::InMemory => Self::Memory { only: None },
             Keep::Package(name) => Self::Memory { only: Some(name) },
             Keep::InFile(file) => Self::File { file: Arc::new(file), end: AtomicU64::new(0) },

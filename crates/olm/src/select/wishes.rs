@@ -56,6 +56,10 @@ pub(super) fn wishes(position: usize, request: &Request, report: &mut Report) ->
     let all =
         names.iter().filter(|_| is_whole).map(|name| PackageFilter { name: name.to_string(), ..Default::default() });
     let all: Vec<PackageFilter> = all.collect();
+    if is_whole && all.is_empty() {
+        let finding = Finding::error("package-missing", format!("`{}` has no packages", request.name));
+        report.missing(Place { request: position, ..Place::default() }, &request.name, finding);
+    }
     let mut wishes = BTreeMap::new();
     for (at, filter) in request.filter.packages.iter().chain(&all).enumerate() {
         let place = Place { request: position, package: (!is_whole).then_some(at), ..Place::default() };

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use base64::Engine;
-use ferry_oci::build::ImageBuilder;
-use ferry_oci::{Digest, ImageConfig, MemoryStore, Platform, Store};
+use ferry_oci::build::{ImageBuilder, Layer, LayerBuilder};
+use ferry_oci::{Descriptor, Digest, ImageConfig, MemoryStore, Platform, Store};
 use ferry_olm::catalog::{CONFIGS_LABEL, Catalog, CatalogImage, Keep, MirroredImage, SOURCE_DIGEST_ANNOTATION};
 use ferry_olm::select::{Request, select};
 use ferry_testkit::Image;
@@ -138,4 +138,20 @@ fn it_crosses_three_times_and_earlier_bundles_keep_their_digests() {
     assert_eq!(odf.default_channel, "stable-4.19");
     let upgrades = odf.upgrades(&odf.channels["stable-4.19"], &odf.bundles["odf.v4.18.1-rhodf"]);
     assert_eq!(upgrades[0].name, "odf.v4.19.0-rhodf");
+}
+
+#[test]
+fn a_layer_path_that_leaves_the_root_is_refused() {
+    let (layer, mut bytes) = {
+        let mut layer = LayerBuilder::new(Vec::new());
+        layer.file("xx", 0o644, b"").unwrap();
+        layer.finish().unwrap()
+    };
+    // The tar stands uncompressed after gzip's 15 bytes. Swapping bytes for others of equal sum keeps its checksum.
+    bytes.drain(..15);
+    bytes[..4].copy_from_slice(&[b'.', b'.', b'/', 2 * b'x' - 2 * b'.' - b'/']);
+    let descriptor = Descriptor::of(&layer.descriptor.media_type, &bytes);
+    let image = labelled(CONFIGS_LABEL, "/configs").layer(Layer { descriptor, ..layer }).build().unwrap();
+    let error = read(&Image::from_parts(image.manifest, [image.config.to_vec(), bytes])).unwrap_err();
+    assert!(error.contains("leaves the image's root"), "{error}");
 }

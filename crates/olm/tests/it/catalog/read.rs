@@ -128,7 +128,9 @@ fn bombs_are_refused() {
     let mut aliases = "schema: x\nl0: &l0 [lol, lol]\n".to_owned();
     (1..40).for_each(|at| aliases += &format!("l{at}: &l{at} [*l{0}, *l{0}, *l{0}]\n", at - 1));
     let nested = format!("schema: x\nvalue: {}", "[".repeat(100_000));
-    for bomb in [aliases, nested] {
+    let values = format!(r#"{{"schema": "olm.channel", "entries": [{}{{}}]}}"#, "{},".repeat(300_000));
+    let keys = format!(r#"{{{}"schema": "x"}}"#, r#""k":0,"#.repeat(20_000));
+    for bomb in [aliases, nested, values, keys] {
         assert_eq!(parse(bomb).faults[0].kind, FaultKind::Syntax);
     }
     let endless = b"{\"schema\": \"".chain(std::io::repeat(b'x'));
@@ -170,4 +172,12 @@ fn a_range_that_misses_a_suffix_says_how_to_write_it() {
         assert_eq!(advice(range).as_deref(), Some(wider));
     }
     assert_eq!((advice(">=4.19"), advice(">=4.18.0-0")), (None, None));
+}
+
+#[test]
+fn the_stored_sample_of_a_mirrored_catalog_opens_and_is_written_alike() {
+    let sample = std::fs::read_to_string(ferry_testkit::repository_path("testdata/formats/catalog-v1.json")).unwrap();
+    let read = parse(&sample);
+    assert_eq!((faults(&read), written(&read)), (String::new(), sample));
+    assert_eq!(read.bundles().next().unwrap().images.as_ref().unwrap()["example.com/db:1"].hex(), "b".repeat(64));
 }
