@@ -55,21 +55,32 @@ impl Repository {
 
     /// One round trip when there is nothing, since all questions go out together.
     async fn attached_to(&self, subject: &Digest) -> Result<Vec<Attachment>> {
-        let tagged = try_join_all(COSIGN_SUFFIXES.map(|suffix| async move {
-            let tag = format!("{}.{suffix}", subject.as_tag());
+        // Caches such as Harbor's and Quay's list only the tags that have been pulled, so a list proves absence only
+        // on distribution, which is known by its lack of the route.
+        let known =
+            if self.routes_referrers(subject).await { None } else { self.host.tag_cache.digest_tags(self).await };
+        let known = &known;
+        let read = |tag: String| async move {
+            if known.as_ref().is_some_and(|tags| !tags.contains(&tag)) {
+                return Ok(None);
+            }
             Ok(found(self.tagged_manifest(&tag).await)?.map(|manifest| (Some(tag), manifest)))
-        }));
-        let (tagged, referrers) = try_join(tagged, self.referrers(subject)).await?;
+        };
+        let tagged = try_join_all(COSIGN_SUFFIXES.map(|suffix| read(format!("{}.{suffix}", subject.as_tag()))));
+        let referrers = async {
+            // The tag counts even beside the API: content that was copied in tag by tag may be listed only there.
+            let (listed, fallback) = try_join(self.listed_referrers(subject), read(subject.as_tag())).await?;
+            self.referrers(subject, listed.unwrap_or_default(), fallback.map(|(_, index)| index)).await
+        };
+        let (tagged, referrers) = try_join(tagged, referrers).await?;
         let all = tagged.into_iter().flatten().chain(referrers.into_iter().map(|manifest| (None, manifest)));
         Ok(all.map(|(tag, manifest)| Attachment { subject: *subject, tag, manifest }).collect())
     }
 
-    /// The manifests whose `subject` is this digest, sorted by their own.
-    pub async fn referrers(&self, subject: &Digest) -> Result<Vec<Manifest>> {
-        // The tag counts even beside the API: content that was copied in tag by tag may be listed only there.
-        let (listed, index) = try_join(self.listed_referrers(subject), self.fallback_tag(subject)).await?;
+    /// Fetches what the API and the fallback tag list, sorted by digest.
+    async fn referrers(&self, subject: &Digest, listed: Vec<Digest>, index: Option<Manifest>) -> Result<Vec<Manifest>> {
         let entries = index.iter().filter(|index| index.digest() != *subject).flat_map(Manifest::children);
-        let digests: BTreeSet<_> = entries.map(|entry| entry.digest).chain(listed.into_iter().flatten()).collect();
+        let digests: BTreeSet<_> = entries.map(|entry| entry.digest).chain(listed).collect();
         if digests.len() > MAX_ATTACHMENTS {
             return Err(too_many().about(self.describe(&subject.to_string())));
         }
@@ -88,8 +99,7 @@ impl Repository {
 
     /// What the referrers API lists, or `None` if there is no such API.
     async fn listed_referrers(&self, subject: &Digest) -> Result<Option<Vec<Digest>>> {
-        let path = format!("referrers/{subject}");
-        if !*self.host.routes_referrers.get_or_init(|| self.routes(&path)).await {
+        if !self.routes_referrers(subject).await {
             return Ok(None);
         }
         let mut digests = Vec::new();
@@ -106,7 +116,7 @@ impl Repository {
             digests.extend(page.manifests.into_iter().flatten().map(|entry| entry.digest));
             if digests.len() > MAX_ATTACHMENTS { Err(too_many()) } else { Ok(()) }
         };
-        match self.pages(&path, read).await {
+        match self.pages(&format!("referrers/{subject}"), read).await {
             Ok(()) => Ok(Some(digests)),
             Err(error) if error.is_not_found() => Ok(None),
             // Artifactory says 406, and others have their own ways to say "no such API".
@@ -120,14 +130,12 @@ impl Repository {
     }
 
     /// False only when the server's router does not know the path, which then holds for all its repositories.
-    async fn routes(&self, path: &str) -> bool {
-        let ask =
-            async { self.host.send(Lane::Short, &self.access("pull"), self.request(Method::GET, path).await?).await };
-        !ask.await.is_err_and(|error| error.is_unrouted())
-    }
-
-    async fn fallback_tag(&self, subject: &Digest) -> Result<Option<Manifest>> {
-        found(self.tagged_manifest(&subject.as_tag()).await)
+    async fn routes_referrers(&self, subject: &Digest) -> bool {
+        let ask = async {
+            let request = self.request(Method::GET, &format!("referrers/{subject}")).await?;
+            self.host.send(Lane::Short, &self.access("pull"), request).await
+        };
+        *self.host.routes_referrers.get_or_init(|| async { !ask.await.is_err_and(|error| error.is_unrouted()) }).await
     }
 
     /// Adds `referrer` to the index under the fallback tag, unless the registry lists referrers itself.
@@ -137,7 +145,7 @@ impl Repository {
             return Ok(());
         }
         let _turn = self.host.fallback_turn(subject).await;
-        let mut entries = match self.fallback_tag(subject).await? {
+        let mut entries = match found(self.tagged_manifest(&subject.as_tag()).await)? {
             None => Vec::new(),
             // oc-mirror keeps an image alive under this tag, so the image gets another before the tag moves.
             Some(image) if image.digest() == *subject => {

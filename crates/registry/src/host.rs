@@ -21,6 +21,7 @@ use crate::{
     gate::{Gate, Permit},
     health::Health,
     retry::Backoff,
+    tag_cache::TagCache,
     tls::{Certificates, Leniency, is_loopback},
     transport::{Outgoing, Reply, Streamed, Transport},
     upload::BodyLimit,
@@ -51,6 +52,7 @@ pub(crate) struct Host {
     health: Health,
     /// Whether the host has a route for referrers at all.
     pub routes_referrers: OnceCell<bool>,
+    pub tag_cache: TagCache,
     pub body_limit: BodyLimit,
     fallback_turns: [tokio::sync::Mutex<()>; 32],
 }
@@ -80,6 +82,7 @@ impl Host {
             gates: [options.parallel_requests, options.parallel_blobs, options.parallel_blobs].map(Gate::new),
             health: Health::new(&options),
             routes_referrers: OnceCell::new(),
+            tag_cache: TagCache::default(),
             body_limit: BodyLimit::new(options.chunk_size),
             fallback_turns: Default::default(),
             secure_root,

@@ -23,6 +23,7 @@ mod registries_conf;
 mod repository;
 mod retry;
 mod store;
+mod tag_cache;
 mod tls;
 mod transport;
 mod upload;

@@ -15,6 +15,8 @@ pub struct Committer<'a> {
     /// Sorted by digest.
     pub blobs: &'a [Blob],
     pub source: Arc<dyn Source>,
+    /// No tag can be there yet.
+    pub untouched: bool,
 }
 
 #[derive(Default)]
@@ -52,11 +54,11 @@ impl Committer<'_> {
 
     async fn commit_image(&self, image: &Placed) -> Result<Vec<Finding>> {
         let repository = self.ledger.repository_of(&image.repository)?;
-        match put_image(&repository, image).await {
+        match put_image(&repository, image, self.untouched).await {
             // A long upload gives the registry time to collect the blobs that came first.
             Err(error) if error.is_missing_reference() => {
                 self.send_again(image).await?;
-                put_image(&repository, image).await
+                put_image(&repository, image, false).await
             }
             outcome => outcome,
         }
@@ -77,7 +79,7 @@ impl Committer<'_> {
     }
 }
 
-async fn put_image(repository: &Repository, image: &Placed) -> Result<Vec<Finding>> {
+async fn put_image(repository: &Repository, image: &Placed, untouched: bool) -> Result<Vec<Finding>> {
     // A lone manifest needs no push of its own: its tag brings it.
     if image.manifests.len() > 1 {
         let (leaves, indexes): (Vec<_>, Vec<_>) =
@@ -90,6 +92,10 @@ async fn put_image(repository: &Repository, image: &Placed) -> Result<Vec<Findin
     let mut warnings = Vec::new();
     for (tag, digest) in &image.tags {
         if let Some(manifest) = image.manifests.iter().find(|manifest| manifest.digest() == *digest) {
+            if untouched {
+                repository.put_manifest(manifest, Some(tag)).await?;
+                continue;
+            }
             let before = set_tag(repository, tag, manifest).await?;
             warnings.extend(
                 before.filter(|_| *digest != image.digest).and_then(|old| dropped(repository, tag, &old, manifest)),

@@ -10,6 +10,7 @@ pub mod placement;
 pub mod preflight;
 pub mod record;
 pub mod survey;
+mod untouched;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -19,7 +20,7 @@ use std::{
 };
 
 use ferry_oci::{Digest, Reference};
-use ferry_registry::{Blob, ByteStream, Client, Copied, Error, ErrorKind, Source, StoreSource, copy};
+use ferry_registry::{Blob, ByteStream, Client, Copied, Error, ErrorKind, Sink, Source, StoreSource, copy};
 use ferry_report::{Exit, Failure, Finding, Size, count, emit, some_of};
 use futures::future::BoxFuture;
 use serde::Serialize;
@@ -29,6 +30,7 @@ use self::{
     ledger::Ledger,
     placement::Placed,
     record::{RECORD_VERSION, Record, RecordedCatalog},
+    untouched::Untouched,
 };
 pub use self::{
     destination::Destination,
@@ -80,6 +82,8 @@ pub struct Publication {
     placed: Arc<[Placed]>,
     blobs: Vec<Blob>,
     source: Arc<dyn Source>,
+    /// None of its repositories existed when it was prepared.
+    untouched: bool,
 }
 
 impl Publication {
@@ -115,12 +119,13 @@ impl Publication {
             // This only saves uploads, so a damaged record must not stop the import.
             let _ = preflight::add_earlier_places(&ledger, last, &mut blobs).await;
         }
+        let untouched = untouched::is_untouched(&ledger, &content.lock, &placed).await;
         let source = Arc::new(ContentSource {
             layers: content.lock.layers.keys().copied().collect(),
             large: layers,
             small: StoreSource(content.store.clone()),
         });
-        Ok(Self { ledger, args: args.clone(), content, placed: placed.into(), blobs, source })
+        Ok(Self { ledger, args: args.clone(), content, placed: placed.into(), blobs, source, untouched })
     }
 
     pub async fn upload(&self) -> Result<Copied, Failure> {
@@ -128,7 +133,9 @@ impl Publication {
         let label = format!("uploading {} to {destination}", count(self.blobs.len(), "blob"));
         let progress = Progress::bytes(label, self.blobs.iter().map(|blob| blob.size).sum());
         let options = progress.copy_options(client);
-        let copied = copy(self.blobs.clone(), self.source.clone(), Arc::new(client.clone()), &options).await;
+        let sink: Arc<dyn Sink> =
+            if self.untouched { Arc::new(Untouched(client.clone())) } else { Arc::new(client.clone()) };
+        let copied = copy(self.blobs.clone(), self.source.clone(), sink, &options).await;
         if copied.failures.is_empty() {
             return Ok(copied);
         }
@@ -148,7 +155,12 @@ impl Publication {
     pub async fn commit(self, uploaded: Copied, signed: SignedLock, mut origin: Origin) -> Result<Published, Failure> {
         let (images, catalogs) = self.placed.split_at(self.placed.partition_point(|image| !image.is_catalog));
         let progress = Progress::items("committing manifests and tags", self.placed.len());
-        let committer = Committer { ledger: &self.ledger, blobs: &self.blobs, source: self.source.clone() };
+        let committer = Committer {
+            ledger: &self.ledger,
+            blobs: &self.blobs,
+            source: self.source.clone(),
+            untouched: self.untouched,
+        };
         let commit = async |images, next_step| {
             let committed = committer.commit(images, &progress).await;
             if committed.failures.is_empty() {

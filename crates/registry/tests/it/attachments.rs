@@ -120,6 +120,28 @@ async fn a_registry_without_the_api_is_asked_for_it_once() {
 }
 
 #[tokio::test]
+async fn a_list_of_tags_saves_requests_but_is_not_believed_from_a_cache() {
+    let Some(registry) = Registry::start() else { return };
+    let digests: Vec<_> = (0..40_u8).map(|number| Digest::of(&[number])).collect();
+    registry.push(&format!("team/app:{}.sig", digests[39].as_tag()), &Image::made_up("signature"));
+    for (is_cache, lookups) in [(false, 16 * 4 + 1), (true, 40 * 4)] {
+        let proxy = Proxy::start(&registry, move |request| match is_cache {
+            true if request.is("GET", "/referrers/") => Response::new(404).body(r#"{"errors": []}"#),
+            true if request.is("GET", "/tags/list") => Response::new(200).body(r#"{"tags": []}"#),
+            _ => request.forward(),
+        });
+        let (client, app) = (client(), name(proxy.host(), "team/app"));
+        for digest in &digests {
+            assert_eq!(client.attachments(&app, digest).await.unwrap().len(), usize::from(*digest == digests[39]));
+        }
+        let asked = proxy.requests("GET", "/manifests/");
+        let signature_itself =
+            asked.iter().filter(|get| !digests.iter().any(|digest| get.path.contains(&digest.hex())));
+        assert_eq!(asked.len() - signature_itself.count(), lookups);
+    }
+}
+
+#[tokio::test]
 async fn an_image_under_the_bare_digest_tag_is_no_list_of_referrers_and_is_not_lost() {
     let Some(registry) = Registry::start() else { return };
     let (image, app) = (Image::multi_arch("app", &["linux/amd64", "linux/arm64"]), name(registry.host(), "team/app"));

@@ -106,6 +106,33 @@ fn a_dead_repository_changes_no_tag_and_a_second_run_sends_only_the_rest() {
 }
 
 #[test]
+fn a_large_first_import_asks_for_no_blob_unless_it_has_been_tried_before() {
+    let images = [("one", 63), ("two", 1)].map(|(name, tags)| (name, tags, Image::made_up(name)));
+    let names =
+        images.iter().flat_map(|(name, tags, image)| (0..*tags).map(move |tag| (format!("{name}:{tag}"), image)));
+    let names: Vec<_> = names.collect();
+    let layer = top_layer(&images[1].2).0.hex();
+    let failures = AtomicUsize::new(0);
+    let fault =
+        move |request: &ferry_testkit::Request| match request.is("PUT", &layer) && failures.fetch_add(1, SeqCst) == 0 {
+            true => Response::new(403),
+            false => request.forward(),
+        };
+    let Some(site) = Site::behind(&Vec::from_iter(names.iter().map(|(name, image)| (name.as_str(), *image))), fault)
+    else {
+        return;
+    };
+    site.mirror("a").succeeds();
+    site.import("a").exits(1);
+    assert!(site.proxy.requests("HEAD", "/one/").is_empty());
+    assert_eq!(site.import("a").arg("--json").succeeds().json()["blobsUploaded"], 1);
+
+    site.ferry(format!("import a docker://{}/second --allow-unsigned", site.proxy.host())).succeeds();
+    assert!(site.proxy.requests("HEAD", "/second/one/").is_empty());
+    assert!(site.inside.tags("second/one").len() == 63 && site.inside.pull("second/two:0").is_some());
+}
+
+#[test]
 fn fifty_kills_at_seeded_points_end_in_the_same_registry() {
     let (countdown, (reached, told)) = (Arc::new(AtomicUsize::new(usize::MAX)), mpsc::channel());
     let left = countdown.clone();

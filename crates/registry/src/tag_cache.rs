@@ -1,0 +1,52 @@
+//! Answers "is there such a signature tag?" from one list of a repository's tags, in place of four requests a manifest.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::{sync::OnceCell, time::Instant};
+
+use crate::{Repository, gate::lock};
+
+/// For the first manifests, asking for each tag is quicker: it needs no second round trip.
+const ASKED_DIRECTLY: usize = 16;
+/// A long-lived client must come to see a new signature.
+const LIFETIME: Duration = Duration::from_secs(10);
+
+/// The tags of a repository that are named after a digest.
+pub(crate) type DigestTags = Arc<HashSet<String>>;
+type Listing = Arc<OnceCell<(Option<DigestTags>, Instant)>>;
+
+#[derive(Default)]
+pub(crate) struct TagCache {
+    lookups: AtomicUsize,
+    listings: Mutex<HashMap<String, Listing>>,
+}
+
+impl TagCache {
+    /// `None` means that each tag must be asked for.
+    pub(crate) async fn digest_tags(&self, repository: &Repository) -> Option<DigestTags> {
+        if self.lookups.fetch_add(1, Relaxed) < ASKED_DIRECTLY {
+            return None;
+        }
+        let listing = {
+            let mut listings = lock(&self.listings);
+            let listing = listings.entry(repository.name.repository().to_owned()).or_default();
+            if listing.get().is_some_and(|(_, listed)| listed.elapsed() > LIFETIME) {
+                *listing = Listing::default();
+            }
+            listing.clone()
+        };
+        let list = || async {
+            let named_after_digest = |tag: &String| tag.starts_with("sha256-") || tag.starts_with("sha512-");
+            let tags = repository.tags().await.ok();
+            (tags.map(|tags| Arc::new(tags.into_iter().filter(named_after_digest).collect())), Instant::now())
+        };
+        listing.get_or_init(list).await.0.clone()
+    }
+}
