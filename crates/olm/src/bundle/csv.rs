@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::scalar_text;
 use crate::json::{self, list, text};
 
 /// Which namespaces an operator can watch.
@@ -67,7 +68,8 @@ impl Csv {
 
     /// The supported modes, in the order of preference.
     pub fn install_modes(&self) -> Vec<InstallMode> {
-        let supported = list(&self.spec()["installModes"]).iter().filter(|mode| mode["supported"] == true);
+        let supported =
+            list(&self.spec()["installModes"]).iter().filter(|mode| scalar_text(&mode["supported"]) == "true");
         let mut modes: Vec<_> = supported.filter_map(|mode| InstallMode::deserialize(&mode["type"]).ok()).collect();
         modes.sort();
         modes.dedup();

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use ferry_report::Finding;
 use serde_json::Value;
 
-use super::serving::{CONVERSION, MUTATING, VALIDATING, webhook_name};
-use super::{kinds, names};
+use super::serving::{CONVERSION, MUTATING, VALIDATING, number, webhook_name};
+use super::{kinds, names, rbac};
 use crate::bundle::{Bundle, CRD, Csv};
 use crate::json::{self, entries, list, text, texts};
 
@@ -29,6 +29,12 @@ pub(super) fn bundle(bundle: &Bundle) -> Vec<Finding> {
         {
             faults.push("the CSV needs `spec.install` with the strategy `deployment`".to_owned());
         }
+        let permissions = csv.permissions().iter().chain(csv.cluster_permissions());
+        let misshapen = permissions.filter(|entry| !entry["rules"].is_array() && !entry["rules"].is_null());
+        faults.extend(misshapen.map(|entry| format!("the `rules` for `{}` are not a list", rbac::account(entry))));
+        let ports = csv.webhooks().iter().chain(csv.owned_api_services()).map(|served| &served["containerPort"]);
+        let wrong = ports.filter(|port| !port.is_null() && !matches!(number(port), Some(0..=65535)));
+        faults.extend(wrong.map(|port| format!("the `containerPort` {port} is not a port's number")));
         webhooks(csv, &mut faults);
         api_services(csv, &mut faults);
     }

@@ -39,11 +39,11 @@ pub(super) fn add(objects: &mut Objects, csv: &Csv, scope: &Scope) -> Vec<Certif
     }
     let mut ports = BTreeMap::<&str, BTreeMap<i64, Value>>::new();
     for served in csv.webhooks().iter().chain(csv.owned_api_services()) {
-        let target = Some(&served["targetPort"]).filter(|target| !target.is_null() && **target != 0);
+        let target = number(&served["targetPort"]).map_or_else(|| served["targetPort"].clone(), Value::from);
         let of_deployment = ports.entry(text(&served["deploymentName"])).or_default();
         let entry = of_deployment.entry(port(served)).or_default();
-        if entry.is_null() {
-            *entry = target.cloned().unwrap_or_default();
+        if entry.is_null() && target != 0 {
+            *entry = target;
         }
     }
     ports.into_iter().filter_map(|(deployment, ports)| expose(objects, deployment, ports, scope)).collect()
@@ -54,8 +54,13 @@ pub(super) fn webhook_name(webhook: &Value) -> &str {
     name.strip_suffix('-').unwrap_or(name)
 }
 
+/// A port's number, quoted or not.
+pub(super) fn number(port: &Value) -> Option<i64> {
+    port.as_i64().or_else(|| text(port).parse().ok())
+}
+
 fn port(served: &Value) -> i64 {
-    served["containerPort"].as_i64().filter(|&port| port > 0).unwrap_or(443)
+    number(&served["containerPort"]).filter(|&port| port > 0).unwrap_or(443)
 }
 
 fn service_reference(served: &Value, scope: &Scope) -> Value {

@@ -101,10 +101,10 @@ fn sloppy() -> Bundle {
     csv["metadata"]["annotations"] = json!({"certified": false, "alm-examples": " ".repeat(300_000)});
     csv["spec"]["webhookdefinitions"] = json!([{
         "type": "ValidatingAdmissionWebhook", "generateName": "check-", "deploymentName": "demo", "sideEffects": "None",
-        "admissionReviewVersions": ["v1"], "targetPort": 9443,
+        "admissionReviewVersions": ["v1"], "targetPort": "9443",
     }]);
     csv["spec"]["apiservicedefinitions"] = json!({"owned": [
-        {"name": "widgets", "group": "api.example.com", "version": "v1", "kind": "Widget", "deploymentName": "demo", "containerPort": 8443},
+        {"name": "widgets", "group": "api.example.com", "version": "v1", "kind": "Widget", "deploymentName": "demo", "containerPort": "8443"},
     ]});
     bundle(&csv, include_str!("sloppy.yaml"))
 }

@@ -155,23 +155,21 @@ fn odd_bundles_get_olm_s_verdict_unless_they_are_valid() {
     }
 }
 
-/// The installer's tests apply the newest bundles. These are the ones whose objects the renderer has to repair;
-/// `FERRY_THOROUGH` adds all others.
+/// These are the bundles whose objects the renderer has to repair. `FERRY_THOROUGH` adds all others.
 #[test]
 fn an_api_server_accepts_what_is_rendered() {
     let Some(corpus) = corpus() else { return };
     let Some(node) = Node::api_only() else { return };
     node.kubectl("create namespace operators").succeeds();
     node.kubectl("create namespace watched").succeeds();
-    let repaired = |row: &&Value| {
-        let facts = BundleFacts::read_folder(&corpus.path(text(&row["path"])));
-        let is_repaired =
-            facts.warnings.iter().any(|warning| warning.code == "field-dropped") || !facts.removed_apis.is_empty();
-        facts.renders()
-            && (is_repaired || text(&row["path"]).starts_with("odd") || std::env::var_os("FERRY_THOROUGH").is_some())
+    let repaired = ["odd-bundles/", "nexus-operator", "prometheus/0.37", "openebs", "ack-ecs", "ecr-secret"];
+    let is_chosen = |row: &&Value| {
+        let path = text(&row["path"]);
+        let is_wanted = repaired.iter().any(|name| path.contains(name)) || std::env::var_os("FERRY_THOROUGH").is_some();
+        is_wanted && (row["verdict"] == "rendered" || BundleFacts::read_folder(&corpus.path(path)).renders())
     };
     let rows = [corpus.rows("bundles"), corpus.rows("odd-bundles")].concat();
-    let refusals: Vec<_> = (rows.par_iter().filter(repaired))
+    let refusals: Vec<_> = (rows.par_iter().filter(is_chosen))
         .filter_map(|row| {
             let bundle = Bundle::read_folder(&corpus.path(text(&row["path"]))).unwrap();
             let mut objects = render(&bundle, &Options::trial(&bundle)).unwrap().objects;
