@@ -20,10 +20,9 @@ pub struct Source {
 
 /// A package, given with or without its flag.
 #[derive(clap::Args)]
-#[group(required = true, multiple = false)]
 pub struct PackageName {
     /// The package
-    #[arg(value_name = "PACKAGE")]
+    #[arg(value_name = "PACKAGE", required_unless_present = "package", conflicts_with = "package")]
     name: Option<String>,
 
     #[arg(long, hide = true)]
