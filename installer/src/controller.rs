@@ -63,6 +63,9 @@ pub async fn start(cluster: Cluster, namespace: String) -> Result<(), cluster::E
     follow(&context, catalogs, move |context, event| context.on_catalog(&mut generations, &event)).await;
     follow(&context, cluster.watch_extensions(), Context::on_extension).await;
 
+    // A record may have outlived its Extension, and must not then keep others from its objects.
+    context.records.all().keys().for_each(|name| context.extension_queue.wake(name));
+
     let shared = context.clone();
     tokio::spawn(catalog_runner.run(Arc::new(move |name| {
         let context = shared.clone();

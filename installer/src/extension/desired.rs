@@ -3,7 +3,7 @@
 use ferry_oci::{Digest, Reference};
 use ferry_olm::bundle::{self, Bundle};
 use ferry_olm::facts::{self, BundleFacts};
-use ferry_olm::images::{find, find_in};
+
 use ferry_olm::render::{self, Options, Rendered};
 use ferry_report::Finding;
 use jiff::Timestamp;
@@ -53,34 +53,14 @@ pub async fn objects(
     options.watch.clone_from(&spec.watch_namespaces);
     options.config =
         serde_json::from_value(json!(spec.config)).map_err(|e| Problem::new("InvalidSpec", e.to_string()))?;
-    let kube = cluster.version().await.map_err(Problem::from)?.parse().ok();
-    let (rendered, found, cautions) = crate::blocking(move || {
-        let rendered = render::render(&bundle, &options)?;
-        // The admin's own variables are not the bundle's, and stay as they are written.
-        let mut found = find(&bundle);
-        let used = find_in(&rendered.objects).found;
-        found.found.retain(|image| image.role.is_declared() || used.iter().any(|it| it.spelling == image.spelling));
-        Ok((rendered, found, BundleFacts::of(&bundle).cautions(&facts::Cluster { kube, openshift: None })))
-    })
-    .await
-    .map_err(|findings: Vec<Finding>| problems("DoesNotRender", &findings))?;
-    let Rendered { mut objects, certificates, .. } = rendered;
 
-    let coded =
-        |code: &str| Vec::from_iter(cautions.iter().filter(|caution| caution.code == code).map(Finding::one_line));
-    let mut warnings = Vec::from_iter(coded("may-need-olm").into_iter().map(|text| Problem::new("MayNeedOLM", text)));
-    if judge {
-        let mut faults = problems("DoesNotRender", &found.findings);
-        faults.extend(coded("kube-too-old").into_iter().map(|text| Problem::new("KubernetesTooOld", text)));
-        match images::pin(&registries, revision, &found.found).await {
-            Ok(lacking) if faults.is_empty() => warnings.extend(lacking),
-            Ok(_) => return Err(faults),
-            Err(lacking) => return Err([lacking, faults].concat()),
-        }
-        if let Some(policy) = settings.policy()? {
-            signatures::check(policy, &registries, &images::subjects(revision)?).await?;
-        }
-    }
+    let (rendered, facts) =
+        crate::blocking(move || (render::render(&bundle, &options), judge.then(|| BundleFacts::of(&bundle)))).await;
+    let Rendered { mut objects, certificates, .. } = rendered.map_err(|faults| problems("DoesNotRender", &faults))?;
+    let warnings = match facts {
+        Some(facts) => admit(cluster, &registries, settings, revision, &facts).await?,
+        None => Vec::new(),
+    };
     images::rewrite(revision, &mut objects)?;
 
     if let Some(logins) = settings.logins()? {
@@ -96,6 +76,34 @@ pub async fn objects(
         dues.push(wanted.provide(&mut objects, live.as_ref(), Timestamp::now())?);
     }
     Ok(Desired { objects, warnings, renew_at: dues.into_iter().min() })
+}
+
+/// Lists all that keeps a version out of this cluster, or else its warnings.
+async fn admit(
+    cluster: &Cluster,
+    registries: &Registries,
+    settings: &Settings,
+    revision: &mut Revision,
+    facts: &BundleFacts,
+) -> Result<Vec<Problem>, Vec<Problem>> {
+    let kube = cluster.version().await.map_err(Problem::from)?.parse().ok();
+    let (mut faults, mut warnings) = (problems("DoesNotRender", &facts.faults), Vec::new());
+    for caution in facts.cautions(&facts::Cluster { kube, openshift: None }) {
+        match &*caution.code {
+            "kube-too-old" => faults.push(Problem::new("KubernetesTooOld", caution.one_line())),
+            "may-need-olm" => warnings.push(Problem::new("MayNeedOLM", caution.one_line())),
+            _ => warnings.push(Problem::new("MadeForOlderKubernetes", caution.one_line())),
+        }
+    }
+    match images::pin(registries, revision, &facts.images).await {
+        Ok(lacking) if faults.is_empty() => warnings.extend(lacking),
+        Ok(_) => return Err(faults),
+        Err(lacking) => return Err([lacking, faults].concat()),
+    }
+    if let Some(policy) = settings.policy()? {
+        signatures::check(policy, registries, &images::subjects(revision)?).await?;
+    }
+    Ok(warnings)
 }
 
 /// Fetches a bundle, and tells the digest that `image` stands for.

@@ -84,24 +84,25 @@ async fn try_reconcile(context: &Context, name: &str) -> Result<Again, Problem> 
     pass.record = pass.stored.record().clone();
     pass.write_status().await?;
 
-    let found = &pass.found;
-    Ok(if pass.has_applied && found.blockers.is_empty() {
-        Again::After(Duration::ZERO)
-    } else if found.health.settling && found.health.problems.is_empty() {
-        Again::After(Duration::from_millis(500))
-    } else if found.blockers.is_empty()
-        && found.health.is_ready()
-        && pass.record.objects(EntryState::Dropped).is_empty()
-    {
-        Again::After(RESYNC)
-    } else {
-        Again::Retry
-    })
+    Ok(pass.again())
 }
 
 impl Pass<'_> {
     fn id(&self) -> ObjectId {
         ObjectId::ferry("Extension", self.name)
+    }
+
+    fn again(&self) -> Again {
+        let Findings { blockers, warnings, health, .. } = &self.found;
+        if self.has_applied && blockers.is_empty() {
+            Again::After(Duration::ZERO)
+        } else if health.settling && health.problems.is_empty() {
+            Again::After(Duration::from_secs(1))
+        } else if blockers.is_empty() && warnings.is_empty() && health.is_ready() {
+            Again::After(RESYNC)
+        } else {
+            Again::Retry
+        }
     }
 
     fn world(&self) -> World {
@@ -143,7 +144,7 @@ impl Pass<'_> {
             Step::Apply(revision) => (*revision, None),
             Step::RollBack(revision, failed) => (*revision, Some(failed)),
             Step::Keep(warnings) => {
-                self.found.warnings.extend(warnings);
+                self.found.about_updates.extend(warnings);
                 return self.keep(Vec::new()).await;
             }
             Step::Blocked(problems) => return self.keep(problems).await,

@@ -38,8 +38,14 @@ impl Pass<'_> {
         if drifted.is_none() && !is_due && !is_awaited {
             return self.prune().await;
         }
+        if let Some(drifted) = drifted.as_ref().filter(|_| !self.context.drift.may_repair(self.name)) {
+            let message = format!("something keeps changing {drifted}. Set spec.paused to keep such changes.");
+            self.found.warnings.push(Problem::new("Contested", message));
+            return Ok(());
+        }
         self.roll_out(revision, Purpose::Repair).await?;
         if let Some(drifted) = drifted {
+            self.context.drift.count_repair(self.name);
             self.event("Normal", "Repaired", &format!("Applied again: {drifted}")).await;
         }
         Ok(())

@@ -12,6 +12,7 @@ use crate::objects::health::Health;
 pub struct Findings {
     /// Why the spec is not met. The first is the reason of Ready.
     pub blockers: Vec<Problem>,
+    /// What is left to do, though the spec is met.
     pub warnings: Vec<Problem>,
     /// What keeps updates away.
     pub about_updates: Vec<Problem>,

@@ -12,7 +12,8 @@ use crate::api::{Entry, EntryState, ObjectId, Problem};
 use crate::cluster::{Cluster, Error};
 
 const POLL: Duration = Duration::from_millis(50);
-const ESTABLISH_WITHIN: Duration = Duration::from_secs(30);
+/// The API server takes in CRDs one at a time. Giving up early would only add to its backlog.
+const ESTABLISH_WITHIN: Duration = Duration::from_secs(120);
 
 impl Write {
     /// The entry that says, before the write, that this object is ours.
@@ -71,20 +72,31 @@ async fn apply_one(cluster: &Cluster, write: &Write) -> Result<Entry, Problem> {
     Ok(Entry { id: write.id.clone(), state: EntryState::Applied, fields: owned_fields(&applied) })
 }
 
+/// Spares building a CRD's schema, which can have megabytes.
+#[derive(serde::Deserialize)]
+struct StatusOnly {
+    #[serde(default)]
+    status: Value,
+}
+
 pub async fn wait_until_established(cluster: &Cluster, id: &ObjectId) -> Result<(), Problem> {
     let (mut pause, started) = (POLL, tokio::time::Instant::now());
     loop {
         tokio::time::sleep(pause).await;
-        let crd = cluster.get::<Value>(id).await.map_err(|error| error.on(id))?.unwrap_or_default();
+        let crd = cluster.get::<StatusOnly>(id).await.map_err(|error| error.on(id))?;
+        let crd = json!({"status": crd.map(|crd| crd.status)});
         if health::is_true(&crd, "Established") {
             return Ok(());
         }
-        let refusals: Vec<_> = items(&crd["status"]["conditions"]).filter(|it| it["status"] == "False").collect();
-        if refusals.iter().any(|it| it["type"] == "NamesAccepted") || started.elapsed() > ESTABLISH_WITHIN {
-            let why: Vec<_> = refusals.iter().map(|it| text(&it["message"])).collect();
-            let message = format!("the API server does not serve it: {}", why.join("; "));
-            return Err(Problem::new("CRDNotEstablished", message).on(id));
+        let is_refusal =
+            |it: &&Value| it["type"] == "NamesAccepted" && it["status"] == "False" || it["reason"] == "InvalidCABundle";
+        if let Some(refusal) = items(&crd["status"]["conditions"]).find(is_refusal) {
+            let message = format!("the API server will not serve it: {}", text(&refusal["message"]));
+            return Err(Problem::new("ObjectRefused", message).on(id));
         }
-        pause = (pause * 2).min(Duration::from_secs(1));
+        if started.elapsed() > ESTABLISH_WITHIN {
+            return Err(Problem::new("APIError", "the API server has not begun to serve it yet.").on(id));
+        }
+        pause = (pause * 2).min(Duration::from_secs(2));
     }
 }

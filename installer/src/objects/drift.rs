@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::api::ObjectMeta;
@@ -13,6 +14,10 @@ use crate::cluster::watch::Metadata;
 use crate::cluster::{Cluster, Error, MANAGER};
 use crate::locked;
 use crate::queue::Queue;
+
+/// More repairs than this are a fight with another controller, which is slowed down and reported.
+const MOST_REPAIRS: usize = 6;
+const REPAIR_WINDOW: Duration = Duration::from_secs(60);
 
 /// A hash of the set of fields that the installer owns in an object.
 ///
@@ -36,12 +41,24 @@ pub struct Drift {
     owners: Queue,
     /// By API version and kind.
     kinds: tokio::sync::Mutex<HashMap<(String, String), Seen>>,
+    /// The recent repairs, each with its Extension.
+    repairs: Mutex<Vec<(Instant, String)>>,
 }
 
 impl Drift {
     /// Each change to an object wakes its owner in `owners`.
     pub fn new(cluster: Cluster, owners: Queue) -> Self {
-        Self { cluster, owners, kinds: tokio::sync::Mutex::default() }
+        Self { cluster, owners, kinds: tokio::sync::Mutex::default(), repairs: Mutex::default() }
+    }
+
+    pub fn may_repair(&self, extension: &str) -> bool {
+        let mut repairs = locked(&self.repairs);
+        repairs.retain(|(at, _)| at.elapsed() < REPAIR_WINDOW);
+        repairs.iter().filter(|(_, repaired)| repaired == extension).count() < MOST_REPAIRS
+    }
+
+    pub fn count_repair(&self, extension: &str) {
+        locked(&self.repairs).push((Instant::now(), extension.to_owned()));
     }
 
     /// The objects of `inventory` that are not as it says: edited, gone, or skipped though their API is there now.

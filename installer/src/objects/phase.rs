@@ -40,14 +40,14 @@ pub fn is_optional(id: &ObjectId) -> bool {
     matches!(id.group(), "monitoring.coreos.com" | "autoscaling.k8s.io" | "console.openshift.io")
 }
 
-/// Whether `object` would harm others while the operator is down: a webhook that can refuse resources outside the
-/// operator's `own_groups`, or an API service, whose outage stops every namespace's deletion.
+/// Whether `object` would harm others while the operator is down: a webhook that refuses or delays requests outside
+/// the operator's `own_groups`, or an API service, whose outage stops every namespace's deletion.
 ///
 /// Those wait until the operator is ready. Other webhooks do not, since some operators look for theirs at start.
 pub fn waits_for_operator(object: &Value, own_groups: &[&str]) -> bool {
     let id = ObjectId::of(object);
-    let closed = items(&object["webhooks"]).filter(|webhook| webhook["failurePolicy"] != "Ignore");
-    let mut groups = closed.flat_map(|webhook| items(&webhook["rules"])).flat_map(|rule| items(&rule["apiGroups"]));
+    let rules = items(&object["webhooks"]).flat_map(|webhook| items(&webhook["rules"]));
+    let mut groups = rules.flat_map(|rule| items(&rule["apiGroups"]));
     Phase::of(&id) == Phase::Admission
         && (id.kind == "APIService" || groups.any(|group| !own_groups.contains(&text(group))))
 }
@@ -59,16 +59,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_webhook_that_can_refuse_others_resources_waits() {
-        let waits = |group: &str, policy: &str| {
+    fn only_a_webhook_for_others_resources_waits() {
+        let waits = |group: &str| {
             let webhook = json!({
                 "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
-                "webhooks": [{"failurePolicy": policy, "rules": [{"apiGroups": [group]}]}],
+                "webhooks": [{ "rules": [{"apiGroups": [group]}]}],
             });
             waits_for_operator(&webhook, &["acme.io"])
         };
-        assert!(waits("", "Fail"));
-        assert!(!waits("", "Ignore"));
-        assert!(!waits("acme.io", "Fail"));
+        assert!(waits(""));
+
+        assert!(!waits("acme.io"));
     }
 }

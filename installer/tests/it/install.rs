@@ -1,6 +1,6 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ferry_testkit::{Bundle, Image, condition, tool};
+use ferry_testkit::{Bundle, Image, condition, eventually, tool};
 use serde_json::{Value, json};
 
 use crate::site::{Site, UPSTREAM, assert_has, config_map, object, problems, ready, resource, text};
@@ -32,6 +32,12 @@ pub fn installs_from_the_mirror(site: &Site) {
     site.node.kubectl("patch configmap settings -n shop --type merge -p").arg(edit).succeeds();
     let repaired = site.node.wait_until("configmap/settings -n shop", |it| it["data"]["key"] == "shipped");
     assert_eq!(repaired["data"]["added"], "mine");
+    eventually("a fight to be reported", || {
+        site.node.kubectl("delete configmap settings -n shop --ignore-not-found").succeeds();
+        let found = problems(&site.node.get("extension/shop").unwrap());
+        if found.contains("Contested") { Ok(()) } else { Err(found) }
+    });
+    site.remove("shop");
 }
 
 pub fn refuses_before_any_change(site: &Site) {
