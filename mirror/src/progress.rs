@@ -49,7 +49,7 @@ impl Progress {
             return Self(Arc::new(Step { label, unit, bar, last_line: Some(Mutex::new(Instant::now())) }));
         }
         let template = match unit {
-            Unit::Bytes => "{msg} [{wide_bar}] {bytes}/{total_bytes} {bytes_per_sec}, {eta} left",
+            Unit::Bytes => "{msg} [{wide_bar}] {bytes}/{total_bytes} {bytes_per_sec} {eta}",
             Unit::Items => "{msg} [{wide_bar}] {pos}/{len}",
         };
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());

@@ -218,7 +218,7 @@ impl Authenticator {
                 Some(400 | 401 | 403) if self.forget_helper_answers().await => {
                     error.with_kind(ErrorKind::Denied).with_retry(Retry::After(Duration::ZERO))
                 }
-                // Some services answer 401 for a repository that the login may not see, with another code.
+                // A 401 that does not name the password may be about this one repository.
                 Some(401) if secret.is_some() && error.cause().to_lowercase().contains("password") => {
                     *lock(&self.refused) = Some((secret, error.clone(), Instant::now()));
                     error

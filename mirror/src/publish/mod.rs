@@ -129,8 +129,8 @@ impl Publication {
     }
 
     pub async fn upload(&self) -> Result<Copied, Failure> {
-        let Ledger { client, destination, .. } = &self.ledger;
-        let label = format!("uploading {} to {destination}", count(self.blobs.len(), "blob"));
+        let client = &self.ledger.client;
+        let label = format!("uploading {}", count(self.blobs.len(), "blob"));
         let progress = Progress::bytes(label, self.blobs.iter().map(|blob| blob.size).sum());
         let options = progress.copy_options(client);
         let sink: Arc<dyn Sink> =

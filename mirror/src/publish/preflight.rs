@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use ferry_archive::lock::{BundleName, Catalog, Lock};
+use ferry_archive::lock::{BundleName, Catalog, Image, Lock};
 use ferry_oci::{Descriptor, Digest, Reference, build, media_type};
 use ferry_olm::catalog::{CatalogImage, Keep};
 use ferry_registry::{Blob, ErrorKind, Repository};
@@ -90,10 +90,19 @@ async fn absent(ledger: &Ledger, blobs: &[Blob], wanted: &BTreeSet<Digest>) -> R
 
 /// The bundles that would leave the catalog that the registry now has under the same tag, without the lock saying so.
 pub async fn check_removals(ledger: &Ledger, catalog: &Catalog) -> Result<Option<Finding>, Failure> {
-    let Some(tag) = &catalog.mirrored.tag else { return Ok(None) };
-    let name = ledger.destination.name(&catalog.mirrored.path)?;
-    let current = async { ledger.repository_of(&name)?.resolve_tag(tag).await };
-    let current = current.await.or_explain(format!("cannot read the catalog `{name}:{tag}`"))?;
+    let Image { path, tag, .. } = &catalog.mirrored;
+    let name = ledger.destination.name(path)?;
+    let shown = tag.as_ref().map_or_else(|| name.to_string(), |tag| format!("{name}:{tag}"));
+    let current = match tag {
+        Some(tag) => async { ledger.repository_of(&name)?.resolve_tag(tag).await }
+            .await
+            .or_explain(format!("cannot read the catalog `{shown}`"))?,
+        // No tag moves, but its Catalog object replaces that of the last one without a tag.
+        None => {
+            let mut recorded = ledger.imports.iter().rev().flat_map(|import| &import.record.catalogs);
+            recorded.find(|old| old.tag.is_none() && old.path == ledger.destination.path(path)).map(|old| old.digest)
+        }
+    };
     let Some(current) = current.filter(|current| *current != catalog.mirrored.digest) else { return Ok(None) };
 
     let hint = "make the archive with `--since` the lock of the last import and a config that keeps these, or pass \
@@ -101,7 +110,7 @@ pub async fn check_removals(ledger: &Ledger, catalog: &Catalog) -> Result<Option
     let mut leaving = match bundles_of(ledger, &name, current).await {
         Ok(bundles) => bundles,
         Err(failure) => {
-            let finding = Finding::error("catalog-removal", format!("cannot tell what would leave `{name}:{tag}`"));
+            let finding = Finding::error("catalog-removal", format!("cannot tell what would leave `{shown}`"));
             let finding = failure.findings.iter().map(Finding::one_line).fold(finding, Finding::cause);
             return Ok(Some(finding.hint("pass --allow-removal to replace it anyway")));
         }
@@ -114,7 +123,7 @@ pub async fn check_removals(ledger: &Ledger, catalog: &Catalog) -> Result<Option
     }
     let mut packages = BTreeMap::<_, Vec<_>>::new();
     leaving.iter().for_each(|bundle| packages.entry(&bundle.package).or_default().push(bundle.name.as_str()));
-    let message = format!("this would remove {} from the catalog `{name}:{tag}`", count(leaving.len(), "bundle"));
+    let message = format!("this would remove {} from the catalog `{shown}`", count(leaving.len(), "bundle"));
     let lines = packages.into_iter().map(|(package, bundles)| format!("{package}: {}", bundles.join(", ")));
     Ok(Some(lines.fold(Finding::error("catalog-removal", message), Finding::cause).hint(hint)))
 }

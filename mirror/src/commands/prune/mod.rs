@@ -89,18 +89,12 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             ledger.mark_pruned(import).await?;
         }
         let progress = Progress::items(format!("deleting {}", count(pruned.manifests, "manifest")), pruned.manifests);
-        let delete = async |(repository, sweep): &(ferry_registry::Repository, Sweep<'_>)| {
-            for digest in &sweep.manifests {
-                repository.delete_manifest(digest).await?;
-                progress.advance(1);
-            }
-            Ok(())
-        };
         // No catalog is left offering an image that has gone.
         let catalogs: Vec<_> =
             sweeps.extract_if(.., |(_, sweep)| sweep.deleted.iter().any(|image| image.is_catalog)).collect();
         for batch in [catalogs, sweeps] {
-            let deletions: Vec<_> = batch.iter().map(delete).collect();
+            let deletions: Vec<_> =
+                batch.iter().map(|(repository, sweep)| sweep.carry_out(repository, &progress)).collect();
             stream::iter(deletions).buffer_unordered(AT_ONCE).try_collect::<()>().await.or_explain("cannot delete")?;
         }
     }
@@ -172,18 +166,12 @@ fn summarize<'a>(
     holdings: &'a BTreeMap<Reference, Holdings>,
     sweeps: impl Iterator<Item = &'a Sweep<'a>> + Clone,
 ) -> Pruned {
-    let name = |image: &&Placed| {
-        let tag =
-            image.tags.last().map(|(tag, _)| tag).filter(|tag| **tag != ferry_registry::keep_alive_tag(&image.digest));
-        let tagged = tag.and_then(|tag| image.repository.with_tag(tag).ok());
-        tagged.as_ref().unwrap_or(&image.repository).with_digest(image.digest)
-    };
     let blobs = |image: &'a Placed| {
         image.manifests.iter().flat_map(|manifest| manifest.blobs()).map(|blob| (blob.digest, blob.size))
     };
     let (deleted, spared) =
         (sweeps.clone().flat_map(|sweep| &sweep.deleted), sweeps.clone().flat_map(|sweep| &sweep.spared));
-    let mut freed: BTreeMap<_, _> = deleted.clone().copied().flat_map(blobs).collect();
+    let mut freed: BTreeMap<_, _> = deleted.copied().flat_map(blobs).collect();
     for (digest, _) in
         holdings.values().flat_map(|holdings| &holdings.kept).chain(spared.clone().copied()).flat_map(blobs)
     {
@@ -192,10 +180,10 @@ fn summarize<'a>(
     Pruned {
         deleted: false,
         kept_imports: Vec::new(),
-        images: deleted.map(name).collect(),
+        images: sweeps.clone().flat_map(|sweep| sweep.deleted.iter().map(|image| sweep.name(image))).collect(),
         manifests: sweeps.map(|sweep| sweep.manifests.len()).sum(),
         bytes: freed.values().sum(),
-        spared: spared.map(name).collect(),
+        spared: spared.map(|image| image.repository.with_digest(image.digest)).collect(),
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ferry_oci::{Digest, Manifest};
+use ferry_oci::{Digest, Manifest, Reference};
 use ferry_registry::{Repository, Result, keep_alive_tag};
 use futures::future::try_join_all;
 
-use crate::publish::placement::Placed;
+use crate::{progress::Progress, publish::placement::Placed};
 
 /// What ferry has put in one repository, over all imports.
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub struct Holdings {
 pub struct Sweep<'a> {
     /// In the order of deleting: whatever names a manifest goes before it.
     pub manifests: Vec<Digest>,
+    /// The tags on those manifests.
+    pub tags: Vec<(String, Digest)>,
     pub deleted: Vec<&'a Placed>,
     /// Unneeded, but under a tag or in an index that is not ferry's.
     pub spared: Vec<&'a Placed>,
@@ -104,7 +106,7 @@ pub fn decide<'a>(holdings: &'a Holdings, present: &Present) -> Sweep<'a> {
         }
     }
 
-    let mut sweep = Sweep { manifests, deleted: Vec::new(), spared };
+    let mut sweep = Sweep { manifests, tags: Vec::new(), deleted: Vec::new(), spared };
     for image in doomed {
         let parents_first = image.manifests.iter().rev().map(Manifest::digest);
         let going: Vec<_> =
@@ -112,5 +114,31 @@ pub fn decide<'a>(holdings: &'a Holdings, present: &Present) -> Sweep<'a> {
         sweep.deleted.extend(going.contains(&image.digest).then_some(image));
         sweep.manifests.extend(going);
     }
+    let going: HashSet<_> = sweep.manifests.iter().collect();
+    sweep.tags = present.tags.iter().filter(|(_, digest)| going.contains(digest)).cloned().collect();
     sweep
+}
+
+impl Sweep<'_> {
+    pub async fn carry_out(&self, repository: &Repository, progress: &Progress) -> Result<()> {
+        for digest in &self.manifests {
+            repository.delete_manifest(digest).await?;
+            progress.advance(1);
+        }
+        // Most registries delete a manifest's tags with it, but Nexus and crane's do not.
+        for (tag, digest) in &self.tags {
+            if repository.resolve_tag(tag).await? == Some(*digest) {
+                repository.delete_tag(tag).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The image's name in the registry, with its own tag if that still leads to it.
+    pub fn name(&self, image: &Placed) -> Reference {
+        let own =
+            image.tags.last().filter(|entry| self.tags.contains(entry) && entry.0 != keep_alive_tag(&image.digest));
+        let tagged = own.and_then(|(tag, _)| image.repository.with_tag(tag).ok());
+        tagged.as_ref().unwrap_or(&image.repository).with_digest(image.digest)
+    }
 }

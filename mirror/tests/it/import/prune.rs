@@ -3,7 +3,7 @@
 use std::fs;
 
 use ferry_oci::{Descriptor, build, media_type};
-use ferry_testkit::{Catalog, Image, Upstream};
+use ferry_testkit::{Catalog, Image, Upstream, tool};
 use serde_json::json;
 
 use super::Site;
@@ -49,6 +49,22 @@ fn shows_first_and_keeps_what_clusters_and_locks_need() {
     site.import("a").arg("--allow-removal").succeeds();
     assert_eq!(present(&site, &old), [true; 4]);
     site.on_registry("audit").succeeds();
+}
+
+#[test]
+fn a_second_kind_of_registry_is_loaded_audited_and_pruned() {
+    let (Some(crane), Some(site)) = (tool("crane"), Site::with(&[])) else { return };
+    let mut server = crane.clone().line("registry serve --address 127.0.0.1:0").spawn();
+    let line = server.wait_for("serving on port ");
+    let mirror = format!("127.0.0.1:{}/mirror", line.rsplit(' ').next().unwrap().trim());
+    for tag in ["old", "new"] {
+        site.ask_for(&[(&format!("app:{tag}"), &Image::multi_arch(tag, &["linux/amd64", "linux/arm64"]))]);
+        site.mirror(tag).succeeds();
+        site.ferry(format!("import {tag} docker://{mirror} --allow-unsigned")).succeeds();
+    }
+    site.ferry(format!("prune docker://{mirror} --yes")).succeeds().stdout_has("app:old@");
+    site.ferry(format!("audit docker://{mirror}")).succeeds();
+    assert_eq!(crane.line(format!("ls {mirror}/app")).succeeds().stdout, "new\n");
 }
 
 #[test]

@@ -50,6 +50,18 @@ fn bundles_leave_a_catalog_only_on_purpose_and_their_images_stay() {
 }
 
 #[test]
+fn a_catalog_that_is_named_by_digest_is_held_to_the_one_before() {
+    let Some(site) = Site::with(&[]) else { return };
+    for (package, exit) in [("alpha", 0), ("beta", 1)] {
+        let upstream = site.offer(Catalog::new().versions(package, &["1.0.0"]));
+        let pinned = format!("catalogs/community@{}", site.upstream.digest(CATALOG).unwrap());
+        fs::write(site.path("imageset.yaml"), upstream.imageset(&[]).replace(CATALOG, &pinned)).unwrap();
+        site.mirror(package).succeeds();
+        assert_eq!(site.import(package).exits(exit).stderr.contains("would remove"), exit == 1);
+    }
+}
+
+#[test]
 fn a_catalog_that_another_tool_mirrored_is_read_before_it_is_replaced() {
     let Some(site) = Site::with(&[]) else { return };
     Catalog::new().versions("theirs", &["1.0.0"]).publish(&site.inside, &format!("mirror/{CATALOG}"));
