@@ -206,14 +206,42 @@ impl Lock {
 
     /// Indented JSON that reads well in a diff. Equal locks give equal bytes.
     pub fn to_json(&self) -> Vec<u8> {
-        let mut sorted = serde_json::json!(self);
-        sorted.sort_all_objects();
-        format!("{sorted:#}\n").into_bytes()
+        self.to_json_with(self.archive.as_ref())
     }
 
     /// Names the content, however it is laid out in volumes.
     pub fn content_id(&self) -> Digest {
-        Digest::of(&Self { archive: None, ..self.clone() }.to_json())
+        Digest::of(&self.to_json_with(None))
+    }
+
+    /// Sorts the keys of one entry at a time, as a tree of the whole lock would take ten times its size.
+    fn to_json_with(&self, archive: Option<&ArchiveSettings>) -> Vec<u8> {
+        #[derive(Serialize)]
+        struct InOrder<'a> {
+            #[serde(skip_serializing_if = "Option::is_none")]
+            archive: Option<Sorted<'a, ArchiveSettings>>,
+            catalogs: Vec<Sorted<'a, Catalog>>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            gaps: Vec<Sorted<'a, Gap>>,
+            images: Vec<Sorted<'a, Image>>,
+            layers: &'a BTreeMap<Digest, u64>,
+            request: Sorted<'a, serde_json::Value>,
+            version: u32,
+        }
+        let Self { version, request, catalogs, images, layers, gaps, archive: _ } = self;
+        let in_order = InOrder {
+            archive: archive.map(Sorted),
+            catalogs: catalogs.iter().map(Sorted).collect(),
+            gaps: gaps.iter().map(Sorted).collect(),
+            images: images.iter().map(Sorted).collect(),
+            layers,
+            request: Sorted(request),
+            version: *version,
+        };
+        // Every key is text, so this cannot fail.
+        let mut json = serde_json::to_vec_pretty(&in_order).unwrap_or_default();
+        json.push(b'\n');
+        json
     }
 
     /// Everything that a registry receives, in the order of committing: catalogs last.
@@ -241,6 +269,17 @@ impl Lock {
             small.insert(catalog.digest, store.manifest(&catalog.digest)?.size());
         }
         Ok(small)
+    }
+}
+
+/// Serialises with the keys of every object sorted.
+struct Sorted<'a, T>(&'a T);
+
+impl<T: Serialize> Serialize for Sorted<'_, T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut tree = serde_json::to_value(self.0).map_err(serde::ser::Error::custom)?;
+        tree.sort_all_objects();
+        tree.serialize(serializer)
     }
 }
 

@@ -35,13 +35,35 @@ pub fn load(path: &Path) -> Result<Lock, Failure> {
 /// Writes the small things, then the lock, and then removes what only an earlier lock named. Whenever it is
 /// stopped, even by a power cut, the lock at `path` has all its small things.
 pub fn save(path: &Path, lock: &Lock, from: &dyn Store) -> Result<(), Failure> {
-    let what = format!("cannot write the lock `{}`", path.display());
-    let to = store(path);
+    stage(path, lock, from)?.commit()
+}
+
+/// The first half of [`save`]. After it, `from` is not needed any more.
+pub fn stage<'a>(path: &'a Path, lock: &'a Lock, from: &dyn Store) -> Result<Staged<'a>, Failure> {
+    let (what, to) = (cannot_write(path), store(path));
     let mut things = lock.small_things(from).or_fail(Exit::Failed, &what)?;
     things.extend(lock.archive.iter().flat_map(|archive| archive.tools.values()).map(|tool| (tool.digest, tool.size)));
     fs::create_dir_all(to.root()).or_fail(Exit::Failed, &what)?;
     things.par_iter().try_for_each(|(digest, &size)| keep(digest, size, from, &to)).or_fail(Exit::Failed, &what)?;
-    replace(path, &lock.to_json()).and_then(|()| prune(&to, &things)).or_fail(Exit::Failed, &what)
+    Ok(Staged { path, lock, things })
+}
+
+#[must_use = "the lock is not written yet"]
+pub struct Staged<'a> {
+    path: &'a Path,
+    lock: &'a Lock,
+    things: BTreeMap<Digest, u64>,
+}
+
+impl Staged<'_> {
+    pub fn commit(self) -> Result<(), Failure> {
+        let saved = replace(self.path, &self.lock.to_json()).and_then(|()| prune(&store(self.path), &self.things));
+        saved.or_fail(Exit::Failed, cannot_write(self.path))
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write the lock `{}`", path.display())
 }
 
 /// Moves the small things, replacing any at `to`, and then the lock.

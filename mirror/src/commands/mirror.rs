@@ -174,6 +174,7 @@ impl Job<'_> {
             delta,
             key: self.key,
             only: volumes.iter().copied().collect(),
+            scratch: Some(scratch),
             ..Default::default()
         };
         let (archive, verb) = match volumes::write(content, folder, options, &self.source).await? {

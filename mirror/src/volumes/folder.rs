@@ -11,6 +11,7 @@ use ferry_report::{Exit, Failure, Finding, OrFail, Size};
 
 use super::settings::differences;
 use crate::content::Content;
+use crate::plan::Scratch;
 
 const LOCK: &str = "ferry.lock";
 const UNFINISHED_LOCK: &str = "ferry.lock.partial";
@@ -111,8 +112,14 @@ impl Folder {
     }
 
     /// Records what is being written, for a later run to go on with.
-    pub fn begin(&self, content: &Content) -> Result<(), Failure> {
-        lock_file::save(&self.dir.join(UNFINISHED_LOCK), &content.lock, &*content.store)
+    pub fn begin(&self, content: &mut Content, scratch: Option<Scratch>) -> Result<(), Failure> {
+        let path = self.dir.join(UNFINISHED_LOCK);
+        let staged = lock_file::stage(&path, &content.lock, &*content.store)?;
+        // The old store may be the very volumes that are about to be mended.
+        content.store = Arc::new(lock_file::store(&path));
+        // Files that have reached the disk are far slower to remove, and committing syncs them all.
+        drop(scratch);
+        staged.commit()
     }
 
     /// Gives the lock its name, which says that the archive is complete.

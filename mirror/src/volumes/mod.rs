@@ -80,7 +80,7 @@ struct Job {
 }
 
 /// All that comes before the first download.
-fn begin(mut content: Content, dir: &Path, options: Options) -> Result<Start, Failure> {
+fn begin(mut content: Content, dir: &Path, mut options: Options) -> Result<Start, Failure> {
     if options.tools.is_empty() && options.delta.has_nothing_new(&content.lock) {
         return Ok(Start::Done(Outcome::NothingNew));
     }
@@ -118,9 +118,7 @@ fn begin(mut content: Content, dir: &Path, options: Options) -> Result<Start, Fa
     }
     folder.check_room(survey.needed_bytes().saturating_add(lock_bytes), sizes.into_iter().max().unwrap_or(0))?;
     if writes_lock {
-        folder.begin(&content)?;
-        // Until now they may have come from the very volumes that are about to be mended.
-        content.store = Arc::new(folder::small_things(dir));
+        folder.begin(&mut content, options.scratch.take())?;
     }
     let writer = Writer::begin(survey, &*content.store).or_fail(Exit::Failed, "cannot begin the archive");
     let writer = Arc::new(writer.map_err(resumable)?);

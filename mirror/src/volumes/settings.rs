@@ -9,6 +9,8 @@ use ferry_oci::Digest;
 use ferry_report::{Size, count};
 use ferry_trust::SigningKey;
 
+use crate::plan::Scratch;
+
 /// What is not given is as the lock has it, so that a lock and a key alone make the same volumes again.
 #[derive(Default)]
 pub struct Options {
@@ -19,6 +21,8 @@ pub struct Options {
     pub only: BTreeSet<u32>,
     /// Files for `tools/`, by name.
     pub tools: BTreeMap<String, Bytes>,
+    /// Where planning left the small things. It is removed before the download, to make room.
+    pub scratch: Option<Scratch>,
 }
 
 /// Which layers to leave out.
