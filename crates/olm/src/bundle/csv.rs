@@ -112,6 +112,10 @@ impl Csv {
         list(&self.spec()["webhookdefinitions"])
     }
 
+    pub(super) fn entry_count(&self) -> usize {
+        LISTS.iter().filter_map(|pointer| self.value.pointer(pointer)).map(|entries| list(entries).len()).sum()
+    }
+
     /// The fields that should be lists of mappings and are not.
     pub(super) fn misshapen(&self) -> impl Iterator<Item = String> {
         let is_wrong =

@@ -15,6 +15,9 @@ use crate::yaml;
 const ANNOTATIONS_FILE: &str = "metadata/annotations.yaml";
 /// Most memory that a bundle's documents may take together. The largest published bundles take about 30 MiB.
 const MAX_WEIGHT: usize = 512 << 20;
+/// Published bundles have up to a few hundred objects, and a dozen deployments.
+const MAX_OBJECTS: usize = 5000;
+const MAX_DEPLOYMENTS: usize = 200;
 
 /// Makes a manifest smaller, and returns the warnings about what it took away.
 type Shrink = fn(&mut Value) -> Vec<Finding>;
@@ -76,7 +79,7 @@ impl Parser {
 
     fn manifests(&mut self, path: &str, content: &[u8]) -> Parsed {
         let mut parsed = Parsed::default();
-        let mut faults = Vec::new();
+        let (mut faults, mut has_csv) = (Vec::new(), false);
         let read = yaml::decode(content).and_then(|text| {
             for document in yaml::documents(&text) {
                 let document = document?;
@@ -89,7 +92,7 @@ impl Parser {
                         faults.push(format!("line {}: the document has no `{missing}`", document.line));
                         continue;
                     }
-                    if object["kind"] == "ClusterServiceVersion" {
+                    if object["kind"] == "ClusterServiceVersion" && !std::mem::replace(&mut has_csv, true) {
                         respell_versions(&mut object, &text);
                     }
                     parsed.findings.extend(self.shrink.map(|shrink| shrink(&mut object)).unwrap_or_default());
@@ -145,6 +148,7 @@ impl Parser {
         }
         bundle.package = bundle.annotations.get(PACKAGE_ANNOTATION).cloned().unwrap_or_default();
         findings.extend(add_csv(&mut bundle, csvs));
+        findings.extend(too_many(&bundle));
         if !findings.iter().any(|finding| finding.is_error() && bundle.csv.is_none()) {
             findings.extend(layout_fault(&bundle));
         }
@@ -238,6 +242,14 @@ fn annotated_properties(annotation: &str) -> Result<Vec<Typed>, String> {
         Some(document) => Vec::deserialize(&document.value).map_err(|error| error.to_string()),
         None => Ok(Vec::new()),
     }
+}
+
+fn too_many(bundle: &Bundle) -> Option<Finding> {
+    let objects = bundle.objects.len() + bundle.csv.as_ref().map_or(0, Csv::entry_count);
+    let deployments = bundle.csv.as_ref().map_or(0, |csv| csv.deployments().len());
+    let counts = [(objects, MAX_OBJECTS, "objects and CSV entries"), (deployments, MAX_DEPLOYMENTS, "deployments")];
+    let (number, limit, what) = counts.into_iter().find(|(number, limit, _)| number > limit)?;
+    Some(invalid(format!("the bundle has {number} {what}, over the limit of {limit}")))
 }
 
 fn layout_fault(bundle: &Bundle) -> Option<Finding> {

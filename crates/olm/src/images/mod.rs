@@ -17,6 +17,8 @@ pub(crate) use walk::keep_only_defaults;
 
 use crate::bundle::Bundle;
 
+/// Each candidate may cost a request to a registry. Published bundles name up to a few hundred.
+const MAX_IMAGES: usize = 10_000;
 /// The code of the warning that a bundle holds parts of image names.
 pub(crate) const ASSEMBLED: &str = "image-assembled";
 
@@ -117,6 +119,12 @@ pub fn find_in<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Images {
             }
         });
     }
+    if found.0.len() > MAX_IMAGES {
+        findings.push(Finding::error(
+            "bundle-invalid",
+            format!("the bundle names more than the limit of {MAX_IMAGES} images"),
+        ));
+    }
     if !parts.is_empty() {
         let finding = Finding::warning(ASSEMBLED, "the operator seems to put image names together as it runs");
         let hint =
@@ -138,6 +146,9 @@ struct Collector(BTreeMap<String, Found>);
 
 impl Collector {
     fn add(&mut self, spelling: &str, reference: Reference, place: Place) {
+        if self.0.len() > MAX_IMAGES {
+            return;
+        }
         let new = || Found { spelling: spelling.to_owned(), reference, role: place.role, places: Vec::new() };
         let image = self.0.entry(spelling.to_owned()).or_insert_with(new);
         image.role = image.role.min(place.role);

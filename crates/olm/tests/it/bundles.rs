@@ -66,6 +66,17 @@ fn a_misshapen_list_is_not_taken_for_an_empty_one() {
 }
 
 #[test]
+fn a_bundle_past_the_limits_is_refused() {
+    let objects = "---\nkind: Secret\nmetadata:\n  name: a\n".repeat(5000);
+    let refusal = read(&[("manifests/csv.yaml", &csv().to_string()), ("manifests/a.yaml", &objects)]).unwrap_err();
+    assert!(said(&refusal).contains("over the limit of 5000"));
+
+    let images: String = (0..10_001).map(|tag| format!("quay.io/a/b:{tag} ")).collect();
+    let config = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"all": images}});
+    assert!(said(&BundleFacts::of(&bundle(&csv(), &config.to_string())).faults).contains("limit of 10000 images"));
+}
+
+#[test]
 fn an_image_s_labels_stand_in_for_its_annotations() {
     let store = MemoryStore::new();
     let image = Image::with_files(
