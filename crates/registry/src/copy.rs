@@ -36,6 +36,12 @@ pub struct Blob {
 pub trait Source: Send + Sync {
     /// The blob's bytes from `offset` on. They need not be checked.
     fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, Result<ByteStream>>;
+
+    /// Whether, read from its start, the blob fails rather than give the last bytes of wrong content. It is then not
+    /// hashed a second time.
+    fn checks(&self, _blob: &Blob) -> bool {
+        false
+    }
 }
 
 /// How much of a blob a sink lacks.
@@ -67,8 +73,6 @@ pub struct Progress {
     pub blobs: usize,
     pub bytes_done: u64,
     pub bytes: u64,
-    /// The bytes read from the source, repeats included.
-    pub bytes_moved: u64,
 }
 
 #[derive(Clone)]
@@ -215,16 +219,14 @@ impl Run {
         self.report(|progress| progress.bytes_done += offset);
 
         let (run, tally) = (self.clone(), tally.clone());
+        let hasher = (offset > 0 || blob.size == 0 || !self.source.checks(blob)).then_some(hasher);
         let body = checked(body, blob, offset, hasher).inspect(move |next| {
             let mut tally = lock(&tally);
             match next {
                 Ok(chunk) if !tally.mismatched => {
                     let length = chunk.len() as u64;
                     tally.counted += length;
-                    run.report(|progress| {
-                        progress.bytes_done += length;
-                        progress.bytes_moved += length;
-                    });
+                    run.report(|progress| progress.bytes_done += length);
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -238,17 +240,18 @@ impl Run {
     }
 }
 
-/// Hashes a blob on its way, and holds its last chunk back until all of it has matched.
-pub(crate) fn checked(body: ByteStream, blob: &Blob, offset: u64, hasher: Hasher) -> ByteStream {
+/// Hashes a blob on its way, and holds its last chunk back until all of it has matched. Without a hasher, only the
+/// size is checked.
+pub(crate) fn checked(body: ByteStream, blob: &Blob, offset: u64, hasher: Option<Hasher>) -> ByteStream {
     let (digest, size) = (blob.digest, blob.size);
     let corrupt = move |fault: String| Error::new(ErrorKind::Corrupt, fault).about(digest);
-    let next = move |state: Option<(ByteStream, u64, Hasher)>| async move {
+    let next = move |state: Option<(ByteStream, u64, Option<Hasher>)>| async move {
         let Some((mut body, mut position, mut hasher)) = state else { return Ok(None) };
         let next = body.try_next().await?;
         let ended = next.is_none();
         let chunk = next.unwrap_or_default();
         position += chunk.len() as u64;
-        hasher.update(&chunk);
+        hasher.iter_mut().for_each(|hasher| hasher.update(&chunk));
         if position < size && !ended {
             return Ok(Some((chunk, Some((body, position, hasher)))));
         }
@@ -258,10 +261,10 @@ pub(crate) fn checked(body: ByteStream, blob: &Blob, offset: u64, hasher: Hasher
         if position > size || (!ended && !crate::download::take(&mut body, 1).await?.iter().all(Bytes::is_empty)) {
             return Err(corrupt(format!("it is longer than its {size} bytes")));
         }
-        match hasher.finish() {
-            found if found == digest => Ok(Some((chunk, None))),
-            _ => Err(corrupt("its content does not match its digest".to_owned())),
+        if hasher.is_some_and(|hasher| hasher.finish() != digest) {
+            return Err(corrupt("its content does not match its digest".to_owned()));
         }
+        Ok(Some((chunk, None)))
     };
     stream::try_unfold(Some((body, offset, hasher)), next).boxed()
 }

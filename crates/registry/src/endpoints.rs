@@ -1,11 +1,12 @@
 //! The sources and sinks of this crate: registries, and any [`Store`].
 
 use std::{
-    collections::HashSet,
+    collections::{HashSet, VecDeque},
     io::{self, Read},
     sync::Arc,
 };
 
+use bytes::{Bytes, BytesMut};
 use ferry_oci::{Digest, Hasher, Manifest, Reference, Store, StoreError};
 use futures::{
     FutureExt, StreamExt, TryStreamExt,
@@ -19,7 +20,11 @@ use crate::{
     copy::checked, upload::Mount,
 };
 
-const READ_SIZE: u64 = 256 << 10;
+/// Most blobs are tiny, so a reader gets a large buffer only once it has filled a small one.
+const FIRST_READ: usize = 32 << 10;
+const READ_SIZE: usize = 256 << 10;
+/// More chunks than one connection holds at a time.
+const BUFFERS: usize = 8;
 /// How many repositories are asked about one blob at once. The host's own limit applies too.
 const FAN_OUT: usize = 64;
 
@@ -145,7 +150,7 @@ async fn spread(blob: &Blob, holder: &Repository, others: &[Repository]) -> Resu
             let session = session.take();
             async move {
                 let body = holder.blob(&blob.digest, Some(blob.size), 0).await?;
-                let body = checked(body, blob, 0, Hasher::new(blob.digest.algorithm()));
+                let body = checked(body, blob, 0, Some(Hasher::new(blob.digest.algorithm())));
                 other.upload(&blob.digest, blob.size, body, session).await
             }
         };
@@ -177,21 +182,33 @@ pub fn read_stream(
 ) -> ByteStream {
     let (sender, mut receiver) = mpsc::channel(1);
     tokio::task::spawn_blocking(move || {
-        let mut send = |reader: &mut dyn Read| loop {
-            let mut chunk = Vec::with_capacity(READ_SIZE as usize);
-            if reader.take(READ_SIZE).read_to_end(&mut chunk)? == 0 {
-                return Ok(());
-            }
-            chunk.shrink_to_fit();
-            if sender.blocking_send(Ok(chunk.into())).is_err() {
-                return Ok(());
-            }
-        };
-        if let Err(error) = open(&mut send) {
+        if let Err(error) = open(&mut |reader| pump(reader, &sender)) {
             let _ = sender.blocking_send(Err(error));
         }
     });
     stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+}
+
+/// Buffers are used again once the receiver has dropped them, since fresh ones cost a page fault for every 4 KiB.
+fn pump(reader: &mut dyn Read, sender: &mpsc::Sender<Result<Bytes>>) -> Result<()> {
+    let (mut size, mut lent) = (FIRST_READ, VecDeque::<Bytes>::new());
+    loop {
+        let is_due = lent.len() >= BUFFERS || lent.front().is_some_and(Bytes::is_unique);
+        let returned = if is_due { lent.pop_front().and_then(|buffer| buffer.try_into_mut().ok()) } else { None };
+        let mut buffer = returned.filter(|buffer| buffer.len() == size).unwrap_or_else(|| BytesMut::zeroed(size));
+        let length = match reader.read(&mut buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            read => read?,
+        };
+        let buffer = buffer.freeze();
+        if length == 0 || sender.blocking_send(Ok(buffer.slice(..length))).is_err() {
+            return Ok(());
+        }
+        lent.push_back(buffer);
+        if length == size {
+            size = READ_SIZE;
+        }
+    }
 }
 
 impl From<StoreError> for Error {

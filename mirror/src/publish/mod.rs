@@ -233,6 +233,10 @@ impl Source for ContentSource {
     fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, ferry_registry::Result<ByteStream>> {
         if self.layers.contains(&blob.digest) { self.large.open(blob, offset) } else { self.small.open(blob, offset) }
     }
+
+    fn checks(&self, blob: &Blob) -> bool {
+        self.layers.contains(&blob.digest) && self.large.checks(blob)
+    }
 }
 
 #[derive(Debug, Serialize)]

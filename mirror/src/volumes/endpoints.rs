@@ -24,6 +24,10 @@ impl Source for ArchiveSource {
         }
         .boxed()
     }
+
+    fn checks(&self, _: &Blob) -> bool {
+        true
+    }
 }
 
 pub(super) struct ArchiveSink(pub Arc<Writer>);
