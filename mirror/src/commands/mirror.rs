@@ -175,7 +175,6 @@ impl Job<'_> {
             key: self.key,
             only: volumes.iter().copied().collect(),
             scratch: Some(scratch),
-            ..Default::default()
         };
         let (archive, verb) = match volumes::write(content, folder, options, &self.source).await? {
             Outcome::Written(archive) => (Some(archive), "wrote"),

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use endpoints::ArchiveSource;
 use ferry_archive::{Blueprint, LayoutError, SetId, Signer, Survey, Writer};
-use ferry_oci::{Digest, MemoryStore, Overlay};
+use ferry_oci::{Digest, Overlay};
 use ferry_registry::Client;
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use folder::Folder;
@@ -81,7 +81,7 @@ struct Job {
 
 /// All that comes before the first download.
 fn begin(mut content: Content, dir: &Path, mut options: Options) -> Result<Start, Failure> {
-    if options.tools.is_empty() && options.delta.has_nothing_new(&content.lock) {
+    if options.delta.has_nothing_new(&content.lock) {
         return Ok(Start::Done(Outcome::NothingNew));
     }
     if let Some(locked) = content.lock.archive.as_ref().filter(|_| !options.only.is_empty()) {
@@ -92,9 +92,7 @@ fn begin(mut content: Content, dir: &Path, mut options: Options) -> Result<Start
     content.lock.archive = Some(settings.clone());
     held.map_or(Ok(()), |held| folder.admit(&held, &content.lock))?;
 
-    let tools = MemoryStore::new();
-    options.tools.into_values().for_each(|tool| _ = tools.add(tool));
-    content.store = Arc::new(Overlay(vec![content.store, Arc::new(tools), Arc::new(folder::small_things(dir))]));
+    content.store = Arc::new(Overlay(vec![content.store, Arc::new(folder::small_things(dir))]));
     let sign = |bytes: &[u8]| options.key.as_ref().map(|key| key.sign(bytes)).unwrap_or_default();
     let signer = settings.signer.map(|key| Signer { key, sign: &sign });
     let blueprint = Blueprint::new(&content.lock, &*content.store, signer).map_err(cannot_lay_out)?;

@@ -1,10 +1,9 @@
 //! From flags and earlier locks to the `archive` section of a lock. Nothing here touches a disk.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
-use bytes::Bytes;
 use ferry_archive::DEFAULT_VOLUME_SIZE;
-use ferry_archive::lock::{ArchiveSettings, Lock, Tool};
+use ferry_archive::lock::{ArchiveSettings, Lock};
 use ferry_oci::Digest;
 use ferry_report::{Size, count};
 use ferry_trust::SigningKey;
@@ -19,8 +18,6 @@ pub struct Options {
     pub key: Option<SigningKey>,
     /// The volumes to make; all if it is empty.
     pub only: BTreeSet<u32>,
-    /// Files for `tools/`, by name.
-    pub tools: BTreeMap<String, Bytes>,
     /// Where planning left the small things. It is removed before the download, to make room.
     pub scratch: Option<Scratch>,
 }
@@ -45,10 +42,6 @@ impl Options {
         let mut settings = lock.archive.clone().unwrap_or_else(|| ArchiveSettings::new(DEFAULT_VOLUME_SIZE));
         settings.volume_size = self.volume_size.unwrap_or(settings.volume_size);
         settings.signer = self.key.as_ref().map(|key| key.public_key().digest());
-        if !self.tools.is_empty() {
-            let tool = |bytes: &Bytes| Tool { digest: Digest::of(bytes), size: bytes.len() as u64 };
-            settings.tools = self.tools.iter().map(|(name, bytes)| (name.clone(), tool(bytes))).collect();
-        }
         let layers = lock.layers.keys().copied();
         (settings.bases, settings.omitted) = match &self.delta {
             Delta::AsLocked => return settings,
@@ -113,7 +106,7 @@ pub(super) fn differences(locked: &ArchiveSettings, asked: &ArchiveSettings) -> 
         sentences.push(format!("it was made with another `--since`, `--have` or `--full`, and leaves out {omitted}"));
     }
     if locked.tools != asked.tools {
-        sentences.push("it carries other tools, so leave out `--include-tools`".to_owned());
+        sentences.push("it carries other tools".to_owned());
     }
     sentences
 }
