@@ -44,7 +44,11 @@ impl TagCache {
         };
         let list = || async {
             let named_after_digest = |tag: &String| tag.starts_with("sha256-") || tag.starts_with("sha512-");
-            let tags = repository.tags().await.ok();
+            let tags = match repository.tags().await {
+                // distribution says this of a repository that has only untagged manifests.
+                Err(error) if error.is_not_found() && error.has_code("NAME_UNKNOWN") => Some(Vec::new()),
+                listed => listed.ok(),
+            };
             (tags.map(|tags| Arc::new(tags.into_iter().filter(named_after_digest).collect())), Instant::now())
         };
         listing.get_or_init(list).await.0.clone()

@@ -8,8 +8,17 @@ use std::{
 use ferry_archive::{Archive, lock::Lock, lock_file};
 use ferry_oci::{Digest, Reference};
 use ferry_report::{Exit, Failure, OrFail, read_text};
+use serde::Deserialize;
 
 use crate::publish::placement::Placed;
+
+/// What `ferry-installer status --images --json` prints. Without `--json`, each line starts with one of these words.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Status {
+    installed: Vec<String>,
+    rollback: Vec<String>,
+}
 
 #[derive(Default)]
 pub struct Keep {
@@ -30,10 +39,11 @@ impl Keep {
                 Ok(lock) => keep.add_lock(&lock),
                 Err(not_a_lock) => {
                     let text = read_text(path).or_fail(Exit::Usage, format!("cannot read `{}`", path.display()))?;
-                    if text.trim_start().starts_with('{') {
-                        return Err(not_a_lock);
+                    match serde_json::from_str::<Status>(&text) {
+                        Ok(status) => keep.add_list(&[status.installed, status.rollback].concat().join("\n"), path)?,
+                        Err(_) if text.trim_start().starts_with('{') => return Err(not_a_lock),
+                        Err(_) => keep.add_list(&text, path)?,
                     }
-                    keep.add_list(&text, path)?;
                 }
             }
         }
@@ -49,7 +59,11 @@ impl Keep {
         let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
         let mut images = 0;
         for (index, line) in lines.enumerate().filter(|(_, line)| !line.is_empty()) {
-            let name = line.split_once("://").map_or(line, |(_, name)| name);
+            let name = match line.split_once(char::is_whitespace) {
+                Some(("installed" | "rollback", name)) => name.trim_start(),
+                _ => line,
+            };
+            let name = name.split_once("://").map_or(name, |(_, name)| name);
             let reference = name.parse::<Reference>().ok();
             match (name.parse().ok().or(reference.as_ref().and_then(Reference::digest)), reference) {
                 (Some(digest), _) => self.digests.insert(digest),

@@ -36,10 +36,16 @@ fn shows_first_and_keeps_what_clusters_and_locks_need() {
     assert_eq!(site.writes(), 0);
 
     // A bundle that is kept keeps the images that it runs.
-    fs::write(site.path("keep.txt"), format!("\u{feff}# running\r\n{}\r\n", old.bundles.values().next().unwrap()))
-        .unwrap();
-    site.on_registry("prune --yes --keep keep.txt").succeeds();
-    assert_eq!(present(&site, &old), [true, false, true, false]);
+    let bundle = old.bundles.values().next().unwrap();
+    for list in [
+        format!("\u{feff}# running\r\n{bundle}\r\n"),
+        format!("rollback   {bundle}\n"),
+        json!({"installed": [], "rollback": [bundle]}).to_string(),
+    ] {
+        fs::write(site.path("keep.txt"), list).unwrap();
+        site.on_registry("prune --yes --keep keep.txt").succeeds();
+        assert_eq!(present(&site, &old), [true, false, true, false]);
+    }
     site.on_registry("prune --yes").succeeds();
     assert_eq!((present(&site, &old), present(&site, &new)), (vec![false; 4], vec![true; 2]));
     assert_eq!(site.inside.tags("mirror/catalogs/community").len(), 2);
