@@ -27,7 +27,11 @@ pub fn missing(world: &World, solution: &Solution, name: &str, dependant: &Exten
             updates: Updates { approved: None, ..dependant.updates.clone() },
             ..ExtensionSpec::default()
         };
-        let metadata = json!({"name": free_name(world, package), "labels": {DEPENDENCY_LABEL: "true"}, "annotations": {CREATED_FOR: name}});
+        let metadata = json!({
+            "name": free_name(world, package),
+            "labels": {DEPENDENCY_LABEL: "true"},
+            "annotations": {CREATED_FOR: name},
+        });
         json!({"apiVersion": API_VERSION, "kind": "Extension", "metadata": metadata, "spec": spec})
     };
     solution.providers(name).filter(|provider| provider.member.is_none()).map(create).collect()

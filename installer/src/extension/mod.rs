@@ -247,12 +247,12 @@ impl Pass<'_> {
     /// Logs a step, and records it as an Event if the cluster lets it.
     async fn event(&self, kind: &str, reason: &str, message: &str) {
         tracing::info!(extension = self.name, reason, "{}", ferry_report::printable(message));
-        let now = Time(Timestamp::now());
+        let (now, uid) = (Time(Timestamp::now()), self.extension.uid());
         let event = json!({
             "apiVersion": "v1", "kind": "Event",
             // Where Kubernetes keeps the Events of objects that have no namespace.
             "metadata": {"namespace": "default", "name": format!("{}.{:x}", self.name, now.0.as_nanosecond())},
-            "involvedObject": {"apiVersion": API_VERSION, "kind": "Extension", "name": self.name, "uid": self.extension.uid()},
+            "involvedObject": {"apiVersion": API_VERSION, "kind": "Extension", "name": self.name, "uid": uid},
             "source": {"component": "ferry-installer"},
             "type": kind, "reason": reason, "message": conditions::cut(message, MAX_EVENT_MESSAGE),
             "firstTimestamp": now, "lastTimestamp": now, "count": 1,

@@ -31,7 +31,8 @@ pub fn applies_the_installer(site: &Site) {
     let bootstrap = format!("bootstrap docker://{}/mirror --timeout 1s", registry.host());
     let with_files = format!("{bootstrap} --ca-file {} --pull-secret {}", ca.display(), login.display());
 
-    site.node.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "z", "labels": {"kubernetes.io/arch": "mips"}}}));
+    let labels = json!({"kubernetes.io/arch": "mips"});
+    site.node.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "z", "labels": labels}}));
     site.command(&with_files).exits(1).stderr_has("the nodes are mips");
     assert!(registry.repositories().is_empty());
     site.node.kubectl("delete node z").succeeds();

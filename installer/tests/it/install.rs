@@ -78,8 +78,8 @@ pub fn one_owner(site: &Site) {
     site.wait_for(loser, "Installed");
 
     let mut theirs = config_map("helmed");
-    theirs["metadata"] =
-        json!({"name": "helmed", "namespace": "default", "annotations": {"meta.helm.sh/release-name": "chart"}});
+    theirs["metadata"] = json!({"name": "helmed", "namespace": "default"});
+    theirs["metadata"]["annotations"] = json!({"meta.helm.sh/release-name": "chart"});
     site.node.apply(theirs);
     site.offer("helmed", [ready("helmed", "1.0.0").object(config_map("helmed"))]);
     site.extension("helmed", json!({"namespace": "default"}));
@@ -98,7 +98,8 @@ fn with_webhooks(bundle: Bundle, package: &str, crd: &str) -> Bundle {
     };
     let conversion = json!({
         "type": "ConversionWebhook", "generateName": "convert.example.com", "deploymentName": package,
-        "containerPort": 443, "sideEffects": "None", "admissionReviewVersions": ["v1"], "conversionCRDs": [format!("{crd}.example.com")],
+        "containerPort": 443, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "conversionCRDs": [format!("{crd}.example.com")],
     });
     let others = admission(&format!("{package}.example.com"), "", "limitranges");
     let webhooks = json!([admission("vpolicy.kb.io", "example.com", crd), others, conversion]);

@@ -56,7 +56,8 @@ pub fn manual_and_pinned(site: &Site) {
 
 fn crd(kind: &str, versions: &[&str], fields: Value) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}}});
+    let spec = json!({"type": "object", "properties": fields});
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
     let version =
         |name: &&str| json!({"name": name, "served": true, "storage": Some(name) == versions.last(), "schema": schema});
     json!({

@@ -36,7 +36,10 @@ impl Setup {
     /// In the order in which they are applied.
     pub fn objects(&self) -> Vec<Value> {
         let namespace = &self.namespace;
-        let config_map = |name: &str, data: Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name}, "data": data});
+        let config_map = |name: &str, data: Value| {
+            let metadata = json!({"namespace": namespace, "name": name});
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+        };
         let mut objects = api::crds();
         objects.extend([
             json!({"apiVersion": "v1", "kind": "Namespace",
