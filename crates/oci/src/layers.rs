@@ -11,6 +11,8 @@ use crate::{Descriptor, Digest, Manifest, Store, StoreError, VerifyingReader};
 /// A layer may expand to this many times its size, plus [`EXPANSION_ALLOWANCE`]. Real catalogs stay under 50.
 const MAX_EXPANSION: u64 = 200;
 const EXPANSION_ALLOWANCE: u64 = 64 << 20;
+/// What a layer may hold on top of that in files that are only passed over. Base images have files of zeros.
+const PASSED_OVER_ALLOWANCE: u64 = 8 << 30;
 /// The tar reader holds long names and PAX records in memory.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_PATH_BYTES: usize = 4096;
@@ -52,6 +54,8 @@ pub enum LayerError {
     Store(#[from] StoreError),
     #[error("cannot read layer {}", .0.short())]
     Unreadable(Digest, #[source] io::Error),
+    #[error("layer {} expands to over {MAX_EXPANSION} times its size", .0.short())]
+    Expands(Digest),
     #[error("the path `{0}` in a layer leaves the image's root, or is too long")]
     BadPath(String),
     #[error("`{0}` is a link or a device; only regular files can be read here")]
@@ -124,9 +128,9 @@ impl Walk<'_> {
         let unreadable = |error| LayerError::Unreadable(layer.digest, error);
         let stored = store.open(&layer.digest).map_err(LayerError::from)?;
         let mut stored = BufReader::with_capacity(64 << 10, VerifyingReader::new(stored, layer.digest, layer.size));
-        let ceiling = layer.size.saturating_mul(MAX_EXPANSION).saturating_add(EXPANSION_ALLOWANCE);
+        let mut ceiling = layer.size.saturating_mul(MAX_EXPANSION).saturating_add(EXPANSION_ALLOWANCE);
         let limit = Cell::new(MAX_HEADER_BYTES);
-        let (mut cover, mut confined) = (Cover::default(), true);
+        let (mut cover, mut confined, mut allowance) = (Cover::default(), true, PASSED_OVER_ALLOWANCE);
 
         let unpacked = decompress(&mut stored).map_err(unreadable)?;
         let mut archive = tar::Archive::new(Bounded { inner: unpacked, position: 0, limit: &limit });
@@ -135,15 +139,20 @@ impl Walk<'_> {
             let kind = entry.header().entry_type();
             let stored_size =
                 if kind.is_gnu_sparse() { entry.header().entry_size().map_err(unreadable)? } else { entry.size() };
-            limit.set(
-                entry.raw_file_position().saturating_add(stored_size).saturating_add(MAX_HEADER_BYTES).min(ceiling),
-            );
-            if kind.is_pax_global_extensions() {
-                continue;
+            let path = (!kind.is_pax_global_extensions()).then(|| clean_path(&entry.path_bytes())).transpose()?;
+            let visited = match path {
+                Some(path) if self.note(&path, kind, &mut cover, &mut confined)? => Some(path),
+                _ => None,
+            };
+            let excused = if visited.is_some() { 0 } else { stored_size.min(allowance) };
+            (allowance, ceiling) = (allowance - excused, ceiling.saturating_add(excused));
+            // The header tells, so a bomb is refused before it is unpacked.
+            let end = entry.raw_file_position().saturating_add(stored_size);
+            if end > ceiling {
+                return Err(LayerError::Expands(layer.digest).into());
             }
-            let path = clean_path(&entry.path_bytes())?;
-            let is_visited = self.note(&path, kind, &mut cover, &mut confined)?;
-            if is_visited {
+            limit.set(end.saturating_add(MAX_HEADER_BYTES));
+            if let Some(path) = visited {
                 let size = entry.size();
                 self.spend(&path, size)?;
                 visit(File { path: &path, size, content: &mut entry })?;
@@ -249,8 +258,7 @@ struct Bounded<'a, R> {
 impl<R: Read> Read for Bounded<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.position > self.limit.get() {
-            let message = format!("it expands to over {MAX_EXPANSION} times its size, or has a header over 1 MiB");
-            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it has a header over 1 MiB"));
         }
         let read = self.inner.read(buffer)?;
         self.position += read as u64;

@@ -1,5 +1,5 @@
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
+use std::io::Write;
 
 use ferry_oci::build::{ImageBuilder, Layer};
 use ferry_oci::layers::{self, LayerError, Wanted};
@@ -95,17 +95,28 @@ fn escapes_and_excess_are_refused() {
     assert!(matches!(files(&[tar(&[("configs/a", &large), ("configs/b", &large)])]), Err(LayerError::TooLarge(_))));
 }
 
+/// A layer whose one entry claims `size` bytes, and has 96 MiB of zeros.
+fn zeros(path: &str, kind: tar::EntryType, size: u64) -> Vec<u8> {
+    let mut header = tar::Header::new_gnu();
+    header.set_path(path).unwrap();
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_cksum();
+    [gzip(header.as_bytes()), gzip(&vec![0; 8 << 20]).repeat(12)].concat()
+}
+
 #[test]
 fn decompression_bombs_are_refused() {
-    let zeros = gzip(&vec![0; 16 << 20]);
-    for kind in [tar::EntryType::Regular, tar::EntryType::GNULongName] {
-        let mut header = tar::Header::new_gnu();
-        header.set_path("elsewhere").unwrap();
-        header.set_entry_type(kind);
-        header.set_size(1 << 30);
-        header.set_cksum();
-        let bomb = [gzip(header.as_bytes()), zeros.repeat(8)].concat();
-        let Err(LayerError::Unreadable(_, cause)) = files(&[bomb]) else { panic!("{kind:?} was not refused") };
-        assert!(cause.to_string().contains("expands"), "{cause}");
+    for (path, size) in [("configs/a", 96 << 20), ("elsewhere", 1 << 40)] {
+        assert!(matches!(files(&[zeros(path, tar::EntryType::Regular, size)]), Err(LayerError::Expands(_))), "{path}");
     }
+    let long_name = zeros("elsewhere", tar::EntryType::GNULongName, 1 << 30);
+    let Err(LayerError::Unreadable(_, cause)) = files(&[long_name]) else { panic!("it was not refused") };
+    assert!(cause.to_string().contains("header over"), "{cause}");
+}
+
+#[test]
+fn a_base_layer_may_hold_a_large_file_of_zeros() {
+    let base = zeros("var/log/lastlog", tar::EntryType::Regular, 96 << 20);
+    assert_eq!(files(&[base, tar(&[("configs/a", "")])]).unwrap().len(), 1);
 }
