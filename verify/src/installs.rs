@@ -1,5 +1,6 @@
 //! Whether everything in a transfer would install, as far as that can be known without a cluster.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use ferry_oci::{Digest, ImageConfig, Reference, Store};
 use ferry_olm::bundle::{PACKAGE_ANNOTATION, UNREADABLE};
 use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Fault, Keep};
 use ferry_olm::facts::{BundleFacts, Cluster};
-use ferry_olm::resolve::{Resolver, Source};
+use ferry_olm::resolve::{Member, Resolver, Source};
 use ferry_report::{Finding, count, some_of};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -20,6 +21,16 @@ use crate::upgrades::{no_upgrade_path, unsafe_steps, without_upgrade_path};
 pub(crate) const CONTENT_UNREADABLE: &str = "content-unreadable";
 /// Each bundle in work holds its largest manifest in memory, so their number does not grow with the machine.
 const MAX_BUNDLES_IN_WORK: usize = 4;
+
+/// The codes of warnings that a plain "yes" must not hide, each with what it says of a bundle.
+pub const HINDRANCES: &[(&str, &str)] = &[
+    ("kube-too-old", "will not install on this version of Kubernetes"),
+    ("kube-too-new", "will not install, as this version of Kubernetes has removed an API"),
+    ("unresolvable", "will not install without dependencies that the config skips"),
+    ("container-left-out", "will not install without containers that the config blocks"),
+    ("install-forbidden", "will not install, as the publisher forbids it"),
+    ("image-left-out", "may need images that the config blocks"),
+];
 
 /// Facts that the caller has already, by the digest of the bundle's image.
 pub type KnownFacts = HashMap<Digest, BundleFacts>;
@@ -78,8 +89,10 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
             let stuck = without_upgrade_path(package, is_earlier);
             let unsafe_steps = unsafe_steps(package, is_earlier, |bundle| mirrored.bundle_image(bundle), store);
             for bundle in package.bundles.values() {
-                let facts = mirrored.bundle_image(bundle).and_then(facts_of);
-                let mut findings = Vec::new();
+                let facts = mirrored.bundle_image(bundle).and_then(facts_of).map(|facts| as_listed(bundle, facts));
+                let facts = facts.as_deref();
+                let mut findings = Vec::from_iter(facts.and_then(|facts| mislabelled(bundle, facts)));
+                findings.extend(bundle.property("olm.deprecated").next().map(|_| forbidden(bundle)));
                 findings.extend(is_whole.then(|| unresolved(&resolver, bundle, position, is_excused)).flatten());
                 findings.extend(stuck.contains(bundle.name.as_str()).then(|| no_upgrade_path(bundle)));
                 findings.extend(unsafe_steps.iter().filter(|(to, _)| *to == bundle.name).map(|(_, step)| step.clone()));
@@ -99,6 +112,8 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
         let verdict = BundleVerdict::new(&package, &facts.name, &facts.version);
         judge.bundle(verdict, Some(facts), mirrored.lacking_alone(facts), Vec::new());
     }
+    judge.result.findings.extend(offered_twice(lock));
+    judge.result.findings.extend(incompatible(&resolver, catalogs.iter().flat_map(|(_, catalog)| catalog.bundles())));
     judge.finish(lock)
 }
 
@@ -245,6 +260,65 @@ fn unresolved(resolver: &Resolver<'_>, bundle: &Arc<Bundle>, source: usize, is_e
     } else {
         finding
     })
+}
+
+/// A warning for each package that installs alone, but whose dependencies cannot be met beside those of the others.
+fn incompatible<'a>(resolver: &Resolver<'_>, bundles: impl Iterator<Item = &'a Arc<Bundle>>) -> Vec<Finding> {
+    let needy: BTreeSet<_> = bundles.filter(|bundle| !bundle.requires.is_empty()).map(|b| &b.package).collect();
+    let mut members: Vec<_> = needy.into_iter().map(Member::new).collect();
+    members.retain(|member| resolver.resolve(std::slice::from_ref(member)).conflicts.is_empty());
+    let clash = |(position, finding): (usize, Finding)| Finding {
+        causes: finding.causes,
+        ..Finding::warning(
+            "dependency-clash",
+            format!("`{}` installs alone, but not in one cluster with all the others", members[position].package),
+        )
+    };
+    resolver.resolve(&members).conflicts.into_iter().map(clash).collect()
+}
+
+/// Publishers set `olm.maxOpenShiftVersion` in the catalog once a bundle is out, and that is where clusters read it.
+fn as_listed<'a>(bundle: &Bundle, facts: &'a BundleFacts) -> Cow<'a, BundleFacts> {
+    let mut facts = Cow::Borrowed(facts);
+    if let Some(max) = bundle.max_openshift_version() {
+        facts.to_mut().max_openshift_version = Some(max.to_owned());
+    }
+    facts
+}
+
+fn mislabelled(bundle: &Bundle, facts: &BundleFacts) -> Option<Finding> {
+    (!facts.name.is_empty() && facts.name != bundle.name).then(|| {
+        Finding::warning("bundle-differs", format!("the image of `{}` holds `{}`", bundle.name, facts.name))
+            .cause(format!("that is what an install of `{bundle}` would run"))
+            .hint("tell the catalog's publisher")
+    })
+}
+
+fn forbidden(bundle: &Bundle) -> Finding {
+    Finding::warning("install-forbidden", format!("`{bundle}` will not install"))
+        .cause("its publisher has marked it `olm.deprecated`, which only allows upgrades away from it")
+        .hint("select another version")
+}
+
+/// One warning, with a line for each group of catalogs that offer the same packages.
+fn offered_twice(lock: &Lock) -> Option<Finding> {
+    let mut offers = BTreeMap::<_, BTreeSet<_>>::new();
+    for (position, catalog) in lock.catalogs.iter().enumerate() {
+        catalog.bundles.iter().for_each(|bundle| _ = offers.entry(&bundle.package).or_default().insert(position));
+    }
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (package, catalogs) in offers.into_iter().filter(|(_, catalogs)| catalogs.len() > 1) {
+        groups.entry(catalogs).or_default().push(format!("`{package}`"));
+    }
+    let causes = groups.iter().map(|(catalogs, packages)| {
+        let catalogs = catalogs.iter().map(|position| &lock.catalogs[*position].reference);
+        format!("{} in {}", some_of(packages, 8), some_of(catalogs, 4))
+    });
+    let finding = Finding::warning("package-twice", "some packages cross in more than one catalog").hint(
+        "a cluster that has both takes the first by priority and name, whatever the versions; `catalogs` on the \
+         Extension chooses",
+    );
+    (!groups.is_empty()).then(|| Finding { causes: causes.collect(), ..finding })
 }
 
 fn no_image(bundle: &Bundle) -> Finding {

@@ -18,7 +18,7 @@ use ferry_olm::facts::Cluster;
 
 pub use args::{Args, ClusterArgs, PolicyArgs, TrustArgs, run};
 pub use delta::Delta;
-pub use installs::{BundleVerdict, Installs, KnownFacts, installs};
+pub use installs::{BundleVerdict, HINDRANCES, Installs, KnownFacts, installs};
 pub use report::{Answer, Contents, ImageRow, Question, Report};
 pub use trust::{Signer, Trust, publishers};
 

@@ -6,6 +6,7 @@ use ferry_archive::lock::{Gap, GapKind, Lock};
 use ferry_oci::{Digest, Reference};
 use ferry_olm::catalog::Bundle;
 use ferry_olm::facts::BundleFacts;
+use ferry_olm::images::Role;
 use ferry_report::Finding;
 
 /// A lock's images and gaps, for looking up.
@@ -22,6 +23,8 @@ pub(crate) struct Lacking {
     /// Why each is needed, by spelling.
     missing: BTreeMap<String, String>,
     excused: BTreeSet<String>,
+    /// Whether a container's image is among the excused.
+    lacks_container: bool,
     /// Undeclared images that the operator is given, and so may run.
     pub candidates: BTreeSet<String>,
 }
@@ -90,6 +93,8 @@ impl<'a> Mirrored<'a> {
             if image.role.is_declared() || (digest.is_some() && rewrites_by_pin) {
                 let why = image.places.first().map(|place| format!("in {place}")).unwrap_or_default();
                 self.note(&mut lacking, &image.spelling, &image.reference, why, rewrites_by_pin);
+                lacking.lacks_container |=
+                    image.role == Role::Container && !lacking.missing.contains_key(&image.spelling);
             } else if !image.is_only_shown() {
                 lacking.candidates.insert(image.spelling.clone());
             }
@@ -113,13 +118,18 @@ impl Lacking {
             causes: missing,
             ..Finding::error("image-missing", format!("{bundle} needs images that are not mirrored"))
         };
-        let excused =
-            Finding::warning("image-left-out", format!("{bundle} names images that were left out on purpose"));
+        let excused = if self.lacks_container {
+            Finding::warning(
+                "container-left-out",
+                format!("{bundle} will not install: a container was left out on purpose"),
+            )
+            .hint("narrow `blockedImages`, or take the package out of the config")
+        } else {
+            Finding::warning("image-left-out", format!("{bundle} names images that were left out on purpose"))
+                .hint("it installs, but what needs them will not run")
+        };
         let excused = Finding { causes: self.excused.iter().cloned().collect(), ..excused };
-        let both = [
-            missing.hint("plan and mirror again; `ferry plan` says why an image cannot cross"),
-            excused.hint("it will not install if one of them is a container of its own"),
-        ];
+        let both = [missing.hint("plan and mirror again; `ferry plan` says why an image cannot cross"), excused];
         both.into_iter().filter(|finding| !finding.causes.is_empty()).collect()
     }
 }

@@ -11,14 +11,7 @@ use serde::Serialize;
 
 use crate::delta::{self, Delta};
 use crate::installs::CONTENT_UNREADABLE;
-use crate::{BundleVerdict, Checks, Installs, Signer};
-
-/// Warnings that do not fail the check, and that a plain "yes" must not hide.
-const HINDRANCES: [(&str, &str); 3] = [
-    ("kube-too-old", "will not install on this version of Kubernetes"),
-    ("unresolvable", "will not install without dependencies that the config skips"),
-    ("image-left-out", "may need images that the config blocks"),
-];
+use crate::{BundleVerdict, Checks, HINDRANCES, Installs, Signer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -242,8 +235,7 @@ fn installable(mut findings: Vec<Finding>, bundles: &[BundleVerdict], images: us
         _ => format!("{all}, with {}", count(images, "image")),
     });
     let hindered = |code| bundles.iter().filter(|bundle| bundle.installs && bundle.findings.contains(code)).count();
-    let hindrances =
-        HINDRANCES.into_iter().map(|(code, what)| (hindered(code), what)).filter(|(number, _)| *number > 0);
+    let hindrances = HINDRANCES.iter().map(|&(code, what)| (hindered(code), what)).filter(|(number, _)| *number > 0);
     question.summary.extend(hindrances.map(|(number, what)| format!("but {} {what}", count(number, "bundle"))));
     question
 }

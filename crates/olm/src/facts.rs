@@ -209,9 +209,10 @@ impl BundleFacts {
             };
             let fate = if *converted { "; ferry converts it" } else { "" };
             let cause = format!("it ships a {kind} of {api_version}, which 1.{minor} removed{fate}");
+            let code = if cluster.kube().is_some() && !converted { "kube-too-new" } else { "removed-api" };
             match cautions.last_mut().filter(|last| last.message == message) {
                 Some(last) => last.causes.push(cause),
-                None => cautions.push(Finding::warning("removed-api", message).cause(cause)),
+                None => cautions.push(Finding::warning(code, message).cause(cause)),
             }
         }
         cautions

@@ -7,6 +7,7 @@ use ferry_archive::lock_file;
 use ferry_oci::Platform;
 use ferry_report::{Exit, Failure, emit, note, print, print_json};
 use ferry_verify::{ClusterArgs, PolicyArgs};
+use serde_json::json;
 
 use crate::blocking;
 use crate::config::Config;
@@ -52,7 +53,17 @@ pub struct PlanningArgs {
     pub json: bool,
 }
 
-pub async fn run(Args { config, lock, planning, registries }: Args) -> Result<Exit, Failure> {
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let json = args.planning.json;
+    let result = plan(args).await;
+    if let Some(Failure { findings, .. }) = result.as_ref().err().filter(|_| json) {
+        let (errors, warnings): (Vec<_>, Vec<_>) = findings.iter().partition(|finding| finding.is_error());
+        print_json(&json!({"errors": errors, "warnings": warnings}))?;
+    }
+    result
+}
+
+async fn plan(Args { config, lock, planning, registries }: Args) -> Result<Exit, Failure> {
     let (request, setting) = (planning.request(&config)?, planning.setting()?);
     planning.refuse_to_overwrite(&lock)?;
     let scratch = Scratch::near(&lock)?;

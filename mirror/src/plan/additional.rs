@@ -84,9 +84,7 @@ impl Planner<'_> {
                 draft.gaps.insert(gap.clone());
             }
             Outcome::Unavailable(fault) if fault.error.is_not_found() => {
-                let finding = fault.finding(format!("{place}: cannot mirror {name}"));
-                let hint = finding.hint.clone().unwrap_or_else(|| "check its name and its tag".to_owned());
-                draft.faults.add(Exit::Usage, [finding.hint(hint)]);
+                draft.faults.add(Exit::Usage, [fault.misnamed(format!("{place}: cannot mirror {name}"))]);
             }
             Outcome::Unavailable(fault) => draft.faults.unavailable(name, fault, format!("{} ({place})", need.reason)),
         }

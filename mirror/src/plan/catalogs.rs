@@ -12,7 +12,7 @@ use ferry_trust::Policy;
 use futures::future::{join, try_join_all};
 
 use super::gather::parse;
-use super::upstream::{Fetched, Upstream};
+use super::upstream::{Fetched, Unavailable, Upstream};
 use crate::blocking;
 use crate::config::Operator;
 
@@ -33,9 +33,13 @@ impl Source {
     /// A catalog that the policy refuses is not opened, so it cannot send ferry to the hosts that it names.
     pub async fn open(upstream: &Upstream, reference: &Reference, policy: Option<&Policy>) -> Result<Self, Failure> {
         let what = format!("cannot read the catalog {reference}");
-        let unavailable = |fault: super::upstream::Unavailable| Failure::new(Exit::Failed, fault.finding(what.clone()));
-        let digest = upstream.resolve(reference).await.map_err(unavailable)?;
-        let manifest = upstream.manifest(reference, digest).await.map_err(unavailable)?;
+        let unavailable = |fault: Unavailable| Failure::new(Exit::Failed, fault.finding(what.clone()));
+        let misnamed = |fault: Unavailable| match fault.error.is_not_found() {
+            true => Failure::new(Exit::Usage, fault.misnamed(what.clone())),
+            false => unavailable(fault),
+        };
+        let digest = upstream.resolve(reference).await.map_err(misnamed)?;
+        let manifest = upstream.manifest(reference, digest).await.map_err(misnamed)?;
         let remote = Arc::new(upstream.client.store(reference).with_manifest(manifest));
         let read = async {
             let (remote, keep) = (remote.clone(), spool(&upstream.scratch)?);

@@ -64,7 +64,11 @@ impl Faults {
         let mut seen = BTreeSet::new();
         self.findings.retain(|finding| seen.insert(finding.clone()));
         match PRECEDENCE.into_iter().find(|exit| self.exits.contains(exit)).or(self.exits.first().copied()) {
-            Some(exit) => Err(Failure { exit, findings: self.findings }),
+            Some(exit) => {
+                // Errors come last, where a long list of warnings cannot push them off the screen.
+                self.findings.sort_by_key(Finding::is_error);
+                Err(Failure { exit, findings: self.findings })
+            }
             None => Ok(self.findings),
         }
     }
@@ -89,6 +93,11 @@ impl Unavailable {
     pub fn finding(&self, message: String) -> Finding {
         let code = if self.error.is_not_found() { "image-missing" } else { "image-unavailable" };
         Finding { hint: self.error.hint().map(str::to_owned), ..Finding::error(code, message).cause(self.cause()) }
+    }
+
+    /// For an image that the config names and the registry does not have.
+    pub fn misnamed(&self, message: String) -> Finding {
+        self.finding(message).hint(self.error.hint().unwrap_or("check its name and its tag"))
     }
 }
 

@@ -39,6 +39,10 @@ fn written(value: &Option<At<impl ToString>>) -> Option<String> {
 /// The note with its line, and the exit code if it is an error: a fault at a key is the config's own.
 pub fn locate(config: &Config, operator: &Operator, Note { place, mut finding }: Note) -> (Exit, Finding) {
     finding.message = format!("{}: {}", config.place(line(operator, place)), finding.message);
+    if finding.is_error() && finding.code == "unresolvable" {
+        let ways = "`--skip-missing` leaves the bundle out, and `skipDependencies` takes it as it is";
+        finding.hint = Some(finding.hint.map_or_else(|| ways.to_owned(), |hint| format!("{hint}; {ways}")));
+    }
     (if place.key.is_some() { Exit::Usage } else { Exit::Invalid }, finding)
 }
 

@@ -13,7 +13,6 @@ mod memo;
 mod operators;
 mod placement;
 mod request;
-
 mod restore;
 mod scratch;
 mod summary;

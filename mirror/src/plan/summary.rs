@@ -5,9 +5,9 @@ use std::fmt;
 
 use ferry_archive::lock::{Bundle, Gap, GapKind, Lock};
 use ferry_oci::{Digest, Reference, StoreError};
-use ferry_report::{Finding, Size, count};
+use ferry_report::{Finding, Size, count, printable, some_of};
 use ferry_trust::Verdict;
-use ferry_verify::BundleVerdict;
+use ferry_verify::{BundleVerdict, HINDRANCES};
 use serde::Serialize;
 
 use crate::content::Content;
@@ -25,7 +25,17 @@ pub struct Summary {
     delta_bytes: u64,
     publishers: String,
     gaps: Vec<Gap>,
+    hindrances: Vec<Hindrance>,
     pub warnings: Vec<Finding>,
+}
+
+/// Something that may keep bundles from working, though the plan passes.
+#[derive(Serialize)]
+struct Hindrance {
+    code: &'static str,
+    effect: &'static str,
+    /// As `PACKAGE VERSION`.
+    bundles: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -87,6 +97,7 @@ impl Summary {
             delta_bytes: bytes - already_across(lock, since),
             publishers: ferry_trust::summarize(publishers),
             gaps: lock.gaps.clone(),
+            hindrances: hindrances(bundles),
             warnings,
         })
     }
@@ -112,8 +123,19 @@ impl Summary {
             text += &format!(", of which {} of layers crossed earlier", Size(self.bytes - self.delta_bytes));
         }
         let skipped = self.gaps.iter().filter(|gap| gap.kind == GapKind::Skipped);
-        skipped.fold(format!("{text}\n{}", self.publishers), |text, gap| format!("{text}\nleft out: {}", gap.name))
+        let skipped = skipped.map(|gap| format!("left out: {}", gap.name));
+        let hindered = self.hindrances.iter().map(|each| format!("{}: {}", each.effect, some_of(&each.bundles, 12)));
+        let lines = skipped.chain(hindered);
+        lines.fold(format!("{text}\n{}", self.publishers), |text, line| format!("{text}\n{}", printable(&line)))
     }
+}
+
+fn hindrances(bundles: &[BundleVerdict]) -> Vec<Hindrance> {
+    let all = HINDRANCES.iter().chain(&[("may-need-olm", "may need OLM itself")]).map(|&(code, effect)| {
+        let hindered = bundles.iter().filter(|bundle| bundle.findings.contains(code));
+        Hindrance { code, effect, bundles: hindered.map(|each| format!("{} {}", each.package, each.version)).collect() }
+    });
+    all.filter(|hindrance| !hindrance.bundles.is_empty()).collect()
 }
 
 fn total<'a>(sizes: impl Iterator<Item = &'a u64>) -> u64 {

@@ -24,7 +24,7 @@ fn pins_every_image_that_a_bundle_names_and_fetches_no_layer() {
     bastion.select(&Catalog::new().bundle(bundle), "{name: app}");
 
     let output = bastion.ferry("plan -c imageset.yaml --json").succeeds();
-    output.stderr_has("an image name is empty").stderr_has("2 undeclared strings");
+    output.stderr_has("an image name is empty").stderr_has("name images that are not mirrored");
     let lock = bastion.lock("ferry.lock");
     for (name, image) in [("related:1", &related), ("variable:1", &variable), ("argument:1", &argument)] {
         assert_eq!(images(&lock, name)[0].digest, image.digest(), "{name}");
@@ -108,7 +108,8 @@ fn skip_missing_leaves_out_a_broken_bundle_with_its_dependants() {
         .bundle(Bundle::new("broken", "1.0.0").related_image(&format!("{}/team/gone:1", bastion.host())))
         .bundle(Bundle::new("dependant", "1.0.0").requires_package("broken", ">=1.0.0"));
     bastion.select(&catalog, "{name: sound}, {name: broken}, {name: dependant}");
-    bastion.ferry("plan -c imageset.yaml").exits(12).stderr_has("--skip-missing");
+    let failed = bastion.ferry("plan -c imageset.yaml --json").exits(12);
+    assert_eq!(failed.stderr_has("--skip-missing").json()["errors"][0]["code"], "image-missing");
 
     bastion
         .mirror("out")
@@ -144,11 +145,14 @@ fn dependencies_cross_with_their_reasons_unless_the_config_skips_them() {
         .succeeds()
         .stdout_has("related image of c.v1.0.0")
         .stdout_has("dependency of b 1.0.0");
+    bastion.ferry("why inside.example/mirror/operators/c").succeeds().stdout_has("related image of c.v1.0.0");
     bastion.ferry("why operators/unrelated").exits(1);
     bastion.ferry("list").succeeds().stdout_has("dependency of a 1.0.0");
 
     bastion.configure("operators: [{catalog: 'HOST/catalogs/main:v1', skipDependencies: true, packages: [{name: a}]}]");
-    bastion.mirror("alone").succeeds();
+    let output = bastion.mirror("alone").succeeds();
+    output.stdout_has("will not install without dependencies that the config skips: a 1.0.0");
+    assert_eq!(output.stderr.matches("cannot be installed").count(), 1);
     assert_eq!(bundle_names(&bastion.lock("alone/ferry.lock")), ["a.v1.0.0"]);
     bastion.ferry("verify alone --allow-unsigned").succeeds().stderr_has("warning: `a 1.0.0`");
 }
@@ -268,4 +272,62 @@ fn warns_of_deprecations_and_of_the_cluster() {
     bastion.select(&catalog, "{name: app}");
     let output = bastion.ferry("plan -c imageset.yaml --kube-version 1.30").succeeds();
     output.stderr_has("use the other one").stderr_has("will not install on Kubernetes 1.30").stdout_has("kube-too-old");
+}
+
+#[test]
+fn plan_and_verify_say_plainly_what_will_not_install() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let catalog = Catalog::new()
+        .bundle(Bundle::new("blocked", "1.0.0"))
+        .bundle(Bundle::new("retired", "1.0.0").property("olm.deprecated", json!({})))
+        .bundle(Bundle::new("dated", "1.0.0").property("olm.maxOpenShiftVersion", json!("4.10")))
+        .bundle(Bundle::new("odd", "1.0.0").edit_csv(|csv| csv["metadata"]["name"] = "other.v9.0.0".into()));
+    bastion.select(&catalog, "");
+    bastion.configure("operators: [{catalog: 'HOST/catalogs/main:v1'}]\n  blockedImages: [{name: operators/blocked}]");
+    bastion
+        .mirror("out")
+        .line("--openshift-version 4.18")
+        .succeeds()
+        .stdout_has("will not install without containers that the config blocks: blocked 1.0.0")
+        .stdout_has("will not install, as the publisher forbids it: retired 1.0.0")
+        .stderr_has("its olm.maxOpenShiftVersion is 4.10")
+        .stderr_has("the image of `odd.v1.0.0` holds `other.v9.0.0`");
+    let verified = bastion.ferry("verify out --allow-unsigned").succeeds();
+    verified.stdout_has("1 bundle will not install without containers").stdout_has("the publisher forbids it");
+}
+
+#[test]
+fn a_package_in_two_catalogs_is_a_warning_and_an_absent_catalog_a_fault_of_the_config() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    Catalog::new().versions("db", &["1.0.0"]).versions("app", &["1.0.0"]).publish(&bastion.upstream, "first:v1");
+    Catalog::new().versions("db", &["2.0.0"]).publish(&bastion.upstream, "second:v1");
+    bastion.configure("operators: [{catalog: 'HOST/first:v1'}, {catalog: 'HOST/second:v1'}]");
+    bastion.ferry("plan -c imageset.yaml").succeeds().stderr_has(&format!("  `db` in {}/first:v1", bastion.host()));
+    bastion.configure("operators: [{catalog: 'HOST/first:v2'}]");
+    bastion.ferry("plan -c imageset.yaml").exits(2).stderr_has("check its name and its tag");
+}
+
+#[test]
+fn a_head_above_the_range_never_crosses_silently() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let patch = |version| Bundle::new("app", version).replaces(None);
+    let catalog =
+        Catalog::new().bundle(patch("1.0.0")).bundle(patch("1.0.1")).bundle(patch("1.0.2").skips(&["1.0.0", "1.0.1"]));
+    bastion.select(&catalog, "{name: app, maxVersion: 1.0.1}");
+    bastion.ferry("plan -c imageset.yaml").succeeds().stderr_has("`app 1.0.2` is outside `<=1.0.1`");
+    bastion.select(&catalog, "{name: app, version: 1.0.1}");
+    assert_eq!(bundle_names(&bastion.planned("")), ["app.v1.0.1"]);
+}
+
+#[test]
+fn packages_whose_dependencies_clash_cross_with_a_warning() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let catalog = Catalog::new()
+        .versions("db", &["1.0.0", "2.0.0"])
+        .bundle(Bundle::new("new", "1.0.0").requires_package("db", ">=2.0.0"))
+        .bundle(Bundle::new("old", "1.0.0").requires_package("db", "<2.0.0"));
+    bastion.select(&catalog, "{name: new}, {name: old}");
+    let output = bastion.ferry("plan -c imageset.yaml").succeeds();
+    output.stderr_has("`old` installs alone, but not in one cluster").stderr_has("`db >=2.0.0`");
+    assert_eq!(bundle_names(&bastion.lock("ferry.lock")), ["db.v1.0.0", "db.v2.0.0", "new.v1.0.0", "old.v1.0.0"]);
 }

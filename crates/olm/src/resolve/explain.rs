@@ -116,7 +116,9 @@ impl Resolver<'_> {
                     _ if !offers.is_empty() => {
                         format!("the catalogs have only {}", some_of(offers.iter().map(|o| &o.bundle.version), 6))
                     }
-                    Some(near) if near != name => format!("no catalog has that package (there is `{near}`)"),
+                    Some(near) if near != name && near != holder => {
+                        format!("no catalog has that package (there is `{near}`)")
+                    }
                     _ => "no catalog has that package".into(),
                 };
                 installed.unwrap_or_default() + &offered

@@ -6,9 +6,8 @@ use ferry_report::{Finding, count, some_of};
 
 use super::closure::{Growing, Share};
 use super::wishes::{Wish, did_you_mean};
-use super::{BundleId, Kept, Note, Place, Report, Selected, Selection};
+use super::{BundleId, Kept, Place, Reason, Report, Selected, Selection};
 use crate::catalog::{Bundle, Channel, Fault, FaultKind, Package, graph_faults};
-use crate::resolve::{Resolver, Source};
 
 /// The errors in the blob of a bundle that is to cross.
 pub(super) fn bundle_fault(share: &Share, bundle: &Bundle) -> Option<Finding> {
@@ -48,7 +47,6 @@ pub(super) fn finish(shares: Vec<Share>, packages: Vec<BTreeMap<String, Growing>
         selection.notes.extend(report.notes);
         selection.catalogs.push(selected);
     }
-    find_gaps(&shares, &packages, &mut selection);
     selection.notes.sort();
     selection.notes.dedup();
     selection
@@ -104,7 +102,6 @@ fn kept(share: &Share, package: &Package, growing: &Growing) -> Vec<Kept> {
             channels: channels.map(|channel| channel.name.clone()).collect(),
             reasons: growing.layout.reasons.get(name).into_iter().flatten().cloned().collect(),
             earlier: share.is_earlier(bundle),
-            unmet: None,
         });
     }
     kept.sort_by(|a, b| a.bundle.cmp_version(&b.bundle));
@@ -132,6 +129,21 @@ fn warn_of(share: &Share, package: &Package, Growing { wish, layout, .. }: &Grow
     for (bundle, message) in package.deprecations.bundles.iter().filter_map(|(b, m)| Some((package.bundles.get(b)?, m)))
     {
         deprecated(wish.place, format!("`{bundle}`"), message);
+    }
+    for channel in package.channels.values() {
+        let Some((head, limit)) = package.head(channel).zip(wish.limit(&channel.name)) else { continue };
+        let is_step =
+            |reason: &Reason| matches!(reason, Reason::UpgradeStep { channel: own, .. } if *own == channel.name);
+        if !limit.range.contains(&head.version)
+            && layout.reasons.get(&head.name).is_some_and(|all| all.iter().any(is_step))
+        {
+            let message =
+                format!("`{head}` is outside `{}`, and crosses as the head of `{}`", limit.range, channel.name);
+            let finding = Finding::warning("head-outside-range", message)
+                .cause("a channel needs one head, and the versions in range upgrade to none among themselves")
+                .hint("give the Extension a `version` so that it stays in range, or select a single version");
+            report.add(limit.place, finding);
+        }
     }
     // Only a graph that is tangled in ways that opm refuses could get here.
     for channel in package.channels.values() {
@@ -175,32 +187,5 @@ fn judge_faults(share: &Share, selected: &Selected, packages: &BTreeMap<String, 
         let mut finding = Finding::warning("catalog-faults", message).hint("`ferry catalog validate` lists them");
         finding.causes.extend(elsewhere.iter().take(3).map(ToString::to_string));
         report.add(request, finding);
-    }
-}
-
-/// Warns of each bundle that `skip_dependencies` leaves without what it needs.
-fn find_gaps(shares: &[Share], packages: &[BTreeMap<String, Growing>], selection: &mut Selection) {
-    let source = |(share, selected)| {
-        let (share, selected): (&Share, &Selected) = (share, selected);
-        Source { name: &share.request.name, catalog: &selected.catalog, priority: 0 }
-    };
-    let resolver = Resolver::new(shares.iter().zip(&selection.catalogs).map(source));
-    let mut gaps = Vec::new();
-    for share in shares.iter().filter(|share| share.request.filter.skip_dependencies) {
-        let bundles = selection.catalogs[share.position].bundles.iter().enumerate();
-        for (at, kept) in bundles.filter(|(_, kept)| !kept.bundle.requires.is_empty()) {
-            gaps.extend(
-                resolver.closure(&kept.bundle, share.position).err().map(|finding| (share.position, at, finding)),
-            );
-        }
-    }
-    drop(resolver);
-    for (request, at, finding) in gaps {
-        let kept = &mut selection.catalogs[request].bundles[at];
-        let finding = Finding { code: "dependencies-skipped".into(), ..finding.into_warning() }
-            .hint("provide it in another way, or remove `skipDependencies`");
-        let place = packages[request].get(&kept.bundle.package).map(|growing| growing.wish.place).unwrap_or_default();
-        kept.unmet = Some(finding.clone());
-        selection.notes.push(Note { place, finding });
     }
 }

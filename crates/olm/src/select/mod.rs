@@ -104,8 +104,6 @@ pub struct Kept {
     pub reasons: Vec<Reason>,
     /// The bundle comes from an earlier catalog, so it is pinned already and has its `images`.
     pub earlier: bool,
-    /// With `skip_dependencies`: why it will not install from the selection alone.
-    pub unmet: Option<Finding>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -130,7 +130,7 @@ fn removed_apis_and_a_need_for_olm_are_cautions() {
     csv["spec"]["install"]["spec"]["clusterPermissions"] = json!([{"serviceAccountName": "demo", "rules": [rule]}]);
     let bundle = bundle(&csv, "{apiVersion: autoscaling/v2beta2, kind: HorizontalPodAutoscaler, metadata: {name: a}}");
     assert_eq!(cautions(&bundle, cluster(Some("1.25"), None)), ["may-need-olm"]);
-    assert_eq!(cautions(&bundle, cluster(Some("1.26"), None)), ["may-need-olm", "removed-api"]);
+    assert_eq!(cautions(&bundle, cluster(Some("1.26"), None)), ["may-need-olm", "kube-too-new"]);
 }
 
 #[test]

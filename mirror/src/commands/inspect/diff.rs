@@ -101,7 +101,11 @@ fn images(lock: &Lock) -> Described {
             && image.tag.as_deref().is_none_or(|tag| image.reference.tag() == Some(tag));
         let place = (!usual).then(|| format!("at {}:{}", image.path, image.tag.as_deref().unwrap_or_default()));
         let sparse = (!image.absent.is_empty()).then(|| format!("less {}", count(image.absent.len(), "manifest")));
-        let facts = std::iter::once(format!("{} ({})", image.digest, Size(image.size))).chain(place).chain(sparse);
+        let content = match image.reference.digest() {
+            Some(_) => Size(image.size).to_string(),
+            None => format!("{} ({})", image.digest, Size(image.size)),
+        };
+        let facts = std::iter::once(content).chain(place).chain(sparse);
         facts.map(|fact| (image.reference.to_string(), fact))
     }))
 }

@@ -68,10 +68,16 @@ fn answer<'a>(lock: &'a Lock, asked: &str) -> Answer<'a> {
         (None, None) => false,
     };
     let is_part = |image: &&Image| format!("{}@{}", image.reference, image.digest).contains(asked);
-    let mut images: Vec<_> = lock.all_images().filter(is_exact).collect();
-    if images.is_empty() {
-        images.extend(lock.all_images().filter(is_part));
-    }
+    // Its name in a mirror, under any host and prefix.
+    let is_mirrored = |image: &&Image| {
+        exact.as_ref().filter(|name| name.digest().is_none()).is_some_and(|name| {
+            format!("/{}", name.repository()).ends_with(&format!("/{}", image.path))
+                && name.tag().is_none_or(|tag| image.tag.as_deref() == Some(tag))
+        })
+    };
+    let tests: [&dyn Fn(&&Image) -> bool; 3] = [&is_exact, &is_part, &is_mirrored];
+    let mut matches = tests.into_iter().map(|test| lock.all_images().filter(test).collect::<Vec<_>>());
+    let images = matches.find(|images| !images.is_empty()).unwrap_or_default();
     let explain = |image: &'a Image| {
         let needs = |bundle: &&Bundle| {
             bundle.image.digest().iter().chain(bundle.images.values()).any(|digest| *digest == image.digest)

@@ -1,12 +1,15 @@
 //! ferry's answers against those recorded from upstream.
 
+use std::collections::BTreeSet;
+
 use ferry_olm::catalog::{Catalog, Keep};
 use ferry_olm::range::{CatalogRange, UserRange, parse_lenient_version, parse_version};
-use ferry_olm::select::{Filter, Request, select};
+use ferry_olm::select::{Filter, Reason, Request, select};
 use ferry_testkit::corpus;
 use serde_json::{Value, json};
 
 use super::notation::reread;
+use super::select::filter;
 
 #[test]
 fn both_range_grammars_answer_as_upstream() {
@@ -108,5 +111,50 @@ fn the_real_catalog_crosses_as_heads_and_then_in_full() {
         let mirrored = &full.catalogs[0].catalog.packages[name];
         assert!(package.channels.keys().eq(mirrored.channels.keys()));
         assert!(package.channels.values().all(|channel| channel.entries == mirrored.channels[&channel.name].entries));
+    }
+}
+
+#[test]
+fn every_real_channel_gives_what_each_row_of_the_filter_table_asks() {
+    let Some(corpus) = corpus() else { return };
+    let source = Catalog::from_path(&corpus.folder("catalog"), Keep::Nothing).unwrap();
+    for row in corpus.rows("catalog-answers") {
+        let [package, channel, head] = ["package", "channel", "head"].map(|key| row[key].as_str().unwrap());
+        let entries = row["entries"].as_array().unwrap().iter();
+        let entries: Vec<_> = entries
+            .map(|entry| (parse_version(entry["version"].as_str().unwrap()).unwrap(), entry["name"].as_str().unwrap()))
+            .collect();
+        let all = entries.iter().map(|(_, name)| *name).collect::<BTreeSet<_>>();
+        let mut rows = Vec::new();
+        for scope in [package.to_owned(), format!("{package}/{channel}")] {
+            rows.extend([(scope.clone(), false, BTreeSet::from([head])), (scope, true, all.clone())]);
+        }
+        let mut releases: Vec<_> = entries.iter().filter(|(version, _)| version.pre.is_empty()).collect();
+        releases.sort();
+        if let Some(last) = releases.len().checked_sub(1) {
+            let (low, high) = (last / 3, 2 * last / 3);
+            let (min, max) = (&releases[low].0, &releases[high].0);
+            for (scope, on) in [(package.to_owned(), ""), (format!("{package}/{channel}"), "channel.")] {
+                for (bounds, within) in [
+                    (format!("{on}min={min}"), low..=last),
+                    (format!("{on}max={max}"), 0..=high),
+                    (format!("{on}min={min} {on}max={max}"), low..=high),
+                ] {
+                    rows.push((format!("{scope} {bounds}"), false, releases[within].iter().map(|r| r.1).collect()));
+                }
+            }
+        }
+        for (text, full, expected) in rows {
+            let filter = Filter { full, skip_dependencies: true, ..filter(&text) };
+            let selection = select(&[Request::new("real", &source, filter)], false);
+            assert!(!selection.has_errors(), "{text}: {:#?}", selection.notes);
+            let is_asked = |reason: &Reason| match reason {
+                Reason::Head { channel: own } | Reason::Full { channel: own } => own == channel,
+                Reason::InRange { channel: own, .. } => own == channel,
+                _ => false,
+            };
+            let kept = selection.catalogs[0].bundles.iter().filter(|kept| kept.reasons.iter().any(is_asked));
+            assert_eq!(kept.map(|kept| kept.bundle.name.as_str()).collect::<BTreeSet<_>>(), expected, "{text}");
+        }
     }
 }

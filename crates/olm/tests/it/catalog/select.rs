@@ -133,8 +133,7 @@ fn dependencies_are_added_with_reasons_unless_skipped() {
     assert_eq!(reasons[2], "dependency of b 1.0.0, which requires the API C (example.com/v1)");
 
     let skipped = run(&source, Filter { skip_dependencies: true, ..filter("a") }, &[]);
-    assert_eq!((channels(&skipped), codes(&skipped)), ("a/stable*: 1".into(), vec!["dependencies-skipped"]));
-    assert!(skipped.catalogs[0].bundles[0].unmet.is_some());
+    assert_eq!((channels(&skipped), codes(&skipped)), ("a/stable*: 1".into(), vec![]));
 }
 
 #[test]
