@@ -148,9 +148,13 @@ impl Ledger {
         self.repository.put_manifest(&import.image, Some(&mark)).await.or_explain("cannot mark an import as pruned")
     }
 
-    /// Stores the image of a record, and returns the import's number.
+    pub fn next_number(&self) -> u32 {
+        self.imports.last().map_or(1, |last| last.number.saturating_add(1))
+    }
+
+    /// Stores the image of the next import's record, and returns its number.
     pub async fn append(&self, record: &Record, image: Digest, store: MemoryStore) -> Result<u32, Failure> {
-        let number = self.imports.last().map_or(1, |last| last.number.saturating_add(1));
+        let number = self.next_number();
         let tag = format!("{number:06}-{}", &record.content.hex()[..12]);
         let name =
             self.repository.name().with_tag(&tag).map_err(|error| Failure::message(Exit::Failed, error.to_string()))?;

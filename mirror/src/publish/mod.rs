@@ -174,7 +174,8 @@ impl Publication {
         origin.allowed.extend(self.args.allow_removal.then(|| "--allow-removal".to_owned()));
         let record = self.record(origin);
         let (packed, content, placed) = (record.clone(), self.content.clone(), self.placed.clone());
-        let (image, store) = blocking(move || packed.pack(&signed, &content, &placed)).await?;
+        let next = self.ledger.next_number();
+        let (image, store) = blocking(move || packed.pack(next, &signed, &content, &placed)).await?;
         let number = self.ledger.append(&record, image, store).await?;
         warnings.extend(commit(catalogs, "run the same command again").await?);
         drop(progress);

@@ -18,6 +18,7 @@ use crate::{cluster_resources::Rule, content::Content};
 
 pub const RECORD_VERSION: u32 = 1;
 const ANNOTATION: &str = "airgap.ferry.import";
+const NUMBER_ANNOTATION: &str = "airgap.ferry.import.number";
 /// For the lock, the table and every manifest of an import together.
 pub const MAX_PAPERS_BYTES: u64 = 2 << 30;
 
@@ -148,9 +149,10 @@ impl Record {
         }
     }
 
-    /// Builds the image. Only its manifest depends on the time, so importing again sends no blob.
+    /// Builds the image. Only its manifest depends on the time and number, so importing again sends no blob.
     pub fn pack(
         &self,
+        number: u32,
         signed: &SignedLock,
         content: &Content,
         placed: &[Placed],
@@ -185,6 +187,8 @@ impl Record {
         let store = MemoryStore::new();
         store.insert(layer.descriptor.digest, bytes.into());
         let image = ImageBuilder::new(Platform::new("linux", "amd64")).layer(layer).annotation(ANNOTATION, &json);
+        // Two imports within one second must not share a manifest, or deleting one record would delete both.
+        let image = image.annotation(NUMBER_ANNOTATION, &number.to_string());
         let image = image.build().or_fail(Exit::Failed, WHAT)?;
         store.add(image.config);
         Ok((store.add(image.manifest.bytes().clone()), store))
