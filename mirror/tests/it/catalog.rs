@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use ferry_oci::build::{ImageBuilder, Layer};
+use ferry_oci::{Descriptor, Platform, media_type};
+use ferry_olm::catalog::CONFIGS_LABEL;
 use ferry_testkit::{Bundle, Catalog, Image, Program, Registry, ferry};
 use serde_json::json;
 use tempfile::TempDir;
@@ -98,4 +101,33 @@ fn an_image_streams_with_no_room_on_disk() {
     list(&upstream.catalog).succeeds().stdout_has("db.v2.0.0");
     list(&upstream.bundles["db.v1.0.0"]).exits(12).stderr_has("it is a bundle image");
     list(&registry.push("plain:1", &Image::made_up("plain"))).exits(12).stderr_has("it is an ordinary image");
+}
+
+#[test]
+fn bombs_are_refused_under_a_memory_cap() {
+    let Some(registry) = Registry::start() else { return };
+    let work = TempDir::new().unwrap();
+    // Each thread's stack counts towards the cap.
+    let capped = |line: &str| {
+        let ferry = ferry().line(line).dir(&work).env("TOKIO_WORKER_THREADS", "2").env("RAYON_NUM_THREADS", "2");
+        ferry.through(Program::new("prlimit").arg(format!("--data={}", 80 << 20)))
+    };
+    for (kind, path) in [("catalog", "configs/catalog.json"), ("bundle", "manifests/csv.yaml")] {
+        let file = work.path().join(path);
+        fs::create_dir(file.parent().unwrap()).unwrap();
+        fs::File::create(file).unwrap().set_len(96 << 20).unwrap();
+        Program::new("tar").line("-czf layer").arg(path).dir(&work).succeeds();
+        let packed = fs::read(work.path().join("layer")).unwrap();
+        let descriptor = Descriptor::of(media_type::OCI_LAYER_GZIP, &packed);
+        let layer = Layer { diff_id: descriptor.digest, descriptor };
+        let built = ImageBuilder::new(Platform::host()).layer(layer).label(CONFIGS_LABEL, "/configs").build().unwrap();
+        let image = Image::from_parts(built.manifest, [built.config.to_vec(), packed]);
+        let name = registry.push(&format!("{kind}:1"), &image);
+        capped(&format!("{kind} validate docker://{name}")).exits(12).stderr_has("expands to over 200 times");
+    }
+
+    let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9));
+    let aliases = (1..12).map(level).collect::<String>();
+    fs::write(work.path().join("aliases.yaml"), format!("schema: other\na0: &a0 text\n{aliases}")).unwrap();
+    capped("catalog validate aliases.yaml").exits(12).stderr_has("aliases.yaml:");
 }

@@ -77,5 +77,10 @@ pub(crate) fn of_image(
         // The labels only repeat the annotations, so a bundle can do without them.
         Ok(ImageConfig::read(store, &image).map(|config| config.labels).unwrap_or_default())
     };
-    read().map_err(|error: LayerError| Finding::error(UNREADABLE, "cannot read the bundle image").caused_by(&error))
+    read().map_err(|error: LayerError| {
+        // Anything else is a fault of the image itself, which another try will not mend.
+        let may_pass = matches!(error, LayerError::Store(_) | LayerError::Unreadable(..));
+        let code = if may_pass { UNREADABLE } else { "bundle-invalid" };
+        Finding::error(code, "cannot read the bundle image").caused_by(&error)
+    })
 }

@@ -167,6 +167,10 @@ impl<'a> Documents<'a> {
         self.in_json = false;
         let first_line = self.line;
         let text = self.advance(document_length(self.rest));
+        // Starting a parser costs far more than an empty document's four bytes.
+        if matches!(text.trim_ascii_end(), "" | "---") {
+            return Ok(Document { line: first_line, value: Value::Null, weight: 0 });
+        }
         let (value, weight) = match self.shortcut.then(|| block::parse(text, self.numbers)).flatten() {
             Some(parsed) => parsed,
             None => events::parse(text, self.numbers, &mut self.alias_budget)
