@@ -24,8 +24,9 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     let score = |candidate: &str| {
         let candidate = candidate.to_lowercase();
         let distance = strsim::osa_distance(&word, &candidate);
-        let misspelt = distance <= word.len().max(candidate.len()).div_ceil(3) && distance < word.len();
-        let part = word.len().min(candidate.len()) >= 3 && (candidate.contains(&word) || word.contains(&candidate));
+        let (typed, known) = (word.chars().count(), candidate.chars().count());
+        let misspelt = distance <= typed.max(known).div_ceil(3) && distance < typed;
+        let part = typed.min(known) >= 3 && (candidate.contains(&word) || word.contains(&candidate));
         (misspelt || part).then_some((!misspelt, distance))
     };
     candidates
@@ -81,6 +82,7 @@ mod tests {
         assert_eq!(nearest("min_version", names), Some("minVersion"));
         assert_eq!(nearest("strimzi", names), Some("strimzi-kafka-operator"));
         assert_eq!(nearest("postgres", names), None);
+        assert_eq!(nearest("数据库操作", names), None);
     }
 
     #[test]
