@@ -135,7 +135,10 @@ impl Publication {
         let options = progress.copy_options(client);
         let sink: Arc<dyn Sink> =
             if self.untouched { Arc::new(Untouched(client.clone())) } else { Arc::new(client.clone()) };
-        let copied = copy(self.blobs.clone(), self.source.clone(), sink, &options).await;
+        // The largest first, so that the run does not end with one connection at work.
+        let mut blobs = self.blobs.clone();
+        blobs.sort_by_key(|blob| std::cmp::Reverse(blob.size));
+        let copied = copy(blobs, self.source.clone(), sink, &options).await;
         if copied.failures.is_empty() {
             return Ok(copied);
         }
