@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, lock_file};
 use ferry_olm::facts::{Cluster, Release};
-use ferry_report::{Exit, Failure, OrFail, emit, print, print_json};
+use ferry_report::{Exit, Failure, Finding, OrFail, emit, print, print_json};
 use ferry_trust::{Policy, PublicKey};
 
 use crate::{Checks, Depth, Report, Trust, html, judge};
@@ -15,12 +16,12 @@ use crate::{Checks, Depth, Report, Trust, html, judge};
 #[group(id = "verify")]
 pub struct Args {
     /// Folders that hold the volumes of one archive, or the volumes themselves
-    #[arg(value_name = "DIR", required = true)]
+    #[arg(value_name = "DIR", required = true, value_parser = place_parser())]
     places: Vec<PathBuf>,
     #[command(flatten)]
     trust: TrustArgs,
     /// The lock, or the archive's folder, of an earlier transfer that a delta builds on; can be repeated
-    #[arg(long, value_name = "LOCK")]
+    #[arg(long, value_name = "LOCK", value_parser = place_parser())]
     base: Vec<PathBuf>,
     #[command(flatten)]
     cluster: ClusterArgs,
@@ -66,6 +67,12 @@ pub struct ClusterArgs {
     openshift_version: Option<Release>,
 }
 
+/// Reads a path, which people also write as they did for `ferry mirror`: `file://DIR`.
+pub fn place_parser() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new()
+        .map(|place| place.to_str().and_then(|place| place.strip_prefix("file://")).map(PathBuf::from).unwrap_or(place))
+}
+
 impl TrustArgs {
     pub fn load(&self) -> Result<Trust, Failure> {
         let policy = self.policy.load()?;
@@ -94,7 +101,11 @@ pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F)
     let bases = args.base.iter().map(|path| load_base(path)).collect::<Result<_, _>>()?;
     let checks = Checks { cluster: args.cluster.cluster(), bases, ..Checks::new(args.trust.load()?) };
     let report = match Archive::open(&args.places) {
-        Ok(archive) => judge(&archive, &checks, Depth::Everything(&progress(&archive))),
+        Ok(archive) => {
+            let mut report = judge(&archive, &checks, Depth::Everything(&progress(&archive)));
+            report.intact.findings.extend(args.places.iter().filter_map(|place| other_lock(place, &archive)));
+            report
+        }
         Err(failure) if failure.exit == Exit::Damaged => Report::unopened(failure.findings),
         Err(failure) => return Err(failure),
     };
@@ -109,6 +120,17 @@ pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F)
         written.or_fail(exit, format_args!("cannot write the report `{}`", path.display()))?;
     }
     Ok(report.exit())
+}
+
+/// No signature covers the lock beside the volumes, yet people read it and give it as a base.
+fn other_lock(folder: &Path, archive: &Archive) -> Option<Finding> {
+    let path = folder.join("ferry.lock");
+    let size = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?.len();
+    let own = archive.lock_bytes().ok()?;
+    let is_same = size == own.len() as u64 && fs::read(&path).is_ok_and(|beside| beside == own);
+    let message = format!("`{}` is not the lock of set {}", path.display(), archive.set());
+    let hint = "do not rely on that file; the lock that was checked is `ferry/lock.json`, inside the volumes";
+    (!is_same).then(|| Finding::warning("lock-differs", message).hint(hint))
 }
 
 fn load_base(path: &Path) -> Result<Lock, Failure> {

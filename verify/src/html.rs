@@ -67,7 +67,7 @@ pub(crate) fn page(report: &Report) -> String {
             [
                 leaf("th", name),
                 answer(question.answer),
-                tag("td", question.summary.iter().map(|line| leaf("div", line))),
+                tag("td", question.summary.iter().map(|line| prose("div", line))),
             ],
         )
     });

@@ -16,11 +16,11 @@ use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, OnBytes};
 use ferry_olm::facts::Cluster;
 
-pub use args::{Args, ClusterArgs, PolicyArgs, TrustArgs, run};
+pub use args::{Args, ClusterArgs, PolicyArgs, TrustArgs, place_parser, run};
 pub use delta::Delta;
 pub use installs::{BundleVerdict, HINDRANCES, Installs, KnownFacts, installs};
 pub use report::{Answer, Contents, ImageRow, Question, Report};
-pub use trust::{Signer, Trust, publishers};
+pub use trust::{Signer, Trust, publishers, unnamed_indexes};
 
 /// How much of an archive is read.
 #[derive(Clone, Copy)]

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::delta::{self, Delta};
 use crate::installs::CONTENT_UNREADABLE;
-use crate::{BundleVerdict, Checks, HINDRANCES, Installs, Signer};
+use crate::{BundleVerdict, Checks, HINDRANCES, Installs, Signer, unnamed_indexes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -100,7 +100,8 @@ impl Report {
         let findings = bytes.findings.into_iter().chain(base_finding.flatten()).collect();
         let intact = intact(findings, &bytes.damage, layers_read, delta.as_ref());
         let signer = checks.trust.signer(archive);
-        let trusted = trusted(&signer, verdicts.as_deref(), checks);
+        let mut trusted = trusted(&signer, verdicts.as_deref(), checks);
+        trusted.findings.extend(unnamed_indexes(lock, verdicts.as_deref().unwrap_or_default()));
         let (installs, bundles) = match installs {
             Some(Installs { mut findings, bundles }) => {
                 findings.extend(delta::unrecorded_removals(lock, &checks.bases));
@@ -187,6 +188,7 @@ fn intact(findings: Vec<Finding>, damage: &[Damage], layers_read: bool, delta: O
     let images: BTreeSet<_> = damage.iter().flat_map(|place| &place.images).collect();
     question.summary.push(match question.answer {
         Answer::No if volumes.is_empty() => count(question.findings.iter().filter(|f| f.is_error()).count(), "fault"),
+        Answer::No if images.is_empty() => format!("{} damaged or missing", count(volumes.len(), "volume")),
         Answer::No => format!(
             "{} damaged or missing, which touches {}",
             count(volumes.len(), "volume"),

@@ -1,7 +1,9 @@
 //! Who made the archive, and who published its images. Keys and policy come from the verifier, never the archive.
 
+use std::collections::{BTreeSet, HashMap};
+
 use ferry_archive::Archive;
-use ferry_archive::lock::{Attachment, Lock};
+use ferry_archive::lock::{Attachment, Bundle, Lock};
 use ferry_oci::{Digest, Reference, Store};
 use ferry_report::{Finding, some_of};
 use ferry_trust::{Image, Policy, PublicKey, Verdict};
@@ -75,4 +77,23 @@ pub fn publishers(lock: &Lock, store: &dyn Store, policy: &Policy) -> Vec<Verdic
     let catalogs = lock.catalogs.iter().map(|catalog| image(&catalog.reference, catalog.digest, &catalog.attachments));
     let images = lock.images.iter().map(|entry| image(&entry.reference, entry.digest, &entry.attachments));
     policy.check_all(&catalogs.chain(images).collect::<Vec<_>>(), store)
+}
+
+/// A cluster judges the images of one bundle together, and so never sees an index that only something else names.
+pub fn unnamed_indexes(lock: &Lock, verdicts: &[Verdict]) -> Vec<Finding> {
+    let covered: HashMap<_, _> =
+        verdicts.iter().filter_map(|verdict| Some((verdict.digest, (&verdict.image, verdict.index?)))).collect();
+    let check = |bundle: &Bundle| {
+        let named: BTreeSet<_> = bundle.images.values().copied().chain(bundle.image.digest()).collect();
+        let children = named.iter().filter_map(|digest| covered.get(digest));
+        let causes: Vec<_> = children
+            .filter(|(_, index)| !named.contains(index))
+            .map(|(image, index)| format!("it names {image}, but not the index {index}, which alone is signed"))
+            .collect();
+        let message = format!("a cluster with this policy will refuse {} {}", bundle.package, bundle.version);
+        let hint = "ask the publisher to sign with `cosign sign --recursive`, or give the cluster's policy a rule that \
+                    accepts that digest";
+        (!causes.is_empty()).then(|| Finding { causes, ..Finding::warning("index-unnamed", message).hint(hint) })
+    };
+    lock.catalogs.iter().flat_map(|catalog| &catalog.bundles).filter_map(check).collect()
 }

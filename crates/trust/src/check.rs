@@ -97,18 +97,14 @@ impl Policy {
                 },
             }
         }
-        if signed.digest != image.digest {
-            notes.insert(format!(
-                "only its index {} is signed; checked without that index, it is refused",
-                signed.digest
-            ));
-        }
+        let index = Some(signed.digest).filter(|index| *index != image.digest);
+        notes.extend(index.map(|index| format!("an image counts as signed because its index {index} is")));
         let outcome = match (faults.is_empty(), signatures.is_empty()) {
             (false, _) => Outcome::Refused { faults },
             (true, true) => Outcome::Unchecked,
             (true, false) => Outcome::Accepted { signatures, notes: notes.into_iter().collect() },
         };
-        Verdict { image: image.reference.clone(), digest: image.digest, rule, outcome }
+        Verdict { image: image.reference.clone(), digest: image.digest, rule, index, outcome }
     }
 }
 

@@ -16,6 +16,9 @@ pub struct Verdict {
     pub digest: Digest,
     /// The scope in the policy that applied, or `default`.
     pub rule: String,
+    /// The index whose signatures it was judged by, where its own would not do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<Digest>,
     #[serde(flatten)]
     pub outcome: Outcome,
 }

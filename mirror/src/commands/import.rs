@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use ferry_archive::Archive;
 use ferry_report::{Exit, Failure, Finding, OrFail, emit, note, print, print_json};
-use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge};
+use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge, place_parser};
 
 use crate::{
     blocking,
@@ -24,7 +24,7 @@ use crate::{
 #[group(id = "import")]
 pub struct Args {
     /// Folders that hold the volumes of one archive, or the volumes themselves
-    #[arg(value_name = "DIR", required = true)]
+    #[arg(value_name = "DIR", required = true, value_parser = place_parser())]
     pub places: Vec<PathBuf>,
 
     /// The registry, and the path below which images land
@@ -53,7 +53,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
-    let places: Vec<_> = args.places.iter().map(|place| without_scheme(place)).collect();
+    let places = args.places.clone();
     keep_out_of_archive(&places, &args.publish.out)?;
     let client = args.registry.destination()?;
     let mut checks = Checks::new(args.trust.load()?);
@@ -136,17 +136,12 @@ fn signed_lock(archive: &Archive) -> Result<SignedLock, Failure> {
     })
 }
 
-/// People write the folder as they did for `ferry mirror`.
-fn without_scheme(place: &Path) -> PathBuf {
-    place.to_str().and_then(|place| place.strip_prefix("file://")).map_or_else(|| place.to_owned(), PathBuf::from)
-}
-
 /// The default `--out` is in the working folder, which may be the archive's own.
 fn keep_out_of_archive(places: &[PathBuf], out: &Path) -> Result<(), Failure> {
-    let here = Path::new(".").canonicalize().ok();
+    let Ok(here) = Path::new(".").canonicalize() else { return Ok(()) };
+    let is_here = |place: PathBuf| place == here || (place.is_file() && place.parent() == Some(&here));
     if out == Path::new(publish::DEFAULT_OUT)
-        && here.is_some()
-        && places.iter().any(|place| place.canonicalize().ok() == here)
+        && places.iter().filter_map(|place| place.canonicalize().ok()).any(is_here)
     {
         let message = format!("`{}` would be written into the archive's own folder", out.display());
         return Err(Failure::message(Exit::Usage, message).hint("name another folder with --out"));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ferry_archive::Archive;
 use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, note, print};
-use ferry_verify::{Checks, Depth, TrustArgs, judge};
+use ferry_verify::{Checks, Depth, TrustArgs, judge, place_parser};
 use tokio::net::TcpListener;
 
 use crate::blocking;
@@ -18,7 +18,7 @@ Example:
 #[command(after_help = EXAMPLE)]
 pub struct Args {
     /// Folders with an archive and its deltas, or OCI image layouts
-    #[arg(value_name = "DIR", required = true)]
+    #[arg(value_name = "DIR", required = true, value_parser = place_parser())]
     places: Vec<PathBuf>,
     /// HOST:PORT, or :PORT for every address; port 0 takes a free one. The address is printed
     #[arg(long, value_name = "ADDR")]

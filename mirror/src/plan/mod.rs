@@ -115,6 +115,7 @@ async fn judge(content: Content, setting: &Setting, facts: KnownFacts, mut fault
         faults.add(Exit::Invalid, installs.findings.into_iter().filter(|finding| finding.code != "skipped"));
         let verdicts = policy.map(|policy| ferry_verify::publishers(lock, &**store, &policy));
         faults.add(Exit::Untrusted, verdicts.iter().flatten().filter_map(Verdict::refusal));
+        faults.add(Exit::Untrusted, ferry_verify::unnamed_indexes(lock, verdicts.as_deref().unwrap_or_default()));
         let warnings: Vec<Finding> = faults.finish()?;
         let summary = Summary::new(&content, &since, &installs.bundles, verdicts.as_deref(), warnings);
         Ok(Planned { summary: summary.or_fail(Exit::Failed, "cannot add up the plan")?, content })

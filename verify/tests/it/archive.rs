@@ -60,6 +60,16 @@ fn trust_has_to_be_chosen_and_is_never_taken_from_the_archive() {
 }
 
 #[test]
+fn a_changed_lock_beside_the_volumes_is_pointed_out() {
+    let transfer = etcd();
+    let lock = ferry_archive::Archive::open(&transfer.write("out", None)).unwrap().lock_bytes().unwrap();
+    fs::write(transfer.path("out/ferry.lock"), &lock).unwrap();
+    transfer.verify("out --allow-unsigned").succeeds().never_says("is not the lock");
+    fs::write(transfer.path("out/ferry.lock"), String::from_utf8(lock).unwrap().replace("etcd", "evil")).unwrap();
+    transfer.verify("out --allow-unsigned").succeeds().stderr_has("`out/ferry.lock` is not the lock of set");
+}
+
+#[test]
 fn a_policy_judges_the_source_catalog_and_every_image() {
     let transfer = etcd();
     transfer.key("publisher");

@@ -124,6 +124,7 @@ fn a_folder_that_cannot_take_the_resources_is_refused_before_any_write() {
     fs::write(site.path("file"), "").unwrap();
     site.import("a").line("--out file/out").exits(1).stderr_has("--out");
     site.import(".").dir(site.path("a")).exits(2).stderr_has("--out");
+    site.import(site.files("a", "tar")[0].to_str().unwrap()).dir(site.path("a")).exits(2).stderr_has("--out");
     assert_eq!(site.writes(), 0);
 }
 
