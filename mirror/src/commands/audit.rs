@@ -8,7 +8,7 @@ use std::{
 
 use ferry_oci::{Digest, Reference};
 use ferry_report::{Exit, Failure, Finding, count, emit, print, print_json, some_of};
-use ferry_trust::{Policy, PublicKey};
+use ferry_trust::{Policy, PublicKey, Verdict, summarize};
 use ferry_verify::PolicyArgs;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -61,7 +61,8 @@ struct Audit {
     images: usize,
     blobs_hashed: bool,
     keys_checked: bool,
-    publishers_checked: bool,
+    /// The policy's verdict on each image. `None` without a policy.
+    publishers: Option<Vec<Verdict>>,
     /// What is missing or changed.
     damage: Vec<Finding>,
     /// What the keys or the policy refuse.
@@ -82,16 +83,12 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let policy = args.policy.load()?.map(std::sync::Arc::new);
     emit(policy.iter().flat_map(|policy| policy.warnings()));
     let ledger = Ledger::read(&args.registry.destination()?, &args.destination).await?;
-    let mut audit = Audit {
-        blobs_hashed: !args.quick,
-        keys_checked: !keys.is_empty(),
-        publishers_checked: policy.is_some(),
-        ..Audit::default()
-    };
+    let mut audit = Audit { blobs_hashed: !args.quick, keys_checked: !keys.is_empty(), ..Audit::default() };
     audit.damage.extend(gaps(&ledger.imports));
 
     let mut images = BTreeMap::new();
     let mut tags = BTreeMap::new();
+    let mut verdicts = BTreeMap::new();
     for import in &ledger.imports {
         let papers = match ledger.papers(import).await {
             Err(failure) if failure.exit == Exit::Damaged => {
@@ -112,7 +109,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             continue;
         }
         if let Some(policy) = &policy {
-            audit.distrust.extend(judge_publishers(&ledger, papers, &placed, policy.clone()).await?);
+            // A later import may bring the signature that an earlier one lacked.
+            let judged = judge_publishers(&ledger, papers, &placed, policy.clone()).await?;
+            verdicts.extend(judged.into_iter().map(|verdict| ((verdict.image.clone(), verdict.digest), verdict)));
         }
         let key = |image: &Placed| {
             (image.repository.clone(), Vec::from_iter(image.manifests.iter().map(|part| part.digest())))
@@ -123,8 +122,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     audit.images = images.len();
     audit.damage.extend(check_content(&ledger, &images, args.quick).await?);
     audit.damage.extend(check_tags(&ledger, tags).await?);
-    audit.distrust.sort();
-    audit.distrust.dedup();
+    audit.distrust.extend(verdicts.values().filter_map(Verdict::refusal));
+    audit.publishers = policy.map(|_| verdicts.into_values().collect());
 
     let exit = match (audit.damage.is_empty(), audit.distrust.is_empty()) {
         (false, _) => Exit::Damaged,
@@ -150,7 +149,9 @@ impl Audit {
         let (number, record) = (import.number, &import.record);
         let catalogs = papers.lock.catalogs.iter().map(|catalog| catalog.mirrored.digest);
         let signer = papers.signed.signer(keys).map(PublicKey::digest);
+        let sets = papers.signed.table.as_deref().map(Digest::of).zip(record.origin.set.as_ref());
         if record.content != papers.lock.content_id()
+            || sets.is_some_and(|(proven, recorded)| !proven.hex().starts_with(recorded))
             || !catalogs.eq(record.catalogs.iter().map(|catalog| catalog.digest))
             || signer.zip(record.origin.signer).is_some_and(|(proven, recorded)| proven != recorded)
         {
@@ -174,18 +175,19 @@ async fn judge_publishers(
     papers: Papers,
     placed: &[Placed],
     policy: std::sync::Arc<Policy>,
-) -> Result<Vec<Finding>, Failure> {
+) -> Result<Vec<Verdict>, Failure> {
     ledger.fetch_small_things(&papers, placed).await?;
-    let verdicts = blocking(move || ferry_verify::publishers(&papers.lock, &*papers.store, &policy)).await;
-    Ok(verdicts.iter().filter_map(|verdict| verdict.refusal()).collect())
+    Ok(blocking(move || ferry_verify::publishers(&papers.lock, &*papers.store, &policy)).await)
 }
 
 async fn check_content(ledger: &Ledger, images: &[Placed], quick: bool) -> Result<Vec<Finding>, Failure> {
     let missing = survey::missing(&ledger.client, images).await?;
+    let unlisted = survey::unlisted(&ledger.client, images).await?;
     let damaged = if quick { BTreeSet::new() } else { survey::damaged(&ledger.client, images, &missing).await? };
     let finding = |image: &Placed| {
         let faults = survey::parts(image).filter_map(|part| match part {
             part if missing.contains(&part) => Some(format!("{} is missing", part.1)),
+            part if unlisted.contains(&part) => Some(format!("{} is no longer listed as a referrer", part.1)),
             (_, digest) => damaged.contains(&digest).then(|| format!("{digest} has other content")),
         });
         let faults: BTreeSet<_> = faults.collect();
@@ -229,8 +231,7 @@ impl fmt::Display for Audit {
             writeln!(f, "import {}{set}: {signer}{pruned}", import.import)?;
         }
         let depth = if self.blobs_hashed { "every blob was hashed" } else { "blobs were found but not hashed" };
-        let publishers = if self.publishers_checked { "publishers were checked" } else { "no publisher was checked" };
-        writeln!(f, "{}: {depth}; {publishers}", count(self.images, "image"))?;
+        writeln!(f, "{}: {depth}\n{}", count(self.images, "image"), summarize(self.publishers.as_deref()))?;
         match self.damage.len() + self.distrust.len() {
             0 => write!(f, "Passed"),
             faults => write!(f, "Failed: {}", count(faults, "fault")),

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     options::RegistryArgs,
-    publish::{Destination, ledger::Ledger, record::Record},
+    publish::{Destination, ledger::Ledger, record::Record, survey},
 };
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(value_name = "docker://HOST/PREFIX")]
     destination: Destination,
 
-    /// List only the imports that carried this digest, such as a pod's imageID
+    /// List only the imports that carried this manifest, config or layer, such as a pod's imageID
     #[arg(long, value_name = "DIGEST", value_parser = digest_in)]
     image: Option<Digest>,
 
@@ -52,7 +52,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         let mut row = Row { import: import.number, record: &import.record, pruned: import.pruned, matches: Vec::new() };
         if let Some(digest) = args.image {
             let placed = ledger.placed(import, &ledger.papers(import).await?)?;
-            let holders = placed.into_iter().filter(|image| image.manifests.iter().any(|part| part.digest() == digest));
+            let holders = placed.into_iter().filter(|image| survey::parts(image).any(|(_, part)| part == digest));
             row.matches = holders.map(|image| image.reference).collect();
         }
         if args.image.is_none() || !row.matches.is_empty() {

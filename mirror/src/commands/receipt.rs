@@ -67,7 +67,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         images.extend(ledger.placed(import, &papers)?);
         transfers.push((import.record.content, first..images.len(), papers.lock.layers));
     }
-    let missing = survey::missing(&ledger.client, &images).await?;
+    let mut missing = survey::missing(&ledger.client, &images).await?;
+    missing.extend(survey::unlisted(&ledger.client, &images).await?);
 
     let mut receipt = Receipt { version: RECEIPT_VERSION, contents: BTreeSet::new(), layers: BTreeSet::new() };
     for (content, range, layers) in transfers {

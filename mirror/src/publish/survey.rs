@@ -1,6 +1,9 @@
 //! What a registry still has of the images that were placed in it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use ferry_oci::{Digest, Reference};
 use ferry_registry::{Blob, ByteStream, Client, Error, ErrorKind, Need, Result, Sink, Source, copy};
@@ -48,6 +51,29 @@ pub async fn missing(client: &Client, images: &[Placed]) -> Result<BTreeSet<Part
     };
     let looked: Result<Vec<_>> = stream::iter(wanted).map(look).buffer_unordered(AT_ONCE).try_collect().await;
     Ok(looked.or_explain("cannot read the registry")?.into_iter().flatten().collect())
+}
+
+/// The referrers that their subject does not lead to. Such a signature may be there, but nobody finds it.
+pub async fn unlisted(client: &Client, images: &[Placed]) -> Result<BTreeSet<Part>, Failure> {
+    let mut referrers = BTreeMap::<Part, BTreeSet<Digest>>::new();
+    for image in images {
+        // An image that was asked for by name may refer to something that never crossed.
+        let attached = image.manifests.iter().filter(|manifest| manifest.digest() != image.digest);
+        for (subject, referrer) in attached.filter_map(|manifest| Some((manifest.subject()?.digest, manifest.digest())))
+        {
+            referrers.entry((image.repository.clone(), subject)).or_default().insert(referrer);
+        }
+    }
+    let look = async |((name, subject), mut wanted): (Part, BTreeSet<Digest>)| {
+        let listed = match client.attachments(&name, &subject).await {
+            Err(error) if is_absent_or_damaged(&error) => Vec::new(),
+            listed => listed?,
+        };
+        wanted.retain(|referrer| listed.iter().all(|found| found.manifest.digest() != *referrer));
+        Ok(wanted.into_iter().map(|referrer| (name.clone(), referrer)).collect::<Vec<_>>())
+    };
+    let looked: Result<Vec<_>> = stream::iter(referrers).map(look).buffer_unordered(AT_ONCE).try_concat().await;
+    Ok(looked.or_explain("cannot read the registry's referrers")?.into_iter().collect())
 }
 
 /// Downloads each blob once, and returns those whose content is wrong.

@@ -81,7 +81,7 @@ struct Job {
 
 /// All that comes before the first download.
 fn begin(mut content: Content, dir: &Path, mut options: Options) -> Result<Start, Failure> {
-    if options.delta.has_nothing_new(&content.lock) {
+    if options.has_nothing_new(&content.lock) {
         return Ok(Start::Done(Outcome::NothingNew));
     }
     if let Some(locked) = content.lock.archive.as_ref().filter(|_| !options.only.is_empty()) {

@@ -41,7 +41,7 @@ impl Options {
     pub(super) fn settings(&self, lock: &Lock) -> ArchiveSettings {
         let mut settings = lock.archive.clone().unwrap_or_else(|| ArchiveSettings::new(DEFAULT_VOLUME_SIZE));
         settings.volume_size = self.volume_size.unwrap_or(settings.volume_size);
-        settings.signer = self.key.as_ref().map(|key| key.public_key().digest());
+        settings.signer = self.signer();
         let layers = lock.layers.keys().copied();
         (settings.bases, settings.omitted) = match &self.delta {
             Delta::AsLocked => return settings,
@@ -56,15 +56,20 @@ impl Options {
         };
         settings
     }
-}
 
-impl Delta {
-    /// Whether every site already has every image, under the same tag and with the same signatures.
+    fn signer(&self) -> Option<Digest> {
+        self.key.as_ref().map(|key| key.public_key().digest())
+    }
+
+    /// Whether every site already has every image, under the same tag and with the same signatures. A new key is news
+    /// even where no catalog carries its signature.
     pub(super) fn has_nothing_new(&self, lock: &Lock) -> bool {
-        match self {
-            Self::AsLocked | Self::Full => false,
-            Self::Since(bases) => all_of(bases, |base| places(lock).is_subset(&places(base))),
-            Self::Have { layers, contents } => {
+        let signer = self.signer();
+        let has_key = |base: &Lock| signer.is_none() || base.archive.as_ref().is_none_or(|old| old.signer == signer);
+        match &self.delta {
+            Delta::AsLocked | Delta::Full => false,
+            Delta::Since(bases) => all_of(bases, |base| has_key(base) && places(lock).is_subset(&places(base))),
+            Delta::Have { layers, contents } => {
                 contents.contains(&lock.content_id()) && lock.layers.keys().all(|layer| layers.contains(layer))
             }
         }
@@ -84,6 +89,11 @@ fn places(lock: &Lock) -> HashSet<(&str, Option<&str>, Digest, Vec<&Digest>)> {
         places.extend(
             image.attachments.iter().map(|attached| (path, attached.tag.as_deref(), attached.digest, Vec::new())),
         );
+    }
+    // These go into the import's record, where an audit judges them.
+    for catalog in &lock.catalogs {
+        let path = catalog.mirrored.path.as_str();
+        places.extend(catalog.attachments.iter().map(|attached| (path, None, attached.digest, Vec::new())));
     }
     places
 }

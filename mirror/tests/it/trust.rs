@@ -8,8 +8,8 @@ use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, Signer};
 use ferry_oci::{Descriptor, Manifest, media_type};
 use ferry_testkit::{
-    Catalog, Cosign, CosignFormat, DeadProxy, Image, PASSWORD, Program, Registry, Sigstore, SigstoreSigner, ferry,
-    stub_server, tool,
+    Bundle, Catalog, Cosign, CosignFormat, DeadProxy, Image, PASSWORD, Program, Registry, Sigstore, SigstoreSigner,
+    ferry, stub_server, tool,
 };
 use ferry_trust::SigningKey;
 use serde_json::{Value, json};
@@ -364,6 +364,79 @@ fn the_mirrored_catalog_is_signed_and_a_new_key_alone_makes_a_delta() {
     verify_inside("next/ferry.pub");
     // The legacy tag has moved, but the bundle stays for clusters that still trust the old key.
     cosign.verifying("verify", &site.path("ferry.pub"), CosignFormat::Bundle).arg(&mirrored).succeeds();
+}
+
+#[test]
+fn a_new_key_is_news_without_a_catalog_too() {
+    let Some(site) = Site::new() else { return };
+    site.select([site.upstream.push("app", &Image::made_up("app"))]);
+    site.ferry("mirror -c imageset.yaml file://unsigned").succeeds();
+    site.mirror("signed").line("--since unsigned/ferry.lock").succeeds();
+    site.ferry("verify file://signed --key ferry.pub --base file://unsigned").succeeds().says("a delta");
+    site.mirror("again").line("--since signed/ferry.lock").succeeds().says("nothing new");
+}
+
+#[test]
+fn a_publishers_new_signature_on_its_catalog_is_news_and_settles_an_audit() {
+    let (Some(site), Some(inside)) = (Site::new(), Registry::start()) else { return };
+    let upstream = Catalog::new().versions("db", &["1.0.0"]).publish(&site.upstream, "catalogs/test:v1");
+    let (service, host) = (Sigstore::generate(), site.upstream.host());
+    let publisher = service.key_holder();
+    site.write("acme.pub", publisher.public_key_pem());
+    site.write("imageset.yaml", upstream.imageset(&[]));
+    site.write("policy.yaml", "default: accept");
+    site.mirror("first").succeeds();
+    site.import("first", &inside).succeeds();
+    let audit = || site.ferry(format!("audit docker://{}/mirror --policy policy.yaml", inside.host()));
+    audit().succeeds().says("no publisher was checked");
+
+    site.write(
+        "policy.yaml",
+        format!("{{default: accept, rules: [{{images: ['{host}/catalogs'], keys: [acme.pub]}}]}}"),
+    );
+    audit().exits(11);
+    site.sign(&publisher, CosignFormat::Bundle, "catalogs/test", &upstream.images[&upstream.catalog]);
+    site.mirror("second").line("--since first/ferry.lock").succeeds();
+    site.import("second", &inside).succeeds();
+    audit().succeeds().says("1 image signed by key");
+}
+
+#[test]
+fn a_signature_that_can_no_longer_be_found_inside_fails_an_audit_and_crosses_again() {
+    let (Some(site), Some(inside)) = (Site::new(), Registry::start()) else { return };
+    let (service, image) = (Sigstore::generate(), Image::made_up("app"));
+    site.select([site.upstream.push("app", &image)]);
+    let signature = site.sign(&service.key_holder(), CosignFormat::Bundle, "app", &image);
+    site.write("policy.yaml", "default: accept");
+    site.mirror("first").succeeds();
+    site.import("first", &inside).succeeds();
+    let ask = |command: &str| site.ferry(format!("{command} docker://{}/mirror", inside.host()));
+    ask(&format!("history --image {}", image.manifest.blobs().next().unwrap().digest)).succeeds().says("carried");
+
+    inside.delete(&format!("mirror/app:{}", image.digest().as_tag()));
+    ask("audit").exits(10).says(&format!("{} is no longer listed", signature.digest()));
+    site.write("receipt.json", ask("receipt").succeeds().stdout);
+    site.mirror("second").line("--have receipt.json").succeeds();
+    site.import("second", &inside).succeeds();
+    ask("audit").succeeds();
+}
+
+#[test]
+fn a_bundle_that_names_only_the_child_of_a_signed_index_is_warned_of() {
+    let Some(site) = Site::new() else { return };
+    let (service, host) = (Sigstore::generate(), site.upstream.host());
+    let (publisher, image) = (service.key_holder(), Image::multi_arch("app", &["linux/amd64", "linux/arm64"]));
+    let (index, child) = (site.upstream.push("app", &image), format!("{host}/app@{}", image.children[0].digest()));
+    site.sign(&publisher, CosignFormat::Bundle, "app", &image);
+    let catalog = Catalog::new()
+        .bundle(Bundle::new("both", "1.0.0").related_image(&child).related_image(&index))
+        .bundle(Bundle::new("alone", "1.0.0").related_image(&child));
+    site.write("imageset.yaml", catalog.publish(&site.upstream, "catalogs/test:v1").imageset(&[]));
+    site.write("acme.pub", publisher.public_key_pem());
+    site.write("policy.yaml", format!("{{default: accept, rules: [{{images: ['{host}/app'], keys: [acme.pub]}}]}}"));
+    for output in [site.mirror("out").line("--policy policy.yaml").succeeds(), site.verify("out").succeeds()] {
+        output.says("will refuse alone 1.0.0").says(&child).never_says("will refuse both");
+    }
 }
 
 #[test]
