@@ -133,7 +133,7 @@ impl Upstream {
         let name = repository.bare().with_digest(digest);
         let fetch = || async { self.write(&digest, self.client.manifest(&name).await?.bytes()) };
         self.manifests.get(name.clone(), fetch).await?;
-        self.scratch.manifest(&digest).map_err(|error| self.scratch_failed(&error))
+        self.scratch.manifest(&digest).map_err(|error| self.scratch_failed(error))
     }
 
     async fn keep_manifest(&self, repository: &Reference, manifest: &Manifest) -> Fetched<()> {
@@ -154,14 +154,14 @@ impl Upstream {
                 return Ok(());
             }
             let mut body = self.client.blob(repository, digest, Some(*size), 0).await?;
-            let mut file = self.scratch.stage().map_err(|error| self.scratch_failed(&error))?;
+            let mut file = self.scratch.stage().map_err(|error| self.scratch_failed(error.kind()))?;
             let mut hasher = Hasher::new(digest.algorithm());
             while let Some(chunk) = body.try_next().await?.filter(|_| hasher.size() <= *size) {
                 hasher.update(&chunk);
-                file.write_all(&chunk).map_err(|error| self.scratch_failed(&error))?;
+                file.write_all(&chunk).map_err(|error| self.scratch_failed(error.kind()))?;
             }
             hasher.check(digest, *size).map_err(|wrong| Error::new(ErrorKind::Corrupt, wrong.to_string()))?;
-            self.scratch.commit(file, digest).map_err(|error| self.scratch_failed(&error))
+            self.scratch.commit(file, digest).map_err(|error| self.scratch_failed(error.kind()))
         };
         self.blobs.get(repository.bare().with_digest(*digest), fetch).await
     }
@@ -275,12 +275,13 @@ impl Upstream {
     }
 
     pub fn write(&self, digest: &Digest, content: &[u8]) -> Fetched<()> {
-        self.scratch.put(digest, content).map_err(|error| self.scratch_failed(&error))
+        self.scratch.put(digest, content).map_err(|error| self.scratch_failed(error.kind()))
     }
 
-    fn scratch_failed(&self, error: &dyn std::error::Error) -> Unavailable {
+    /// A cause that names no file is the same for every image, so a full disk is reported once.
+    fn scratch_failed(&self, cause: impl std::fmt::Display) -> Unavailable {
         let folder = self.scratch.root().parent().unwrap_or(self.scratch.root());
-        Error::new(ErrorKind::Storage, format!("cannot write in {}: {error}", folder.display())).into()
+        Error::new(ErrorKind::Storage, format!("cannot write in {}: {cause}", folder.display())).into()
     }
 }
 
