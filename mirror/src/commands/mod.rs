@@ -1,12 +1,12 @@
 //! One module a command: its arguments, and `run`.
 
 pub mod audit;
+pub mod bundle;
+pub mod catalog;
 pub mod check;
 pub mod history;
 pub mod import;
 pub mod inspect;
-pub mod bundle;
-pub mod catalog;
 pub mod keygen;
 pub mod mirror;
 pub mod plan;

@@ -2,12 +2,12 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-mod catalog;
-mod made_up;
-mod render_corpus;
-mod yaml;
 mod author;
 mod bundles;
+mod catalog;
 mod crd_safety;
 mod images;
+mod made_up;
 mod render;
+mod render_corpus;
+mod yaml;
