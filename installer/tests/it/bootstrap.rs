@@ -37,6 +37,14 @@ pub fn applies_the_installer(site: &Site) {
     assert!(registry.repositories().is_empty());
     site.node.kubectl("delete node z").succeeds();
 
+    // The machine's login pushes where the cluster's may not, but the cluster's has to pull.
+    let wrong = login.with_file_name("wrong.json");
+    fs::write(&wrong, json!({"auths": {registry.host(): {"username": "a", "password": "b"}}}).to_string()).unwrap();
+    let with_wrong = format!("{bootstrap} --ca-file {} --pull-secret {}", ca.display(), wrong.display());
+    site.command(&with_wrong).env("REGISTRY_AUTH_FILE", &login).exits(1).stderr_has("--pull-secret cannot pull");
+    assert_eq!(registry.repositories(), ["mirror/ferry/installer"]);
+    assert!(!site.has("deployment/ferry-installer -n ferry-system"));
+
     site.command(&with_files).exits(1).stderr_has("did not become ready");
     let digest = registry.digest(&format!("mirror/ferry/installer:{}", env!("CARGO_PKG_VERSION"))).unwrap();
     // The pod exists, so the restricted profile of its namespace admits it.

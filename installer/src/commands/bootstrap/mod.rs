@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ferry_oci::{Platform, Reference};
-use ferry_registry::{Client, Options, Settings};
 use ferry_report::{Exit, Failure, Finding, OrFail, note};
 use ferry_trust::Policy;
 use kube::api::ListParams;
@@ -31,7 +30,7 @@ pub struct Args {
     /// The registry's CA certificates, in PEM
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// A Docker config.json with the registry's login, for the installer and the operators' pods
+    /// A Docker config.json with a login to pull, for the installer and the operators' pods
     #[arg(long, value_name = "FILE")]
     pull_secret: Option<PathBuf>,
     /// The signature policy that catalogs, bundles and their images must meet
@@ -74,7 +73,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         had_pull_secret: false,
         policy: policy.as_ref().map(Policy::to_document),
     };
-    let client = registry_client(&setup, args.dest_tls_verify)?;
+    let pusher = image::Pusher::new(&setup, args.dest_tls_verify)?;
 
     let cluster = if args.print { None } else { Some(super::connect().await?) };
     if let Some(cluster) = &cluster {
@@ -83,7 +82,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         setup.had_pull_secret = stored.or_fail(Exit::Failed, "cannot read the installer's namespace")?.is_some();
     }
     if args.image.is_none() {
-        setup.image = image::push(&client, &destination).await?.to_string();
+        setup.image = pusher.push(&destination).await?.to_string();
         note(format!("Pushed {}", setup.image));
     }
     let Some(cluster) = cluster else { return super::print_yaml(&setup.objects()) };
@@ -127,18 +126,6 @@ fn read_logins(path: &Path) -> Result<Value, Failure> {
             .hint("a cluster cannot run credential helpers; write one with `podman login --authfile FILE HOST`"));
     }
     Ok(serde_json::json!({"auths": logins}))
-}
-
-/// Pushes with what the cluster is given, so that a wrong CA or login shows here, or else with the machine's own.
-fn registry_client(setup: &Setup, tls_verify: Option<bool>) -> Result<Client, Failure> {
-    let mut options = Options { tls_verify, ..Options::default() };
-    if setup.ca_bundle.is_some() || setup.pull_secret.is_some() {
-        options.settings = Settings::Explicit {
-            docker_config: setup.pull_secret.as_ref().map(|config| config.to_string().into_bytes()),
-            ca_pem: setup.ca_bundle.clone().map(String::into_bytes),
-        };
-    }
-    Client::new(options).map_err(|error| Failure::new(Exit::Usage, error.finding("cannot use the registry's settings")))
 }
 
 async fn check_nodes(cluster: &Cluster, architecture: Option<&str>) -> Result<(), Failure> {
