@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use ferry_oci::{Digest, Reference};
 use ferry_olm::catalog::{CatalogImage, Fault, Keep, LoadError};
 use ferry_report::Finding;
+use ferry_trust::Policy;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::api::{self, Catalog, CatalogSpec, CatalogStatus, ObjectId, Problem};
+use crate::api::{self, Catalog, CatalogSpec, CatalogStatus, Mirror, ObjectId, Problem};
 use crate::conditions::{self, Conditions};
 use crate::controller::Context;
 use crate::queue::Again;
-use crate::settings::{Settings, registry_problem};
-use crate::signatures::{self, Subject};
+use crate::settings::{Registries, Settings, registry_problem};
+use crate::signatures::{self, NOT_TRUSTED, Subject};
 use crate::{locked, mirrors};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(300);
@@ -30,6 +31,8 @@ pub struct Content {
     pub catalog: Arc<ferry_olm::catalog::Catalog>,
     /// The policy that it has met.
     policy: Option<Digest>,
+    /// Whether that policy asked for its signature.
+    is_signed: bool,
 }
 
 /// A Catalog that exists.
@@ -121,8 +124,8 @@ async fn refresh(
     };
     let wanted = async {
         let interval = api::duration("spec.pollInterval", spec.poll_interval.as_deref(), POLL_INTERVAL)?;
-        spec.access.mirrors.iter().try_for_each(api::Mirror::check)?;
-        Ok((load(&settings, &spec.image, had.as_ref()).await?, interval))
+        spec.access.mirrors.iter().try_for_each(Mirror::check)?;
+        Ok((load(&settings, &spec.image, &spec.access.mirrors, had.as_ref()).await?, interval))
     };
     let problem = match wanted.await {
         Ok((content, interval)) => return (Some(content), Ok(interval)),
@@ -131,13 +134,13 @@ async fn refresh(
     // After a restart only the status knows the last good content. Either way it must meet today's policy.
     let last_good = had.as_ref().map(|had| had.image.to_string()).or_else(|| catalog.status.as_ref()?.image.clone());
     match last_good {
-        Some(image) => (load(&settings, &image, had.as_ref()).await.ok(), Err(problem)),
+        Some(image) => (load(&settings, &image, &spec.access.mirrors, had.as_ref()).await.ok(), Err(problem)),
         None => (None, Err(problem)),
     }
 }
 
 /// Fetches and judges `image`, as far as `had` does not spare that.
-async fn load(settings: &Settings, image: &str, had: Option<&Content>) -> Result<Content, Problem> {
+async fn load(settings: &Settings, image: &str, rules: &[Mirror], had: Option<&Content>) -> Result<Content, Problem> {
     let (image, policy) = (mirrors::parse(image)?, settings.policy()?);
     let digest = match image.digest() {
         Some(digest) => digest,
@@ -146,14 +149,23 @@ async fn load(settings: &Settings, image: &str, had: Option<&Content>) -> Result
         }
     };
     let (had, policy_digest) = (had.filter(|had| had.digest == digest), policy.as_ref().map(|policy| policy.digest()));
-    let content = |catalog| Content { image: image.bare().with_digest(digest), digest, catalog, policy: policy_digest };
+    let names =
+        policy.as_ref().map(|policy| signatures::catalog_names(policy, &image, digest, rules)).unwrap_or_default();
+    let is_signed = policy.as_ref().is_some_and(|it| names.iter().all(|name| it.needs_attachments(name, digest)));
+    let content = |catalog| Content {
+        image: image.bare().with_digest(digest),
+        digest,
+        catalog,
+        policy: policy_digest,
+        is_signed,
+    };
     if let Some(had) = had.filter(|had| had.policy == policy_digest) {
         return Ok(content(had.catalog.clone()));
     }
     let registries = settings.registries()?;
     if let Some(policy) = policy {
-        let subject = Subject { original: image.clone(), mirrored: image.clone(), digest };
-        signatures::check(policy, &registries, &[subject]).await.map_err(|mut problems| problems.swap_remove(0))?;
+        let subjects = names.into_iter().map(|original| Subject { original, mirrored: image.clone(), digest });
+        judge(policy, &registries, subjects.collect()).await?;
     }
     if let Some(had) = had {
         return Ok(content(had.catalog.clone()));
@@ -165,6 +177,24 @@ async fn load(settings: &Settings, image: &str, had: Option<&Content>) -> Result
         Some(fault) if catalog.packages.is_empty() => Err(Problem::new("CatalogInvalid", format!("{image}: {fault}"))),
         _ => Ok(content(Arc::new(catalog))),
     }
+}
+
+/// Passes if the catalog does under one of its names.
+async fn judge(policy: Arc<Policy>, registries: &Registries, names: Vec<Subject>) -> Result<(), Problem> {
+    let mut refusals = Vec::new();
+    for subject in names {
+        match signatures::check(policy.clone(), registries, &[subject]).await {
+            Ok(()) => return Ok(()),
+            Err(problems) => refusals.extend(problems),
+        }
+    }
+    if let Some(failure) = refusals.iter().find(|problem| problem.reason != NOT_TRUSTED) {
+        return Err(failure.clone());
+    }
+    let refusals = Vec::from_iter(refusals.iter().map(Problem::to_string)).join(". ");
+    let advice =
+        "A catalog that ferry mirrored is signed with `ferry mirror --sign-key`, so its rule needs that public key.";
+    Err(Problem::new(NOT_TRUSTED, format!("{refusals}. {advice}")))
 }
 
 fn unusable(image: &Reference, error: &LoadError) -> Problem {
@@ -179,12 +209,15 @@ fn status(catalog: &Catalog, known: &Known) -> CatalogStatus {
         Conditions { before: &before.conditions, generation: catalog.metadata.generation, now: Timestamp::now() };
     let packages = known.content.as_ref().map(|content| content.catalog.packages.len());
     let ready = match (&known.problem, packages) {
-        (None, _) => builder.set(
-            "Ready",
-            true,
-            "Loaded",
-            &format!("It offers {}.", ferry_report::count(packages.unwrap_or(0), "package")),
-        ),
+        (None, _) => {
+            let trust = match known.content.as_ref().filter(|content| content.policy.is_some()) {
+                None => "No signature policy applies.",
+                Some(content) if content.is_signed => "Its signature meets the policy.",
+                Some(_) => "The signature policy accepts it unchecked.",
+            };
+            let offers = ferry_report::count(packages.unwrap_or(0), "package");
+            builder.set("Ready", true, "Loaded", &format!("It offers {offers}. {trust}"))
+        }
         (Some(problem), None) => builder.set("Ready", false, &problem.reason, &problem.to_string()),
         (Some(problem), Some(_)) => {
             builder.set("Ready", false, &problem.reason, &format!("{problem} The last good content stays in use."))

@@ -22,6 +22,17 @@ pub fn locate(mirrors: &[Mirror], image: &Reference) -> Option<Reference> {
     })
 }
 
+/// The names outside that `mirrors` lead to `image`. There may be several, since a mirror's path drops the host.
+pub fn originals(mirrors: &[Mirror], image: &Reference) -> Vec<Reference> {
+    let name = image.to_string();
+    let original = |rule: &Mirror| {
+        let rest = name.strip_prefix(rule.mirror.trim_end_matches('/'))?;
+        let original = format!("{}{rest}", rule.source.trim_end_matches('/')).parse().ok()?;
+        (rest.starts_with(['/', ':', '@']) && locate(mirrors, &original).as_ref() == Some(image)).then_some(original)
+    };
+    mirrors.iter().filter_map(original).collect()
+}
+
 pub fn require(mirrors: &[Mirror], image: &Reference) -> Result<Reference, Problem> {
     locate(mirrors, image).ok_or_else(|| {
         let message = format!("no rule in the Catalog's spec.mirrors covers {image}. Import an archive that has it.");
@@ -92,6 +103,17 @@ mod tests {
         let rules = [(ANY_HOST, "in.side/mirror")];
         assert_eq!(located(&rules, "redis:7").unwrap(), "in.side/mirror/library/redis:7");
         assert_eq!(located(&rules, "in.side/mirror/acme/db:1").unwrap(), "in.side/mirror/acme/db:1");
+    }
+
+    #[test]
+    fn original_names_are_those_that_lead_to_the_image() {
+        let rules = [("quay.io", "in.side/m"), ("ghcr.io/acme", "in.side/m/acme"), ("a.io", "in.side/m/ac")];
+        let rules = rules.map(|(a, b)| Mirror { source: a.into(), mirror: b.into() });
+        let found = originals(&rules, &"in.side/m/acme/index:1".parse().unwrap());
+        assert_eq!(
+            Vec::from_iter(found.iter().map(Reference::to_string)),
+            ["quay.io/acme/index:1", "ghcr.io/acme/index:1"]
+        );
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The logins, CAs and policies in the installer's namespace, and the registry clients that are made from them.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ferry_oci::Reference;
@@ -78,7 +80,7 @@ impl Settings {
         text(&self.pull_secret["metadata"]["resourceVersion"])
     }
 
-    pub fn policy(&self) -> Result<Option<Policy>, Problem> {
+    pub fn policy(&self) -> Result<Option<Arc<Policy>>, Problem> {
         if self.signature_policy.is_null() {
             return Ok(None);
         }
@@ -86,11 +88,14 @@ impl Settings {
         let files: Vec<_> =
             self.signature_policy["data"].as_object().into_iter().flat_map(|data| data.values()).collect();
         let [document] = files[..] else {
-            return Err(invalid(format!("it must have one key, with the policy, and has {}.", files.len())));
+            return Err(invalid(format!(
+                "it has {} entries. Give it one: a policy that holds its public keys as text.",
+                files.len()
+            )));
         };
         let policy = Policy::from_document(text(document));
         policy
-            .map(Some)
+            .map(|policy| Some(Arc::new(policy)))
             .map_err(|failure| invalid(Vec::from_iter(failure.findings.iter().map(Finding::one_line)).join("; ")))
     }
 

@@ -3,6 +3,7 @@
 pub mod watch;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -116,7 +117,16 @@ pub struct Cluster {
 impl Cluster {
     /// Connects by KUBECONFIG, `~/.kube/config` or the pod's service account.
     pub async fn connect() -> Result<Self, kube::Error> {
-        Ok(Self { client: kube::Client::try_default().await?, served: Arc::default() })
+        let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig)?;
+        // As with kubectl, the environment's proxy does not apply to a loopback address. A kubeconfig's own does.
+        let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+        if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+            let from_environment = ["HTTPS_PROXY", "https_proxy"].map(|name| std::env::var(name).ok()?.parse().ok());
+            if from_environment.contains(&config.proxy_url) {
+                config.proxy_url = None;
+            }
+        }
+        Ok(Self { client: config.try_into()?, served: Arc::default() })
     }
 
     /// The API server's version, such as `v1.34.1`.
@@ -213,12 +223,12 @@ impl Cluster {
 
     /// Applies `object` on the server, taking over the fields that it sets.
     pub async fn apply(&self, object: &Value) -> Result<ObjectMeta, Error> {
-        self.patch(&ObjectId::of(object), &PatchParams::apply(MANAGER).force(), Patch::Apply(object)).await
+        self.patch(&ObjectId::of(object), &applying(), Patch::Apply(object)).await
     }
 
     /// Asks whether [`Self::apply`] would succeed.
     pub async fn dry_run(&self, object: &Value) -> Result<ObjectMeta, Error> {
-        self.patch(&ObjectId::of(object), &PatchParams::apply(MANAGER).force().dry_run(), Patch::Apply(object)).await
+        self.patch(&ObjectId::of(object), &applying().dry_run(), Patch::Apply(object)).await
     }
 
     /// Sends a JSON merge patch. An object that is gone needs none.
@@ -244,7 +254,7 @@ impl Cluster {
 
     pub async fn apply_status(&self, id: &ObjectId, status: Value) -> Result<(), Error> {
         let body = json!({"apiVersion": id.api_version, "kind": id.kind, "status": status});
-        let (params, patch) = (PatchParams::apply(MANAGER).force(), Patch::Apply(&body));
+        let (params, patch) = (applying(), Patch::Apply(&body));
         let request = self.collection(id).await?.patch_subresource("status", &id.name, &params, &patch)?;
         present(self.send(self.client.request_text(request)).await).map(drop)
     }
@@ -255,6 +265,11 @@ impl Cluster {
         let request = collection.delete(&id.name, &DeleteParams::background())?;
         present(self.send(self.client.request_text(request)).await).map(drop)
     }
+}
+
+/// An apply refuses unknown fields in any case. Field validation would only parse the body again, for repeated keys.
+fn applying() -> PatchParams {
+    PatchParams::apply(MANAGER).force().validation_ignore()
 }
 
 fn is_name_byte(byte: u8) -> bool {

@@ -70,8 +70,8 @@ fn print_images(records: &Records, as_json: bool) -> Result<(), Failure> {
 
 fn catalog_tree(catalog: &Catalog) -> String {
     let status = catalog.status.clone().unwrap_or_default();
-    let packages = count(status.packages.unwrap_or(0).try_into().unwrap_or(0), "package");
-    let content = status.image.map(|image| format!("{packages} from {image}"));
+    let packages = status.packages.map(|packages| count(packages.try_into().unwrap_or(0), "package"));
+    let content = packages.zip(status.image).map(|(packages, image)| format!("{packages} from {image}"));
     let branches = content.into_iter().chain(status.problems.iter().map(ToString::to_string));
     tree(&format!("Catalog {}", catalog.name_any()), &status.conditions, branches.collect())
 }

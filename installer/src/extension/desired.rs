@@ -95,13 +95,22 @@ async fn admit(
             _ => warnings.push(Problem::new("MadeForOlderKubernetes", caution.one_line())),
         }
     }
+    let has_pins = !revision.images.is_empty();
     match images::pin(registries, revision, &facts.images).await {
         Ok(lacking) if faults.is_empty() => warnings.extend(lacking),
         Ok(_) => return Err(faults),
         Err(lacking) => return Err([lacking, faults].concat()),
     }
     if let Some(policy) = settings.policy()? {
-        signatures::check(policy, registries, &images::subjects(revision)?).await?;
+        // What ferry's own catalog leaves unpinned, the config has left out on purpose.
+        let lacking = facts.images.iter().filter(|image| !has_pins && image.role.is_declared());
+        let lacking = lacking.filter(|image| !revision.images.contains_key(&image.spelling));
+        let mut refusals = Vec::from_iter(lacking.filter_map(|image| signatures::unseen(&policy, &image.reference)));
+        let judged = signatures::check(policy, registries, &images::subjects(revision)?).await;
+        refusals.splice(..0, judged.err().into_iter().flatten());
+        if !refusals.is_empty() {
+            return Err(refusals);
+        }
     }
     Ok(warnings)
 }

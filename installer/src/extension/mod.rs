@@ -150,6 +150,7 @@ impl Pass<'_> {
             Step::Blocked(problems) => return self.keep(problems).await,
         };
         self.follow_catalog(&mut revision);
+        self.follow_policy(&mut revision);
         if let Err(problems) = Box::pin(self.roll_out(revision, Purpose::Move(failed))).await {
             self.record = self.stored.record().clone();
             // Until the new version is on record nothing has changed, and the installed one is still looked after.

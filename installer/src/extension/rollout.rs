@@ -63,6 +63,14 @@ impl Pass<'_> {
         }
     }
 
+    /// A change obeys the policy that its Catalog names today, even while that Catalog cannot be loaded.
+    pub(super) fn follow_policy(&self, revision: &mut Revision) {
+        let catalog = revision.catalog.as_ref().and_then(|name| self.catalogs.get(name));
+        if let Some(catalog) = catalog.filter(|catalog| catalog.content.is_some() || catalog.problem.is_some()) {
+            revision.access.signature_policy.clone_from(&catalog.spec.access.signature_policy);
+        }
+    }
+
     async fn settings(&self, revision: &Revision) -> Result<Settings, Problem> {
         Settings::read(&self.context.cluster, &self.context.namespace, &revision.access).await
     }
@@ -71,6 +79,7 @@ impl Pass<'_> {
         let context = self.context;
         let _turn = context.rollouts.acquire().await;
         let (cluster, spec, settings) = (&context.cluster, &self.extension.spec, self.settings(&revision).await?);
+        apply::require_watched(cluster, &spec.watch_namespaces, &spec.namespace).await?;
         let (package, applied) = (revision.package.clone(), self.record.objects(EntryState::Applied));
         let owner = Owner { extension: self.name, package: &package, namespace: &spec.namespace, applied: &applied };
         let is_repair = purpose == Purpose::Repair;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::drift::owned_fields;
 use super::phase::Phase;
 use super::preflight::Write;
-use super::{each, health, items, text};
+use super::{each, health, items, look_up, text};
 use crate::api::{Entry, EntryState, ObjectId, Problem};
 use crate::cluster::{Cluster, Error};
 
@@ -39,6 +39,17 @@ pub async fn ensure_namespace(cluster: &Cluster, name: &str) -> Result<(), Probl
     }
 }
 
+/// Refuses namespaces to watch that do not exist. They are their tenants', so the installer creates none.
+pub async fn require_watched(cluster: &Cluster, watched: &[String], own: &str) -> Result<(), Vec<Problem>> {
+    let ids =
+        Vec::from_iter(watched.iter().filter(|it| *it != own).map(|it| ObjectId::new("v1", "Namespace", None, it)));
+    let live = look_up(cluster, &Vec::from_iter(&ids)).await.map_err(Problem::from)?;
+    let message = "it does not exist. Create it, or take it out of spec.watchNamespaces.";
+    let missing = ids.iter().zip(live).filter(|(_, live)| live.is_none());
+    let problems = Vec::from_iter(missing.map(|(id, _)| Problem::new("NamespaceMissing", message).on(id)));
+    if problems.is_empty() { Ok(()) } else { Err(problems) }
+}
+
 /// Applies `writes`, which are in the order of their phases. A failure stops the phases after its own.
 pub async fn apply(cluster: &Cluster, writes: &[Write]) -> Result<Vec<Entry>, Vec<Problem>> {
     let mut entries = Vec::new();
@@ -46,7 +57,13 @@ pub async fn apply(cluster: &Cluster, writes: &[Write]) -> Result<Vec<Entry>, Ve
         let mut problems = Vec::new();
         for outcome in each(phase.iter().map(|write| apply_one(cluster, write)).collect()).await {
             match outcome {
-                Ok(entry) => entries.push(entry),
+                Ok(entry) => {
+                    // One by one, as the API server takes them in: each look makes it decode a whole CRD.
+                    if entry.id.is_crd() && problems.is_empty() {
+                        problems.extend(wait_until_established(cluster, &entry.id).await.err());
+                    }
+                    entries.push(entry);
+                }
                 Err(problem) => problems.push(problem),
             }
         }
@@ -66,9 +83,6 @@ async fn apply_one(cluster: &Cluster, write: &Write) -> Result<Entry, Problem> {
         cluster.delete(&write.id).await.map_err(failed)?;
     }
     let applied = cluster.apply(&write.object).await.map_err(failed)?;
-    if write.id.is_crd() {
-        wait_until_established(cluster, &write.id).await?;
-    }
     Ok(Entry { id: write.id.clone(), state: EntryState::Applied, fields: owned_fields(&applied) })
 }
 
@@ -82,7 +96,6 @@ struct StatusOnly {
 pub async fn wait_until_established(cluster: &Cluster, id: &ObjectId) -> Result<(), Problem> {
     let (mut pause, started) = (POLL, tokio::time::Instant::now());
     loop {
-        tokio::time::sleep(pause).await;
         let crd = cluster.get::<StatusOnly>(id).await.map_err(|error| error.on(id))?;
         let crd = json!({"status": crd.map(|crd| crd.status)});
         if health::is_true(&crd, "Established") {
@@ -97,6 +110,7 @@ pub async fn wait_until_established(cluster: &Cluster, id: &ObjectId) -> Result<
         if started.elapsed() > ESTABLISH_WITHIN {
             return Err(Problem::new("APIError", "the API server has not begun to serve it yet.").on(id));
         }
+        tokio::time::sleep(pause).await;
         pause = (pause * 2).min(Duration::from_secs(2));
     }
 }

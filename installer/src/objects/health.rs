@@ -111,8 +111,11 @@ pub fn is_true(object: &Value, kind: &str) -> bool {
 fn has_settled(pod: &Value, now: Timestamp) -> bool {
     items(&pod["status"]["containerStatuses"]).all(|container| {
         let needed = if container["restartCount"].as_i64() > Some(0) { SETTLE_AFTER_CRASH } else { SETTLE };
-        let started = text(&container["state"]["running"]["startedAt"]).parse::<Timestamp>();
-        started.is_ok_and(|started| now.duration_since(started) >= needed)
+        match text(&container["state"]["running"]["startedAt"]).parse::<Timestamp>() {
+            // A start in the future comes from a node whose clock is ahead, and waiting for it would fail the update.
+            Ok(started) => now.duration_since(started).abs() >= needed,
+            Err(_) => container["ready"] == true,
+        }
     })
 }
 
@@ -191,6 +194,8 @@ mod tests {
         assert!(health(rolled_out(), running(0), 5).is_ready());
         assert!(!health(rolled_out(), running(3), 5).is_ready(), "a crash loop is between two crashes");
         assert!(health(rolled_out(), running(3), 60).is_ready());
+        assert!(health(rolled_out(), running(0), -3600).is_ready(), "the node's clock is an hour ahead");
+        assert!(!health(rolled_out(), json!({"state": {"terminated": {"exitCode": 1}}}), 60).is_ready());
     }
 
     #[test]

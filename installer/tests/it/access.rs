@@ -11,8 +11,10 @@ fn store(site: &Site, create: &str) {
     site.node.kubectl(format!("create -n ferry-system {create}")).succeeds();
 }
 
-fn wait_for_catalog(site: &Site, name: &str, reason: &str) {
-    site.node.wait_until(&format!("catalog/{name}"), |it| condition(it, "Ready")["reason"] == reason);
+/// Returns the message.
+fn wait_for_catalog(site: &Site, name: &str, reason: &str) -> String {
+    let catalog = site.node.wait_until(&format!("catalog/{name}"), |it| condition(it, "Ready")["reason"] == reason);
+    condition(&catalog, "Ready")["message"].to_string()
 }
 
 pub fn private_mirror(site: &Site) {
@@ -50,7 +52,8 @@ pub fn signature_policy(site: &Site) {
     };
     cosign("generate-key-pair");
     let policy = keys.path().join("policy.yaml");
-    let rule = json!({"images": [UPSTREAM, site.mirror.host()], "keys": ["cosign.pub"]});
+    // No rule names the mirror, so the catalog too is judged under its original name.
+    let rule = json!({"images": [UPSTREAM], "keys": ["cosign.pub"]});
     fs::write(&policy, json!({"default": "reject", "rules": [rule]}).to_string()).unwrap();
     fs::write(&policy, ferry_trust::Policy::load(&policy, None).unwrap().to_document()).unwrap();
     store(site, &format!("configmap signed --from-file {}", policy.display()));
@@ -60,8 +63,9 @@ pub fn signature_policy(site: &Site) {
         let mut spec = catalog_spec(&site.mirror, "signed");
         spec["signaturePolicy"] = json!("signed");
         site.catalog("signed", spec.clone());
-        wait_for_catalog(site, "signed", "NotTrusted");
+        assert_has(wait_for_catalog(site, "signed", "NotTrusted"), &["--sign-key"]);
         sign(spec["image"].as_str().unwrap());
+        assert_has(wait_for_catalog(site, "signed", "Loaded"), &["signature meets the policy"]);
         upstream
     };
 
@@ -78,4 +82,41 @@ pub fn signature_policy(site: &Site) {
     let refused =
         site.wait_until("signed", |it| problems(it).contains("operators/signed") && !problems(it).contains("bundles/"));
     assert_has(&condition(&refused, "Ready")["message"], &[UPSTREAM, "1.0.0 keeps running"]);
+}
+
+/// Stores a policy of one rule, which accepts what it does not cover.
+fn store_rule(site: &Site, name: &str, rule: serde_json::Value) {
+    let policy = json!({"default": "accept", "rules": [rule]});
+    store(site, &format!("configmap {name} --from-literal policy={policy}"));
+}
+
+pub fn nothing_slips_past_a_policy(site: &Site) {
+    let absent = format!("{UPSTREAM}/banned/operand:1");
+    let [first, second, third] = ["1.0.0", "2.0.0", "3.0.0"].map(|version| ready("strict", version));
+    site.offer("strict", [first, second, third.env("RELATED_IMAGE_OPERAND", &absent)]);
+    assert_has(wait_for_catalog(site, "strict", "Loaded"), &["No signature policy"]);
+    for version in ["1.0.0", "2.0.0"] {
+        site.extension("strict", json!({"version": version}));
+        site.wait_at("strict", version, "Installed");
+    }
+    let name_policy = |name: &str, scopes: &[&str]| {
+        store_rule(site, name, json!({"images": scopes, "action": "reject"}));
+        let mut spec = catalog_spec(&site.mirror, "strict");
+        spec["signaturePolicy"] = json!(name);
+        site.catalog("strict", spec);
+    };
+
+    // An image that cannot be looked at is not let through for that.
+    name_policy("no-operand", &[&format!("{UPSTREAM}/banned")]);
+    site.node.wait_until("catalog/strict", |it| it.to_string().contains("accepts it unchecked"));
+    site.extension("strict", json!({}));
+    assert_has(problems(&site.wait_at("strict", "2.0.0", "NotTrusted")), &[&absent]);
+
+    // Nor is a version from before the policy, while the policy refuses its catalog.
+    name_policy("no-one", &[UPSTREAM, site.mirror.host()]);
+    wait_for_catalog(site, "strict", "NotTrusted");
+    site.extension("strict", json!({"version": "1.0.0"}));
+    assert_has(problems(&site.wait_at("strict", "2.0.0", "NotTrusted")), &["bundles/strict"]);
+    site.remove("strict");
+    site.node.kubectl("delete catalog strict").succeeds();
 }

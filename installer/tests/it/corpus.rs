@@ -13,11 +13,6 @@ fn real_operators_are_applied_and_run_only_from_the_mirror() {
     let (Some(corpus), Some(upstream)) = (corpus(), Registry::start()) else { return };
     let Some(site) = Site::start() else { return };
     let (seeded, work) = (corpus.seed(&upstream, ""), tempfile::tempdir().unwrap());
-    let mirror = format!("{}/mirror", site.mirror.host());
-    ferry().line(format!("mirror docker://{mirror} -c")).arg(seeded.imageset()).dir(work.path()).succeeds();
-    drop(upstream);
-    site.node.apply(fs::read_to_string(work.path().join("ferry-out/cluster-resources/catalogs.yaml")).unwrap());
-
     let content = fs::read_to_string(seeded.catalog_file()).unwrap();
     let blobs = serde_json::Deserializer::from_str(&content).into_iter::<Value>().map(Result::unwrap);
     let offered: BTreeSet<_> =
@@ -33,6 +28,16 @@ fn real_operators_are_applied_and_run_only_from_the_mirror() {
         waiting = waiting.into_iter().step_by(6).collect();
         eprintln!("installing {} of the operators; set FERRY_EVERY_OPERATOR for all", waiting.len());
     }
+    let packages = Vec::from_iter(waiting.keys().map(|name| json!({"name": name})));
+    let imageset = json!({
+        "apiVersion": "mirror.openshift.io/v2alpha1", "kind": "ImageSetConfiguration",
+        "mirror": {"operators": [{"catalog": seeded.catalog, "packages": packages}]},
+    });
+    fs::write(work.path().join("imageset.yaml"), imageset.to_string()).unwrap();
+    let mirror = format!("{}/mirror", site.mirror.host());
+    ferry().line(format!("mirror docker://{mirror} -c imageset.yaml")).dir(work.path()).succeeds();
+    drop(upstream);
+    site.node.apply(fs::read_to_string(work.path().join("ferry-out/cluster-resources/catalogs.yaml")).unwrap());
     site.node.kubectl("create namespace watched").succeeds();
 
     // Some ship the same CRD or role as another. Each round removes those that are done, and so makes room.

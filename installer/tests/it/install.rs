@@ -24,6 +24,7 @@ pub fn installs_from_the_mirror(site: &Site) {
     assert_eq!(container["env"][0]["value"], format!("{host}/acme/operand:1.0@{}", operand.digest()));
     site.node.kubectl("get extension shop").succeeds().stdout_has("1.0.0").stdout_has("True");
     site.command("status").succeeds().stdout_has("Extension shop: ready\n├─ installed: 1.0.0 in namespace shop");
+    site.command("status").env("HTTPS_PROXY", format!("http://{host}")).succeeds(); // loopback is not proxied
     site.command("status --images").succeeds().stdout_has(&format!("installed  {host}/acme/operand:1.0@"));
 
     site.node.kubectl("delete serviceaccount shop -n shop").succeeds();
@@ -154,9 +155,10 @@ fn assert_serves(certificate: &Value, authorities: &Value) {
 
 pub fn follows_the_spec(site: &Site) {
     site.offer("tuned", [ready("tuned", "1.0.0")]);
-    site.node.kubectl("create namespace tuned-watched").succeeds();
     let config = json!({"env": [{"name": "LEVEL", "value": "debug"}], "resources": {"limits": {"cpu": 1}}});
     site.extension("tuned", json!({"watchNamespaces": ["tuned-watched"], "config": config}));
+    assert_has(problems(&site.wait_for("tuned", "NamespaceMissing")), &["Namespace/tuned-watched"]);
+    site.node.kubectl("create namespace tuned-watched").succeeds();
     site.wait_for("tuned", "Installed");
     let container = &site.pod("tuned")["containers"][0];
     assert_eq!((&container["env"], &container["resources"]["limits"]["cpu"]), (&config["env"], &json!("1")));

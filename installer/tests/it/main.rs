@@ -24,6 +24,7 @@ fn on_an_api_server() {
         ("follows_the_spec", install::follows_the_spec),
         ("keeps_or_deletes_data", install::keeps_or_deletes_data),
         ("invalid_specs", install::invalid_specs),
+        ("nothing_slips_past_a_policy", access::nothing_slips_past_a_policy),
     ]);
     site.run_together(&[
         ("one_edge_at_a_time", update::one_edge_at_a_time),
