@@ -45,15 +45,16 @@ impl Reference {
         if !is_host(host) || !reads_as_host(host) {
             return Err(ReferenceError::Host);
         }
-        if !is_repository(repository) {
-            return Err(ReferenceError::Repository);
-        }
         let host = match host.to_ascii_lowercase() {
             host if host == "index.docker.io" => DOCKER_HUB.to_owned(),
             host => host,
         };
         let library = if host == DOCKER_HUB && !repository.contains('/') { "library/" } else { "" };
-        Ok(Self { host, repository: format!("{library}{repository}"), tag: None, digest: None })
+        let repository = format!("{library}{repository}");
+        if !is_repository(&repository) {
+            return Err(ReferenceError::Repository);
+        }
+        Ok(Self { host, repository, tag: None, digest: None })
     }
 
     /// Whether the text names its registry, rather than meaning Docker Hub by default.

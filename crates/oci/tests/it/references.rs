@@ -29,6 +29,8 @@ fn each_bad_part_is_named() {
         ("quay.io/Upper", ReferenceError::Repository),
         ("quay.io/a/../b", ReferenceError::Repository),
         ("quay.io/a___b", ReferenceError::Repository),
+        // Too long only once `library/` is added.
+        (&"a".repeat(250), ReferenceError::Repository),
         ("quay.io/a:1+2", ReferenceError::Tag),
         ("quay.io/a:", ReferenceError::Tag),
         ("quay.io/a@sha256:12", ferry_oci::DigestError.into()),
