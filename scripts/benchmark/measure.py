@@ -1,0 +1,91 @@
+"""Timing commands, and reporting the times."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+MIB = 1 << 20
+PROCESSES = 8  # for the tools that copy one image at a time
+Command = Sequence[str | Path]
+
+
+@dataclass
+class Sample:
+    seconds: float = 0
+    peak_bytes: int = 0  # of the largest single process
+    disk_bytes: int = 0
+
+
+class Meter:
+    """Times the commands that run in its `with` block, and a final sync."""
+
+    def __init__(self, home: Path) -> None:
+        home.mkdir(parents=True, exist_ok=True)
+        self.home, self.sample = home, Sample()
+
+    def __enter__(self) -> "Meter":
+        os.sync()
+        self.start = time.monotonic()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.sync()
+        self.sample.seconds = time.monotonic() - self.start
+
+    def run(self, command: Command, stdin: str = "") -> str:
+        # GNU time, because a child of this process would start with this process's peak.
+        output = run(["time", "--format=%M", "--output=peak", *command], self.home, stdin)
+        self.sample.peak_bytes = max(self.sample.peak_bytes, int((self.home / "peak").read_text()) << 10)
+        return output
+
+    def run_each(self, command: Command, arguments: Sequence[Command], processes: int = PROCESSES) -> None:
+        words = "".join(f"{word}\0" for row in arguments for word in row)
+        self.run(["xargs", "--null", f"--max-args={len(arguments[0])}", f"--max-procs={processes}", *command], words)
+
+
+def run(command: Command, home: Path, stdin: str = "") -> str:
+    """Runs a command with no proxy, login or cache from the user's environment."""
+    env = {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home), "COSIGN_PASSWORD": "bench"}
+    done = subprocess.run(command, cwd=home, env=env, input=stdin, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"bench: {' '.join(map(str, command))[:300]}: exit {done.returncode}\n{done.stderr[-3000:]}")
+    return done.stdout
+
+
+def warm(folder: Path) -> None:
+    """Reads files into the page cache, which ferry does not leave them in."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb", buffering=0) as file:
+            while file.read(MIB):
+                pass
+
+
+def disk_bytes(folder: Path) -> int:
+    return int(subprocess.check_output(["du", "--summarize", "--block-size=1", folder]).split()[0])
+
+
+Samples = dict[tuple[str, str], list[Sample]]  # by step and tool
+
+
+def record(samples: Samples, step: str, tool: str, sample: Sample) -> None:
+    samples[step, tool].append(sample)
+    print(f"  {step}, {tool}: {sample.seconds:.2f} s", file=sys.stderr)
+
+
+def report(title: str, samples: Samples, input_bytes: dict[str, int]) -> None:
+    print(f"\n{title}\n")
+    print("| step | tool | median s | min-max s | time / ferry's | MiB/s | peak MiB, one process | disk / input |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    for step in input_bytes:
+        for tool, runs in ((tool, runs) for (at, tool), runs in samples.items() if at == step):
+            times = [run.seconds for run in runs]
+            median, ours = statistics.median(times), statistics.median(run.seconds for run in samples[step, "ferry"])
+            disk = max(run.disk_bytes for run in runs) / input_bytes[step]
+            cells = [step, tool, f"{median:.2f}", f"{min(times):.2f}-{max(times):.2f}", f"{median / ours:.2f}"]
+            cells += [f"{input_bytes[step] / MIB / median:.1f}", f"{max(run.peak_bytes for run in runs) / MIB:.0f}"]
+            print("|", " | ".join([*cells, f"{disk:.2f}" if disk else ""]), "|", flush=True)
