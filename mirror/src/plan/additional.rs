@@ -75,7 +75,7 @@ impl Planner<'_> {
                 let path = image.target_repo.as_deref().unwrap_or(name.repository());
                 let tag = image.target_tag.as_deref().or(name.tag());
                 draft.placement.add_at(name, pinned, (path, tag), Claim::Config, need.reason.clone());
-                bundle.into_iter().for_each(|bundle| draft.add_contents(bundle));
+                bundle.into_iter().for_each(|bundle| draft.add_listed_bundle(bundle));
             }
             Outcome::Gap(gap) => {
                 draft.faults.warn([

@@ -36,20 +36,20 @@ impl Draft {
         self.add_contents(bundle);
     }
 
-    /// Adds a bundle whose own image has a place already.
-    pub fn add_contents(&mut self, bundle: &Gathered) {
+    /// Adds a bundle whose own image the config has placed already. Its layers may still have failed to come.
+    pub fn add_listed_bundle(&mut self, bundle: &Gathered) {
+        bundle.own.iter().filter(|own| own.pinned().is_none()).for_each(|own| self.add_image(own));
+        self.add_contents(bundle);
+    }
+
+    fn add_contents(&mut self, bundle: &Gathered) {
         bundle.needs.iter().for_each(|need| self.add_image(need));
         self.faults.add(Exit::Invalid, bundle.findings.iter().cloned());
-        match (&bundle.own, &bundle.facts) {
-            (Some(Need { outcome: Outcome::Pinned(own), .. }), Some(facts)) => {
-                let of_bundle = |finding: &Finding| finding.clone().cause(format!("of `{}`", facts.name));
-                self.faults
-                    .warn(facts.warnings.iter().filter(|finding| finding.code == "image-invalid").map(of_bundle));
-                self.bundle_blobs.extend(own.tree.blobs.keys());
-                self.facts.insert(own.digest, facts.as_ref().clone());
-            }
-            (Some(own @ Need { outcome: Outcome::Unavailable(_), .. }), _) => self.add_image(own),
-            _ => {}
+        if let (Some(own), Some(facts)) = (bundle.own.as_ref().and_then(Need::pinned), &bundle.facts) {
+            let of_bundle = |finding: &Finding| finding.clone().cause(format!("of `{}`", facts.name));
+            self.faults.warn(facts.warnings.iter().filter(|finding| finding.code == "image-invalid").map(of_bundle));
+            self.bundle_blobs.extend(own.tree.blobs.keys());
+            self.facts.insert(own.digest, facts.as_ref().clone());
         }
     }
 
