@@ -1,13 +1,15 @@
 //! What people read and type: findings, exit codes and safe text. All three programs speak through this crate.
 
+mod command_line;
 mod failure;
 mod finding;
 mod input;
 mod output;
 mod text;
 
+pub use command_line::start;
 pub use failure::{Exit, Failure, OrFail};
 pub use finding::{Finding, Severity};
 pub use input::{MAX_TEXT_BYTES, TextError, decode_text, read_text};
-pub use output::{emit, finish, note, print, print_data, print_json};
-pub use text::{Size, count, nearest, printable, some_of};
+pub use output::{emit, finish, next, note, print, print_data, print_json};
+pub use text::{Size, count, nearest, printable, shell_word, some_of};

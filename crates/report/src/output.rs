@@ -36,6 +36,12 @@ pub fn note(line: impl Display) {
     write_stderr(&printable(&line.to_string()));
 }
 
+/// Ends a successful command by naming the one that usually follows. Put [`shell_word`](crate::shell_word) around
+/// what the user gave.
+pub fn next(command: impl Display) {
+    note(format_args!("next: {command}"));
+}
+
 pub fn emit<'a>(findings: impl IntoIterator<Item = &'a Finding>) {
     for finding in findings {
         write_stderr(&format!("{finding:#}"));

@@ -16,6 +16,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// `text` as one word of a command that someone will paste into a shell.
+pub fn shell_word(text: impl fmt::Display) -> String {
+    let text = text.to_string();
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "@%+=:,./_-".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
 /// The candidate that `word` most likely misspells or abbreviates, if any is close.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Edit distance is quadratic, and no name is this long.
@@ -83,6 +90,12 @@ mod tests {
         assert_eq!(nearest("strimzi", names), Some("strimzi-kafka-operator"));
         assert_eq!(nearest("postgres", names), None);
         assert_eq!(nearest("数据库操作", names), None);
+    }
+
+    #[test]
+    fn a_shell_word_is_quoted_only_where_it_must_be() {
+        let words = ["docker://host:5000/a_b", "", "my disk", "$(x)'s"].map(shell_word);
+        assert_eq!(words, ["docker://host:5000/a_b", "''", "'my disk'", r"'$(x)'\''s'"]);
     }
 
     #[test]
