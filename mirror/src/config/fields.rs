@@ -27,6 +27,10 @@ impl<'a> Reader<'a> {
         Self { file, findings: RefCell::default() }
     }
 
+    pub fn file(&self) -> &str {
+        self.file
+    }
+
     pub fn report(&self, line: usize, mut finding: Finding) {
         finding.message = format!("{}:{line}: {}", self.file, finding.message);
         self.findings.borrow_mut().push((line, finding));
@@ -135,11 +139,34 @@ impl<'a> Fields<'a> {
         items.iter().filter_map(|item| read(self.reader, item)).collect()
     }
 
-    /// Refuses a key of oc-mirror's that ferry does not implement, unless its value asks for nothing.
-    pub fn refuse(&self, key: &str, hint: &str) {
+    /// A list of plain values.
+    pub fn texts(&self, key: &str) -> Vec<At<String>> {
+        self.list(key, |reader, item| {
+            let text = item.text().map(str::trim).filter(|text| !text.is_empty());
+            if text.is_none() {
+                let message = format!("each item of `{key}` must be one value");
+                reader.fault(item.line, message, "quote it if it starts with `[` or `{`");
+            }
+            Some(At { value: text?.to_owned(), line: item.line })
+        })
+    }
+
+    /// A map with keys of the user's own.
+    pub fn object(&self, key: &str) -> serde_json::Map<String, serde_json::Value> {
+        match self.entry(key).map(|entry| (entry.value.to_json(), entry.line)) {
+            Some((serde_json::Value::Object(object), _)) => return object,
+            Some((_, line)) => {
+                self.reader.fault(line, format!("`{key}` must have keys and values"), "write `key: value` below it");
+            }
+            None => {}
+        }
+        serde_json::Map::new()
+    }
+
+    /// Warns of a key that is accepted but does nothing, unless its value asks for nothing.
+    pub fn without_effect(&self, key: &str, why: &str, hint: &str) {
         if let Some(At { line, .. }) = self.entry(key).filter(|entry| !entry.value.is_blank()) {
-            let message = format!("`{key}` is not supported by this version of ferry");
-            self.reader.report(line, Finding::error("unsupported", message).hint(hint));
+            self.reader.report(line, Finding::warning("config", format!("`{key}` has no effect: {why}")).hint(hint));
         }
     }
 }

@@ -1,16 +1,32 @@
 //! oc-mirror's `ImageSetConfiguration`: what the admin wants mirrored.
 
 mod fields;
+mod helm;
 mod read;
+mod releases;
+mod source;
+mod template;
 mod tree;
+mod v1;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ferry_oci::Reference;
+use ferry_oci::{Platform, Reference};
 use ferry_olm::range::UserRange;
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use regex::Regex;
 use serde::{Serialize, Serializer};
+
+pub use self::helm::{Chart, ChartRepository, Helm};
+pub use self::releases::{Product, ReleaseChannel, Releases};
+pub use self::source::{LAYOUT_HOST, Layout, Source};
+
+/// Whether a file says what to mirror or what to delete. Both say it in the same terms.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Mirror,
+    Delete,
+}
 
 /// It serialises as the config's `mirror` section, with nothing of its formatting.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -22,6 +38,10 @@ pub struct Config {
     /// In bytes.
     #[serde(skip)]
     pub archive_size: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub platform: Option<Releases>,
+    #[serde(skip_serializing_if = "Helm::is_empty")]
+    pub helm: Helm,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub operators: Vec<Operator>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -42,7 +62,7 @@ pub struct At<T> {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Operator {
-    pub catalog: At<Reference>,
+    pub catalog: Source,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_catalog: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,6 +73,12 @@ pub struct Operator {
     pub skip_dependencies: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<Package>,
+    /// The template's content, so that it crosses in the lock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_catalog_source_template: Option<serde_json::Map<String, serde_json::Value>>,
+    /// Empty for all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub platforms: Vec<Platform>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -96,7 +122,10 @@ pub struct Versions {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AdditionalImage {
-    pub name: At<Reference>,
+    pub name: Source,
+    /// Empty for all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub platforms: Vec<Platform>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_repo: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,18 +145,28 @@ fn pattern_text<S: Serializer>(pattern: &At<Regex>, serializer: S) -> Result<S::
 impl Config {
     /// The config and its warnings, or every fault in it.
     pub fn load(path: &Path) -> Result<(Self, Vec<Finding>), Failure> {
-        let text = ferry_report::read_text(path).or_fail(Exit::Usage, format!("cannot read {}", path.display()))?;
-        Self::parse(&path.display().to_string(), &text)
+        Self::parse(&path.display().to_string(), &read_file(path)?)
+    }
+
+    /// The `delete` section of a `DeleteImageSetConfiguration`.
+    pub fn load_deletion(path: &Path) -> Result<(Self, Vec<Finding>), Failure> {
+        let (config, findings) = read::config(&path.display().to_string(), &read_file(path)?, Kind::Delete);
+        Ok((config, Failure::if_errors(Exit::Usage, findings)?))
     }
 
     pub fn parse(file: &str, text: &str) -> Result<(Self, Vec<Finding>), Failure> {
-        let (config, findings) = read::config(file, text);
+        let (config, findings) = read::config(file, text, Kind::Mirror);
         Ok((config, Failure::if_errors(Exit::Usage, findings)?))
     }
 
     /// `imageset.yaml:12`.
     pub fn place(&self, line: usize) -> String {
         format!("{}:{line}", self.file)
+    }
+
+    /// Finds a file or folder that the config names.
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        locate(&self.file, path)
     }
 
     /// The `blockedImages` entry that matches an image, if any does.
@@ -137,10 +176,22 @@ impl Config {
     }
 }
 
+fn read_file(path: &Path) -> Result<String, Failure> {
+    ferry_report::read_text(path).or_fail(Exit::Usage, format!("cannot read {}", path.display()))
+}
+
+/// A relative path starts in the current folder, as with oc-mirror, or else beside the config.
+fn locate(config: &str, path: &Path) -> PathBuf {
+    let beside = Path::new(config).with_file_name(path);
+    if !path.exists() && beside.exists() { beside } else { path.to_owned() }
+}
+
 impl Operator {
     /// Its repository below the destination's prefix.
     pub fn path(&self) -> &str {
-        self.target_catalog.as_deref().unwrap_or(self.catalog.value.repository())
+        let source = self.catalog.value.repository();
+        let folder = self.catalog.layout.as_ref().and_then(|_| source.rsplit('/').next());
+        self.target_catalog.as_deref().or(folder).unwrap_or(source)
     }
 
     pub fn tag(&self) -> Option<&str> {

@@ -3,27 +3,28 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use ferry_oci::Reference;
+use ferry_oci::Platform;
 use ferry_olm::range::{UserRange, parse_lenient_version};
 use ferry_report::Finding;
 use regex::Regex;
 
 use super::fields::{Fields, Reader};
 use super::tree::{self, Node};
-use super::{AdditionalImage, At, BlockedImage, Channel, Config, ExactBundle, Operator, Package, Versions};
+use super::{
+    AdditionalImage, At, BlockedImage, Channel, Config, ExactBundle, Kind, Operator, Package, Source, Versions,
+};
+use super::{helm, releases, template, v1};
 
-const KIND: &str = "ImageSetConfiguration";
 const API_VERSION: &str = "mirror.openshift.io/v2alpha1";
-const USE_PLATFORM_FLAG: &str = "use `--platform OS/ARCH`, which applies to every image";
 
 /// Whatever could be read, and all that is wrong.
-pub fn config(file: &str, text: &str) -> (Config, Vec<Finding>) {
+pub fn config(file: &str, text: &str, kind: Kind) -> (Config, Vec<Finding>) {
     let reader = Reader::new(file);
     let documents = tree::parse(text);
     let mut config = None;
     match documents.as_deref() {
-        Ok([document]) => config = root(&reader, document),
-        Ok([]) => reader.fault(1, "the file is empty", format!("start it with `kind: {KIND}`")),
+        Ok([document]) => config = root(&reader, document, kind),
+        Ok([]) => reader.fault(1, "the file is empty", format!("start it with `kind: {}`", kind.name())),
         Ok([_, second, ..]) => reader.fault(second.line, "a second document starts", "join the two, or use two files"),
         Err(error) => {
             let finding = Finding::error("config", "this is not valid YAML").cause(&error.message);
@@ -42,44 +43,77 @@ fn pasting_hint(text: &str) -> Option<String> {
     })
 }
 
-fn root(reader: &Reader, node: &Node) -> Option<Config> {
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Mirror => "ImageSetConfiguration",
+            Self::Delete => "DeleteImageSetConfiguration",
+        }
+    }
+
+    fn section(self) -> &'static str {
+        match self {
+            Self::Mirror => "mirror",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+fn root(reader: &Reader, node: &Node, kind: Kind) -> Option<Config> {
     let keys = ["kind", "apiVersion", "mirror", "archiveSize", "storageConfig", "delete"];
     let fields = reader.fields(node, "the config", &keys)?;
+    let other = if kind == Kind::Mirror { Kind::Delete } else { Kind::Mirror };
     fields.require("kind");
-    fields.parsed("kind", |kind| if kind == KIND { Ok(()) } else { Err(format!("ferry reads `kind: {KIND}`")) });
-    if let Some(At { value, line }) = fields.text("apiVersion").filter(|version| version.value != API_VERSION) {
-        let warning = Finding::warning("config", format!("`{value}` is read as `{API_VERSION}`"));
-        reader.report(line, warning.cause("a package with no `channels` gives every channel, not only its default"));
-    }
-    if let Some(storage) = fields.entry("storageConfig") {
-        let warning = Finding::warning("config", "`storageConfig` has no effect: ferry keeps its state in ferry.lock");
-        reader.report(storage.line, warning.hint("remove it, and give the earlier lock with `--since`"));
-    }
-    fields.refuse("delete", "ferry reads only the `mirror` section");
-    let archive_size = fields.parsed("archiveSize", |text| {
-        text.parse::<u32>().map(|gib| u64::from(gib) << 30).map_err(|_| "write a whole number of GiB".to_owned())
+    fields.parsed("kind", |written| match written {
+        _ if written == kind.name() => Ok(()),
+        _ if written == Kind::Delete.name() => Err("give this file to `ferry delete`".to_owned()),
+        _ => Err(format!("this command reads `kind: {}`", kind.name())),
     });
-    if fields.entry("delete").is_none() {
-        fields.require("mirror");
+    match fields.text("apiVersion") {
+        Some(At { value, line }) if value == v1::API_VERSION => reader.report(line, v1::differences()),
+        Some(At { value, line }) if value != API_VERSION => {
+            reader.report(line, Finding::warning("config", format!("`{value}` is read as `{API_VERSION}`")));
+        }
+        _ => {}
     }
-    let config = mirror(reader, fields.entry("mirror")?)?;
+    let hint = "remove it; an earlier transfer is given with `--since`";
+    fields.without_effect("storageConfig", "ferry keeps its state in ferry.lock", hint);
+    let archive_size = fields.parsed("archiveSize", |text| match text.parse::<u32>() {
+        _ if kind == Kind::Delete => Err("remove it; deleting writes no archive".to_owned()),
+        Ok(gib) => Ok(u64::from(gib) << 30),
+        Err(_) => Err("write a whole number of GiB".to_owned()),
+    });
+    match fields.entry(other.section()).filter(|entry| !entry.value.is_blank()) {
+        Some(entry) => {
+            let message = format!("`{}` belongs in a file with `kind: {}`", other.section(), other.name());
+            reader.fault(entry.line, message, format!("this command reads `{}`", kind.section()));
+        }
+        None => fields.require(kind.section()),
+    }
+    let config = content(reader, fields.entry(kind.section())?, kind)?;
     Some(Config { archive_size: archive_size.map(|size| size.value).filter(|size| *size > 0), ..config })
 }
 
-fn mirror(reader: &Reader, section: At<&Node>) -> Option<Config> {
-    let keys = ["operators", "additionalImages", "blockedImages", "platform", "helm", "samples"];
-    let fields = reader.fields(section.value, "`mirror`", &keys)?;
-    fields.refuse("platform", "remove the section; platform releases need oc-mirror");
-    fields.refuse("helm", "remove the section, and list the charts' images under `additionalImages`");
-    fields.refuse("samples", "remove the section; oc-mirror ignores it too");
+fn content(reader: &Reader, section: At<&Node>, kind: Kind) -> Option<Config> {
+    let keys = ["operators", "additionalImages", "platform", "helm", "samples", "blockedImages"];
+    let fields = match kind {
+        Kind::Mirror => reader.fields(section.value, "`mirror`", &keys),
+        Kind::Delete => reader.fields(section.value, "`delete`", &keys[..keys.len() - 1]),
+    }?;
+    fields.without_effect("samples", "oc-mirror ignores it too", "list the images under `additionalImages`");
+    let filled = |key| fields.entry(key).filter(|entry| entry.value.text() != Some(""));
     let config = Config {
+        platform: filled("platform").and_then(|entry| releases::section(reader, entry)),
+        helm: filled("helm").and_then(|entry| helm::section(reader, entry.value)).unwrap_or_default(),
         operators: fields.list("operators", operator),
         additional_images: fields.list("additionalImages", additional_image),
         blocked_images: fields.list("blockedImages", blocked_image),
         ..Config::default()
     };
-    if config.operators.is_empty() && config.additional_images.is_empty() && !reader.has_errors() {
-        reader.fault(section.line, "`mirror` asks for nothing", "add `operators` or `additionalImages`");
+    let names_images = !config.operators.is_empty() || !config.additional_images.is_empty();
+    if !names_images && config.platform.is_none() && config.helm.is_empty() && !reader.has_errors() {
+        let hint = "add `operators`, `additionalImages`, `platform` or `helm`";
+        reader.fault(section.line, format!("`{}` asks for nothing", kind.section()), hint);
     }
     let destinations = config.operators.iter().map(|operator| {
         let place = format!("{}:{}", operator.path(), operator.tag().unwrap_or_default());
@@ -104,10 +138,6 @@ fn operator(reader: &Reader, node: &Node) -> Option<Operator> {
     ];
     let fields = reader.fields(node, "an entry of `operators`", &keys)?;
     fields.require("catalog");
-    fields.refuse("targetCatalogSourceTemplate", "remove it, and edit the CatalogSource that `ferry import` writes");
-    fields.refuse("targetName", "use `targetCatalog`");
-    fields.refuse("originalRef", "use `targetCatalog`");
-    fields.refuse("platforms", USE_PLATFORM_FLAG);
     let (full, skip_dependencies) = (fields.flag("full"), fields.flag("skipDependencies"));
     let (target_catalog, target_tag) = (repository(&fields, "targetCatalog"), target_tag(&fields));
     let packages = fields.list("packages", package);
@@ -118,8 +148,19 @@ fn operator(reader: &Reader, node: &Node) -> Option<Operator> {
             reader.fault(line, "versions cannot be limited together with `full: true`", "remove one of the two");
         }
     }
-    let catalog = fields.parsed("catalog", reference)?;
-    Some(Operator { catalog, target_catalog, target_tag, full, skip_dependencies, packages })
+    let (template, platforms) = (template::read(reader, &fields), platforms(&fields));
+    let mut operator = Operator {
+        catalog: Source::read(&fields, "catalog")?,
+        target_catalog,
+        target_tag,
+        full,
+        skip_dependencies,
+        packages,
+        target_catalog_source_template: template,
+        platforms,
+    };
+    v1::rename_catalog(reader, &fields, &mut operator);
+    Some(operator)
 }
 
 /// The lines on which a package is limited to some of its versions.
@@ -163,7 +204,6 @@ fn exact_bundle(reader: &Reader, node: &Node) -> Option<ExactBundle> {
 }
 
 fn versions(reader: &Reader, fields: &Fields) -> Versions {
-    fields.refuse("minBundle", "use `minVersion`");
     let bound = |key| {
         fields.parsed(key, |text| match parse_lenient_version(text) {
             Ok(_) => Ok(text.to_owned()),
@@ -172,7 +212,7 @@ fn versions(reader: &Reader, fields: &Fields) -> Versions {
         })
     };
     let versions = Versions {
-        min_version: bound("minVersion"),
+        min_version: v1::min_bundle(reader, fields, bound("minVersion")),
         max_version: bound("maxVersion"),
         version: fields.parsed("version", |text| text.parse::<UserRange>().map_err(|error| error.to_string())),
     };
@@ -192,9 +232,9 @@ fn additional_image(reader: &Reader, node: &Node) -> Option<AdditionalImage> {
     let keys = ["name", "targetRepo", "targetTag", "platforms"];
     let fields = reader.fields(node, "an entry of `additionalImages`", &keys)?;
     fields.require("name");
-    fields.refuse("platforms", USE_PLATFORM_FLAG);
+    let platforms = platforms(&fields);
     let (target_repo, target_tag) = (repository(&fields, "targetRepo"), target_tag(&fields));
-    Some(AdditionalImage { name: fields.parsed("name", reference)?, target_repo, target_tag })
+    Some(AdditionalImage { name: Source::read(&fields, "name")?, platforms, target_repo, target_tag })
 }
 
 fn blocked_image(reader: &Reader, node: &Node) -> Option<BlockedImage> {
@@ -203,15 +243,23 @@ fn blocked_image(reader: &Reader, node: &Node) -> Option<BlockedImage> {
     Some(BlockedImage { name: fields.parsed("name", |text| Regex::new(text).map_err(|error| error.to_string()))? })
 }
 
-/// A name with neither tag nor digest means `latest`.
-fn reference(text: &str) -> Result<Reference, String> {
-    if text.starts_with("oci:") {
-        return Err(
-            "`oci://` layouts are not supported by this version of ferry; `ferry serve` makes one a registry".into()
-        );
-    }
-    let reference = text.strip_prefix("docker://").unwrap_or(text).parse::<Reference>();
-    reference.map(Reference::or_latest).map_err(|error| error.to_string())
+/// Sorted; empty for all.
+pub fn platforms(fields: &Fields) -> Vec<Platform> {
+    let mut platforms = fields.list("platforms", |reader, node| {
+        let fields = reader.fields(node, "a platform", &["architecture", "os", "variant"])?;
+        fields.require("os");
+        fields.require("architecture");
+        let word = |key| {
+            let is_word = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+            checked(&fields, key, is_word, "write one word, as in `os: linux` and `architecture: amd64`")
+                .map(|word| word.to_ascii_lowercase())
+        };
+        let (os, architecture, variant) = (word("os"), word("architecture"), word("variant"));
+        Some(Platform { variant, ..Platform::new(&os?, &architecture?) })
+    });
+    platforms.sort();
+    platforms.dedup();
+    platforms
 }
 
 fn repository(fields: &Fields, key: &str) -> Option<String> {
@@ -226,7 +274,7 @@ fn checked(fields: &Fields, key: &str, valid: fn(&str) -> bool, hint: &str) -> O
     fields.parsed(key, |text| if valid(text) { Ok(text.to_owned()) } else { Err(hint.to_owned()) }).map(|at| at.value)
 }
 
-fn unique<N: Eq + Hash + std::fmt::Display>(
+pub fn unique<N: Eq + Hash + std::fmt::Display>(
     reader: &Reader,
     what: &str,
     names: impl Iterator<Item = (N, usize)>,

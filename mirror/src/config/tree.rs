@@ -19,6 +19,8 @@ pub struct Node {
 pub enum Value {
     Null,
     Text(String),
+    /// Unquoted, so a number or a boolean where any type can stand.
+    Plain(String),
     List(Vec<Node>),
     /// Keys and values in the order written, repeats included.
     Map(Vec<(Node, Node)>),
@@ -72,9 +74,12 @@ impl Builder {
             }
             Event::Scalar { value, style, anchor_id, .. } => {
                 self.spend(value.len(), 0)?;
-                let is_null = matches!(style, ScalarStyle::Plain { .. })
-                    && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                (Node { line, value: if is_null { Value::Null } else { Value::Text(value.into_owned()) } }, anchor_id)
+                let value = match &*value {
+                    _ if !matches!(style, ScalarStyle::Plain { .. }) => Value::Text(value.into_owned()),
+                    "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+                    _ => Value::Plain(value.into_owned()),
+                };
+                (Node { line, value }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
                 let node = self.anchors.get(&anchor_id).ok_or("an alias stands inside its own anchor")?.clone();
@@ -104,9 +109,9 @@ impl Builder {
     }
 
     fn spend_on_copy(&mut self, node: &Node, depth: usize) -> Result<(), &'static str> {
-        self.spend(if let Value::Text(text) = &node.value { text.len() } else { 0 }, depth)?;
+        self.spend(node.text().map_or(0, str::len), depth)?;
         match &node.value {
-            Value::Null | Value::Text(_) => Ok(()),
+            Value::Null | Value::Text(_) | Value::Plain(_) => Ok(()),
             Value::List(items) => items.iter().try_for_each(|item| self.spend_on_copy(item, depth + 1)),
             Value::Map(entries) => entries
                 .iter()
@@ -140,14 +145,30 @@ fn pairs(items: Vec<Node>) -> Value {
 
 impl Node {
     pub fn text(&self) -> Option<&str> {
-        if let Value::Text(text) = &self.value { Some(text) } else { None }
+        if let Value::Text(text) | Value::Plain(text) = &self.value { Some(text) } else { None }
+    }
+
+    /// With scalars typed as helm and kubectl type them.
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Text(text) => text.as_str().into(),
+            Value::Plain(text) => {
+                let typed = ferry_olm::yaml::parse_all(text.as_bytes()).ok().and_then(|mut documents| documents.pop());
+                typed.filter(|value| value.is_number() || value.is_boolean()).unwrap_or_else(|| text.as_str().into())
+            }
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(entries) => {
+                entries.iter().map(|(key, value)| (key.text().unwrap_or_default(), value.to_json())).collect()
+            }
+        }
     }
 
     /// Whether it asks for nothing: null, `[]`, `{}`, or a map of such.
     pub fn is_blank(&self) -> bool {
         match &self.value {
             Value::Null => true,
-            Value::Text(text) => text.is_empty(),
+            Value::Text(text) | Value::Plain(text) => text.is_empty(),
             Value::List(items) => items.is_empty(),
             Value::Map(entries) => entries.iter().all(|(_, value)| value.is_blank()),
         }
