@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{DNS_LABEL, DURATION, any_object, any_objects, is_default};
+use super::{DNS_LABEL, DNS_NAME, DURATION, any_object, any_objects, is_default};
 
 /// Which operator to run, where, and how it is updated and removed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,7 +17,7 @@ use super::{DNS_LABEL, DURATION, any_object, any_objects, is_default};
     shortname = "ext",
     category = "ferry",
     status = "ExtensionStatus",
-    doc = "An operator that ferry installs, updates and removes. Creating one takes a cluster admin's power.",
+    doc = "An operator that ferry installs, updates and removes. Creating one without serviceAccount takes a cluster admin's power.",
     printcolumn(name = "Package", type_ = "string", json_path = ".spec.package"),
     printcolumn(name = "Version", type_ = "string", json_path = ".status.installed.version"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
@@ -34,6 +34,10 @@ use super::{DNS_LABEL, DURATION, any_object, any_objects, is_default};
         "rule": "!has(self.bundle) || !(has(self.version) || has(self.channels) || has(self.catalogs))",
         "message": "version, channels and catalogs choose from a catalog, so they do not go with bundle",
     },
+    {
+        "rule": "self.__namespace__ == oldSelf.__namespace__ || has(oldSelf.createdFor)",
+        "message": "namespace cannot be changed",
+    },
 ]))]
 #[serde(rename_all = "camelCase")]
 pub struct ExtensionSpec {
@@ -46,9 +50,9 @@ pub struct ExtensionSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1000))]
     pub bundle: Option<String>,
-    /// Where the operator runs. It is created if missing and never deleted. It cannot be changed.
+    /// Where the operator runs. It is created if missing and never deleted. It cannot be changed, except by
+    /// whoever takes over a dependency.
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
-    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot be changed"}]))]
     pub namespace: String,
     /// An exact version, or a range such as ">=0.9 <1". An exact version from `status.history` is a rollback.
     /// Default: the newest.
@@ -61,15 +65,18 @@ pub struct ExtensionSpec {
     /// The Catalogs to install from. Default: by priority, then the one it came from for as long as that exists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub catalogs: Vec<String>,
-    /// Not supported: an Extension that sets it is refused. It is reserved for applying with one account's rights.
+    /// A ServiceAccount in `namespace`. The operator's objects are applied and removed with its rights only, which
+    /// `ferry-installer permissions` prints. Default: the installer's own, which are a cluster admin's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
     pub service_account: Option<String>,
     /// The namespaces that the operator watches and gets its permissions in. Default: all, or its own where that is
     /// all that it supports.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(inner(length(max = 63), regex(pattern = DNS_LABEL)))]
     pub watch_namespaces: Vec<String>,
-    /// Not supported: an Extension that sets it is refused. It is reserved for choosing the tenants' namespaces.
+    /// The namespaces whose tenants see an AvailableExtension and may create the operator's resources. Default: those
+    /// that it watches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
     pub visible_in: Option<Value>,
@@ -93,6 +100,13 @@ pub struct ExtensionSpec {
     /// Changes to the operator's pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub config: Config,
+    /// Whether the first install takes over the operator that OLM or Helm runs in `namespace`, with its data. Their
+    /// records of it are deleted. Default: such an operator is a clash.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopt: bool,
+    /// Set by the installer on a dependency, until someone takes it over: the Extension that first needed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created_for: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -52,6 +52,9 @@ pub struct Record {
     /// Warnings about the installed version.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<super::Problem>,
+    /// The namespaces that the operator watches. Empty means all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watched: Vec<String>,
 }
 
 /// One version of an operator, with all that it takes to apply it again without its catalog.
@@ -91,6 +94,15 @@ pub struct Revision {
     /// Whether it took the place of a newer version, whose CRDs then stay as they are.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keeps_crds: bool,
+    /// Whether it came from a catalog although it keeps the CRDs, so that it is no rollback and can be rolled back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_update: bool,
+    /// The Extensions that could only move together to get here, this one included, with their versions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub together: BTreeMap<String, String>,
+    /// When applying it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begun_at: Option<Time>,
     /// When its objects were applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applied_at: Option<Time>,
@@ -105,6 +117,9 @@ pub struct Revision {
 pub struct FailedUpdate {
     /// Its version.
     pub version: String,
+    /// The versions that failed before it, under the same spec.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<String>,
     /// A hash of the parts of the spec that chose it.
     pub chosen_by: String,
 }

@@ -126,7 +126,7 @@ impl<'a> Facts<'a> {
             && !installed.keeps_crds
             && is_overdue(installed, timeout, now)
         {
-            let failed = FailedUpdate { version: installed.version.clone(), chosen_by: choice(self.spec) };
+            let failed = FailedUpdate { version: installed.version.clone(), earlier: Vec::new(), chosen_by: choice(self.spec) };
             return Step::RollBack(self.prepared(earlier.clone()), failed);
         }
         match (offer, self.failed()) {
@@ -260,7 +260,7 @@ mod tests {
         assert_eq!(next(&spec, &failing, "first", Offer::Stay, 599), "keep");
         assert_eq!(next(&spec, &failing, "first", Offer::Stay, 600), "roll back from 3.0.0 to 1.0.0");
 
-        let failed = FailedUpdate { version: "2.0.0".into(), chosen_by: choice(&spec) };
+        let failed = FailedUpdate { version: "2.0.0".into(), earlier: Vec::new(), chosen_by: choice(&spec) };
         let back = Record { failed: Some(failed), ..record(&[("1.0.0", true), ("2.0.0", false)]) };
         assert_eq!(next(&spec, &back, "second", offer("2.0.0"), 0), "keep RolledBack");
         assert_eq!(next(&spec, &back, "second", offer("2.0.1"), 0), "apply 2.0.1");

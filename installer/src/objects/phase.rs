@@ -28,6 +28,7 @@ impl Phase {
             ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => Self::Bindings,
             ("apps" | "batch", _) | ("", "Pod") => Self::Workloads,
             ("" | "rbac.authorization.k8s.io" | "policy" | "scheduling.k8s.io" | "storage.k8s.io", _)
+            | ("operators.coreos.com", "OperatorCondition")
             | ("networking.k8s.io", "NetworkPolicy") => Self::Foundation,
             ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Self::Admission,
             _ => Self::Rest,

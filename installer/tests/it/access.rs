@@ -120,3 +120,5 @@ pub fn nothing_slips_past_a_policy(site: &Site) {
     site.remove("strict");
     site.node.kubectl("delete catalog strict").succeeds();
 }
+
+pub const SCENARIOS: &[crate::site::Scenario] = scenarios![nothing_slips_past_a_policy, private_mirror, signature_policy];

@@ -47,3 +47,5 @@ pub fn cycles_and_deadlocks(site: &Site) {
     site.remove("yin");
     site.node.wait_gone("extension/yang");
 }
+
+pub const SCENARIOS: &[crate::site::Scenario] = scenarios![come_and_go, cycles_and_deadlocks];

@@ -125,3 +125,5 @@ pub fn guards_crds(site: &Site) {
     site.extension("schema", json!({"force": ["CRDSafety"]}));
     site.wait_at("schema", "4.0.0", "Installed");
 }
+
+pub const SCENARIOS: &[crate::site::Scenario] = scenarios![one_edge_at_a_time, manual_and_pinned, rolls_back, guards_crds];
