@@ -27,14 +27,17 @@ sources() {
     kube-apiserver | kube-controller-manager | kube-scheduler) echo conda:kubernetes-server=1.34,kubernetes-client=1.34 ;;
     kubelet | kube-proxy) echo conda:kubernetes-node=1.34 ;;
     kubectl) echo conda:kubernetes-client=1.34 ;;
+    helm) echo conda:kubernetes-helm ;;
+    gpg) echo apt:gnupg ;;
     cosign) echo conda:cosign=3 ;;
     coredns | crane | oras) echo "conda:$1" ;;
     curl | openssl | shellcheck | skopeo) echo "apt:$1 conda:$1" ;;
     mypy) echo apt:mypy linter:mypy ;;
-    ruff) echo linter:ruff ;;
+    cargo-deny | ruff) echo "linter:$1" ;;
     pyyaml) echo apt:python3-yaml conda:pyyaml ;;
     xz) echo apt:xz-utils conda:xz ;;
     ip) echo apt:iproute2 ;;
+    script) echo apt:bsdutils ;;
     nsenter | setpriv | setsid | unshare) echo apt:util-linux ;;
     *) echo "apt:$1" ;;
   esac
