@@ -102,7 +102,7 @@ fn judge(blob: Blob<'_>, bundle: &Bundle, signer: BlobSigner<'_>, root: &Trusted
         }
     };
     let predicate_type = statement.map(|statement| statement.predicate_type);
-    Ok(Signature { signer, format: Format::Bundle, predicate_type, logged, signed_at })
+    Ok(Signature { signer, format: Format::Bundle, openpgp: false, predicate_type, logged, signed_at })
 }
 
 /// The key that signed the blob, or a statement about it.

@@ -74,11 +74,7 @@ impl Evidence {
     }
 
     fn legacy_signature(layer: &Descriptor, payload: &[u8]) -> Result<Self, String> {
-        let Payload { critical } =
-            serde_json::from_slice(payload).map_err(|error| format!("its payload is not valid: {error}"))?;
-        if critical.kind != PAYLOAD_TYPE {
-            return Err(format!("its payload is a `{}`, not a `{PAYLOAD_TYPE}`", critical.kind));
-        }
+        let critical = Payload::parse(payload, PAYLOAD_TYPE)?;
         let signature = layer.annotations.get(SIGNATURE_ANNOTATION).filter(|signature| !signature.is_empty());
         let signature = decode("signature", signature.ok_or("its layer carries no signature")?)?;
         Ok(Self {

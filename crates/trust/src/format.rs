@@ -6,6 +6,8 @@ use std::fmt;
 use ferry_oci::{Descriptor, Digest};
 use serde::{Deserialize, Serialize};
 
+use crate::openpgp::OPENPGP_LAYER;
+
 pub(crate) const PAYLOAD_LAYER: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
 pub(crate) const ENVELOPE_LAYER: &str = "application/vnd.dsse.envelope.v1+json";
 pub(crate) const BUNDLE_LAYER: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
@@ -22,6 +24,7 @@ pub(crate) const PREDICATE_ANNOTATION: &str = "dev.sigstore.bundle.predicateType
 #[serde(rename_all = "camelCase")]
 pub enum Format {
     /// Layers under a `.sig` or `.att` tag: what cosign 2 writes, and all that podman and CRI-O read.
+    /// OpenPGP signatures count here too, since they sign the same payload.
     Legacy,
     /// A sigstore bundle that refers to the image: what cosign 3 writes.
     Bundle,
@@ -39,7 +42,19 @@ impl fmt::Display for Format {
 /// What a legacy signature signs.
 #[derive(Deserialize)]
 pub(crate) struct Payload {
-    pub critical: Critical,
+    critical: Critical,
+}
+
+impl Payload {
+    /// cosign and OpenPGP signatures differ only in the type that they state.
+    pub fn parse(payload: &[u8], kind: &str) -> Result<Critical, String> {
+        let Self { critical } =
+            serde_json::from_slice(payload).map_err(|error| format!("its payload is not valid: {error}"))?;
+        match critical.kind == kind {
+            true => Ok(critical),
+            false => Err(format!("its payload is a `{}`, not a `{kind}`", critical.kind)),
+        }
+    }
 }
 
 /// The format demands that a reader refuse what it does not understand here.
@@ -49,7 +64,7 @@ pub(crate) struct Critical {
     pub identity: PayloadIdentity,
     pub image: PayloadImage,
     #[serde(rename = "type")]
-    pub kind: String,
+    kind: String,
 }
 
 #[derive(Deserialize)]
@@ -96,5 +111,6 @@ impl Statement {
 
 /// Whether a layer of an attachment is a signature or an attestation, which some policy may have to read.
 pub fn is_signature_layer(layer: &Descriptor) -> bool {
-    [PAYLOAD_LAYER, ENVELOPE_LAYER].contains(&layer.media_type.as_str()) || layer.media_type.starts_with(BUNDLE_FAMILY)
+    [PAYLOAD_LAYER, ENVELOPE_LAYER, OPENPGP_LAYER].contains(&layer.media_type.as_str())
+        || layer.media_type.starts_with(BUNDLE_FAMILY)
 }

@@ -117,7 +117,7 @@ impl SigningKey {
 }
 
 /// Sorted, so that the bytes do not depend on which features of serde_json a build has.
-fn canonical(mut value: Value) -> Vec<u8> {
+pub(crate) fn canonical(mut value: Value) -> Vec<u8> {
     value.sort_all_objects();
     value.to_string().into_bytes()
 }

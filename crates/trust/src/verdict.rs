@@ -55,6 +55,9 @@ pub struct Fault {
 pub struct Signature {
     pub signer: Signer,
     pub format: Format,
+    /// Whether the signer is an OpenPGP key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub openpgp: bool,
     /// Only an attestation has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub predicate_type: Option<String>,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ferry_openpgp::Keyring;
 use ferry_report::{decode_text, nearest, some_of};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -28,7 +29,7 @@ pub(super) struct File {
 }
 
 /// The fields of every type of requirement. One struct, unlike a tagged enum, lets errors keep their line.
-#[derive(Default, Deserialize, PartialEq)]
+#[derive(Clone, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Entry {
     #[serde(rename = "type")]
@@ -44,11 +45,11 @@ struct Entry {
     rekor_public_key_datas: Option<Vec<String>>,
     signed_identity: Option<NameRule>,
     pki: Option<IgnoredAny>,
-    key_type: Option<IgnoredAny>,
+    key_type: Option<String>,
     base_layer_identity: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Clone, Deserialize, PartialEq)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Fulcio {
     ca_path: Option<String>,
@@ -87,9 +88,13 @@ fn requirements(place: &str, entries: Vec<Entry>, loader: &mut Loader<'_>) -> Ve
             let message = format!("{place} asks for `{name}`, which ferry cannot evaluate, so its images are refused");
             let hint = match nearest(name, TYPES).filter(|known| known != name) {
                 Some(known) => format!("did you mean `{known}`?"),
-                None => "ferry checks `sigstoreSigned` with keys or `fulcio`".to_owned(),
+                None => "ferry checks `signedBy`, and `sigstoreSigned` with keys or `fulcio`".to_owned(),
             };
             loader.warn("policy-unsupported", message, hint);
+        }
+        if let Ok(Requirement::KeysMissing(cause)) = &requirement {
+            let message = format!("{place} asks for `signedBy` with keys that are not here, so its images are refused");
+            loader.warn("policy-unsupported", message, cause);
         }
         loader.or_fault(place, requirement).unwrap_or(Requirement::Reject)
     };
@@ -107,8 +112,38 @@ impl Entry {
             "reject" => alone(Requirement::Reject),
             "sigstoreSigned" if self.pki.is_some() => Ok(Requirement::Unsupported("pki".to_owned())),
             "sigstoreSigned" => self.sigstore_signed(loader).map(|demand| Requirement::Signed(Box::new(demand))),
+            "signedBy" => self.signed_by(loader),
             _ => Ok(Requirement::Unsupported(self.kind)),
         }
+    }
+
+    /// podman reads the keys only when an image needs them, so a stock policy may name files that a machine lacks.
+    fn signed_by(self, loader: &mut Loader<'_>) -> Result<Requirement, String> {
+        let Self { kind, key_type, key_path, key_paths, key_data, signed_identity, .. } = self.clone();
+        if self != (Self { kind, key_type, key_path, key_paths, key_data, signed_identity, ..Self::default() }) {
+            return Err("`signedBy` takes only `keyType`, `keyPath`, `keyPaths`, `keyData` and `signedIdentity`".into());
+        }
+        match self.key_type.as_deref() {
+            Some("GPGKeys") => {}
+            Some(other) => return Ok(Requirement::Unsupported(format!("keyType: {other}"))),
+            None => return Err(r#"`signedBy` needs "keyType": "GPGKeys""#.to_owned()),
+        }
+        let name = self.signed_identity.unwrap_or(NameRule::MatchRepoDigestOrExact {});
+        name.validate()?;
+        let read = match (one(self.key_path), self.key_paths, self.key_data) {
+            (Some(paths), None, None) | (None, Some(paths), None) if !paths.is_empty() => {
+                paths.iter().try_fold(Keyring::default(), |mut keys, path| {
+                    keys.extend(loader.keyring_file(path)?);
+                    Ok(keys)
+                })
+            }
+            (None, None, Some(data)) => {
+                let bytes = from_base64(&data).ok_or("`keyData` must be a whole key file in base64".to_owned());
+                bytes.and_then(|it| Keyring::parse(&it).map_err(|cause| format!("cannot use `keyData`: {cause}")))
+            }
+            _ => return Err("give exactly one of `keyPath`, `keyPaths` and `keyData`".to_owned()),
+        };
+        Ok(read.map_or_else(Requirement::KeysMissing, |keys| Requirement::SignedBy { keys, name: name.binding() }))
     }
 
     fn sigstore_signed(self, loader: &mut Loader<'_>) -> Result<Demand, String> {
@@ -197,9 +232,12 @@ fn read_keys(
     Ok(Some(keys))
 }
 
+/// `base64` wraps its lines unless it is told not to.
+fn from_base64(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
+}
+
 fn decode(field: &str, base64: &str) -> Result<String, String> {
-    // `base64` wraps its lines unless it is told not to.
-    let bytes = BASE64_STANDARD.decode(base64.split_whitespace().collect::<String>());
-    let text = bytes.ok().and_then(|bytes| decode_text(&bytes).ok());
+    let text = from_base64(base64).and_then(|bytes| decode_text(&bytes).ok());
     text.ok_or_else(|| format!("`{field}` must be a whole PEM file in base64"))
 }

@@ -1,9 +1,12 @@
 //! What both forms of a policy share while they are read: their files, their trusted root and their faults.
 
-use std::path::Path;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ferry_report::{Finding, read_text};
+use ferry_openpgp::{KeyError, Keyring};
+use ferry_report::{Finding, MAX_TEXT_BYTES, decode_text, read_text};
 
 use super::Document;
 use crate::{PublicKey, TrustedRoot};
@@ -40,17 +43,36 @@ impl<'a> Loader<'a> {
 
     /// The text of a file that the policy names.
     pub fn read(&mut self, path: &str) -> Result<String, String> {
-        let files = &mut self.document.files;
-        if let Some(text) = files.get(path) {
+        if let Some(text) = self.document.files.get(path) {
             return Ok(text.clone());
         }
-        let Some(folder) = self.folder else {
-            return Err(format!("it names the file `{path}`, and a stored policy must hold its keys itself"));
-        };
-        let full = folder.join(path);
+        let full = self.locate(path)?;
         let text = read_text(&full).map_err(|error| format!("cannot read `{}`: {error}", full.display()))?;
-        files.insert(path.to_owned(), text.clone());
+        self.document.files.insert(path.to_owned(), text.clone());
         Ok(text)
+    }
+
+    fn locate(&self, path: &str) -> Result<PathBuf, String> {
+        let folder = self.folder.map(|folder| folder.join(path));
+        folder.ok_or_else(|| format!("it names the file `{path}`, and a stored policy must hold its keys itself"))
+    }
+
+    /// Such a file may be binary, so the document holds its keys armored.
+    pub fn keyring_file(&mut self, path: &str) -> Result<Keyring, String> {
+        let unusable = |cause: KeyError| format!("cannot use `{path}`: {cause}");
+        if let Some(text) = self.document.files.get(path) {
+            return Keyring::parse(text.as_bytes()).map_err(unusable);
+        }
+        let (full, mut bytes) = (self.locate(path)?, Vec::new());
+        let read = File::open(&full).and_then(|file| file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes));
+        read.map_err(|error| format!("cannot read `{}`: {}", full.display(), error.kind()))?;
+        let keys = match decode_text(&bytes) {
+            Ok(text) => Keyring::parse(text.as_bytes()),
+            Err(_) => Keyring::parse(&bytes),
+        };
+        let keys = keys.map_err(unusable)?;
+        self.document.files.insert(path.to_owned(), keys.to_armor().map_err(unusable)?);
+        Ok(keys)
     }
 
     pub fn key_file(&mut self, path: &str) -> Result<Vec<PublicKey>, String> {

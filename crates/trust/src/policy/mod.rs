@@ -3,7 +3,7 @@
 mod containers;
 mod loader;
 mod name;
-mod scope;
+pub(crate) mod scope;
 mod short;
 mod signers;
 mod syntax;
@@ -14,13 +14,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ferry_oci::{Digest, Reference};
+use ferry_openpgp::Keyring;
 use ferry_report::{Exit, Failure, Finding, OrFail, read_text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use loader::Loader;
-use name::NameRule;
-pub(crate) use name::fix_for_name;
+pub(crate) use name::{NameRule, fix_for_name};
 use signers::Signers;
 
 use crate::TrustedRoot;
@@ -46,6 +46,13 @@ pub(crate) enum Requirement {
     /// What ferry cannot evaluate, by name. It refuses.
     Unsupported(String),
     Signed(Box<Demand>),
+    /// An OpenPGP signature by one of the keys.
+    SignedBy {
+        keys: Keyring,
+        name: Option<NameRule>,
+    },
+    /// `signedBy` with keys that could not be read, and why. It refuses.
+    KeysMissing(String),
 }
 
 /// A signature, or an attestation of one type.
@@ -145,9 +152,8 @@ impl Policy {
         }
     }
 
-    pub(crate) fn demands(&self) -> impl Iterator<Item = &Demand> {
-        let scoped = self.rules.scopes.values().flat_map(|requirements| requirements.iter());
-        scoped.chain(&self.rules.default).filter_map(Requirement::demand)
+    pub(crate) fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+        self.rules.scopes.values().flat_map(|requirements| requirements.iter()).chain(&self.rules.default)
     }
 }
 
@@ -163,6 +169,10 @@ impl Requirement {
             Self::Signed(demand) => Some(demand),
             _ => None,
         }
+    }
+
+    pub fn is_openpgp(&self) -> bool {
+        matches!(self, Self::SignedBy { .. })
     }
 }
 

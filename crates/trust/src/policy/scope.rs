@@ -6,7 +6,7 @@ use ferry_oci::{Digest, Reference, is_host};
 pub(super) const EVERYTHING: &str = "";
 
 /// The scopes that cover an image, most specific first. ferry pins every image, so its digest always counts.
-pub(super) fn covering(image: &Reference, digest: Digest) -> Vec<String> {
+pub fn covering(image: &Reference, digest: Digest) -> Vec<String> {
     let name = image.name();
     let mut scopes = vec![format!("{name}@{digest}")];
     scopes.extend(image.tag().or(image.digest().is_none().then_some("latest")).map(|tag| format!("{name}:{tag}")));

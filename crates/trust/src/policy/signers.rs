@@ -69,7 +69,7 @@ impl Signers {
     /// Checks that one of them made this evidence about `digest`. The error says what was found instead.
     pub fn verify(&self, evidence: &Evidence, digest: Digest) -> Result<Signature, String> {
         let proven = |signer, logged, signed_at| {
-            Ok(Signature { signer, format: evidence.format, predicate_type: None, logged, signed_at })
+            Ok(Signature { signer, format: evidence.format, openpgp: false, predicate_type: None, logged, signed_at })
         };
         if let Some(key) = self.keys.iter().find(|key| key.0.signed(&evidence.message, &evidence.signature)) {
             let signer = Signer::Key { key: key.fingerprint() };

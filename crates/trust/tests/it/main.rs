@@ -4,5 +4,6 @@ mod cosign;
 mod images;
 mod keyless;
 mod keys;
+mod openpgp;
 mod policy;
 mod support;

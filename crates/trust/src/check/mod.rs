@@ -1,13 +1,18 @@
 //! Judges images by a policy. `plan`, `verify`, `import` and the installer all come through here.
 
+mod signed_by;
+
 use std::collections::{BTreeSet, HashMap};
+use std::fmt::Display;
 
 use ferry_oci::{Descriptor, Digest, Manifest, Reference, Store};
+use ferry_openpgp::MAX_MESSAGE_BYTES;
 use ferry_report::{count, some_of};
 use rayon::prelude::*;
 
 use crate::evidence::{self, Evidence};
 use crate::format::SIGNATURE_PREDICATE;
+use crate::openpgp::openpgp_layers;
 use crate::policy::{Demand, Policy, Requirement};
 use crate::verdict::{Fault, Outcome, Signature, Verdict};
 
@@ -58,16 +63,24 @@ impl Policy {
 
     /// Whether the verdict on this image depends on its attachments. If not, they need not be fetched.
     pub fn needs_attachments(&self, reference: &Reference, digest: Digest) -> bool {
-        self.rule_for(reference, digest).1.iter().any(|requirement| requirement.demand().is_some())
+        self.rule_for(reference, digest).1.iter().any(|it| it.demand().is_some() || it.is_openpgp())
+    }
+
+    /// Whether its rule asks for OpenPGP signatures. On an index, those of all its images will do, as with podman.
+    pub fn needs_openpgp(&self, reference: &Reference, digest: Digest) -> bool {
+        self.rule_for(reference, digest).1.iter().any(Requirement::is_openpgp)
     }
 
     /// The blobs of an attachment that a check may read. SBOMs and attestations that no rule asks for are not among them.
     pub fn blobs_needed(&self, attachment: &Manifest) -> Vec<Descriptor> {
-        let types: BTreeSet<_> = self.demands().map(|demand| demand.predicate_type.as_str()).collect();
+        let types: BTreeSet<_> =
+            self.requirements().filter_map(Requirement::demand).map(|demand| demand.predicate_type.as_str()).collect();
+        let reads_openpgp = self.requirements().any(Requirement::is_openpgp);
+        let openpgp = openpgp_layers(attachment).filter(|layer| reads_openpgp && layer.size <= MAX_MESSAGE_BYTES);
         let wanted =
             |kind| evidence::layers(attachment, kind).filter(move |layer| layer.size <= evidence::size_limit(kind));
         let mut seen = BTreeSet::new();
-        types.into_iter().flat_map(wanted).filter(|layer| seen.insert(layer.digest)).cloned().collect()
+        types.into_iter().flat_map(wanted).chain(openpgp).filter(|layer| seen.insert(layer.digest)).cloned().collect()
     }
 
     /// Holds `image` to its own rule, with the signatures of `signed`: itself or its index.
@@ -86,8 +99,17 @@ impl Policy {
                 Requirement::Unsupported(name) => faults.push(Fault {
                     required: format!("asks for `{name}`, which ferry cannot evaluate"),
                     found: Vec::new(),
-                    fix: "give this scope a `sigstoreSigned` rule with keys or `fulcio`".to_owned(),
+                    fix: "give this scope a `signedBy` rule, or `sigstoreSigned` with keys or `fulcio`".to_owned(),
                 }),
+                Requirement::KeysMissing(cause) => faults.push(Fault {
+                    required: "asks for `signedBy`, which ferry cannot evaluate without its keys".to_owned(),
+                    found: vec![cause.clone()],
+                    fix: "put the publisher's OpenPGP public key where the rule names it".to_owned(),
+                }),
+                Requirement::SignedBy { keys, name } => match search.meet_openpgp(keys, name.as_ref()) {
+                    Ok(signature) => signatures.push(signature),
+                    Err(fault) => faults.push(fault),
+                },
                 Requirement::Signed(demand) => match search.meet(demand) {
                     Ok((signature, note)) => {
                         signatures.push(signature);
@@ -144,7 +166,7 @@ impl Search<'_> {
                 }
             }
         }
-        Err(self.fault(demand, misses))
+        Err(self.fault(&demand.predicate_type, &demand.signers, misses))
     }
 
     fn weigh(&self, evidence: &Evidence, demand: &Demand) -> Result<(Signature, Option<String>), Miss> {
@@ -167,8 +189,8 @@ impl Search<'_> {
         Ok((signature, note.map(str::to_owned)))
     }
 
-    fn fault(&self, demand: &Demand, misses: Vec<(Digest, Miss)>) -> Fault {
-        let is_signature = demand.predicate_type == SIGNATURE_PREDICATE;
+    fn fault(&self, predicate_type: &str, signers: &dyn Display, misses: Vec<(Digest, Miss)>) -> Fault {
+        let is_signature = predicate_type == SIGNATURE_PREDICATE;
         let noun = if is_signature { "signature" } else { "attestation" };
         let children = descendants(self.signed.digest, self.store);
         let mut fix = "ask the publisher for what the rule requires, or change the rule".to_owned();
@@ -199,9 +221,8 @@ impl Search<'_> {
             found
                 .push(if is_signature { "found no signature" } else { "found no attestation of that type" }.to_owned());
         }
-        let what =
-            if is_signature { "a signature".to_owned() } else { format!("a `{}` attestation", demand.predicate_type) };
-        Fault { required: format!("requires {what} by {}", demand.signers), found, fix }
+        let what = if is_signature { "a signature".to_owned() } else { format!("a `{predicate_type}` attestation") };
+        Fault { required: format!("requires {what} by {signers}"), found, fix }
     }
 }
 

@@ -1,0 +1,59 @@
+//! OpenPGP signatures of images, as in containers-signature(5).
+//!
+//! Publishers keep them beside the registry, in a lookaside store. ferry wraps those of an image as one referrer,
+//! so that they cross and are found like any other signature.
+
+use ferry_oci::{Descriptor, Digest, Manifest, ManifestError, media_type};
+use ferry_openpgp::Keyring;
+use serde_json::json;
+
+use crate::ImageSignature;
+use crate::format::Payload;
+use crate::sign::canonical;
+
+/// The referrer's artifact type, and the media type of its layers.
+pub(crate) const OPENPGP_LAYER: &str = "application/vnd.ferry.openpgp-signature.v1";
+const PAYLOAD_TYPE: &str = "atomic container signature";
+
+/// What a valid signature says.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OpenPgpClaim {
+    pub digest: Digest,
+    pub name: String,
+    /// Of the key that made it.
+    pub fingerprint: String,
+}
+
+impl OpenPgpClaim {
+    /// The caller must still compare the digest with its image's.
+    pub fn open(keys: &Keyring, signature: &[u8]) -> Result<Self, String> {
+        let opened = keys.verify(signature).map_err(|error| error.to_string())?;
+        let critical = Payload::parse(&opened.payload, PAYLOAD_TYPE)?;
+        Ok(Self { digest: critical.image.digest, name: critical.identity.reference, fingerprint: opened.fingerprint })
+    }
+}
+
+impl ImageSignature {
+    /// Wraps signatures from a lookaside store, unchecked. The same signatures always give the same manifest.
+    pub fn openpgp(image: &Descriptor, mut signatures: Vec<Vec<u8>>) -> Result<Self, ManifestError> {
+        signatures.sort();
+        signatures.dedup();
+        let layers: Vec<_> = signatures.iter().map(|signature| Descriptor::of(OPENPGP_LAYER, signature)).collect();
+        let config = b"{}".to_vec();
+        let manifest = Manifest::parse(canonical(json!({
+            "schemaVersion": 2,
+            "mediaType": media_type::OCI_MANIFEST,
+            "artifactType": OPENPGP_LAYER,
+            "config": Descriptor::of(media_type::OCI_EMPTY, &config),
+            "layers": layers,
+            "subject": Descriptor::new(&image.media_type, image.digest, image.size),
+        })))?;
+        Ok(Self { manifest, blobs: [vec![config], signatures].concat(), tag: None })
+    }
+}
+
+/// The layers of an attachment that are OpenPGP signatures.
+pub fn openpgp_layers(attachment: &Manifest) -> impl Iterator<Item = &Descriptor> {
+    attachment.layers().iter().filter(|layer| layer.media_type == OPENPGP_LAYER)
+}
