@@ -8,7 +8,7 @@ use std::str::FromStr;
 use ferry_oci::{Digest, Store};
 use ferry_report::Finding;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::bundle::{Bundle, CRD, InstallMode, Parser, scalar_text};
 use crate::images::{self, Found};
@@ -33,6 +33,11 @@ impl Release {
     /// An unknown patch version counts as high enough.
     fn is_below(self, other: Self) -> bool {
         (self.major, self.minor, self.patch.unwrap_or(u64::MAX)) < (other.major, other.minor, other.patch.unwrap_or(0))
+    }
+
+    /// Whether an operator with this `olm.maxOpenShiftVersion` keeps a cluster from the minor release after `openshift`.
+    pub fn holds_back(self, openshift: Self) -> bool {
+        self.openshift_rank() <= openshift.openshift_rank()
     }
 
     /// Orders minor releases of OpenShift, of which 4.23 and 5.0 are one.
@@ -159,7 +164,7 @@ impl BundleFacts {
             olm_resources: olm_resources(bundle),
             min_kube_version: csv.and_then(|csv| csv.min_kube_version()).map(str::to_owned),
             max_openshift_version: max_openshift.map(|property| scalar_text(&property.value)),
-            removed_apis: removed_apis(bundle),
+            removed_apis: removed_apis(bundle.objects.iter().map(|object| &object.value)),
             ..Self::default()
         };
         facts.with([bundle.warnings.clone(), images.findings, rendering].concat())
@@ -189,7 +194,7 @@ impl BundleFacts {
             cautions.push(Finding::warning("kube-too-old", message).cause(format!("its minKubeVersion is {min}")));
         }
         if let (Some(openshift), Some(max)) = (cluster.openshift, parsed(&self.max_openshift_version))
-            && max.openshift_rank() <= openshift.openshift_rank()
+            && max.holds_back(openshift)
         {
             let message = format!("`{name}` will hold OpenShift {openshift} back from its next minor update");
             cautions.push(
@@ -245,10 +250,19 @@ fn olm_resources(bundle: &Bundle) -> Vec<String> {
         .collect()
 }
 
-fn removed_apis(bundle: &Bundle) -> Vec<RemovedApi> {
-    let removed = bundle.objects.iter().filter_map(|object| {
-        let (removed_in_minor, converted) = kinds::removal(&object.value)?;
-        let (api_version, kind) = (text(&object.value["apiVersion"]).to_owned(), json::kind(&object.value).to_owned());
+/// The APIs with a known end that a bundle ships objects of, or names among its CSV's `nativeAPIs`.
+pub fn ending_apis(bundle: &Bundle) -> Vec<RemovedApi> {
+    let native = bundle.csv.iter().flat_map(|csv| list(&csv.spec()["nativeAPIs"])).map(
+        |api| json!({"apiVersion": format!("{}/{}", text(&api["group"]), text(&api["version"])), "kind": api["kind"]}),
+    );
+    let native: Vec<_> = native.collect();
+    removed_apis(bundle.objects.iter().map(|object| &object.value).chain(&native))
+}
+
+fn removed_apis<'a>(objects: impl Iterator<Item = &'a Value>) -> Vec<RemovedApi> {
+    let removed = objects.filter_map(|object| {
+        let (removed_in_minor, converted) = kinds::removal(object)?;
+        let (api_version, kind) = (text(&object["apiVersion"]).to_owned(), json::kind(object).to_owned());
         Some(RemovedApi { api_version, kind, removed_in_minor, converted })
     });
     removed.collect::<BTreeSet<_>>().into_iter().collect()

@@ -2,6 +2,7 @@
 //!
 //! The checks are those of OLM v1, less its refusals of changes that only loosen or annotate a schema.
 
+mod resources;
 mod schema;
 
 use std::cmp::Ordering;
@@ -14,6 +15,7 @@ use crate::bundle::{Bundle, CRD, Parser, flatten};
 use crate::json::{self, list, text, texts};
 use crate::render::crd_to_v1;
 use crate::yaml;
+pub use resources::ResourceCheck;
 
 /// A bundle's CRDs as an install would create them, as far as [`check`] looks.
 pub fn of_bundle(bundle: &Bundle) -> Vec<Value> {
@@ -56,10 +58,14 @@ pub fn between_images(store: &dyn Store, old: &Digest, new: &Digest) -> Option<V
 
 /// The CRDs in a YAML or JSON file. Only those that were exported from a cluster keep their stored versions.
 pub fn of_file(text: &str) -> Result<Vec<Value>, yaml::Error> {
-    let documents = yaml::documents(text).collect::<Result<Vec<_>, _>>()?;
-    let crds =
-        documents.into_iter().flat_map(|document| flatten(document.value)).filter(|object| object["kind"] == CRD);
+    let crds = objects_of_file(text)?.into_iter().filter(|object| object["kind"] == CRD);
     Ok(crds.map(|crd| if crd["metadata"]["uid"].is_string() { crd_to_v1(crd) } else { fresh(crd) }).collect())
+}
+
+/// All objects in a YAML or JSON file, with lists taken apart.
+pub fn objects_of_file(text: &str) -> Result<Vec<Value>, yaml::Error> {
+    let documents = yaml::documents(text).collect::<Result<Vec<_>, _>>()?;
+    Ok(documents.into_iter().flat_map(|document| flatten(document.value)).collect())
 }
 
 fn fresh(mut crd: Value) -> Value {

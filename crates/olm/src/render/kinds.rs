@@ -104,6 +104,11 @@ const REMOVED: &[(&str, &[&str], u64, bool)] = &[
     ("flowcontrol.apiserver.k8s.io/v1beta1", &[], 26, false),
     ("flowcontrol.apiserver.k8s.io/v1beta2", &[], 29, false),
     ("flowcontrol.apiserver.k8s.io/v1beta3", &[], 32, false),
+    ("discovery.k8s.io/v1beta1", &[], 25, false),
+    ("events.k8s.io/v1beta1", &[], 25, false),
+    ("storage.k8s.io/v1beta1", &["CSIStorageCapacity"], 27, false),
+    ("storage.k8s.io/v1beta1", &["VolumeAttributesClass"], 37, false),
+    ("networking.k8s.io/v1beta1", &["IPAddress", "ServiceCIDR"], 37, false),
 ];
 
 /// The kind that has this name, whatever the group.

@@ -1,6 +1,6 @@
 //! CRD upgrades against OLM v1's recorded verdicts.
 
-use ferry_olm::crd_safety::{check, of_file};
+use ferry_olm::crd_safety::{ResourceCheck, check, of_file};
 use ferry_testkit::corpus;
 use serde_json::{Value, json};
 
@@ -64,4 +64,59 @@ fn a_finding_names_the_field_and_the_way_out() {
     live["status"] = json!({"storedVersions": ["v1alpha1", "v1"]});
     let dropped = said_of(&live, &crd(json!({})));
     assert!(dropped.contains("drops version `v1alpha1`") && dropped.contains("status.storedVersions"), "{dropped}");
+}
+
+fn faults(old: Value, new: Value, a: Value) -> Vec<String> {
+    let typed = |field| {
+        let mut crd = crd(field);
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["type"] = json!("object");
+        crd
+    };
+    let (old, new, resource) = (typed(old), typed(new), json!({"kind": "Thing", "metadata": {"name": "x"}, "a": a}));
+    ResourceCheck::all(&old, &new).iter().flat_map(|check| check.faults(&resource)).collect()
+}
+
+#[test]
+fn a_resource_is_judged_as_the_api_server_would() {
+    let any = || json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let with = |b: Value| json!({"type": "object", "required": ["b"], "properties": {"b": b}});
+    let fits = [
+        (json!({"type": "string", "default": "x"}), json!({})),
+        (json!({"type": "string", "nullable": true}), json!({"b": null})),
+        (json!({"x-kubernetes-int-or-string": true}), json!({"b": 1})),
+        (json!({"type": "string", "pattern": "^[[:alpha:]]+$"}), json!({"b": "x"})),
+        (json!({"type": "object", "additionalProperties": {"type": "string"}}), json!({"b": {"c": "d"}})),
+    ];
+    for (b, value) in fits {
+        assert_eq!(faults(any(), with(b.clone()), value), [""; 0], "{b}");
+    }
+    let refused = [
+        (json!({"type": "string"}), json!({}), "\"b\" is a required property"),
+        (json!({"type": "integer"}), json!({"b": "secret"}), "`.a.b`: value is not of type \"integer\""),
+        (json!({"type": "string", "pattern": "^x"}), json!({"b": "secret"}), "does not match"),
+        (json!({"type": "string"}), json!({"b": "x", "c": "secret"}), "`.a.c` would be dropped"),
+    ];
+    for (b, value, why) in refused {
+        let said = faults(any(), with(b), value).join("\n");
+        assert!(said.contains(why) && !said.contains("secret"), "{said}");
+    }
+    let (old, mut new) = (with(json!({"type": "string"})), with(json!({"type": "string"})));
+    new["description"] = json!("changed");
+    assert_eq!(faults(old, new, json!({})), [""; 0], "it was invalid before");
+}
+
+#[test]
+fn every_real_schema_that_changes_can_judge_resources() {
+    let Some(corpus) = corpus() else { return };
+    for row in corpus.rows("crd-upgrades") {
+        let read = |side: &str| std::fs::read_to_string(corpus.path(row[side].as_str().unwrap())).unwrap();
+        let (old, new) = (of_file(&read("old")).unwrap().remove(0), of_file(&read("new")).unwrap().remove(0));
+        let checks = ResourceCheck::all(&old, &new);
+        for was in old["spec"]["versions"].as_array().unwrap().iter().filter(|it| it["served"] == true) {
+            let mut versions = new["spec"]["versions"].as_array().unwrap().iter();
+            if versions.any(|now| now["name"] == was["name"] && now["schema"] != was["schema"]) {
+                assert!(checks.iter().any(|check| was["name"] == check.version), "{}", row["id"]);
+            }
+        }
+    }
 }

@@ -13,6 +13,7 @@ use super::source::Location;
 use crate::options::RegistryArgs;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry bundle build ./bundle docker://registry.example/acme/demo-bundle:1.0.0")]
 pub struct Args {
     /// A folder with manifests/ and metadata/
     #[arg(value_name = "BUNDLE")]

@@ -7,6 +7,7 @@ use super::source::Location;
 use crate::options::RegistryArgs;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry bundle images ./bundle")]
 pub struct Args {
     /// A folder with manifests/ and metadata/, or docker://IMAGE
     bundle: Location,

@@ -10,6 +10,7 @@ mod validate;
 use ferry_report::{Exit, Failure};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry bundle validate ./bundle")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,

@@ -8,6 +8,7 @@ use super::source::Location;
 use crate::options::RegistryArgs;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry bundle render ./bundle --namespace operators")]
 pub struct Args {
     /// A folder with manifests/ and metadata/, or docker://IMAGE
     bundle: Location,

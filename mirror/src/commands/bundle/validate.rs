@@ -9,6 +9,7 @@ use super::source::Location;
 use crate::options::RegistryArgs;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry bundle validate ./bundle --kube-version 1.34")]
 pub struct Args {
     /// A folder with manifests/ and metadata/, or docker://IMAGE
     bundle: Location,
