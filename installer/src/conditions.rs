@@ -29,6 +29,17 @@ impl Conditions<'_> {
             last_transition_time: same.map_or(Time(self.now), |same| same.last_transition_time.clone()),
         }
     }
+
+    /// Whether the operator and the cluster may be updated, given all that speaks `against` it.
+    pub fn upgradeable(&self, against: &[Problem]) -> Condition {
+        let Some(first) = against.first() else { return self.set("Upgradeable", true, "Upgradeable", "") };
+        self.set(
+            "Upgradeable",
+            false,
+            &first.reason,
+            &Vec::from_iter(against.iter().map(Problem::to_string)).join("\n"),
+        )
+    }
 }
 
 pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {

@@ -50,6 +50,13 @@ impl Node {
         program.through(self.script("exec"))
     }
 
+    /// Kills one of the node's programs, such as `kube-apiserver` or `docker-registry`, and starts it again with its
+    /// data. It returns when the API server answers.
+    #[track_caller]
+    pub fn restart(&self, program: &str) {
+        self.script("restart").arg(program).succeeds();
+    }
+
     /// A loopback registry on the storage of a full node's own: what is pushed here appears at [`Node::REGISTRY`].
     pub fn registry(&self) -> Registry {
         Registry::over(&self.folder.path().join("state/registry")).unwrap()

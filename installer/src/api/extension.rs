@@ -206,6 +206,7 @@ pub struct Config {
 pub struct ExtensionStatus {
     /// Ready: the operator runs as the spec asks. Progressing: waiting may help; if it and Ready are both false,
     /// someone has to act. Deprecated: the catalog advises against the package, channel or version.
+    /// Upgradeable: false while the operator holds its own update, or stands against the cluster's next minor one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this status describes.
@@ -223,6 +224,8 @@ pub struct ExtensionStatus {
     /// The CustomResourceDefinitions that the operator brought.
     #[serde(default, rename = "providedAPIs", skip_serializing_if = "Vec::is_empty")]
     pub provided_apis: Vec<String>,
+    #[serde(flatten)]
+    pub presentation: super::Presentation,
     /// The Extensions that provide what this one needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dependencies: Vec<String>,

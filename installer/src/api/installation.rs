@@ -52,6 +52,12 @@ pub struct Record {
     /// Warnings about the installed version.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<super::Problem>,
+    /// What the installed bundle says of its operator.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub about: super::About,
+    /// Why the operator itself holds its update, through its OperatorCondition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<super::Problem>,
     /// The namespaces that the operator watches. Empty means all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watched: Vec<String>,

@@ -2,21 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use ferry_report::{Exit, Failure, OrFail, count, printable};
+use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, printable, some_of};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::json;
 
-use crate::api::{Catalog, Extension, ObjectId, Revision};
+use crate::api::{API_VERSION, Catalog, Extension, ExtensionSpec, Force, ObjectId, Revision};
 use crate::conditions;
 use crate::extension::record::Records;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry-installer status --pin")]
 pub struct Args {
     /// List the images in the mirror that the operators use, and those that a rollback needs
     #[arg(long)]
     images: bool,
+    /// Print Extensions with exact versions, dependencies included, that reproduce this cluster on another
+    #[arg(long, conflicts_with = "images")]
+    pin: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -26,9 +30,11 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     const UNREADABLE: &str = "cannot read the cluster";
     let cluster = super::connect().await?;
     super::require_crds(&cluster).await?;
-    if args.images {
-        let records = Records::default();
+    let records = Records::default();
+    if args.images || args.pin {
         records.load_all(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
+    }
+    if args.images {
         return print_images(&records, args.json);
     }
     let all = ListParams::default();
@@ -36,6 +42,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let extensions = cluster.list::<Extension>(&ObjectId::ferry("Extension", ""), &all).await;
     let (catalogs, extensions) =
         (catalogs.or_fail(Exit::Failed, UNREADABLE)?, extensions.or_fail(Exit::Failed, UNREADABLE)?);
+    if args.pin {
+        return print_pinned(&extensions, &records, args.json);
+    }
     if args.json {
         let catalogs = catalogs.iter().map(|it| json!({"name": it.name_any(), "spec": it.spec, "status": it.status}));
         let extensions =
@@ -50,6 +59,45 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             ferry_report::print("No Catalogs and no Extensions. Apply the catalogs.yaml that `ferry import` wrote.")
         }
         false => ferry_report::print(trees.join("\n")),
+    }
+}
+
+fn print_pinned(extensions: &[Extension], records: &Records, as_json: bool) -> Result<(), Failure> {
+    let (records, mut objects) = (records.all(), Vec::new());
+    for extension in extensions.iter().filter(|it| it.metadata.deletion_timestamp.is_none()) {
+        let name = extension.name_any();
+        match records.get(&name).and_then(|record| record.installed.as_ref()) {
+            Some(installed) => objects.push(json!({
+                "apiVersion": API_VERSION, "kind": "Extension", "metadata": {"name": name},
+                "spec": pinned(&extension.spec, installed),
+            })),
+            None => {
+                emit([&Finding::warning("not-installed", format!("`{name}` is left out: it has installed nothing"))])
+            }
+        }
+    }
+    if as_json {
+        return ferry_report::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
+    }
+    super::print_yaml(&objects)
+}
+
+/// A spec that installs exactly `installed`, from a catalog of the same name.
+fn pinned(spec: &ExtensionSpec, installed: &Revision) -> ExtensionSpec {
+    let mut spec = ExtensionSpec { paused: false, ..spec.clone() };
+    spec.updates.approved = None;
+    // The others concern only updates.
+    spec.force.retain(|force| *force == Force::Dependencies);
+    if spec.bundle.is_some() {
+        return ExtensionSpec { bundle: Some(installed.image.clone()), ..spec };
+    }
+    if spec.channels.is_empty() {
+        spec.channels.extend(installed.default_channel.clone());
+    }
+    ExtensionSpec {
+        version: Some(installed.version.clone()),
+        catalogs: Vec::from_iter(installed.catalog.clone()),
+        ..spec
     }
 }
 
@@ -84,10 +132,23 @@ fn extension_tree(extension: &Extension) -> String {
     }));
     let updates = status.available_updates.iter();
     branches.extend(updates.map(|update| format!("update: {} in {}", update.version, update.channels.join(", "))));
+    let shown = &status.presentation;
+    let lists = [
+        ("provides", &status.provided_apis),
+        ("features", &shown.infrastructure_features),
+        ("subscriptions", &shown.valid_subscriptions),
+    ];
+    branches.extend(shown.display_name.iter().map(|name| format!("name: {name}")));
+    let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
+    branches.extend(lists.map(|(what, list)| format!("{what}: {}", some_of(list, 8))));
+    let kinds = Vec::from_iter(shown.examples.iter().filter_map(|example| example["kind"].as_str()));
+    branches.extend((!kinds.is_empty()).then(|| format!("examples in status.examples: {}", some_of(kinds, 8))));
     branches.extend(status.dependencies.iter().map(|name| format!("needs: Extension {name}")));
     branches.extend(status.history.iter().map(|earlier| format!("before: {}", earlier.version)));
     let deprecated = conditions::find(&status.conditions, "Deprecated").filter(|it| it.status == "True");
     branches.extend(deprecated.map(|condition| format!("deprecated: {}", condition.message)));
+    let held = conditions::find(&status.conditions, "Upgradeable").filter(|it| it.status == "False");
+    branches.extend(held.iter().flat_map(|it| it.message.lines()).map(|line| format!("not upgradeable: {line}")));
     branches.extend(status.problems.iter().map(|problem| format!("{}: {problem}", problem.reason)));
     tree(&format!("Extension {}", extension.name_any()), &status.conditions, branches)
 }

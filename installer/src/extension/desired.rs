@@ -10,22 +10,24 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::images;
-use crate::api::{ExtensionSpec, Problem, Revision};
+use crate::api::{About, ExtensionSpec, Problem, Revision};
 use crate::cluster::Cluster;
 use crate::objects::certificates::Wanted;
 use crate::objects::{Owner, pull_secret, short_hash};
+use crate::platform::Platform;
 use crate::settings::{Registries, Settings, registry_problem};
 use crate::{mirrors, signatures};
 
 pub struct Desired {
     pub objects: Vec<Value>,
     pub warnings: Vec<Problem>,
+    pub about: About,
     /// When the first certificate is due.
     pub renew_at: Option<Timestamp>,
 }
 
 /// Changes whenever [`objects`] would give something else, certificates aside.
-pub fn inputs(spec: &ExtensionSpec, revision: &Revision, settings: &Settings) -> String {
+pub fn inputs(spec: &ExtensionSpec, revision: &Revision, settings: &Settings, platform: &Platform) -> String {
     short_hash(&json!([
         env!("CARGO_PKG_VERSION"),
         revision.image,
@@ -34,6 +36,7 @@ pub fn inputs(spec: &ExtensionSpec, revision: &Revision, settings: &Settings) ->
         spec.namespace,
         spec.watch_namespaces,
         spec.config,
+        platform.fingerprint(),
     ]))
 }
 
@@ -45,6 +48,7 @@ pub async fn objects(
     revision: &mut Revision,
     settings: &Settings,
     judge: bool,
+    platform: &Platform,
 ) -> Result<Desired, Vec<Problem>> {
     let registries = settings.registries()?;
     let (digest, bundle) = read_bundle(&registries, &revision.mirrored_bundle()?).await?;
@@ -54,6 +58,7 @@ pub async fn objects(
     options.config =
         serde_json::from_value(json!(spec.config)).map_err(|e| Problem::new("InvalidSpec", e.to_string()))?;
 
+    let about = About::of(&bundle);
     let (rendered, facts) =
         crate::blocking(move || (render::render(&bundle, &options), judge.then(|| BundleFacts::of(&bundle)))).await;
     let Rendered { mut objects, certificates, .. } = rendered.map_err(|faults| problems("DoesNotRender", &faults))?;
@@ -62,6 +67,8 @@ pub async fn objects(
         None => Vec::new(),
     };
     images::rewrite(revision, &mut objects)?;
+    let about = about.with_mirrored_examples(&objects);
+    platform.provide(&mut objects, owner, spec, &about);
 
     if let Some(logins) = settings.logins()? {
         let images = revision.mirrored_images();
@@ -75,7 +82,7 @@ pub async fn objects(
         let live = cluster.get::<Value>(&wanted.secret_id()).await.map_err(|error| error.on(&wanted.secret_id()))?;
         dues.push(wanted.provide(&mut objects, live.as_ref(), Timestamp::now())?);
     }
-    Ok(Desired { objects, warnings, renew_at: dues.into_iter().min() })
+    Ok(Desired { objects, warnings, about, renew_at: dues.into_iter().min() })
 }
 
 /// Lists all that keeps a version out of this cluster, or else its warnings.

@@ -25,6 +25,8 @@ pub struct Findings {
     pub dependencies: Vec<String>,
     /// The catalog's deprecation messages. `None` if there is no catalog to ask.
     pub deprecations: Option<Vec<String>>,
+    /// What speaks against an update of the operator or the cluster. `None` while nothing is installed.
+    pub upgradeable: Option<Vec<Problem>>,
 }
 
 /// Whether a problem can end with nobody acting. All are retried; this only tells the admin whether to wait.
@@ -98,6 +100,7 @@ pub fn status(extension: &Extension, record: &Record, found: &Findings, now: Tim
         true => builder.set("Deprecated", false, "NotDeprecated", ""),
         false => builder.set("Deprecated", true, "Deprecated", &messages.join("\n")),
     }));
+    conditions.extend(found.upgradeable.as_deref().map(|against| builder.upgradeable(against)));
 
     let skipped = record.objects(EntryState::Skipped).into_iter().map(|id| {
         Problem::new("Skipped", format!("it is optional, and the cluster does not serve {}.", id.api_version)).on(id)
@@ -122,6 +125,7 @@ pub fn status(extension: &Extension, record: &Record, found: &Findings, now: Tim
         available_updates: found.available_updates.clone(),
         problems: conditions::bounded(seen.into_iter().flatten().cloned().chain(forced).chain(skipped)),
         provided_apis: crds.map(|id| id.name.clone()).collect(),
+        presentation: record.about.presentation.clone(),
         dependencies: found.dependencies.clone(),
         history: record.history.iter().map(summary).collect(),
     }

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::{items, text};
+use super::{causes, items, text};
 use crate::api::{ObjectId, Problem};
 use crate::cluster::{Cluster, Error};
 
@@ -45,12 +45,21 @@ pub async fn check(cluster: &Cluster, ids: &[&ObjectId]) -> Result<Health, Error
         let selector: Vec<_> = labels.map(|(key, value)| format!("{key}={}", text(value))).collect();
         let like = ObjectId::new("v1", "Pod", id.namespace.as_deref(), "");
         let pods: Vec<Value> = cluster.list(&like, &ListParams::default().labels(&selector.join(","))).await?;
-        judge(&mut health, id, &workload, &pods, Timestamp::now());
+        if let Some(own) = judge(&mut health, id, &workload, &pods, Timestamp::now()) {
+            health.problems.extend(causes::of_events(cluster, &workload, &own).await?);
+        }
     }
     Ok(health)
 }
 
-fn judge(health: &mut Health, id: &ObjectId, workload: &Value, pods: &[Value], now: Timestamp) {
+/// Returns the workload's own pods if it is not ready.
+fn judge<'a>(
+    health: &mut Health,
+    id: &ObjectId,
+    workload: &Value,
+    pods: &'a [Value],
+    now: Timestamp,
+) -> Option<Vec<&'a Value>> {
     let pods = pods.iter().filter(|pod| belongs_to(pod, id) && pod["metadata"]["deletionTimestamp"].is_null());
     // An evicted pod lingers after it has been replaced.
     let pods: Vec<_> = pods.filter(|pod| id.kind == "Job" || pod["status"]["phase"] != "Failed").collect();
@@ -58,15 +67,10 @@ fn judge(health: &mut Health, id: &ObjectId, workload: &Value, pods: &[Value], n
         let fresh = id.kind != "Job" && !pods.iter().all(|pod| has_settled(pod, now));
         health.settling |= fresh;
         fresh.then(|| "its containers have not stayed up yet.".to_owned())
-    });
-    let Some(progress) = progress else { return };
+    })?;
     health.unready.push(Problem::new("NotReady", progress).on(id));
-    for condition in items(&workload["status"]["conditions"]) {
-        if matches!(text(&condition["type"]), "ReplicaFailure" | "Failed") && condition["status"] == "True" {
-            health.problems.push(Problem::new(text(&condition["reason"]), text(&condition["message"])).on(id));
-        }
-    }
-    health.problems.extend(pods.into_iter().flat_map(pod_problems));
+    health.problems.extend(causes::of_workload(workload).chain(pods.iter().copied().flat_map(causes::of_pod)));
+    Some(pods)
 }
 
 /// Operators that share a namespace often share their pods' labels too, so the selector does not decide.
@@ -117,46 +121,6 @@ fn has_settled(pod: &Value, now: Timestamp) -> bool {
             Err(_) => container["ready"] == true,
         }
     })
-}
-
-fn pod_problems(pod: &Value) -> Vec<Problem> {
-    let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
-    let status = &pod["status"];
-    let unscheduled = items(&status["conditions"]).filter(|it| it["type"] == "PodScheduled" && it["status"] == "False");
-    let unscheduled = unscheduled.map(|condition| {
-        let advice = "Free a node, or set spec.config.nodeSelector, tolerations or resources.";
-        Problem::new("Unschedulable", format!("{} {advice}", text(&condition["message"])))
-    });
-    let containers = items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
-    let containers = containers.filter_map(|container| container_problem(container, namespace, name));
-    unscheduled.chain(containers).map(|problem| problem.on(format!("Pod/{namespace}/{name}"))).collect()
-}
-
-/// The kubelet alternates between two reasons for one fault. Each pair gives one text, so that the status is steady.
-fn container_problem(container: &Value, namespace: &str, pod: &str) -> Option<Problem> {
-    let (name, state) = (text(&container["name"]), &container["state"]);
-    let reason = text(&state["waiting"]["reason"]);
-    if matches!(reason, "ErrImagePull" | "ImagePullBackOff") {
-        let message = format!(
-            "the node cannot pull {}. Check that nodes reach the mirror and trust it; `kubectl describe pod -n \
-             {namespace} {pod}` shows the node's error.",
-            text(&container["image"])
-        );
-        return Some(Problem::new("ImagePullBackOff", message));
-    }
-    if !matches!(reason, "" | "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff") {
-        return Some(Problem::new(reason, format!("container {name}: {}", text(&state["waiting"]["message"]))));
-    }
-    if state["terminated"]["exitCode"] == 0 && container["restartCount"] == 0 || container["ready"] == true {
-        return None;
-    }
-    let exit =
-        [state, &container["lastState"]].into_iter().map(|state| &state["terminated"]).find(|it| it.is_object())?;
-    let advice = match text(&exit["reason"]) {
-        "OOMKilled" => "It ran out of memory: raise the limit with spec.config.resources.".to_owned(),
-        _ => format!("See `kubectl logs -n {namespace} {pod} -c {name} --previous`."),
-    };
-    Some(Problem::new("CrashLoopBackOff", format!("container {name} exits with code {}. {advice}", exit["exitCode"])))
 }
 
 #[cfg(test)]

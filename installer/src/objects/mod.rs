@@ -1,6 +1,7 @@
 //! An operator's objects in the cluster: checking, applying, watching over and removing them.
 
 pub mod apply;
+mod causes;
 pub mod certificates;
 pub mod crds;
 pub mod drift;

@@ -3,7 +3,7 @@
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::crds::resources_of;
+use super::crds::{resources_of, stop_converting};
 use super::phase::Phase;
 use super::{each, look_up, owner_of};
 use crate::api::{OWNER_LABEL, ObjectId, Problem, Removal};
@@ -51,16 +51,6 @@ async fn remove_one(cluster: &Cluster, id: &ObjectId, keep: bool) -> Result<(), 
     if keep { cluster.merge(id, &give_up).await } else { cluster.delete(id).await }.map_err(|error| error.on(id))
 }
 
-/// A conversion webhook that nobody answers would make the resources unreadable.
-async fn stop_converting(cluster: &Cluster, id: &ObjectId) -> Result<(), Problem> {
-    let crd = cluster.get::<Value>(id).await.map_err(|error| error.on(id))?.unwrap_or_default();
-    if crd["spec"]["conversion"]["strategy"] != "Webhook" {
-        return Ok(());
-    }
-    let patch = json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}});
-    cluster.merge(id, &patch).await.map_err(|error| error.on(id))
-}
-
 /// Asks for the deletion of a CRD's resources, and returns those that it found.
 async fn delete_resources(cluster: &Cluster, crd: &ObjectId) -> Result<Vec<Problem>, Problem> {
     let definition = cluster.get::<Value>(crd).await.map_err(|error| error.on(crd))?;
@@ -83,7 +73,10 @@ async fn delete_resources(cluster: &Cluster, crd: &ObjectId) -> Result<Vec<Probl
 fn blocked(id: &ObjectId, finalizers: Option<Vec<String>>) -> Problem {
     let message = match finalizers.unwrap_or_default().join(", ") {
         finalizers if finalizers.is_empty() => "it is being deleted.".to_owned(),
-        finalizers => format!("its deletion waits for the finalizers {finalizers}."),
+        finalizers => format!(
+            "its deletion waits for the finalizers {finalizers}. If their controller cannot finish, empty its \
+             metadata.finalizers, and clean up after it by hand."
+        ),
     };
     Problem::new("RemovalBlocked", message).on(id)
 }

@@ -1,13 +1,16 @@
-//! Real operators, from an upstream registry through `ferry mirror` into a cluster.
+//! Real operators go into a cluster and out again, and leave nothing behind.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::Path;
 
-use ferry_testkit::{Registry, condition, corpus, eventually, ferry};
+use ferry_olm::facts::BundleFacts;
+use ferry_testkit::{Corpus, Image, Registry, condition, corpus, eventually, ferry};
 use serde_json::{Value, json};
 
-use crate::site::{Site, object, problems, text};
+use crate::site::{Site, UPSTREAM, object, problems, text};
 
+/// A package's newest bundle comes through `ferry mirror` and a catalog, and any other through `spec.bundle`.
 #[test]
 fn real_operators_are_applied_and_run_only_from_the_mirror() {
     let (Some(corpus), Some(upstream)) = (corpus(), Registry::start()) else { return };
@@ -17,18 +20,17 @@ fn real_operators_are_applied_and_run_only_from_the_mirror() {
     let blobs = serde_json::Deserializer::from_str(&content).into_iter::<Value>().map(Result::unwrap);
     let offered: BTreeSet<_> =
         blobs.filter(|it| it["schema"] == "olm.package").map(|it| text(&it["name"]).to_owned()).collect();
-    let rows = corpus
-        .rows("bundles")
-        .into_iter()
-        .filter(|row| row["newest"] == true && offered.contains(text(&row["package"])));
-    let mut waiting: BTreeMap<_, _> = rows.map(|row| (text(&row["package"]).to_owned(), extension(&row))).collect();
-    assert!(waiting.len() > 140, "{} operators", waiting.len());
+    let is_offered = |row: &Value| row["newest"] == true && offered.contains(text(&row["package"]));
+    let (mut newest, mut others): (Vec<_>, Vec<_>) = corpus.rows("bundles").into_iter().partition(is_offered);
+    assert!(newest.len() > 140, "{} operators", newest.len());
     // The API server needs minutes of CPU to take in the CRDs of all.
     if std::env::var_os("FERRY_EVERY_OPERATOR").is_none() {
-        waiting = waiting.into_iter().step_by(6).collect();
-        eprintln!("installing {} of the operators; set FERRY_EVERY_OPERATOR for all", waiting.len());
+        [newest, others] = [newest, others].map(|rows| rows.into_iter().step_by(10).collect());
     }
-    let packages = Vec::from_iter(waiting.keys().map(|name| json!({"name": name})));
+    let is_valid = |row: &Value| BundleFacts::read_folder(&corpus.path(text(&row["path"]))).renders();
+    others.extend(corpus.rows("odd-bundles").into_iter().filter(is_valid));
+
+    let packages = Vec::from_iter(newest.iter().map(|row| json!({"name": row["package"]})));
     let imageset = json!({
         "apiVersion": "mirror.openshift.io/v2alpha1", "kind": "ImageSetConfiguration",
         "mirror": {"operators": [{"catalog": seeded.catalog, "packages": packages}]},
@@ -37,32 +39,94 @@ fn real_operators_are_applied_and_run_only_from_the_mirror() {
     let mirror = format!("{}/mirror", site.mirror.host());
     ferry().line(format!("mirror docker://{mirror} -c imageset.yaml")).dir(work.path()).succeeds();
     drop(upstream);
-    site.node.apply(fs::read_to_string(work.path().join("ferry-out/cluster-resources/catalogs.yaml")).unwrap());
-    site.node.kubectl("create namespace watched").succeeds();
-
-    // Some ship the same CRD or role as another. Each round removes those that are done, and so makes room.
-    site.node.apply(json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(waiting.values())}));
-    while !waiting.is_empty() {
-        let applied = applied_of_a_round(&site);
-        assert_eq!(applied.iter().filter(|name| waiting.remove(*name).is_none()).count(), 0);
-        assert_runs_from(&site, &mirror, &applied);
-        site.node.kubectl("delete extension --wait=false").args(&applied).succeeds();
-        eventually("the removal", || match site.node.kubectl("get installations -o name").succeeds().stdout {
-            left if applied.iter().any(|name| left.contains(&format!("/{name}\n"))) => Err(left),
-            _ => Ok(()),
-        });
+    for namespace in ["watched", "watched-too", "ferry-system"] {
+        site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
     }
-    let kinds = "deployments,services,secrets,roles,clusterroles,crds,validatingwebhookconfigurations";
-    site.node.kubectl(format!("get {kinds} -A -l ferry.airgap/extension")).succeeds().stderr_has("No resources found");
+    // With this, every name that a bundle has is looked for in the mirror and nowhere else.
+    site.node
+        .kubectl(format!("create configmap ferry-defaults -n ferry-system --from-literal mirror={mirror}"))
+        .succeeds();
+
+    let before = listing(&site);
+    site.node.apply(fs::read_to_string(work.path().join("ferry-out/cluster-resources/catalogs.yaml")).unwrap());
+    let of_catalog = |row: &Value| extension(text(&row["package"]), row, json!({"package": row["package"]}));
+    let mut waves = Vec::from_iter(newest.chunks(40).map(|rows| BTreeMap::from_iter(rows.iter().map(of_catalog))));
+    let first_direct = waves.len();
+    for (name, extension) in others.iter().map(|row| direct(&site, &corpus, row)) {
+        // A package is installed once at a time.
+        match waves[first_direct..].iter_mut().find(|wave| !wave.contains_key(&name)) {
+            Some(wave) => drop(wave.insert(name, extension)),
+            None => waves.push(BTreeMap::from([(name, extension)])),
+        }
+    }
+    waves.into_iter().for_each(|wave| apply_and_remove(&site, &mirror, wave));
+    site.node.kubectl("delete catalogs.ferry.airgap --all").succeeds();
+    eventually("the cluster to be as before", || match listing(&site) {
+        after if after == before => Ok(()),
+        after => Err(Vec::from_iter(after.symmetric_difference(&before).cloned()).join("\n")),
+    });
+    eprintln!("applied and removed {} bundles; set FERRY_EVERY_OPERATOR for all", newest.len() + others.len());
 }
 
-fn extension(row: &Value) -> Value {
-    let package = text(&row["package"]);
-    let mut spec = json!({"package": package, "namespace": package.replace('.', "-")});
+fn extension(package: &str, row: &Value, mut spec: Value) -> (String, Value) {
+    spec["namespace"] = json!(package.replace('.', "-"));
+    spec["removal"] = json!("DeleteAll");
     if row["install_mode"] == "SingleNamespace" {
         spec["watchNamespaces"] = json!(["watched"]);
+    } else if row["install_modes"] == json!(["MultiNamespace"]) {
+        spec["watchNamespaces"] = json!(["watched", "watched-too"]);
     }
-    object("Extension", package, spec)
+    (package.to_owned(), object("Extension", package, spec))
+}
+
+/// Pushes a bundle, and one stand-in under the name of each of its images.
+fn direct(site: &Site, corpus: &Corpus, row: &Value) -> (String, Value) {
+    let (folder, stand_in) = (corpus.path(text(&row["path"])), Image::made_up("stand-in"));
+    let (facts, digest, mut files) =
+        (BundleFacts::read_folder(&folder), stand_in.digest().to_string(), files_of(&folder));
+    for image in facts.images.iter().filter(|image| image.role.is_declared()).map(|image| &image.reference) {
+        site.mirror.push(&format!("mirror/{}:{}", image.repository(), image.tag().unwrap_or("latest")), &stand_in);
+        if let Some(real) = image.digest() {
+            files.values_mut().for_each(|content| *content = content.replace(&real.to_string(), &digest));
+        }
+    }
+    let bundle = Image::with_files(files, [("a", "b"); 0]);
+    site.mirror.push(&format!("mirror/direct@{}", bundle.digest()), &bundle);
+    let spec = json!({"bundle": format!("{UPSTREAM}/direct@{}", bundle.digest()), "force": ["Dependencies"]});
+    extension(&facts.package, row, spec)
+}
+
+fn files_of(bundle: &Path) -> BTreeMap<String, String> {
+    let paths = ["manifests", "metadata"].into_iter().flat_map(|folder| fs::read_dir(bundle.join(folder)).unwrap());
+    let files = paths.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    files
+        .map(|path| (path.strip_prefix(bundle).unwrap().display().to_string(), fs::read_to_string(path).unwrap()))
+        .collect()
+}
+
+/// Some ship the same CRD or role as another. Each round removes those that are done, and so makes room.
+fn apply_and_remove(site: &Site, mirror: &str, mut waiting: BTreeMap<String, Value>) {
+    site.node.apply(json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(waiting.values())}));
+    while !waiting.is_empty() {
+        let applied = applied_of_a_round(site);
+        assert_eq!(applied.iter().filter(|name| waiting.remove(*name).is_none()).count(), 0);
+        assert_runs_from(site, mirror, &applied);
+        site.node.kubectl("delete extension --wait=false").args(&applied).succeeds();
+        applied.iter().for_each(|name| site.node.wait_gone(&format!("extension/{name}")));
+        eprintln!("applied and removed {}", applied.join(" "));
+    }
+}
+
+/// Every object of every kind, but for Events, and for namespaces with what each has by itself.
+fn listing(site: &Site) -> BTreeSet<String> {
+    let kinds = site.node.kubectl("api-resources --verbs list -o name").run().stdout;
+    let kinds = kinds.lines().filter(|kind| !["events", "events.events.k8s.io", "namespaces"].contains(kind));
+    let get = format!("get {} -A --no-headers -o", Vec::from_iter(kinds).join(","));
+    let all = site.node.kubectl(get).arg("custom-columns=K:.kind,N:.metadata.name,S:.metadata.namespace").succeeds();
+    let lines = all.stdout.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
+    lines
+        .filter(|it| !it.starts_with("ServiceAccount default ") && !it.starts_with("ConfigMap kube-root-ca.crt "))
+        .collect()
 }
 
 /// Waits until each Extension is applied or clashes with one that is. Returns the first kind.

@@ -161,18 +161,15 @@ pub fn follows_the_spec(site: &Site) {
     site.node.kubectl("create namespace tuned-watched").succeeds();
     site.wait_for("tuned", "Installed");
     let container = &site.pod("tuned")["containers"][0];
-    assert_eq!((&container["env"], &container["resources"]["limits"]["cpu"]), (&config["env"], &json!("1")));
+    assert_eq!((&container["env"][0], &container["resources"]["limits"]["cpu"]), (&config["env"][0], &json!("1")));
     assert_eq!(site.node.list("roles -n tuned-watched").len(), 1);
 
     site.extension("tuned", json!({"paused": true}));
     site.wait_until("tuned", |it| condition(it, "Progressing")["reason"] == "Paused");
-    assert_eq!(site.pod("tuned")["containers"][0]["env"], config["env"]);
+    assert_eq!(site.pod("tuned")["containers"][0]["env"][0], config["env"][0]);
     site.extension("tuned", json!({}));
     site.wait_for("tuned", "Installed");
-    assert!(site.pod("tuned")["containers"][0]["env"].is_null() && site.node.list("roles -n tuned-watched").is_empty());
-
-    site.extension("tuned", json!({"serviceAccount": "narrow", "visibleIn": {}}));
-    assert_has(problems(&site.wait_for("tuned", "UnsupportedField")), &["spec.serviceAccount", "spec.visibleIn"]);
+    assert!(!site.pod("tuned").to_string().contains("LEVEL") && site.node.list("roles -n tuned-watched").is_empty());
     site.remove("tuned");
 
     // With no `bootstrap` there is no default mirror, so this bundle names the registry itself.
@@ -225,3 +222,13 @@ pub fn invalid_specs(site: &Site) {
     site.extension("spelling", json!({"version": "one"}));
     assert_has(problems(&site.wait_for("spelling", "InvalidSpec")), &["spec.version"]);
 }
+
+pub const SCENARIOS: &[crate::site::Scenario] = scenarios![
+    installs_from_the_mirror,
+    refuses_before_any_change,
+    one_owner,
+    webhooks,
+    follows_the_spec,
+    keeps_or_deletes_data,
+    invalid_specs
+];

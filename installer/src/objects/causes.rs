@@ -1,0 +1,114 @@
+//! Why a workload does not run, from its conditions, its pods and their Events, each with what to do.
+
+use kube::api::ListParams;
+use serde_json::Value;
+
+use super::{items, text};
+use crate::api::{ObjectId, Problem};
+use crate::cluster::{Cluster, Error};
+
+/// What a workload's own conditions say.
+pub fn of_workload(workload: &Value) -> impl Iterator<Item = Problem> {
+    let failed = items(&workload["status"]["conditions"]).filter(|condition| condition["status"] == "True");
+    let problems = failed.filter_map(|condition| match text(&condition["type"]) {
+        "ReplicaFailure" => Some(refused_pod(text(&condition["message"]))),
+        "Failed" => {
+            let message = format!("{}. Delete the Job to have it run again.", sentence(&condition["message"]));
+            Some(Problem::new(text(&condition["reason"]), message))
+        }
+        _ => None,
+    });
+    problems.map(|problem| problem.on(ObjectId::of(workload)))
+}
+
+/// What only Events tell: that a workload other than a Deployment cannot create its pods, or why a pod is not set up.
+pub async fn of_events(cluster: &Cluster, workload: &Value, pods: &[&Value]) -> Result<Vec<Problem>, Error> {
+    let is_stuck = |pod: &&Value| pod["status"]["phase"] == "Pending" && pod["spec"]["nodeName"].is_string();
+    let subject = match pods.iter().copied().find(is_stuck) {
+        Some(pod) => pod,
+        None if pods.is_empty() && workload["kind"] != "Deployment" => workload,
+        None => return Ok(Vec::new()),
+    };
+    let (metadata, namespace) = (&subject["metadata"], subject["metadata"]["namespace"].as_str());
+    let params = ListParams::default().fields(&format!("type=Warning,involvedObject.uid={}", text(&metadata["uid"])));
+    let events: Vec<Value> = cluster.list(&ObjectId::new("v1", "Event", namespace, ""), &params).await?;
+    let problems = events.iter().rev().filter_map(|event| {
+        let (reason, said) = (text(&event["reason"]), sentence(&event["message"]));
+        let advice = match reason {
+            "FailedCreate" => return Some(refused_pod(said).on(ObjectId::of(workload))),
+            "FailedMount" | "FailedAttachVolume" => "Create what the volume names, or correct spec.config.volumes.",
+            "FailedCreatePodSandBox" => "Check the node's network plugin and container runtime.",
+            _ => return None,
+        };
+        Some(Problem::new(reason, format!("{said}. {advice}")).on(pod_id(subject)))
+    });
+    Ok(problems.take(1).collect())
+}
+
+fn sentence(message: &Value) -> &str {
+    text(message).trim().trim_end_matches('.')
+}
+
+fn pod_id(pod: &Value) -> ObjectId {
+    ObjectId::new("v1", "Pod", pod["metadata"]["namespace"].as_str(), text(&pod["metadata"]["name"]))
+}
+
+/// The API server's refusal of a pod, without the pod's name, which differs with each try.
+fn refused_pod(message: &str) -> Problem {
+    let why = message.split_once("is forbidden: ").map_or(message, |(_, why)| why).trim_end_matches('.');
+    let has = |words: &[&str]| words.iter().any(|word| why.contains(word));
+    let (reason, advice) = if has(&["exceeded quota", "failed quota"]) {
+        ("QuotaExceeded", "Raise the namespace's ResourceQuota, or set spec.config.resources.")
+    } else if has(&["violates PodSecurity"]) {
+        ("AdmissionDenied", "Relax the namespace's label pod-security.kubernetes.io/enforce.")
+    } else if has(&["denied", "security context constraint"]) {
+        ("AdmissionDenied", "Exempt the operator from that policy, or meet it with spec.config.")
+    } else {
+        ("FailedCreate", "Remove that cause; the pods are then created by themselves.")
+    };
+    Problem::new(reason, format!("its pods are refused: {why}. {advice}"))
+}
+
+pub fn of_pod(pod: &Value) -> Vec<Problem> {
+    let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
+    let status = &pod["status"];
+    let unscheduled = items(&status["conditions"]).filter(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+    let unscheduled = unscheduled.map(|condition| {
+        let advice = "Free a node, or set spec.config.nodeSelector, tolerations or resources.";
+        Problem::new("Unschedulable", format!("{} {advice}", text(&condition["message"])))
+    });
+    let containers = items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
+    let containers = containers.filter_map(|container| container_problem(container, namespace, name));
+    unscheduled.chain(containers).map(|problem| problem.on(pod_id(pod))).collect()
+}
+
+/// The kubelet alternates between two reasons for one fault. Each pair gives one text, so that the status is steady.
+fn container_problem(container: &Value, namespace: &str, pod: &str) -> Option<Problem> {
+    let (name, state) = (text(&container["name"]), &container["state"]);
+    let reason = text(&state["waiting"]["reason"]);
+    if matches!(reason, "ErrImagePull" | "ImagePullBackOff") {
+        let message = format!(
+            "the node cannot pull {}. Check that nodes reach the mirror and trust it; `kubectl describe pod -n \
+             {namespace} {pod}` shows the node's error.",
+            text(&container["image"])
+        );
+        return Some(Problem::new("ImagePullBackOff", message));
+    }
+    if !matches!(reason, "" | "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff") {
+        let advice = "Create what it lacks, or correct spec.config.";
+        return Some(Problem::new(
+            reason,
+            format!("container {name}: {}. {advice}", sentence(&state["waiting"]["message"])),
+        ));
+    }
+    if state["terminated"]["exitCode"] == 0 && container["restartCount"] == 0 || container["ready"] == true {
+        return None;
+    }
+    let exit =
+        [state, &container["lastState"]].into_iter().map(|state| &state["terminated"]).find(|it| it.is_object())?;
+    let advice = match text(&exit["reason"]) {
+        "OOMKilled" => "It ran out of memory: raise the limit with spec.config.resources.".to_owned(),
+        _ => format!("See `kubectl logs -n {namespace} {pod} -c {name} --previous`."),
+    };
+    Some(Problem::new("CrashLoopBackOff", format!("container {name} exits with code {}. {advice}", exit["exitCode"])))
+}

@@ -1,0 +1,174 @@
+//! What an admin sees of an operator, what guards its data, and how ferry leaves.
+
+use ferry_testkit::{Bundle, Image, condition};
+use serde_json::{Value, json};
+
+use crate::site::{Alone, Scenario, Site, UPSTREAM, assert_has, problems, ready, resource};
+
+pub const SCENARIOS: &[Scenario] =
+    scenarios![presents_the_operator, refused_pods, validates_resources, any_workload_and_plain_manifests, pins];
+/// It ends the cluster's use for others.
+pub const LAST: &[Alone] = scenarios![uninstall_leaves_operators_running];
+
+fn presents_the_operator(site: &Site) {
+    let operand = format!("{UPSTREAM}/acme/shown:1");
+    site.mirror.push("acme/shown:1", &Image::made_up("shown"));
+    let example = json!({"apiVersion": "example.com/v1", "kind": "Show", "spec": {"image": operand, "size": null}});
+    let bundle = ready("shown", "1.0.0").provides_api("Show").related_image(&operand).edit_csv(|csv| {
+        csv["spec"]["description"] = json!("Puts on shows.");
+        csv["metadata"]["annotations"] = json!({
+            "alm-examples": json!([example]).to_string(),
+            "features.operators.openshift.io/disconnected": "true",
+            "operators.openshift.io/valid-subscription": r#"["Acme Gold"]"#,
+        });
+    });
+    site.offer("shown", [bundle]);
+    site.extension("shown", json!({}));
+    site.node.kubectl("wait extension/shown --for condition=Ready --timeout 3m").succeeds();
+    let shown = site.wait_for("shown", "Installed");
+    let status = &shown["status"];
+    assert_eq!(status["description"], "Puts on shows.");
+    assert_eq!(
+        json!([status["infrastructureFeatures"], status["validSubscriptions"]]),
+        json!([["disconnected"], ["Acme Gold"]])
+    );
+    assert_has(&status["examples"][0]["spec"]["image"], &[site.mirror.host(), "@sha256:"]);
+    for kind in ["Ready", "Progressing", "Deprecated", "Upgradeable"] {
+        assert_eq!(condition(&shown, kind)["observedGeneration"], 1, "{kind}");
+    }
+    assert_has(site.command("status").succeeds().stdout, &["provides: shows.example.com", "subscriptions: Acme Gold"]);
+}
+
+fn refused_pods(site: &Site) {
+    site.node.kubectl("create namespace cramped").succeeds();
+    site.node.kubectl("create quota none -n cramped --hard pods=0").succeeds();
+    site.node.wait_until("quota/none -n cramped", |it| it["status"]["used"].is_object());
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "strict", "labels": labels}}));
+    let strict = ready("strict", "1.0.0").object(workload(site, "StatefulSet"));
+    site.offer("cramped", [Bundle::new("cramped", "1.0.0"), strict]);
+    for (name, parts) in
+        [("cramped", ["QuotaExceeded", "ResourceQuota"]), ("strict", ["AdmissionDenied", "StatefulSet/strict"])]
+    {
+        site.extension(name, json!({}));
+        site.wait_until(name, |it| parts.iter().all(|part| problems(it).contains(part)));
+        site.remove(name);
+    }
+}
+
+fn workload(site: &Site, kind: &str) -> Value {
+    let (image, labels) = (site.mirror.push("acme/worker:1", &Image::made_up("worker")), json!({"kind": kind}));
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": image}]}});
+    let mut object =
+        json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "worker"}, "spec": {"template": pod}});
+    if kind == "Job" {
+        object["apiVersion"] = json!("batch/v1");
+        object["spec"]["template"]["spec"]["restartPolicy"] = json!("Never");
+    } else {
+        object["spec"]["selector"] = json!({"matchLabels": labels});
+    }
+    object
+}
+
+fn any_workload_and_plain_manifests(site: &Site) {
+    let kinds = ["DaemonSet", "StatefulSet", "Job"];
+    let files = kinds.map(|kind| (format!("manifests/{kind}.yaml"), workload(site, kind).to_string()));
+    let bundle = site.mirror.push("bundles/plain:1", &Image::with_files(files, [("a", "b"); 0]));
+    site.extension("plain", json!({"bundle": bundle}));
+    assert_has(
+        problems(&site.wait_for("plain", "WorkloadNotReady")),
+        &["StatefulSet/plain/worker", "Job/plain/worker"],
+    );
+    assert!(site.has("daemonset/worker -n plain"));
+    site.remove("plain");
+    site.node.wait_until("daemonsets,statefulsets,jobs,pods -n plain", |all| all["items"] == json!([]));
+}
+
+fn validates_resources(site: &Site) {
+    let version = |version, spec: Value| {
+        let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
+        ready("typed", version).crd(json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": "crates.example.com"},
+            "spec": {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Crate", "plural": "crates"},
+                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]},
+        }))
+    };
+    let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let mut atomic = open.clone();
+    atomic["x-kubernetes-map-type"] = json!("atomic");
+    // A new optional field passes the comparison of schemas. Only the resource shows that it does not fit.
+    let mut typed = atomic.clone();
+    typed["properties"] = json!({"size": {"type": "integer"}});
+    let removed = atomic.clone();
+    site.offer(
+        "typed",
+        [("1.0.0", open), ("2.0.0", atomic), ("3.0.0", typed), ("4.0.0", removed)].map(|(at, it)| version(at, it)),
+    );
+    site.extension("typed", json!({"version": "1.0.0"}));
+    site.wait_for("typed", "Installed");
+    let mut data = resource("Crate", "typed");
+    data["spec"] = json!({"size": "large"});
+    site.node.apply(data);
+    site.extension("typed", json!({}));
+    assert_has(problems(&site.wait_at("typed", "2.0.0", "UnsafeCRDChange")), &["Crate/typed/data", ".spec.size"]);
+
+    site.node.kubectl("delete crate data -n typed").succeeds();
+    assert_has(
+        problems(&site.wait_at("typed", "3.0.0", "UnsafeCRDChange")),
+        &["`.spec.size` is removed", "no resources"],
+    );
+}
+
+fn pins(site: &Site) {
+    let (top, base) = (
+        |version| ready("pin-top", version).requires_package("pin-base", ">=1.0.0"),
+        |version| ready("pin-base", version),
+    );
+    site.offer("pins", [top("1.0.0"), base("1.0.0")]);
+    site.extension("pin-top", json!({}));
+    site.wait_for("pin-top", "Installed");
+    site.wait_for("pin-base", "Installed");
+    let printed = site.command("status --pin").succeeds().stdout;
+    let pinned = Vec::from_iter(printed.split("---\n").filter(|document| document.contains("name: pin-")));
+    assert_eq!(pinned.len(), 2, "{printed}");
+
+    site.remove("pin-top");
+    site.node.wait_gone("extension/pin-base");
+    site.offer("pins", [top("1.0.0"), top("2.0.0"), base("1.0.0"), base("2.0.0")]);
+    site.node.wait_until("catalog/pins", |it| condition(it, "Ready")["observedGeneration"] == 2);
+    site.node.apply(pinned.join("---\n"));
+    for name in ["pin-top", "pin-base"] {
+        assert_eq!(site.wait_at(name, "1.0.0", "Installed")["status"]["availableUpdates"][0]["version"], "2.0.0");
+    }
+}
+
+/// The installer keeps running beside the cluster meanwhile, which is the harder case.
+fn uninstall_leaves_operators_running(site: &mut Site) {
+    let installer = format!("bootstrap docker://{}/mirror --print --image a.invalid/b", site.mirror.host());
+    let image = site.mirror.push("mirror/acme/stays:1", &Image::made_up("stays"));
+    site.offer("stays", [ready("stays", "1.0.0").provides_api("Stay").runs(&image)]);
+    site.extension("stays", json!({"removal": "DeleteAll"}));
+    site.wait_for("stays", "Installed");
+    site.node.apply(resource("Stay", "stays"));
+    site.node.apply(site.command(&installer).succeeds().stdout);
+    let uid = |site: &Site| site.node.get("deployment/stays -n stays").unwrap()["metadata"]["uid"].take();
+    let before = uid(site);
+
+    site.command("uninstall --dry-run").succeeds().stdout_has("would remove Deployment/ferry-system/ferry-installer");
+    assert!(site.has("extension/stays"));
+    site.command("uninstall").succeeds().stderr_has("stays");
+    site.installer = None;
+    let kinds = "crds,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings,namespaces";
+    let left = site.node.kubectl(format!("get {kinds} -o name")).succeeds().stdout;
+    assert_eq!(Vec::from_iter(left.lines().filter(|name| name.contains("ferry"))), [""; 0]);
+    assert!(site.has("stay/data -n stays") && site.has("operatorcondition/stays.v1.0.0 -n stays"));
+    site.command("uninstall").succeeds().stdout_has("not in this cluster");
+
+    site.node.apply(site.command("crds").succeeds().stdout);
+    site.restart();
+    site.offer("stays", [ready("stays", "1.0.0").provides_api("Stay").runs(&image)]);
+    site.extension("stays", json!({}));
+    site.wait_for("stays", "Installed");
+    assert_eq!(uid(site), before, "a new installer adopts it");
+}
