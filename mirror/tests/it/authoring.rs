@@ -70,6 +70,10 @@ fn an_upgrade_is_checked_between_bundles_or_files() {
     desk.ferry("bundle check-upgrade old.yaml new").exits(12);
     desk.ferry("bundle check-upgrade old.yaml old").succeeds().stdout_has("safe: 1 CRD");
     desk.ferry("bundle check-upgrade old.yaml absent.yaml").exits(2);
+    desk.write("jars.yaml", "{apiVersion: example.com/v1, kind: Jar, metadata: {name: jam}, size: large}");
+    desk.ferry("bundle check-upgrade old new --resources jars.yaml").exits(12).stderr_has("`Jar/jam` does not fit");
+    desk.ferry("bundle check-upgrade old old --resources jars.yaml").succeeds().stdout_has("1 resource validated");
+    desk.ferry("bundle check-upgrade old old --resources old.yaml").exits(2).stderr_has("no old CRD serves");
 }
 
 #[test]
