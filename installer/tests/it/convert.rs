@@ -1,0 +1,190 @@
+//! `ferry-installer convert`.
+
+use ferry_testkit::{Program, repository_path};
+use serde_json::{Value, json};
+
+use crate::site::{Scenario, Site, UPSTREAM, assert_has, catalog, installer, object, ready};
+
+pub const SCENARIOS: &[Scenario] = scenarios![converted_objects_install];
+
+fn sample(name: &str) -> String {
+    std::fs::read_to_string(repository_path("testdata/olm").join(name)).unwrap()
+}
+
+fn convert(input: impl ToString) -> Program {
+    installer().line("convert --json -").stdin(input.to_string())
+}
+
+fn v0(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
+    let version = if kind == "OperatorGroup" { "v1" } else { "v1alpha1" };
+    let metadata = json!({"name": name, "namespace": namespace});
+    json!({"apiVersion": format!("operators.coreos.com/{version}"), "kind": kind, "metadata": metadata, "spec": spec})
+}
+
+fn subscription(namespace: &str, package: &str) -> Value {
+    v0("Subscription", namespace, package, json!({"name": package, "source": "acme", "sourceNamespace": "olm"}))
+}
+
+fn list(items: impl IntoIterator<Item = Value>) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)})
+}
+
+#[test]
+fn maps_olm_v0_and_names_the_rest() {
+    let output = convert(sample("v0.yaml")).arg("--adopt").succeeds();
+    let mirrors = json!([{"source": "quay.io/acme", "mirror": "registry.inside/mirror/acme"}]);
+    let image = "registry.inside/mirror/acme/index:v4.18";
+    let catalog = json!({"image": image, "priority": -10, "pollInterval": "1h30m", "mirrors": mirrors});
+    let mut extension = object(
+        "Extension",
+        "database",
+        json!({
+            "package": "etcd", "namespace": "shop", "channels": ["4.10"], "catalogs": ["acme"], "adopt": true,
+            "watchNamespaces": ["shop"], "updates": {"policy": "Manual", "approved": "0.9.4"},
+            "config": {"env": [{"name": "LOG", "value": "debug"}]},
+        }),
+    );
+    extension["metadata"]["labels"] = json!({"team": "shop"});
+    assert_eq!(output.json(), list([object("Catalog", "acme", catalog), extension]));
+    output.stderr_has("spec.displayName").stderr_has("spec.config.selector.matchLabels.app");
+    output.never_says("upgradeStrategy").never_says("mirrorSourcePolicy");
+
+    let as_typed = format!("\u{feff}{}", sample("v0.yaml").replace("\"4.10\"", "4.10").replace('\n', "\r\n"));
+    assert_eq!(convert(as_typed).arg("--adopt").succeeds().stdout, output.stdout);
+}
+
+#[test]
+fn maps_olm_v1_and_reads_folders() {
+    let output = convert(sample("v1.yaml")).succeeds();
+    let catalog = json!({"image": "registry.inside/mirror/community:v1", "priority": 100, "pollInterval": "10m"});
+    let extension = json!({
+        "package": "argocd-operator", "namespace": "argocd", "version": ">=0.6 <1", "channels": ["alpha"],
+        "catalogs": ["community"], "serviceAccount": "argocd-installer", "watchNamespaces": ["apps"],
+        "force": ["UpgradeGraph", "CRDSafety"], "updates": {"timeout": "20m"},
+    });
+    assert_eq!([0, 1].map(|at| output.json()["items"][at]["spec"].take()), [catalog, extension]);
+    output.never_says("no counterpart");
+
+    let both = installer().line("convert --json").arg(repository_path("testdata/olm")).succeeds();
+    assert_eq!(both.json()["items"].as_array().unwrap().len(), 4);
+}
+
+#[test]
+fn what_would_change_its_meaning_is_left_out() {
+    let mut knative = subscription("a", "events");
+    knative["apiVersion"] = json!("messaging.knative.dev/v1");
+    let output = convert(list([
+        v0("CatalogSource", "olm", "served", json!({"sourceType": "grpc", "address": "catalog:50051"})),
+        v0("OperatorGroup", "b", "by-label", json!({"selector": {"matchLabels": {"team": "b"}}})),
+        v0("OperatorGroup", "c", "one", json!({})),
+        v0("OperatorGroup", "c", "two", json!({})),
+        v0("Subscription", "d", "typo", json!({"nmae": "db", "source": "acme"})),
+        subscription("a", "sound"),
+        subscription("b", "selected"),
+        subscription("c", "torn"),
+        knative,
+    ]))
+    .exits(3);
+    let spec = json!({"package": "sound", "namespace": "a", "catalogs": ["acme"]});
+    assert_eq!(output.json(), list([object("Extension", "sound", spec)]));
+    let said = ["spec.address", "OperatorGroup b/by-label is left out", "OLM allows one", "spec.nmae", "a/events"];
+    assert_has(&output.stderr, &said);
+
+    convert("kind: [").exits(2).stderr_has("cannot read standard input");
+    convert(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}})).exits(2).stderr_has("nothing");
+}
+
+#[test]
+fn namespaces_decide_names_and_approval_in_any_order() {
+    let mut manual = subscription("a", "cache");
+    manual["spec"]["installPlanApproval"] = json!("Manual");
+    manual["status"] = json!({"installedCSV": "cache-2024"});
+    let csv = v0("ClusterServiceVersion", "a", "cache-2024", json!({"version": "2.1.0"}));
+    let mut objects = vec![subscription("a", "db"), subscription("b", "db"), manual, csv];
+    let output = convert(list(objects.clone())).succeeds();
+    let items = output.json()["items"].take();
+    let shown = [0, 1, 2].map(|at| json!([items[at]["metadata"]["name"], items[at]["spec"]["updates"]]));
+    let expected = json!([
+        ["cache", {"policy": "Manual", "approved": "2.1.0"}],
+        ["db", {"policy": "Manual"}],
+        ["db-b", null],
+    ]);
+    assert_eq!(json!(shown), expected);
+    output.stderr_has("--adopt").stderr_has("has the same package");
+
+    objects.reverse();
+    assert_eq!(convert(String::from_iter(objects.iter().map(Value::to_string))).succeeds().stdout, output.stdout);
+}
+
+#[test]
+fn mirror_rules_that_a_catalog_cannot_hold_are_named() {
+    let rules = |group: &str, kind: &str, key: &str, rules: Value| json!({"apiVersion": format!("{group}.openshift.io/v1"), "kind": kind, "metadata": {"name": "m"}, "spec": {key: rules}});
+    let by_tag = json!([
+        {"source": "quay.io", "mirrors": ["in.side/tags"]},
+        {"source": "*.redhat.io", "mirrors": ["in.side/rh"]},
+        {"source": "ghcr.io", "mirrors": ["in.side/gh"], "mirrorSourcePolicy": "AllowContactingSource"},
+    ]);
+    let by_digest = json!([{"source": "quay.io", "mirrors": ["in.side/m", "spare.side/m"]}]);
+    let output = convert(list([
+        rules("config", "ImageTagMirrorSet", "imageTagMirrors", by_tag),
+        rules("operator", "ImageContentSourcePolicy", "repositoryDigestMirrors", by_digest),
+        v0("CatalogSource", "olm", "acme", json!({"image": "in.side/m/index:1"})),
+    ]))
+    .succeeds();
+    let expected = json!([{"source": "ghcr.io", "mirror": "in.side/gh"}, {"source": "quay.io", "mirror": "in.side/m"}]);
+    assert_eq!(output.json()["items"][0]["spec"]["mirrors"], expected);
+    assert_has(&output.stderr, &["in.side/tags", "*.redhat.io", "spare.side/m", "[2].mirrorSourcePolicy"]);
+}
+
+/// The cluster serves mirror sets and nothing else of OLM's here, so that scenarios beside this one see no OLM.
+fn converted_objects_install(site: &Site) {
+    let samples = installer().arg("convert").arg(repository_path("testdata/olm")).arg("--adopt").succeeds();
+    site.node.kubectl("apply --dry-run=server --validate=strict -f -").stdin(samples.stdout).succeeds();
+
+    catalog("moved", [ready("moved", "1.0.0"), ready("moved", "1.1.0"), ready("moved-v1", "2.0.0")]).push(&site.mirror);
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    site.node.apply(json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "imagedigestmirrorsets.config.openshift.io"},
+        "spec": {
+            "group": "config.openshift.io",
+            "scope": "Cluster",
+            "names": {"kind": "ImageDigestMirrorSet", "plural": "imagedigestmirrorsets"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    }));
+    let rules = json!({
+        "apiVersion": "config.openshift.io/v1",
+        "kind": "ImageDigestMirrorSet",
+        "metadata": {"name": "moved"},
+        "spec": {"imageDigestMirrors": [{"source": UPSTREAM, "mirrors": [site.mirror.host()]}]},
+    });
+    ferry_testkit::eventually("the mirror set", || {
+        let output = site.node.kubectl("apply -f -").stdin(rules.to_string()).run();
+        if output.code == Some(0) { Ok(()) } else { Err(output) }
+    });
+
+    let manual =
+        json!({"name": "moved", "source": "moved", "installPlanApproval": "Manual", "startingCSV": "moved.v1.0.0"});
+    let selector = json!({"matchLabels": {"olm.operatorframework.io/metadata.name": "moved"}});
+    let files = list([
+        v0("CatalogSource", "moved", "moved", json!({"image": format!("{UPSTREAM}/catalogs/moved:v1")})),
+        v0("OperatorGroup", "moved", "all", json!({})),
+        v0("Subscription", "moved", "moved", manual),
+        json!({
+            "apiVersion": "olm.operatorframework.io/v1",
+            "kind": "ClusterExtension",
+            "metadata": {"name": "moved-v1"},
+            "spec": {"namespace": "moved-v1", "source": {"catalog": {"packageName": "moved-v1", "selector": selector}}},
+        }),
+    ]);
+    // Other scenarios may have objects of OLM's in the cluster, which are theirs to convert.
+    let output = site.command("convert --from-cluster --json -").stdin(files.to_string()).run();
+    output.never_says("metadata.uid").never_says("managedFields").never_says("last-applied");
+    let items = output.json()["items"].as_array().unwrap().clone();
+    let is_ours = |item: &Value| item["metadata"]["name"].as_str().is_some_and(|name| name.starts_with("moved"));
+    site.node.apply(list(items.into_iter().filter(is_ours)));
+    site.wait_at("moved", "1.0.0", "Installed");
+    site.wait_at("moved-v1", "2.0.0", "Installed");
+}
