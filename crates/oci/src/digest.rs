@@ -106,7 +106,11 @@ impl FromStr for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.algorithm.name(), self.hex())
+        // Locks and tables print each digest several times, so this allocates nothing.
+        let mut digits = [0; 128];
+        let digits = &mut digits[..2 * self.algorithm.byte_count()];
+        hex::encode_to_slice(self.as_bytes(), digits).map_err(|_| fmt::Error)?;
+        write!(f, "{}:{}", self.algorithm.name(), str::from_utf8(digits).map_err(|_| fmt::Error)?)
     }
 }
 

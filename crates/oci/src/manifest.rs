@@ -93,10 +93,10 @@ struct Body {
     artifact_type: Option<String>,
     config: Option<Descriptor>,
     #[serde(default, deserialize_with = "null_as_empty")]
-    layers: Vec<Descriptor>,
+    layers: Box<[Descriptor]>,
     #[serde(default, deserialize_with = "null_as_empty")]
-    manifests: Vec<Descriptor>,
-    subject: Option<Descriptor>,
+    manifests: Box<[Descriptor]>,
+    subject: Option<Box<Descriptor>>,
     #[serde(default, deserialize_with = "null_as_empty")]
     annotations: BTreeMap<String, String>,
 }
@@ -207,7 +207,7 @@ impl Manifest {
     }
 
     pub fn subject(&self) -> Option<&Descriptor> {
-        self.0.body.subject.as_ref()
+        self.0.body.subject.as_deref()
     }
 
     /// As a referrers index states it: `artifactType`, else the config's media type.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::net::Ipv6Addr;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -13,13 +14,18 @@ const DOCKER_HUB: &str = "docker.io";
 const MAX_REPOSITORY_LENGTH: usize = 255;
 
 /// `HOST/REPOSITORY[:TAG][@DIGEST]`, normalised: `nginx` is `docker.io/library/nginx`. No tag is implied.
-/// Every part has been checked, and is safe in a URL.
+/// Every part has been checked, and is safe in a URL. Cloning is cheap, as a large job holds each name many times.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Reference {
-    host: String,
-    repository: String,
-    tag: Option<String>,
-    digest: Option<Digest>,
+    name: Arc<Name>,
+    tag: Option<Arc<str>>,
+    digest: Option<Arc<Digest>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Name {
+    host: Box<str>,
+    repository: Box<str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,7 +60,7 @@ impl Reference {
         if !is_repository(&repository) {
             return Err(ReferenceError::Repository);
         }
-        Ok(Self { host, repository, tag: None, digest: None })
+        Ok(Self { name: Arc::new(Name { host: host.into(), repository: repository.into() }), tag: None, digest: None })
     }
 
     /// Whether the text names its registry, rather than meaning Docker Hub by default.
@@ -63,11 +69,11 @@ impl Reference {
     }
 
     pub fn host(&self) -> &str {
-        &self.host
+        &self.name.host
     }
 
     pub fn repository(&self) -> &str {
-        &self.repository
+        &self.name.repository
     }
 
     pub fn tag(&self) -> Option<&str> {
@@ -75,35 +81,35 @@ impl Reference {
     }
 
     pub fn digest(&self) -> Option<Digest> {
-        self.digest
+        self.digest.as_deref().copied()
     }
 
     /// `HOST/REPOSITORY`.
     pub fn name(&self) -> String {
-        format!("{}/{}", self.host, self.repository)
+        format!("{}/{}", self.host(), self.repository())
     }
 
     /// What a registry is asked for: the digest, else the tag, else `latest`.
     pub fn selector(&self) -> String {
-        self.digest.map_or_else(|| self.tag().unwrap_or("latest").to_owned(), |digest| digest.to_string())
+        self.digest().map_or_else(|| self.tag().unwrap_or("latest").to_owned(), |digest| digest.to_string())
     }
 
     /// The repository alone.
     #[must_use]
     pub fn bare(&self) -> Self {
-        Self { host: self.host.clone(), repository: self.repository.clone(), tag: None, digest: None }
+        Self { name: self.name.clone(), tag: None, digest: None }
     }
 
     /// Sets the tag and keeps the digest.
     pub fn with_tag(&self, tag: &str) -> Result<Self, ReferenceError> {
-        if is_tag(tag) { Ok(Self { tag: Some(tag.to_owned()), ..self.clone() }) } else { Err(ReferenceError::Tag) }
+        if is_tag(tag) { Ok(Self { tag: Some(tag.into()), ..self.clone() }) } else { Err(ReferenceError::Tag) }
     }
 
     /// Writes out the `latest` that a name with neither tag nor digest means.
     #[must_use]
     pub fn or_latest(mut self) -> Self {
         if self.digest.is_none() {
-            self.tag.get_or_insert_with(|| "latest".to_owned());
+            self.tag.get_or_insert_with(|| "latest".into());
         }
         self
     }
@@ -111,7 +117,7 @@ impl Reference {
     /// Sets the digest and keeps the tag.
     #[must_use]
     pub fn with_digest(&self, digest: Digest) -> Self {
-        Self { digest: Some(digest), ..self.clone() }
+        Self { digest: Some(Arc::new(digest)), ..self.clone() }
     }
 }
 
@@ -173,7 +179,7 @@ impl FromStr for Reference {
             return Err(ReferenceError::Scheme(scheme.to_owned()));
         }
         let (name, digest) = match text.split_once('@') {
-            Some((name, digest)) => (name, Some(digest.parse()?)),
+            Some((name, digest)) => (name, Some(Arc::new(digest.parse()?))),
             None => (text, None),
         };
         let (host, path) = split_host(name).unwrap_or((DOCKER_HUB, name));
@@ -187,11 +193,11 @@ impl FromStr for Reference {
 
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.host, self.repository)?;
+        write!(f, "{}/{}", self.host(), self.repository())?;
         if let Some(tag) = &self.tag {
             write!(f, ":{tag}")?;
         }
-        self.digest.map_or(Ok(()), |digest| write!(f, "@{digest}"))
+        self.digest().map_or(Ok(()), |digest| write!(f, "@{digest}"))
     }
 }
 

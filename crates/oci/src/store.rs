@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 use crate::{Digest, MAX_MANIFEST_BYTES, Manifest, ManifestError, Mismatch};
 
 /// How deep indexes may nest.
-const MAX_INDEX_DEPTH: usize = 8;
+pub const MAX_INDEX_DEPTH: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -45,7 +45,7 @@ pub trait Store: Send + Sync {
             return Err(StoreError::TooLarge(*digest, limit));
         }
         match Digest::with(digest.algorithm(), &bytes) {
-            found if found == *digest => Ok(bytes.into()),
+            found if found == *digest => Ok(bytes.into_boxed_slice().into()),
             found => Err(Mismatch::Digest { expected: *digest, found }.into()),
         }
     }
