@@ -23,6 +23,8 @@ use crate::{
 };
 
 const TOKEN_LIMIT: u64 = 1 << 20;
+/// A token has some KiB, and a large job needs one for each repository and each mount.
+const MAX_GRANTS: usize = 4096;
 /// What is refused this soon after it was obtained has not expired, so asking a helper again would not help.
 const FRESH: Duration = Duration::from_secs(10);
 
@@ -156,7 +158,11 @@ impl Authenticator {
     }
 
     fn grant(&self, access: &Access) -> Arc<tokio::sync::Mutex<Grant>> {
-        lock(&self.grants).entry(access.clone()).or_default().clone()
+        let mut grants = lock(&self.grants);
+        if grants.len() >= MAX_GRANTS {
+            grants.retain(|_, grant| Arc::strong_count(grant) > 1);
+        }
+        grants.entry(access.clone()).or_default().clone()
     }
 
     /// Cloud helpers hand out passwords that expire. Returns whether there was an old answer to forget.

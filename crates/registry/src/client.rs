@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
+    path::Path,
     sync::{Arc, Mutex},
 };
 
@@ -10,6 +11,7 @@ use ferry_oci::{Digest, Manifest, Reference};
 
 use crate::{
     Attachment, ByteStream, Error, Options, RemoteStore, Repository, Result, Settings,
+    bookmarks::Bookmarks,
     credentials::Credentials,
     gate::{Bandwidth, lock},
     host::Host,
@@ -26,6 +28,7 @@ struct Shared {
     credentials: Arc<Credentials>,
     conf: RegistriesConf,
     bandwidth: Option<Arc<Bandwidth>>,
+    bookmarks: Arc<Bookmarks>,
     hosts: Mutex<HashMap<(String, Leniency), Arc<Host>>>,
 }
 
@@ -44,12 +47,19 @@ impl Client {
             conf,
             bandwidth: options.max_bandwidth.map(|rate| Arc::new(Bandwidth::new(rate))),
             options: Arc::new(options),
+            bookmarks: Arc::default(),
             hosts: Mutex::default(),
         })))
     }
 
     pub fn options(&self) -> &Options {
         &self.0.options
+    }
+
+    /// Notes in `folder` where each large upload is, for as long as it is unfinished. A later client with the same
+    /// folder goes on with those uploads. Only the first call chooses a folder.
+    pub fn keep_uploads_in(&self, folder: &Path) {
+        self.0.bookmarks.keep_in(folder);
     }
 
     /// The repository of `reference` itself, whatever mirrors it has.
@@ -141,7 +151,7 @@ impl Client {
     }
 
     fn open(&self, name: Reference, insecure: bool) -> Result<Repository> {
-        let Shared { options, credentials, bandwidth, hosts, .. } = &*self.0;
+        let Shared { options, credentials, bandwidth, bookmarks, hosts, .. } = &*self.0;
         let leniency = match options.tls_verify {
             Some(true) => Leniency::None,
             None if !insecure => Leniency::Loopback,
@@ -160,7 +170,7 @@ impl Client {
                 new.insert(Arc::new(host)).clone()
             }
         };
-        Ok(Repository { name, host, bandwidth: bandwidth.clone(), pushing: false })
+        Ok(Repository { name, host, bandwidth: bandwidth.clone(), bookmarks: bookmarks.clone(), pushing: false })
     }
 }
 

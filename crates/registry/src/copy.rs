@@ -119,7 +119,8 @@ pub async fn copy(blobs: Vec<Blob>, source: Arc<dyn Source>, sink: Arc<dyn Sink>
     run.report(|_| ());
 
     let parallel = options.parallel.max(1);
-    let (small, large): (Vec<_>, Vec<_>) = blobs.into_iter().partition(|blob| parallel > 1 && blob.size <= SMALL_BLOB);
+    let mut small = blobs;
+    let large: Vec<_> = small.extract_if(.., |blob| parallel == 1 || blob.size > SMALL_BLOB).collect();
     let mut queues = [(small.into_iter(), parallel.saturating_mul(12)), (large.into_iter(), parallel)];
     let mut tasks = JoinSet::new();
     let mut copied = Copied::default();
@@ -187,7 +188,7 @@ impl Run {
 
     async fn copy_blob(self: &Arc<Self>, blob: &Blob) -> Result<Outcome> {
         let mut backoff = Backoff::with(self.options.retries, self.options.retry_delay);
-        let mut mismatches = 0;
+        let (mut mismatches, mut furthest) = (0, 0);
         loop {
             let tally = Arc::new(Mutex::new(Tally::default()));
             let outcome = self.attempt(blob, mismatches > 0, &tally).await;
@@ -200,6 +201,11 @@ impl Run {
                 progress.blobs_done += usize::from(outcome.is_ok());
             });
             mismatches += u32::from(mismatched);
+            // A large blob on a bad link breaks any number of times, and is worth more tries while they get further.
+            if counted > furthest + SMALL_BLOB {
+                furthest = counted;
+                backoff.reset();
+            }
             match outcome {
                 Err(_) if mismatched && mismatches <= REFETCHES => {}
                 Err(error) => backoff.after(error).await?,

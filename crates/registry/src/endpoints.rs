@@ -156,8 +156,8 @@ async fn spread(blob: &Blob, holder: &Repository, others: &[Repository]) -> Resu
         };
         other.host.backoff().run(attempt).await
     };
-    let gifts: Vec<_> = others.iter().map(give).collect();
-    stream::iter(gifts).buffer_unordered(FAN_OUT).try_collect().await
+    // A base layer goes to thousands of repositories, so the futures are made only as they are needed.
+    stream::iter(0..others.len()).map(|index| give(&others[index])).buffer_unordered(FAN_OUT).try_collect().await
 }
 
 /// Reads blobs from a [`Store`], on threads that may block.

@@ -15,6 +15,7 @@ use tokio::{sync::OnceCell, time::Instant};
 use crate::{
     Error, Options, Result,
     auth::{Access, Authenticator},
+    body_limit::BodyLimit,
     credentials::Credentials,
     discover::discover,
     error::Retry,
@@ -22,9 +23,8 @@ use crate::{
     health::Health,
     retry::Backoff,
     tag_cache::TagCache,
-    tls::{Certificates, Leniency, is_loopback},
+    tls::{Certificates, Leniency},
     transport::{Outgoing, Reply, Streamed, Transport},
-    upload::BodyLimit,
 };
 
 /// A host that has never answered is probably misspelt or out of reach, so connecting is tried for only this long.
@@ -75,8 +75,7 @@ impl Host {
             name: name.to_owned(),
             plain_root: Url::parse(&format!("http://{served_by}/v2/")).ok().filter(|_| leniency.covers(bare_name)),
             unverified,
-            // No proxy can reach this machine's loopback, so like Go's tools we never ask one to.
-            transport: Transport::new(tls, leniency, is_loopback(bare_name), options.idle_timeout)?,
+            transport: Transport::new(tls, leniency, options.idle_timeout)?,
             auth: Authenticator::new(name, credentials),
             root: OnceCell::new(),
             gates: [options.parallel_requests, options.parallel_blobs, options.parallel_blobs].map(Gate::new),

@@ -8,6 +8,8 @@
 
 mod attachments;
 mod auth;
+mod body_limit;
+mod bookmarks;
 mod client;
 mod copy;
 mod credentials;
@@ -19,6 +21,7 @@ mod gate;
 mod health;
 mod host;
 mod options;
+mod proxy;
 mod registries_conf;
 mod repository;
 mod retry;
@@ -34,5 +37,6 @@ pub use copy::{Blob, ByteStream, Copied, CopyOptions, Need, Progress, Sink, Sour
 pub use endpoints::{StoreSource, read_stream};
 pub use error::{Error, ErrorKind, Result};
 pub use options::{Options, Settings};
+pub use proxy::proxy_from_env;
 pub use repository::Repository;
 pub use store::RemoteStore;

@@ -22,7 +22,7 @@ pub struct Options {
     pub parallel_blobs: usize,
     /// The most bytes of blobs a second, over all hosts and both directions.
     pub max_bandwidth: Option<u64>,
-    /// Uploads blobs in requests of at most this size. Without it, that starts when a request is refused as too large.
+    /// Uploads blobs in requests of at most this size. Without it, that is 64 MiB or what the host takes.
     pub chunk_size: Option<u64>,
 }
 

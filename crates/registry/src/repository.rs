@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::{
     Error, ErrorKind, Result,
     auth::Access,
+    bookmarks::Bookmarks,
     gate::Bandwidth,
     host::{Host, Lane},
     transport::{Outgoing, Reply},
@@ -25,6 +26,7 @@ pub struct Repository {
     pub(crate) name: Reference,
     pub(crate) host: Arc<Host>,
     pub(crate) bandwidth: Option<Arc<Bandwidth>>,
+    pub(crate) bookmarks: Arc<Bookmarks>,
     pub(crate) pushing: bool,
 }
 
@@ -89,6 +91,20 @@ impl Repository {
             Some(subject) if !indexed => self.enter_referrer(&subject.digest, manifest).await,
             _ => Ok(()),
         }
+    }
+
+    /// Fails if the registry refuses manifests of this type outright, as zot does Docker's. It sends one that is not
+    /// valid, so no blob is needed, and any other answer counts as yes.
+    pub async fn check_media_type(&self, media_type: &str) -> Result<()> {
+        let body = Bytes::from_static(br#"{"schemaVersion":2,"layers":"a probe"}"#);
+        let digest = Digest::of(&body);
+        let request = self.request(Method::PUT, &format!("manifests/{digest}")).await?.body(media_type, body);
+        match self.host.send(Lane::Short, &self.access("pull,push"), request).await.map(drop) {
+            Err(error) if error.status() == Some(415) => return Err(explain_refused_write(error).about(&self.name)),
+            Err(_) => {}
+            Ok(()) => _ = self.delete_manifest(&digest).await,
+        }
+        Ok(())
     }
 
     /// Removes a manifest and every tag on it, but not its children or blobs. It is no error if it is not there.

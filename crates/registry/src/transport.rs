@@ -18,6 +18,7 @@ use crate::{
     ByteStream, Error, ErrorKind, Result,
     error::Retry,
     gate::{Permit, lock},
+    proxy_from_env,
     tls::Leniency,
 };
 
@@ -81,15 +82,15 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    pub(crate) fn new(tls: rustls::ClientConfig, leniency: Leniency, direct: bool, idle: Duration) -> Result<Self> {
+    pub(crate) fn new(tls: rustls::ClientConfig, leniency: Leniency, idle: Duration) -> Result<Self> {
         let builder = reqwest::Client::builder()
             .user_agent(concat!("ferry/", env!("CARGO_PKG_VERSION")))
             .tls_backend_preconfigured(tls)
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT.min(idle))
-            .pool_idle_timeout(Duration::from_secs(30));
-        let http = if direct { builder.no_proxy() } else { builder }.build();
-        let http = http.map_err(|error| Error::config(format!("cannot set up HTTP: {error}")))?;
+            .pool_idle_timeout(Duration::from_secs(30))
+            .proxy(proxy_from_env()?);
+        let http = builder.build().map_err(|error| Error::config(format!("cannot set up HTTP: {error}")))?;
         Ok(Self { http, leniency, idle })
     }
 

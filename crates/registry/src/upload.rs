@@ -1,12 +1,6 @@
 //! Writing blobs: whole, in chunks, or by mounting them from another repository.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use ferry_oci::Digest;
@@ -17,6 +11,8 @@ use tokio::sync::Mutex;
 use crate::{
     ByteStream, Error, ErrorKind, Repository, Result,
     auth::Access,
+    body_limit::Cut,
+    bookmarks::Bookmark,
     copy::SMALL_BLOB,
     download::{paced, take},
     error::Retry,
@@ -26,38 +22,28 @@ use crate::{
 };
 
 const OCTETS: &str = "application/octet-stream";
-/// After a 413, each of these is tried in turn. They fit the usual limits of Cloudflare, ECR, GHCR and nginx.
-const CHUNK_SIZES: [u64; 6] = [64 << 20, 8 << 20, 4 << 20, 1_000_000, 250_000, 60_000];
-/// How long a request waits between its headers and its body when it may be refused for its size.
-const HESITATION: Duration = Duration::from_millis(500);
-
-/// What is known of how large a request a host takes.
-pub(crate) struct BodyLimit {
-    /// The largest to send.
-    chunk: AtomicU64,
-    /// The largest that has passed.
-    proven: AtomicU64,
-    /// An upload has failed. A proxy that refuses a body may hang up at once, and its 413 is lost if we are writing.
-    wary: AtomicBool,
-}
-
-impl BodyLimit {
-    pub(crate) fn new(chunk: Option<u64>) -> Self {
-        Self { chunk: chunk.unwrap_or(u64::MAX).max(1).into(), proven: 0.into(), wary: false.into() }
-    }
-}
+/// A smaller blob that fits one request is sent again sooner than it is found again.
+const RESUMABLE_BYTES: u64 = 8 << 20;
 
 /// An upload that the registry has opened.
 pub(crate) struct Session {
     location: Url,
     min_chunk: u64,
+    /// How many bytes it had when it was opened or found again.
+    offset: u64,
 }
 
 impl Session {
     fn from_reply(reply: &Reply) -> Result<Self> {
         let location = reply.location().ok_or_else(|| Error::refused("the registry gave no Location for an upload"))?;
-        let min_chunk = reply.header("oci-chunk-min-length").and_then(|length| length.parse().ok()).unwrap_or(0);
-        Ok(Self { location, min_chunk })
+        Ok(Self { location, min_chunk: min_chunk(reply), offset: 0 })
+    }
+
+    /// Reads the answer to a GET of `location`. `0-0` is also how registries write "nothing".
+    fn from_status(reply: &Reply, location: &Url) -> Option<Self> {
+        let last: u64 = reply.header("range")?.trim_start_matches("bytes=").strip_prefix("0-")?.parse().ok()?;
+        let location = reply.location().unwrap_or_else(|| location.clone());
+        (last > 0).then(|| Self { location, min_chunk: min_chunk(reply), offset: last.saturating_add(1) })
     }
 
     /// The request that ends the upload. The location's own query must stay as it is.
@@ -66,6 +52,10 @@ impl Session {
         url.query_pairs_mut().append_pair("digest", &digest.to_string());
         Outgoing { commits: size, ..Outgoing::new(Method::PUT, url).body(OCTETS, Bytes::new()) }
     }
+}
+
+fn min_chunk(reply: &Reply) -> u64 {
+    reply.header("oci-chunk-min-length").and_then(|length| length.parse().ok()).unwrap_or(0)
 }
 
 pub(crate) enum Mount {
@@ -79,8 +69,10 @@ impl Repository {
     pub async fn put_blob(&self, content: Bytes) -> Result<Digest> {
         let digest = Digest::of(&content);
         if !self.has_blob(&digest).await? {
-            let attempt =
-                || self.upload(&digest, content.len() as u64, stream::iter([Ok(content.clone())]).boxed(), None);
+            // In pieces, or a slow link that is taking a large blob would seem silent.
+            let pieces =
+                || Vec::from_iter(content.chunks(SMALL_BLOB as usize).map(|piece| Ok(content.slice_ref(piece))));
+            let attempt = || self.upload(&digest, content.len() as u64, stream::iter(pieces()).boxed(), None);
             self.host.backoff().run(attempt).await?;
         }
         Ok(digest)
@@ -109,7 +101,8 @@ impl Repository {
         }
     }
 
-    /// One try at an upload. The body is used up, so it is for the caller to try again.
+    /// One try at an upload, which goes on from where an earlier one stopped if the registry has kept that. The body
+    /// starts at the blob's first byte either way, so all of it is checked. It is for the caller to try again.
     pub(crate) async fn upload(
         &self,
         digest: &Digest,
@@ -117,38 +110,56 @@ impl Repository {
         body: ByteStream,
         open: Option<Session>,
     ) -> Result<()> {
+        let limit = &self.host.body_limit;
+        let is_resumable = size > RESUMABLE_BYTES || size > limit.cut(size, 0).length;
+        let mut bookmark = is_resumable.then(|| self.bookmarks.take(&self.name, digest));
         let upload = async {
-            let session = match open {
-                Some(session) => session,
-                None => self.begin().await?,
+            let session = match (self.find_again(bookmark.as_ref(), size).await?, open) {
+                (Some(session), _) | (None, Some(session)) => session,
+                (None, None) => self.begin().await?,
             };
-            let chunk = self.host.body_limit.chunk.load(Relaxed).max(session.min_chunk);
-            let body = paced(body, self.bandwidth.clone());
+            bookmark.iter_mut().for_each(|bookmark| bookmark.set(&session.location));
+            let (cut, was_resumed) = (limit.cut(size, session.min_chunk), session.offset > 0);
+            let body = paced(skip(body, session.offset).await?, self.bandwidth.clone());
             let sent = match size {
-                _ if size > chunk => self.send_chunks(session, digest, size, chunk, body).await,
+                _ if was_resumed || size > cut.length => {
+                    Box::pin(self.send_chunks(session, (digest, size), cut, body, &mut bookmark)).await
+                }
                 ..=SMALL_BLOB => self.send_small(&session, digest, size, body).await,
                 _ => self.send(session.closing(digest, size), size, body).await.map(drop),
             };
-            sent.map_err(|error| self.reconsider(error, size.min(chunk)))
+            sent.map_err(|error| self.reconsider(error, cut, was_resumed))
         };
-        upload.await.map_err(|error| error.about(self.describe(&digest.to_string())))
+        let uploaded = upload.await;
+        if !uploaded.as_ref().is_err_and(leaves_upload_usable) {
+            bookmark.iter_mut().for_each(Bookmark::clear);
+        }
+        uploaded.map_err(|error| error.about(self.describe(&digest.to_string())))
     }
 
-    /// Decides whether a new upload could succeed where this one, in requests of `length` bytes, has failed.
-    fn reconsider(&self, error: Error, length: u64) -> Error {
-        // An error that already names its subject is the source's.
-        if error.has_subject() {
-            return error;
+    /// Only the registry knows how much has arrived. distribution 2 drops an upload whose request it got in part.
+    async fn find_again(&self, bookmark: Option<&Bookmark<'_>>, size: u64) -> Result<Option<Session>> {
+        let Some(location) = bookmark.and_then(Bookmark::location) else { return Ok(None) };
+        match self.call(&self.access("pull,push"), Outgoing::new(Method::GET, location.clone())).await {
+            Ok(reply) => Ok(Session::from_status(&reply, location).filter(|session| session.offset <= size)),
+            Err(error) if error.is_unreachable() && location.origin() == self.host.root().await?.origin() => Err(error),
+            Err(_) => Ok(None),
         }
-        match (error.status(), CHUNK_SIZES.into_iter().find(|smaller| *smaller < length)) {
-            (Some(413 | 416), Some(smaller)) => {
-                self.host.body_limit.chunk.fetch_min(smaller, Relaxed);
-                error.with_retry(Retry::Now)
-            }
+    }
+
+    /// Decides whether another try could succeed where this one has failed.
+    fn reconsider(&self, error: Error, cut: Cut, was_resumed: bool) -> Error {
+        let again = Retry::After(Duration::ZERO);
+        match error.status() {
+            // An error that already names its subject is the source's.
+            _ if error.has_subject() => error,
+            // The registry did not have what it said, which tells nothing of the requests that it takes.
+            Some(400 | 405 | 416) if was_resumed => error.with_retry(again),
+            status if self.host.body_limit.adapt(cut, status) => error.with_retry(Retry::Now),
             // The registry has lost the session, or the bytes changed on the way.
-            (Some(404 | 416), _) => error.with_kind(ErrorKind::Unavailable).with_retry(Retry::After(Duration::ZERO)),
-            (Some(400), _) if error.has_code("DIGEST_INVALID") => error.with_retry(Retry::After(Duration::ZERO)),
-            (None, Some(_)) if error.kind() == ErrorKind::Unavailable && error.hint().is_none() => {
+            Some(404 | 416) => error.with_kind(ErrorKind::Unavailable).with_retry(again),
+            Some(400) if error.has_code("DIGEST_INVALID") => error.with_retry(again),
+            None if cut.length > SMALL_BLOB && error.kind() == ErrorKind::Unavailable && error.hint().is_none() => {
                 error.with_hint("if a proxy cuts off large uploads, pass --chunk-size with a size that it allows")
             }
             _ => explain_refused_write(error),
@@ -173,44 +184,60 @@ impl Repository {
     }
 
     async fn send(&self, request: Outgoing, length: u64, bytes: ByteStream) -> Result<Reply> {
-        let BodyLimit { proven, wary, .. } = &self.host.body_limit;
-        let hesitates = wary.load(Relaxed) && length > proven.load(Relaxed);
+        let hesitation = self.host.body_limit.hesitation(length);
         let start = async move {
-            if hesitates {
-                tokio::time::sleep(HESITATION).await;
+            if let Some(wait) = hesitation {
+                tokio::time::sleep(wait).await;
             }
             bytes
         };
         let body = Streamed { length, bytes: stream::once(start).flatten().boxed() };
         let sent = self.host.send_streamed(&self.access("pull,push"), request, body).await;
-        match &sent {
-            Ok(_) => _ = proven.fetch_max(length, Relaxed),
-            Err(error) => {
-                _ = wary.fetch_or(!error.has_subject() && matches!(error.status(), None | Some(413)), Relaxed)
-            }
-        }
+        self.host.body_limit.note(length, sent.as_ref().err());
         sent
     }
 
     async fn send_chunks(
         &self,
         mut session: Session,
-        digest: &Digest,
-        size: u64,
-        chunk: u64,
+        (digest, size): (&Digest, u64),
+        cut: Cut,
         body: ByteStream,
+        bookmark: &mut Option<Bookmark<'_>>,
     ) -> Result<()> {
         let body = Arc::new(Mutex::new((body, Bytes::new())));
-        for start in (0..size).step_by(usize::try_from(chunk).unwrap_or(usize::MAX)) {
-            let length = chunk.min(size - start);
+        for start in (session.offset..size).step_by(usize::try_from(cut.length).unwrap_or(usize::MAX)) {
+            let length = cut.length.min(size - start);
             let request = Outgoing::new(Method::PATCH, session.location.clone())
                 .header(header::CONTENT_TYPE, OCTETS)
                 .header(header::CONTENT_RANGE, &format!("{start}-{}", start + length - 1));
             let reply = self.send(request, length, next_part(body.clone(), length)).await?;
             session.location = reply.location().unwrap_or(session.location);
+            bookmark.iter_mut().for_each(|bookmark| bookmark.set(&session.location));
         }
         self.call(&self.access("pull,push"), session.closing(digest, size)).await.map(drop)
     }
+}
+
+/// The link, the login or the server failed, and nothing is known to be wrong with the bytes that have arrived.
+fn leaves_upload_usable(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Denied) && !matches!(error.status(), Some(404 | 416))
+}
+
+/// Reads past the first `bytes` of a stream.
+async fn skip(mut body: ByteStream, mut bytes: u64) -> Result<ByteStream> {
+    while bytes > 0 {
+        let chunk = body.try_next().await?.ok_or_else(ends_early)?;
+        match bytes.checked_sub(chunk.len() as u64) {
+            Some(left) => bytes = left,
+            None => return Ok(stream::iter([Ok(chunk.slice(bytes as usize..))]).chain(body).boxed()),
+        }
+    }
+    Ok(body)
+}
+
+fn ends_early() -> Error {
+    Error::new(ErrorKind::Corrupt, "the blob ends early")
 }
 
 /// The next `length` bytes of a stream, which is kept with what the last part left over.
@@ -220,7 +247,7 @@ fn next_part(whole: Arc<Mutex<(ByteStream, Bytes)>>, length: u64) -> ByteStream 
         async move {
             let (body, rest) = &mut *whole.lock().await;
             while left > 0 && rest.is_empty() {
-                *rest = body.try_next().await?.ok_or_else(|| Error::new(ErrorKind::Corrupt, "the blob ends early"))?;
+                *rest = body.try_next().await?.ok_or_else(ends_early)?;
             }
             let piece = rest.split_to(left.min(rest.len() as u64) as usize);
             let rest_of_part = left - piece.len() as u64;

@@ -10,6 +10,9 @@ use std::thread;
 use crate::Registry;
 use crate::http::Message;
 
+/// In place of a status.
+const UNANSWERED: u16 = 0;
+
 /// Speaks plain HTTP on a free loopback port, and also serves as `HTTP_PROXY`, whatever host is asked for.
 pub struct Proxy {
     host: String,
@@ -125,7 +128,9 @@ fn serve(
     let headers: String = response.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
     let (length, hangs) = response.breaks.unwrap_or((usize::MAX, false));
     let body = if request.method == "HEAD" { &[] } else { &response.body[..length.min(response.body.len())] };
-    stream.write_all(&[format!("HTTP/1.1 {} -\r\n{headers}\r\n", response.status).as_bytes(), body].concat())?;
+    if response.status != UNANSWERED {
+        stream.write_all(&[format!("HTTP/1.1 {} -\r\n{headers}\r\n", response.status).as_bytes(), body].concat())?;
+    }
     if hangs {
         stream.read_to_end(&mut Vec::new())?;
     }
@@ -191,6 +196,17 @@ impl Response {
     #[must_use]
     pub fn body(self, body: impl Into<Vec<u8>>) -> Self {
         Self { body: body.into(), ..self }
+    }
+
+    /// No answer at all, until the client gives up.
+    pub fn silence() -> Self {
+        Self::new(UNANSWERED).stall_after(0)
+    }
+
+    /// Closes the connection in place of sending this.
+    #[must_use]
+    pub fn lost(self) -> Self {
+        Self { status: UNANSWERED, ..self }
     }
 
     /// Closes the connection after this many bytes of the body.
