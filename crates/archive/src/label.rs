@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::entry::{self, BLOCK};
 
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest that this ferry reads. A set is written in the oldest that can hold its lock.
+pub const FORMAT_VERSION: u32 = 2;
 const FORMAT: &str = "ferry-archive";
-/// The first release that reads [`FORMAT_VERSION`].
-const NEEDS: &str = "0.1.0";
 
 pub const LABEL_BYTES: u64 = 1024;
 /// The label with its tar header.
@@ -38,9 +37,10 @@ pub struct Edition {
     pub needs: String,
 }
 
-impl Default for Edition {
-    fn default() -> Self {
-        Self { format: FORMAT.to_owned(), version: FORMAT_VERSION, needs: NEEDS.to_owned() }
+impl Edition {
+    pub fn of(version: u32) -> Self {
+        let first_reader = if version == 1 { "0.1.0" } else { "0.2.0" };
+        Self { format: FORMAT.to_owned(), version, needs: first_reader.to_owned() }
     }
 }
 

@@ -129,7 +129,7 @@ impl Layout {
         if bytes.len() as u64 > MAX_TABLE_BYTES {
             return Err(LayoutError::TooLarge);
         }
-        let Table { volume_size, mut items, .. } = table;
+        let Table { version, volume_size, mut items, .. } = table;
         let table = Item::of(Kind::Table, &bytes);
         let lock_copy = items.first().map(|lock| Item { kind: Kind::LockCopy, ..*lock });
         let signature_file = signature.as_ref().map(|signature| Item::of(Kind::Signature, &signature.to_file()));
@@ -146,7 +146,7 @@ impl Layout {
         let ends: Vec<u64> = volumes.filter_map(|pieces| Some(pieces.last()?.padding().end)).collect();
         let copy = pieces[starts[items.len() - 1]];
         let first_label = Label {
-            edition: Edition::default(),
+            edition: Edition::of(version),
             set: SetId(table.digest),
             volume: 1,
             volumes: ends.len() as u32,
@@ -226,7 +226,7 @@ mod tests {
             Item { kind: Kind::Layer, digest: Digest::with(algorithm, &size.to_be_bytes()), size }
         };
         let items = [Item::of(Kind::Lock, b"{}")].into_iter().chain(sizes.iter().map(layer)).collect();
-        let table = Table { volume_size, signer: None, items };
+        let table = Table { version: 1, volume_size, signer: None, items };
         let bytes = table.to_bytes();
         Layout::new(table, bytes, None)
     }

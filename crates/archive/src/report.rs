@@ -124,8 +124,8 @@ pub fn name_images(damage: &mut [Damage], lock: &Lock, store: &dyn Store) {
     if users.is_empty() {
         return;
     }
-    let images = lock.all_images().map(|image| (&image.reference, image.digest, &image.attachments));
-    let sources = lock.catalogs.iter().map(|catalog| (&catalog.reference, catalog.digest, &catalog.attachments));
+    let images = lock.all_images().map(|image| (&image.reference, image.digest, image.attachments.as_slice()));
+    let sources = lock.originals().map(|original| (original.reference, original.digest, original.attachments));
     for (reference, digest, attachments) in images.chain(sources) {
         let mut manifests: Vec<Digest> =
             attachments.iter().map(|attachment| attachment.digest).chain([digest]).collect();

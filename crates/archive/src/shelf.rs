@@ -1,5 +1,6 @@
 //! A layout with the files that hold its volumes. The reader and a resuming writer judge them alike.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,8 @@ use rayon::prelude::*;
 use crate::label::{CLOSING_BYTES, OPENING_BYTES};
 use crate::layout::Layout;
 use crate::piece::{self, Flaw, Flaws, PieceReader, read_at};
+
+const SEEK_BYTES: u64 = 16 << 20;
 
 /// Told of each number of bytes as they are checked, from several threads.
 pub type OnBytes<'a> = &'a (dyn Fn(u64) + Sync);
@@ -68,10 +71,9 @@ impl Shelf {
 
     /// Checks every byte of these items on all cores, and gives those that have flaws, in order.
     pub fn check_items(&self, mut items: Vec<usize>, on_bytes: OnBytes<'_>) -> BTreeMap<usize, Flaws> {
-        // One blob is hashed by one core, so a giant must not start last. The rest are read as they lie on the medium.
-        let size = |index: usize| self.layout.items[index].size;
-        let total = items.iter().fold(0u64, |total, &index| total.saturating_add(size(index)));
-        items.sort_by_key(|&index| size(index) < total / (4 * rayon::current_num_threads() as u64));
+        // One blob is hashed by one core, so the largest go first and all cores end together. Those too small to be
+        // worth a seek are read as they lie on the medium.
+        items.sort_by_key(|&index| Reverse(self.layout.items[index].size.max(SEEK_BYTES)));
 
         let check = |index: usize| {
             let (item, pieces) = (&self.layout.items[index], self.layout.pieces(index));

@@ -84,6 +84,8 @@ fn is_tool_name(name: &str) -> bool {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Table {
+    /// Of the format. The versions differ only in the lock that they may hold.
+    pub version: u32,
     pub volume_size: u64,
     pub signer: Option<Digest>,
     /// The lock comes first.
@@ -117,12 +119,13 @@ impl Table {
         if items.iter().any(|item| item.size > MAX_ITEM_BYTES) {
             return Err(LayoutError::TooLarge);
         }
-        Ok((Self { volume_size: *volume_size, signer: *signer, items }, files))
+        let version = lock.version.clamp(1, FORMAT_VERSION);
+        Ok((Self { version, volume_size: *volume_size, signer: *signer, items }, files))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let signer = self.signer.map_or_else(|| "none".to_owned(), |key| key.to_string());
-        let mut text = format!("ferry-archive {FORMAT_VERSION}\nvolume-size {}\nsigner {signer}\n", self.volume_size);
+        let mut text = format!("ferry-archive {}\nvolume-size {}\nsigner {signer}\n", self.version, self.volume_size);
         for item @ Item { kind, digest, size } in &self.items {
             // Writing to a string cannot fail.
             let _ = match kind {
@@ -136,10 +139,12 @@ impl Table {
 
     /// Takes only what [`Self::to_bytes`] writes.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut lines = str::from_utf8(bytes).ok()?.lines().skip(1);
+        let mut lines = str::from_utf8(bytes).ok()?.lines();
+        let version = lines.next()?.strip_prefix("ferry-archive ")?.parse().ok();
+        let version = version.filter(|version| (1..=FORMAT_VERSION).contains(version))?;
         let volume_size = lines.next()?.strip_prefix("volume-size ")?.parse().ok()?;
         let signer = lines.next()?.strip_prefix("signer ")?.parse().ok();
-        let table = Self { volume_size, signer, items: lines.map(Item::parse).collect::<Option<_>>()? };
+        let table = Self { version, volume_size, signer, items: lines.map(Item::parse).collect::<Option<_>>()? };
         (table.items.first()?.kind == Kind::Lock && table.to_bytes() == bytes).then_some(table)
     }
 }

@@ -89,10 +89,22 @@ fn unfinished_volumes_are_named_whatever_their_names() {
 #[test]
 fn a_newer_format_names_the_release_that_reads_it() {
     let written = Transfer::usual(ONE_VOLUME).write();
-    relabel(&written.volumes[0], |_| r#"{"format":"ferry-archive","version":2,"needs":"3.1.0","new":[]}"#.to_owned());
+    relabel(&written.volumes[0], |_| r#"{"format":"ferry-archive","version":9,"needs":"3.1.0","new":[]}"#.to_owned());
     let failure = Archive::open(&written.volumes).err().unwrap();
     assert_eq!(failure.exit, Exit::Failed);
     assert!(failure.to_string().contains("needs ferry 3.1.0 or later"), "{failure}");
+}
+
+#[test]
+fn a_set_needs_the_oldest_release_that_reads_its_lock() {
+    for (version, needs) in [(1, "0.1.0"), (2, "0.2.0")] {
+        let mut transfer = Transfer::usual(ONE_VOLUME);
+        transfer.lock.version = version;
+        let written = transfer.write();
+        let start = format!(r#"{{"format":"ferry-archive","version":{version},"needs":"{needs}","#);
+        assert!(fs::read(&written.volumes[0]).unwrap()[512..].starts_with(start.as_bytes()));
+        assert_eq!(written.findings(), []);
+    }
 }
 
 #[test]
