@@ -78,7 +78,7 @@ pub struct ExtensionSpec {
     /// The namespaces whose tenants see an AvailableExtension and may create the operator's resources. Default: those
     /// that it watches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "any_object")]
+    #[schemars(schema_with = "super::label_selector")]
     pub visible_in: Option<Value>,
     /// When the operator is updated, and what happens if an update fails.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -198,6 +198,9 @@ pub struct Config {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "any_objects")]
     pub volume_mounts: Vec<Value>,
+    /// Annotations for the workloads and their pods. The bundle's own win.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
 }
 
 /// What is installed, and what stands in its way.

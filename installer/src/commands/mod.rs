@@ -1,8 +1,12 @@
 //! The command line.
 
 mod bootstrap;
+mod convert;
+mod image;
+mod permissions;
 mod run;
 mod status;
+mod uninstall;
 
 use clap::{Parser, Subcommand};
 use ferry_report::{Exit, Failure, OrFail};
@@ -16,7 +20,7 @@ use crate::cluster::Cluster;
 ///
 /// The cluster is the one of KUBECONFIG or ~/.kube/config, or the one that the program runs in.
 #[derive(Parser)]
-#[command(name = "ferry-installer", version)]
+#[command(name = "ferry-installer", version, after_help = "Example:\n  ferry-installer bootstrap docker://registry.inside/mirror")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -26,12 +30,21 @@ pub struct Cli {
 enum Command {
     /// Put the installer into the cluster, or update it there
     Bootstrap(bootstrap::Args),
+    /// Turn OLM's objects into Catalogs and Extensions
+    Convert(convert::Args),
     /// Print the CustomResourceDefinitions
+    #[command(after_help = "Example:\n  ferry-installer crds | kubectl apply --server-side -f -")]
     Crds,
+    /// Write this installer's image as an OCI archive
+    Image(image::Args),
+    /// Print the least RBAC with which a service account can install, update and remove an Extension
+    Permissions(permissions::Args),
     /// Reconcile Catalogs and Extensions until stopped
     Run(run::Args),
     /// Show each Catalog and Extension, and what is wrong
     Status(status::Args),
+    /// Remove ferry from the cluster, and leave the operators running
+    Uninstall(uninstall::Args),
 }
 
 impl Cli {
@@ -39,10 +52,10 @@ impl Cli {
         let listen = |kind| signal(kind).or_fail(Exit::Failed, "cannot listen for signals");
         let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
         let is_service = matches!(self.command, Command::Run(_));
-        // Every command is safe to stop at any point, so there is nothing to wind down.
+        // Every command is safe to stop at any point. Only the service winds down, and listens for that itself.
         tokio::select! {
             result = Box::pin(self.command.run()) => return result.map(|()| Exit::Done),
-            _ = terminate.recv() => if is_service { return Ok(Exit::Done) },
+            _ = terminate.recv(), if !is_service => {}
             _ = interrupt.recv() => {}
         }
         Err(Failure::message(Exit::Interrupted, "interrupted"))
@@ -53,9 +66,13 @@ impl Command {
     async fn run(self) -> Result<(), Failure> {
         match self {
             Self::Bootstrap(args) => bootstrap::run(args).await,
+            Self::Convert(args) => convert::run(args).await,
             Self::Crds => print_yaml(&api::crds()),
+            Self::Image(args) => image::run(args).await,
+            Self::Permissions(args) => permissions::run(args).await,
             Self::Run(args) => run::run(args).await,
             Self::Status(args) => status::run(args).await,
+            Self::Uninstall(args) => uninstall::run(args).await,
         }
     }
 }

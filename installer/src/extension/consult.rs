@@ -4,23 +4,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferry_report::some_of;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
+use super::bundles::{self, Bundles};
+use super::joint::Companion;
 use super::offer::{self, View};
 use super::solution::{Solution, World};
 use super::step::{self, Offer, Step};
 use super::{Pass, dependencies, desired};
 use crate::api::{Access, Force, ObjectId, Problem, Revision};
+use crate::cluster::Cluster;
 use crate::mirrors;
+use crate::objects::olm::Olm;
 use crate::settings::Settings;
 
-/// Remembers the last solution, which serves every Extension until something changes.
+/// How long a new Extension leaves for its dependencies to be written too. Manifests are applied one after another.
+const GRACE: SignedDuration = SignedDuration::from_secs(3);
+
+/// What all Extensions' passes remember together.
 #[derive(Default)]
-pub struct Solver(tokio::sync::Mutex<Option<(String, Arc<Solution>)>>);
+pub struct Solver {
+    /// The last solution, which serves every Extension until something changes.
+    last: tokio::sync::Mutex<Option<(u64, Arc<Solution>)>>,
+    pub(super) olm: Olm,
+    pub(super) bundles: Bundles,
+}
 
 impl Solver {
     async fn solve(&self, world: &World) -> Arc<Solution> {
-        let (fingerprint, mut last) = (world.fingerprint(), self.0.lock().await);
+        let (fingerprint, mut last) = (world.fingerprint(), self.last.lock().await);
         if let Some((_, solution)) = last.as_ref().filter(|(known, _)| *known == fingerprint) {
             return solution.clone();
         }
@@ -32,47 +45,69 @@ impl Solver {
 }
 
 impl Pass<'_> {
-    /// Decides the next step, and sees to the Extensions that it needs.
-    pub(super) async fn next_step(&mut self, timeout: Duration) -> Result<Step, Vec<Problem>> {
-        let (cluster, spec, world) = (&self.context.cluster, &self.extension.spec, self.world());
+    /// Decides the next step and who else takes it, and sees to the Extensions that it needs.
+    pub(super) async fn next_step(&mut self, timeout: Duration) -> Result<(Step, Vec<Companion>), Vec<Problem>> {
+        let (spec, world) = (&self.extension.spec, self.world());
         let solution = self.context.solver.solve(&world).await;
         let view = View::new(&world, self.name, &self.extension);
         self.found.available_updates = view.available_updates();
         self.found.deprecations = view.deprecations();
         self.found.about_updates = view.warnings(&solution);
         self.found.dependencies = solution.dependencies(self.name).into_iter().map(str::to_owned).collect();
-        self.context.set_peers(self.name, self.found.dependencies.iter().cloned().collect());
+        self.context.set_peers(self.name, view.peers(&solution));
 
-        if !spec.paused && dependencies::is_orphan(&world, &solution, self.name) {
-            cluster.delete(&self.id()).await.map_err(Problem::from)?;
-            return Err(vec![Problem::new("Terminating", "no Extension needs it any more, so it is being removed.")]);
-        }
-        for dependency in dependencies::missing(&world, &solution, self.name, spec).iter().filter(|_| !spec.paused) {
-            let id = ObjectId::of(dependency);
-            match cluster.create(dependency).await {
-                Ok(_) => self.event("Normal", "DependencyCreated", &format!("Created {id}")).await,
-                Err(error) if error.code() == Some(409) => {}
-                Err(error) => return Err(error.on(&id).into()),
-            }
-        }
-
+        let obstacles = if spec.paused { Vec::new() } else { self.tend_dependencies(&world, &solution).await? };
         let offer = match &spec.bundle {
             Some(_) if view.facts.standing().is_some_and(|it| it.chosen_by == step::choice(spec)) => Offer::Stay,
-            Some(image) => self.offer_of_bundle(image).await.unwrap_or_else(Offer::Refused),
+            Some(image) => revision_of_image(&self.context.cluster, &self.context.namespace, self.name, image)
+                .await
+                .map_or_else(Offer::Refused, |revision| Offer::Move(Box::new(revision))),
             None => view.offer(&solution),
         };
-        Ok(view.facts.next(offer, timeout, Timestamp::now()))
+        let offer = match offer {
+            _ if obstacles.is_empty() => offer,
+            Offer::Refused(problems) => Offer::Refused([obstacles, problems].concat()),
+            _ => Offer::Refused(obstacles),
+        };
+        let step = view.facts.next(offer, timeout, Timestamp::now());
+        Ok(match world.companions(&solution, self.name, &step) {
+            Ok(companions) => (step, companions),
+            Err(problems) => (Step::Blocked(problems), Vec::new()),
+        })
     }
 
-    async fn offer_of_bundle(&self, image: &str) -> Result<Offer, Vec<Problem>> {
-        let settings = Settings::read(&self.context.cluster, &self.context.namespace, &Access::default()).await?;
-        let access = Access { mirrors: Vec::from_iter(settings.default_mirror()), ..Access::default() };
-        let image = mirrors::parse(image)?;
-        let (digest, bundle) =
-            desired::read_bundle(&settings.registries()?, &mirrors::require(&access.mirrors, &image)?).await?;
-        let revision = offer::of_bundle(self.name, &bundle, &image.with_digest(digest).to_string());
-        let revision = revision.map_err(|faults| desired::problems("BundleInvalid", &faults))?;
-        Ok(Offer::Move(Box::new(Revision { access, ..revision })))
+    /// Looks after this Extension if it is a dependency, and creates those that it needs. Returns why one cannot be.
+    async fn tend_dependencies(&self, world: &World, solution: &Solution) -> Result<Vec<Problem>, Problem> {
+        let (cluster, metadata) = (&self.context.cluster, &self.extension.metadata);
+        if dependencies::is_orphan(world, solution, self.name) {
+            cluster.delete(&self.id()).await?;
+            return Err(Problem::new("Terminating", "no Extension needs it any more, so it is being removed."));
+        }
+        if let Some(account) = dependencies::new_account(world, solution, &self.extension)? {
+            let version = json!({"resourceVersion": metadata.resource_version});
+            cluster.merge(&self.id(), &json!({"metadata": version, "spec": {"serviceAccount": account}})).await?;
+            return Err(Problem::new("DependencyPending", format!("it changes to its dependants' account {account}.")));
+        }
+        let age = metadata.creation_timestamp.as_ref().map(|created| Timestamp::now().duration_since(created.0).abs());
+        let is_too_early = age.is_some_and(|age| age < GRACE) && !dependencies::is_automatic(&self.extension);
+        let mut obstacles = Vec::new();
+        for dependency in dependencies::missing(world, solution, self.name) {
+            let dependency = match dependency {
+                Ok(_) if is_too_early => continue,
+                Ok(dependency) => json!(dependency),
+                Err(obstacle) => {
+                    obstacles.push(obstacle);
+                    continue;
+                }
+            };
+            let id = ObjectId::of(&dependency);
+            match cluster.create(&dependency).await {
+                Ok(_) => self.event("Normal", "DependencyCreated", &format!("Created {id}")).await,
+                Err(error) if error.code() == Some(409) => {}
+                Err(error) => return Err(error.on(&id)),
+            }
+        }
+        Ok(obstacles)
     }
 
     pub(super) async fn check_no_dependants(&self) -> Result<(), Problem> {
@@ -88,4 +123,19 @@ impl Pass<'_> {
         );
         Err(Problem::new("StillNeeded", message))
     }
+}
+
+/// The version that `spec.bundle` stands for. `namespace` is the installer's own.
+pub async fn revision_of_image(
+    cluster: &Cluster,
+    namespace: &str,
+    extension: &str,
+    image: &str,
+) -> Result<Revision, Vec<Problem>> {
+    let settings = Settings::read(cluster, namespace, &Access::default()).await?;
+    let access = Access { mirrors: Vec::from_iter(settings.default_mirror()), ..Access::default() };
+    let image = mirrors::parse(image)?;
+    let fetched = bundles::fetch(&settings.registries()?, &mirrors::require(&access.mirrors, &image)?).await?;
+    let revision = offer::of_bundle(extension, &fetched.bundle, &image.with_digest(fetched.digest).to_string());
+    Ok(Revision { access, ..revision.map_err(|faults| desired::problems("BundleInvalid", &faults))? })
 }

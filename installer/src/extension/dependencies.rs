@@ -1,22 +1,29 @@
 //! The Extensions that the installer creates because others need them. Nothing here does I/O.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_olm::resolve::Choice;
+use ferry_report::some_of;
 use serde_json::{Value, json};
 
 use super::solution::{Solution, World};
-use crate::api::{API_VERSION, DEPENDENCY_LABEL, Extension, ExtensionSpec, Updates};
+use crate::api::{DEPENDENCY_LABEL, Extension, ExtensionSpec, Problem, Updates};
 use crate::cluster::{self, MANAGER};
 use crate::objects::short_hash;
 
-/// The Extension that a dependency was created for.
+/// Where the first release kept `spec.createdFor`.
 const CREATED_FOR: &str = "ferry.airgap/created-for";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// The Extensions to create for what `name` needs. Each will create its own in turn.
-pub fn missing(world: &World, solution: &Solution, name: &str, dependant: &ExtensionSpec) -> Vec<Value> {
+/// The Extensions to create for what `name` needs, or why one cannot be. Each will create its own in turn.
+pub fn missing(world: &World, solution: &Solution, name: &str) -> Vec<Result<Extension, Problem>> {
     let create = |provider: &Choice| {
         let package = provider.package();
+        let dependants = written_dependants(world, solution, package);
+        let (first, dependant) = dependants.first_key_value()?;
+        if dependants.values().any(|other| account(other) != account(dependant)) {
+            return Some(Err(disagreement(package, &dependants)));
+        }
         let catalog = solution.catalog_of(provider).and_then(|name| world.catalogs.get(name)?.content.as_ref());
         let default_channel = catalog.and_then(|content| Some(&content.catalog.packages.get(package)?.default_channel));
         let spec = ExtensionSpec {
@@ -24,17 +31,73 @@ pub fn missing(world: &World, solution: &Solution, name: &str, dependant: &Exten
             namespace: dependant.namespace.clone(),
             channels: Vec::from_iter(provider.candidate.channel.clone().filter(|it| Some(it) != default_channel)),
             catalogs: dependant.catalogs.clone(),
+            service_account: dependant.service_account.clone(),
+            visible_in: dependant.visible_in.clone(),
             updates: Updates { approved: None, ..dependant.updates.clone() },
+            created_for: Some((*first).to_owned()),
             ..ExtensionSpec::default()
         };
-        let metadata = json!({
-            "name": free_name(world, package),
-            "labels": {DEPENDENCY_LABEL: "true"},
-            "annotations": {CREATED_FOR: name},
-        });
-        json!({"apiVersion": API_VERSION, "kind": "Extension", "metadata": metadata, "spec": spec})
+        let mut extension = Extension::new(&free_name(world, package), spec);
+        extension.metadata.labels = Some([(DEPENDENCY_LABEL.to_owned(), "true".to_owned())].into());
+        Some(Ok(extension))
     };
-    solution.providers(name).filter(|provider| provider.member.is_none()).map(create).collect()
+    solution.providers(name).filter(|provider| provider.member.is_none()).filter_map(create).collect()
+}
+
+/// The written Extensions that need `package`, themselves or through dependencies that the installer creates.
+pub fn written_dependants<'a>(
+    world: &'a World,
+    solution: &'a Solution,
+    package: &'a str,
+) -> BTreeMap<&'a str, &'a ExtensionSpec> {
+    let (mut written, mut seen, mut pending) = (BTreeMap::new(), BTreeSet::from([package]), vec![package]);
+    while let Some(package) = pending.pop() {
+        let provider = solution.resolution.choice(package).and_then(|it| solution.extension_of(it));
+        for user in &solution.resolution.choices {
+            let name = solution.extension_of(user);
+            let uses = name.and_then(|name| solution.ties.uses.get(name)).zip(provider);
+            let needs_it =
+                user.needs.iter().any(|(_, it)| it == package) || uses.is_some_and(|(used, it)| used.contains(it));
+            if !needs_it || !seen.insert(user.package()) {
+                continue;
+            }
+            match name.and_then(|name| world.extensions.get_key_value(name)) {
+                Some((name, it)) if !is_automatic(it) => _ = written.insert(name.as_str(), &it.spec),
+                _ => pending.push(user.package()),
+            }
+        }
+    }
+    written
+}
+
+/// By namespace and name. `None` is the installer's own.
+fn account(spec: &ExtensionSpec) -> Option<(&str, &str)> {
+    Some((&spec.namespace, spec.service_account.as_deref()?))
+}
+
+fn disagreement(package: &str, dependants: &BTreeMap<&str, &ExtensionSpec>) -> Problem {
+    let accounts = dependants.iter().map(|(name, spec)| match account(spec) {
+        Some((namespace, account)) => format!("{name} (account {namespace}/{account})"),
+        None => format!("{name} (no account)"),
+    });
+    let message = format!(
+        "{package} is needed by {}, and gets no rights that a dependant lacks. Write an Extension for {package}, with \
+         the serviceAccount that it is to have.",
+        some_of(accounts, 5)
+    );
+    Problem::new("DependencyNeedsAccount", message)
+}
+
+/// The account that a dependency has to change to, because none of its dependants has its rights any more.
+pub fn new_account(world: &World, solution: &Solution, extension: &Extension) -> Result<Option<String>, Problem> {
+    let Some(package) = extension.spec.package.as_deref().filter(|_| is_automatic(extension)) else { return Ok(None) };
+    let (dependants, own) = (written_dependants(world, solution, package), account(&extension.spec));
+    let accounts = Vec::from_iter(BTreeSet::from_iter(dependants.values().map(|spec| account(spec))));
+    match accounts[..] {
+        _ if accounts.is_empty() || accounts.contains(&own) || accounts.contains(&None) => Ok(None),
+        [Some((namespace, name))] if namespace == extension.spec.namespace => Ok(Some(name.to_owned())),
+        _ => Err(disagreement(package, &dependants)),
+    }
 }
 
 /// The package's name, or one made from it where that is no valid name or is taken by another package.
@@ -50,13 +113,55 @@ fn free_name(world: &World, package: &str) -> String {
     }
 }
 
+/// The fields that each writer other than the installer has set.
+fn written_fields(extension: &Extension) -> impl Iterator<Item = &Value> {
+    let writers = extension.metadata.managed_fields.iter().flatten();
+    writers.filter(|it| it.manager.as_deref() != Some(MANAGER)).filter_map(|it| Some(&it.fields_v1.as_ref()?.0))
+}
+
 /// Whether the installer created it and nobody has written it since.
-fn is_automatic(extension: &Extension) -> bool {
-    let mut writers =
-        extension.metadata.managed_fields.iter().flatten().filter(|it| it.manager.as_deref() != Some(MANAGER));
-    let wrote_it = |fields: &Value| fields["f:spec"].is_object() || fields["f:metadata"]["f:annotations"].is_object();
-    cluster::label(&extension.metadata, DEPENDENCY_LABEL).is_some()
-        && !writers.any(|writer| writer.fields_v1.as_ref().is_some_and(|fields| wrote_it(&fields.0)))
+pub fn is_automatic(extension: &Extension) -> bool {
+    let wrote_it = |fields: &Value| {
+        fields["f:spec"].is_object() || fields["f:metadata"]["f:annotations"][format!("f:{LAST_APPLIED}")].is_object()
+    };
+    cluster::label(&extension.metadata, DEPENDENCY_LABEL).is_some() && !written_fields(extension).any(wrote_it)
+}
+
+/// The patch that completes the take-over of a dependency.
+///
+/// After a whole manifest, what it inherited goes, so that the result is as if that manifest had come first. After an
+/// edit of single fields the others stay.
+pub fn hand_over(extension: &Extension) -> Option<Value> {
+    let metadata = &extension.metadata;
+    cluster::label(metadata, DEPENDENCY_LABEL).filter(|_| !is_automatic(extension))?;
+    let applied: Value =
+        serde_json::from_str(cluster::annotation(metadata, LAST_APPLIED).unwrap_or("")).unwrap_or_default();
+    let is_written = |path: &[&str]| {
+        let is_in = |fields: &Value| path.iter().fold(&fields["f:spec"], |it, key| &it[format!("f:{key}")]).is_object();
+        !path.iter().fold(&applied["spec"], |it, key| &it[key]).is_null() || written_fields(extension).any(is_in)
+    };
+    let mut spec = json!({"createdFor": null});
+    if is_written(&["package"]) {
+        for key in ["channels", "catalogs", "serviceAccount", "visibleIn", "updates"] {
+            if !is_written(&[key]) {
+                spec[key] = Value::Null;
+            }
+        }
+        for key in ["policy", "onFailure", "timeout"] {
+            if is_written(&["updates"]) && !is_written(&["updates", key]) {
+                spec["updates"][key] = Value::Null;
+            }
+        }
+    }
+    let marks = json!({
+        "labels": {DEPENDENCY_LABEL: null}, "annotations": {CREATED_FOR: null},
+        "resourceVersion": metadata.resource_version,
+    });
+    Some(json!({"metadata": marks, "spec": spec}))
+}
+
+fn created_for(extension: &Extension) -> Option<&str> {
+    extension.spec.created_for.as_deref().or(cluster::annotation(&extension.metadata, CREATED_FOR))
 }
 
 /// The written Extensions that `counts`, and all that they need, however indirectly.
@@ -71,17 +176,17 @@ fn wanted<'a>(world: &'a World, solution: &'a Solution, counts: impl Fn(&Extensi
         pending.extend(solution.dependencies(name));
         // While it cannot be resolved, as in a catalog's outage, it may still need what was created for it.
         if solution.choice(name).is_none() {
-            let created =
-                world.extensions.iter().filter(|(_, it)| cluster::annotation(&it.metadata, CREATED_FOR) == Some(name));
+            let created = world.extensions.iter().filter(|(_, it)| created_for(it) == Some(name));
             pending.extend(created.map(|(name, _)| name.as_str()));
         }
     }
     wanted
 }
 
-/// Whether `name` is a dependency whose last dependant has gone.
+/// Whether `name` is a dependency whose last dependant has gone, or whose place a written Extension takes.
 pub fn is_orphan(world: &World, solution: &Solution, name: &str) -> bool {
-    world.extensions.get(name).is_some_and(|it| is_automatic(it)) && !wanted(world, solution, |_| true).contains(name)
+    world.extensions.get(name).is_some_and(|it| is_automatic(it))
+        && (solution.superseded.contains(name) || !wanted(world, solution, |_| true).contains(name))
 }
 
 /// The Extensions that stay and whose installed version needs `name`.
@@ -89,7 +194,8 @@ pub fn dependants<'a>(world: &'a World, solution: &'a Solution, name: &str) -> V
     let stays = |extension: &Extension| extension.metadata.deletion_timestamp.is_none();
     let needs_it = |user: &&str| {
         world.extensions.get(*user).is_some_and(|it| stays(it))
-            && solution.uses.get(*user).is_some_and(|used| used.contains(name))
+            && solution.ties.uses.get(*user).is_some_and(|used| used.contains(name))
+            && !solution.superseded.contains(name)
     };
     wanted(world, solution, stays).into_iter().filter(needs_it).collect()
 }

@@ -1,9 +1,7 @@
 //! From a version and a spec to the objects that should exist. It reads, and changes nothing.
 
-use ferry_oci::{Digest, Reference};
-use ferry_olm::bundle::{self, Bundle};
+use ferry_olm::bundle::Bundle;
 use ferry_olm::facts::{self, BundleFacts};
-
 use ferry_olm::render::{self, Options, Rendered};
 use ferry_report::Finding;
 use jiff::Timestamp;
@@ -15,15 +13,25 @@ use crate::cluster::Cluster;
 use crate::objects::certificates::Wanted;
 use crate::objects::{Owner, pull_secret, short_hash};
 use crate::platform::Platform;
-use crate::settings::{Registries, Settings, registry_problem};
-use crate::{mirrors, signatures};
+use crate::settings::{Registries, Settings};
+use crate::signatures;
 
 pub struct Desired {
     pub objects: Vec<Value>,
     pub warnings: Vec<Problem>,
     pub about: About,
+    /// The namespaces that the operator watches. Empty means all.
+    pub watched: Vec<String>,
     /// When the first certificate is due.
     pub renew_at: Option<Timestamp>,
+}
+
+/// What the objects are made from, beside the spec.
+pub struct Sources<'a> {
+    pub bundle: Bundle,
+    pub registries: &'a Registries,
+    pub settings: &'a Settings,
+    pub platform: &'a Platform,
 }
 
 /// Changes whenever [`objects`] would give something else, certificates aside.
@@ -36,6 +44,7 @@ pub fn inputs(spec: &ExtensionSpec, revision: &Revision, settings: &Settings, pl
         spec.namespace,
         spec.watch_namespaces,
         spec.config,
+        spec.service_account,
         platform.fingerprint(),
     ]))
 }
@@ -46,13 +55,10 @@ pub async fn objects(
     owner: Owner<'_>,
     spec: &ExtensionSpec,
     revision: &mut Revision,
-    settings: &Settings,
+    sources: Sources<'_>,
     judge: bool,
-    platform: &Platform,
 ) -> Result<Desired, Vec<Problem>> {
-    let registries = settings.registries()?;
-    let (digest, bundle) = read_bundle(&registries, &revision.mirrored_bundle()?).await?;
-    revision.image = mirrors::parse(&revision.image)?.with_digest(digest).to_string();
+    let Sources { bundle, registries, settings, platform } = sources;
     let mut options = Options::new(&spec.namespace);
     options.watch.clone_from(&spec.watch_namespaces);
     options.config =
@@ -61,9 +67,10 @@ pub async fn objects(
     let about = About::of(&bundle);
     let (rendered, facts) =
         crate::blocking(move || (render::render(&bundle, &options), judge.then(|| BundleFacts::of(&bundle)))).await;
-    let Rendered { mut objects, certificates, .. } = rendered.map_err(|faults| problems("DoesNotRender", &faults))?;
+    let Rendered { mut objects, certificates, watched, .. } =
+        rendered.map_err(|faults| problems("DoesNotRender", &faults))?;
     let warnings = match facts {
-        Some(facts) => admit(cluster, &registries, settings, revision, &facts).await?,
+        Some(facts) => admit(cluster, registries, settings, revision, &facts).await?,
         None => Vec::new(),
     };
     images::rewrite(revision, &mut objects)?;
@@ -82,7 +89,7 @@ pub async fn objects(
         let live = cluster.get::<Value>(&wanted.secret_id()).await.map_err(|error| error.on(&wanted.secret_id()))?;
         dues.push(wanted.provide(&mut objects, live.as_ref(), Timestamp::now())?);
     }
-    Ok(Desired { objects, warnings, about, renew_at: dues.into_iter().min() })
+    Ok(Desired { objects, warnings, about, watched, renew_at: dues.into_iter().min() })
 }
 
 /// Lists all that keeps a version out of this cluster, or else its warnings.
@@ -120,22 +127,6 @@ async fn admit(
         }
     }
     Ok(warnings)
-}
-
-/// Fetches a bundle, and tells the digest that `image` stands for.
-pub async fn read_bundle(registries: &Registries, image: &Reference) -> Result<(Digest, Bundle), Vec<Problem>> {
-    let digest = match image.digest() {
-        Some(digest) => digest,
-        None => registries.client(image).resolve(image).await.map_err(|error| registry_problem(image, &error))?,
-    };
-    let store = registries.store(&image.with_digest(digest)).await?;
-    match crate::blocking(move || Bundle::read_image(&store, &digest)).await {
-        Ok(bundle) => Ok((digest, bundle)),
-        Err(faults) if faults.iter().any(|fault| fault.code == bundle::UNREADABLE) => {
-            Err(problems("RegistryError", &faults))
-        }
-        Err(faults) => Err(problems("BundleInvalid", &faults)),
-    }
 }
 
 pub fn problems(reason: &str, findings: &[Finding]) -> Vec<Problem> {

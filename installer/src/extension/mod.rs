@@ -1,17 +1,24 @@
 //! The Extension controller. A pass observes, decides in [`step`], acts, and reports through one status writer.
 
+mod bundles;
 mod consult;
 mod dependencies;
 mod desired;
+mod forecast;
 mod images;
+mod joint;
 mod offer;
+mod prepare;
 pub mod record;
 mod rollout;
 mod solution;
 mod status;
 mod step;
+mod ties;
+mod upgradeable;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -23,19 +30,28 @@ use crate::api::{self, API_VERSION, EntryState, Extension, FINALIZER, ObjectId, 
 use crate::catalog::Known;
 use crate::conditions;
 use crate::controller::Context;
+use crate::objects::olm::Operator;
+use crate::objects::rights::account::Account;
+use crate::objects::rights::needs;
 use crate::objects::{health, removal};
+use crate::platform::operator_condition;
 use crate::queue::Again;
-pub use consult::Solver;
+pub use bundles::Bundles;
+pub use consult::{Solver, revision_of_image};
+pub use forecast::{forecast, with_bundle};
+use joint::Companion;
 use offer::View;
+pub use prepare::{Planner, Purpose, Subject};
 use record::Stored;
-use rollout::Purpose;
-use solution::World;
+pub use solution::World;
 use status::Findings;
-use step::Step;
+use step::{Facts, Step};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// Watches tell of every change but the passing of time and the arrival of an optional API.
 const RESYNC: Duration = Duration::from_secs(120);
+/// How old the list of OLM's operators may be: for a first install, and otherwise.
+const OLM_AGES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 const MAX_EVENT_MESSAGE: usize = 1024;
 
 /// One look at one Extension.
@@ -46,6 +62,7 @@ struct Pass<'a> {
     record: Record,
     stored: Stored,
     catalogs: BTreeMap<String, Known>,
+    olm: Arc<[Operator]>,
     found: Findings,
     has_applied: bool,
 }
@@ -60,16 +77,22 @@ pub async fn reconcile(context: &Context, name: &str) -> Again {
 async fn try_reconcile(context: &Context, name: &str) -> Result<Again, Problem> {
     let Some(extension) = context.cluster.get::<Extension>(&ObjectId::ferry("Extension", name)).await? else {
         context.forget(name);
+        context.solver.bundles.forget(name);
         return Ok(Again::Never);
     };
+    if let Some(patch) = dependencies::hand_over(&extension) {
+        context.cluster.merge(&ObjectId::ferry("Extension", name), &patch).await?;
+        return Ok(Again::After(Duration::ZERO));
+    }
     let (stored, unreadable) = match context.records.load(&context.cluster, name).await {
         Ok(stored) => (stored, None),
         Err(problem) if problem.reason.starts_with("Record") => (Stored::missing(name), Some(problem)),
         Err(problem) => return Err(problem),
     };
     let (record, catalogs) = (stored.record().clone(), context.catalogs.all());
-    let mut pass =
-        Pass { context, name, extension, record, stored, catalogs, found: Findings::default(), has_applied: false };
+    let max_age = if record.installed.is_none() { OLM_AGES.0 } else { OLM_AGES.1 };
+    let (olm, found) = (context.solver.olm.operators(&context.cluster, max_age).await, Findings::default());
+    let mut pass = Pass { context, name, extension, record, stored, catalogs, olm, found, has_applied: false };
     let outcome = match (unreadable, pass.extension.metadata.deletion_timestamp.is_some()) {
         (Some(problem), _) => Err(vec![problem]),
         (None, true) => match pass.uninstall().await {
@@ -82,6 +105,7 @@ async fn try_reconcile(context: &Context, name: &str) -> Result<Again, Problem> 
     pass.found.blockers.extend(outcome.err().into_iter().flatten());
     // What was not saved did not happen.
     pass.record = pass.stored.record().clone();
+    pass.judge_upgradeable().await;
     pass.write_status().await?;
 
     Ok(pass.again())
@@ -108,7 +132,9 @@ impl Pass<'_> {
     fn world(&self) -> World {
         let mut extensions = self.context.extensions();
         extensions.insert(self.name.to_owned(), self.extension.clone().into());
-        World { extensions, records: self.context.records.all(), catalogs: self.catalogs.clone() }
+        let (records, catalogs, olm) = (self.context.records.all(), self.catalogs.clone(), self.olm.clone());
+        let requires_account = self.context.require_service_account;
+        World { extensions, records, catalogs, olm, requires_account, joints: BTreeMap::new() }.with_joints()
     }
 
     async fn converge(&mut self) -> Result<(), Vec<Problem>> {
@@ -117,20 +143,20 @@ impl Pass<'_> {
         }
         self.observe().await?;
         let spec = &self.extension.spec;
+        crate::tenants::check(spec)?;
         let timeout = api::duration("spec.updates.timeout", spec.updates.timeout.as_deref(), TIMEOUT)?;
-        let unsupported = step::unsupported(spec);
-        if !unsupported.is_empty() {
-            return Err(unsupported);
-        }
-        let step = self.next_step(timeout).await?;
+        self.found.warnings.extend(self.context.tenants.problem(self.name));
+        solution::refusal(spec, self.context.require_service_account).map_or(Ok(()), Err)?;
+        let (step, companions) = self.next_step(timeout).await?;
         if !self.extension.spec.paused {
             self.set_finalizer(true).await?;
-            self.act(step).await;
+            self.act(step, companions).await;
+            self.give_up_if_overdue(timeout).await;
         }
         if self.has_applied {
             self.observe().await?;
             // The status must not say Ready between two steps of an update.
-            if let Step::Apply(next) = self.next_step(timeout).await? {
+            if let (Step::Apply(next), _) = self.next_step(timeout).await? {
                 self.found.next_version = Some(next.version);
             }
         }
@@ -139,10 +165,11 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn act(&mut self, step: Step) {
+    async fn act(&mut self, step: Step, companions: Vec<Companion>) {
+        let is_rollback = matches!(step, Step::RollBack(..));
         let (mut revision, failed) = match step {
             Step::Apply(revision) => (*revision, None),
-            Step::RollBack(revision, failed) => (*revision, Some(failed)),
+            Step::RollBack(revision, failed) => (*revision, failed),
             Step::Keep(warnings) => {
                 self.found.about_updates.extend(warnings);
                 return self.keep(Vec::new()).await;
@@ -151,13 +178,31 @@ impl Pass<'_> {
         };
         self.follow_catalog(&mut revision);
         self.follow_policy(&mut revision);
-        if let Err(problems) = Box::pin(self.roll_out(revision, Purpose::Move(failed))).await {
+        let why = match &failed {
+            Some(failed) => format!("{} did not become ready in time", failed.version),
+            None => "An Extension that it could only move together with has failed".to_owned(),
+        };
+        let report = format!("{why}, so it is back at {}", revision.version);
+        let outcome = Box::pin(self.roll_out(revision, Purpose::Move(failed), companions)).await;
+        if is_rollback && self.has_applied {
+            self.event("Warning", "RolledBack", &report).await;
+        }
+        if let Err(problems) = outcome {
             self.record = self.stored.record().clone();
             // Until the new version is on record nothing has changed, and the installed one is still looked after.
             match self.record.target.is_none() && !self.has_applied {
                 true => self.keep(problems).await,
                 false => self.found.blockers.extend(problems),
             }
+        }
+    }
+
+    /// Rolls back an update whose objects the API server has not all taken within its time.
+    async fn give_up_if_overdue(&mut self, timeout: Duration) {
+        let (spec, record) = (&self.extension.spec, &self.record);
+        let facts = Facts { spec, record, catalog_digest: None, offered: None, joint: None };
+        if let Some(step) = facts.after_failure(timeout, Timestamp::now()).filter(|_| !self.found.blockers.is_empty()) {
+            Box::pin(self.act(step, Vec::new())).await;
         }
     }
 
@@ -170,6 +215,7 @@ impl Pass<'_> {
     async fn observe(&mut self) -> Result<(), Vec<Problem>> {
         let applied = self.record.objects(EntryState::Applied);
         self.found.health = health::check(&self.context.cluster, &applied).await.map_err(Problem::from)?;
+        self.record.hold = operator_condition::hold(&self.context.cluster, &self.record).await?;
         let is_complete = self.record.inputs.is_some() && self.record.objects(EntryState::Waiting).is_empty();
         if let Some(installed) = self.record.installed.as_mut().filter(|_| is_complete && self.found.health.is_ready())
         {
@@ -189,7 +235,16 @@ impl Pass<'_> {
         self.check_no_dependants().await?;
         let (cluster, ids) =
             (&self.context.cluster, Vec::from_iter(self.record.inventory.iter().map(|entry| &entry.id)));
-        let left = removal::remove(cluster, self.name, &ids, self.extension.spec.removal).await?;
+        let (spec, account) = (&self.extension.spec, Account::of(cluster, &self.extension.spec));
+        solution::refusal(spec, self.context.require_service_account && !ids.is_empty()).map_or(Ok(()), Err)?;
+        if account.is_limited() {
+            let needs = needs::to_remove(cluster, self.name, &ids, spec.removal).await.map_err(Problem::from)?;
+            let lacking = account.lacks(self.name, &needs).await.map_err(Problem::from)?;
+            if !lacking.is_empty() {
+                return Err(lacking);
+            }
+        }
+        let left = removal::remove(&account.writer, self.name, &ids, spec.removal).await?;
         if !left.is_empty() {
             return Err(left);
         }

@@ -1,6 +1,6 @@
 //! One Extension's part of the [`Solution`]. Nothing here does I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_olm::author::Entry;
 use ferry_olm::bundle::Bundle;
@@ -9,6 +9,7 @@ use ferry_olm::range::Version;
 use ferry_olm::resolve::{Change, Choice};
 use ferry_report::{Finding, some_of};
 
+use super::joint::Joint;
 use super::solution::{Solution, World, followed_channels, limits};
 use super::step::{Facts, Offer};
 use crate::api::{AvailableUpdate, Dependencies, Extension, Force, ObjectId, Problem, Revision, UpdatePolicy};
@@ -59,35 +60,98 @@ impl<'a> View<'a> {
             return Offer::Refused(vec![invalid]);
         }
         if self.facts.wanted_from_history().is_some() {
-            let Some(broken) =
-                solution.rollback_breaks.get(self.name).filter(|_| !spec.force.contains(&Force::Dependencies))
-            else {
-                return Offer::Stay;
-            };
-            let message = format!(
-                "going back would take away what {} needs. Add Dependencies to spec.force to do it.",
-                some_of(broken, 5)
-            );
-            return Offer::Refused(vec![Problem::new("StillNeeded", message)]);
+            let obstacles = self.going_back(solution);
+            return if obstacles.is_empty() { Offer::Stay } else { Offer::Refused(obstacles) };
         }
         let choice = solution.choice(self.name);
+        let rival = self.world.rival(&self.facts);
+        if let Some(rival) = rival.filter(|rival| !spec.adopt || rival.namespace != spec.namespace) {
+            let message = format!(
+                "OLM runs {} in namespace {}. Remove that first, or take it over with spec.adopt and that namespace.",
+                rival.bundle, rival.namespace
+            );
+            return Offer::Refused(vec![Problem::new("Clash", message).on(&rival.id)]);
+        }
         let outage = self.catalogs().into_iter().find(|(_, known)| known.content.is_none()).map(catalog_problem);
         match outage {
             Some(outage) if choice.is_none_or(|choice| choice.change == Change::Stay) => return Offer::Unknown(outage),
             _ => {}
         }
         let conflicts: Vec<_> = solution.conflicts(self.name).map(|conflict| self.conflict(conflict)).collect();
-        let Some(choice) = choice.filter(|_| conflicts.is_empty()) else { return Offer::Refused(conflicts) };
-        match (choice.change, &choice.held) {
+        let Some(choice) = choice.filter(|_| conflicts.is_empty()) else {
+            return Offer::Refused(conflicts.into_iter().chain(self.catalog_faults()).collect());
+        };
+        match (choice.change, self.held(solution)) {
             (Change::New | Change::Move, _) => self.step(solution, choice),
             (Change::Stay, _) if self.facts.is_satisfied() => Offer::Stay,
-            (Change::Stay, Some(held)) => Offer::Refused(vec![Problem::new("UpdateHeld", held.one_line())]),
+            (Change::Stay, Some(held)) => Offer::Refused(vec![held]),
+            (Change::Stay, None) if rival.is_some() => {
+                let message = format!(
+                    "OLM runs {}, and the catalogs offer neither that nor an update of it that the spec allows. Mirror \
+                     one, name its channel, or add UpgradeGraph to spec.force.",
+                    choice.candidate.bundle
+                );
+                Offer::Refused(vec![Problem::new("Unresolvable", message)])
+            }
             (Change::Stay, None) if spec.updates.policy == UpdatePolicy::Manual && self.facts.may_move() => {
                 let message = "spec.version asks for an update. Set spec.updates.approved to the version to go to.";
                 Offer::Refused(vec![Problem::new("ApprovalNeeded", message)])
             }
             (Change::Stay, None) => Offer::Stay,
         }
+    }
+
+    /// Why it cannot return to the version in its history that the spec names.
+    fn going_back(&self, solution: &Solution) -> Vec<Problem> {
+        let breaks = solution
+            .ties
+            .rollback_breaks
+            .get(self.name)
+            .map(|users| ("StillNeeded", format!("going back would take away what {} needs", some_of(users, 5))));
+        let lacks = solution.ties.rollback_lacks.get(self.name).map(|providers| {
+            ("Unresolvable", format!("going back needs an earlier version of {}", some_of(providers, 5)))
+        });
+        let advice = "Set spec.version there too, or add Dependencies to spec.force.";
+        let all = breaks.into_iter().chain(lacks).filter(|_| !self.facts.spec.force.contains(&Force::Dependencies));
+        all.map(|(reason, why)| Problem::new(reason, format!("{why}. {advice}"))).collect()
+    }
+
+    /// What is wrong with its package in the catalogs that it may use.
+    fn catalog_faults(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (name, known) in self.catalogs() {
+            let faults = known.content.iter().flat_map(|content| &content.catalog.faults);
+            let own = faults.filter(|fault| fault.package == self.facts.spec.package);
+            problems.extend(
+                own.map(|it| Problem::new("CatalogFault", it.to_string()).on(ObjectId::ferry("Catalog", name))),
+            );
+        }
+        problems
+    }
+
+    /// Who keeps it from its best update.
+    fn held(&self, solution: &Solution) -> Option<Problem> {
+        if let Some(Joint::Awaits(other)) = self.facts.joint {
+            let message = "the two could only move together, and it has not completed that step.";
+            return Some(Problem::new("DependencyPending", message).on(ObjectId::ferry("Extension", other)));
+        }
+        let why = solution.choice(self.name).filter(|choice| choice.change == Change::Stay)?.held.as_ref()?.one_line();
+        Some(match solution.ties.held_by.get(self.name) {
+            Some(holders) => Problem::new("UpdateHeld", format!("held by Extension {}: {why}", some_of(holders, 5))),
+            None => Problem::new("UpdateHeld", why),
+        })
+    }
+
+    /// The Extensions whose changes can change its next step.
+    pub fn peers(&self, solution: &Solution) -> BTreeSet<String> {
+        let earlier = solution.choice(self.name).into_iter().flat_map(|choice| &choice.after);
+        let earlier = earlier.filter_map(|package| solution.extension_of(solution.resolution.choice(package)?));
+        let together = self.facts.record.newest().into_iter().flat_map(|newest| newest.together.keys());
+        let package = &self.facts.spec.package;
+        let twins = self.world.extensions.iter().filter(|(_, it)| package.is_some() && it.spec.package == *package);
+        let tied = solution.ties.peers(self.name).chain(together).chain(twins.map(|(name, _)| name));
+        let all = solution.dependencies(self.name).into_iter().chain(earlier).chain(tied.map(String::as_str));
+        all.filter(|other| *other != self.name).map(str::to_owned).collect()
     }
 
     fn conflict(&self, conflict: &Finding) -> Problem {
@@ -108,6 +172,12 @@ impl<'a> View<'a> {
         let earlier = choice.after.iter().filter_map(|package| solution.resolution.choice(package));
         let earlier = earlier
             .filter(|it| it.change != Change::Stay && !together.iter().any(|peer| peer.package() == it.package()));
+        let earlier = earlier.chain(together.iter().copied().filter(|peer| peer.member.is_none()));
+        let version = |choice: &Choice| choice.candidate.bundle.version.to_string();
+        let members = self.world.begun_step(self.name, &version(choice)).unwrap_or_else(|| {
+            let members = together.iter().filter_map(|it| Some((solution.extension_of(it)?.to_owned(), version(it))));
+            members.filter(|_| together.len() > 1).collect()
+        });
         let is_under_way = |provider: &&Choice| {
             solution
                 .extension_of(provider)
@@ -119,7 +189,14 @@ impl<'a> View<'a> {
                 Problem::new("DependencyPending", format!("{} has to be applied first.", other.candidate.bundle));
             solution.extension_of(other).map_or(problem.clone(), |name| problem.on(ObjectId::ferry("Extension", name)))
         };
-        let awaited: Vec<_> = earlier.chain(solution.providers(self.name).filter(is_under_way)).map(pending).collect();
+        let on_trial =
+            solution.ties.awaits.get(self.name).into_iter().flatten().filter(|it| !members.contains_key(*it));
+        let on_trial = on_trial.map(|other| {
+            let message = "its update has to be ready first, since a rollback of it would not fit this one's.";
+            Problem::new("DependencyPending", message).on(ObjectId::ferry("Extension", other))
+        });
+        let awaited = earlier.chain(solution.providers(self.name).filter(is_under_way)).map(pending);
+        let awaited: Vec<_> = awaited.chain(on_trial).collect();
         let source = solution.catalog_of(choice).and_then(|name| self.world.catalogs.get_key_value(name));
         let (Some((catalog, known)), true) = (source, awaited.is_empty()) else { return Offer::Refused(awaited) };
 
@@ -131,6 +208,7 @@ impl<'a> View<'a> {
                 .or(choice.candidate.channel.clone())
                 .filter(|_| self.facts.spec.channels.is_empty()),
             access: known.spec.access.clone(),
+            together: members,
             ..revision_of(&choice.candidate.bundle)
         }))
     }
@@ -140,8 +218,6 @@ impl<'a> View<'a> {
         let Some(installed) = self.facts.standing().filter(|_| self.facts.spec.package.is_some()) else {
             return Vec::new();
         };
-        let held =
-            solution.choice(self.name).filter(|choice| choice.change == Change::Stay).and_then(|it| it.held.as_ref());
         let lost = |what: String| Some(Problem::new("NoUpdates", format!("{what}, so no updates come.")));
         let channels = followed_channels(self.facts.spec, Some(installed));
         let source = match (self.home(), self.package()) {
@@ -159,7 +235,7 @@ impl<'a> View<'a> {
                     .filter(|_| !self.catalogs().iter().any(|(_, known)| has_it(known)))
             }
         };
-        held.map(|held| Problem::new("UpdateHeld", held.one_line())).into_iter().chain(source).collect()
+        self.held(solution).into_iter().chain(source).collect()
     }
 
     pub fn available_updates(&self) -> Vec<AvailableUpdate> {

@@ -5,22 +5,14 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use super::joint::{self, Companion};
+use super::prepare::{Change, Planner, Purpose, Subject};
 use super::{Pass, desired};
-use crate::api::{EntryState, FailedUpdate, Force, Problem, Removal, Revision};
-use crate::objects::preflight::{self, Write};
-use crate::objects::{Owner, apply, crds, removal};
+use crate::api::{Entry, EntryState, Problem, Removal, Revision};
+use crate::objects::preflight::Write;
+use crate::objects::rights::account::Account;
+use crate::objects::{apply, crds, removal};
 use crate::settings::Settings;
-
-/// Why objects are applied.
-#[derive(PartialEq)]
-pub enum Purpose {
-    /// Another version, with the update that it takes back.
-    Move(Option<FailedUpdate>),
-    /// The installed version from other inputs.
-    Reconfigure,
-    /// The same objects again.
-    Repair,
-}
 
 impl Pass<'_> {
     /// Applies the installed version again if anything calls for it, and prunes what it has dropped.
@@ -28,14 +20,17 @@ impl Pass<'_> {
         let Some(mut revision) = self.record.installed.clone() else { return Ok(()) };
         self.follow_catalog(&mut revision);
         let settings = self.settings(&revision).await?;
-        if self.record.inputs != Some(desired::inputs(&self.extension.spec, &revision, &settings)) {
-            return self.roll_out(revision, Purpose::Reconfigure).await;
+        if self.record.inputs
+            != Some(desired::inputs(&self.extension.spec, &revision, &settings, &self.context.platform.now()))
+        {
+            return self.roll_out(revision, Purpose::Reconfigure, Vec::new()).await;
         }
         let drifted = self.context.drift.find(&self.record.inventory).await.map_err(Problem::from)?;
         let drifted = (!drifted.is_empty()).then(|| ferry_report::some_of(drifted, 5));
         let is_due = self.record.renew_at.as_ref().is_some_and(|due| due.0 <= Timestamp::now());
         let is_awaited = self.found.health.is_ready() && !self.record.objects(EntryState::Waiting).is_empty();
         if drifted.is_none() && !is_due && !is_awaited {
+            self.context.solver.bundles.restore(self.name, settings, revision.mirrored_bundle()?);
             return self.prune().await;
         }
         if let Some(drifted) = drifted.as_ref().filter(|_| !self.context.drift.may_repair(self.name)) {
@@ -43,7 +38,7 @@ impl Pass<'_> {
             self.found.warnings.push(Problem::new("Contested", message));
             return Ok(());
         }
-        self.roll_out(revision, Purpose::Repair).await?;
+        self.roll_out(revision, Purpose::Repair { is_ready: self.found.health.is_ready() }, Vec::new()).await?;
         if let Some(drifted) = drifted {
             self.context.drift.count_repair(self.name);
             self.event("Normal", "Repaired", &format!("Applied again: {drifted}")).await;
@@ -75,48 +70,72 @@ impl Pass<'_> {
         Settings::read(&self.context.cluster, &self.context.namespace, &revision.access).await
     }
 
-    pub(super) async fn roll_out(&mut self, mut revision: Revision, purpose: Purpose) -> Result<(), Vec<Problem>> {
+    /// Makes the change if it passes its preflight, and so does that of each of `companions`.
+    pub(super) async fn roll_out(
+        &mut self,
+        revision: Revision,
+        purpose: Purpose,
+        companions: Vec<Companion>,
+    ) -> Result<(), Vec<Problem>> {
         let context = self.context;
         let _turn = context.rollouts.acquire().await;
-        let (cluster, spec, settings) = (&context.cluster, &self.extension.spec, self.settings(&revision).await?);
-        apply::require_watched(cluster, &spec.watch_namespaces, &spec.namespace).await?;
-        let (package, applied) = (revision.package.clone(), self.record.objects(EntryState::Applied));
-        let owner = Owner { extension: self.name, package: &package, namespace: &spec.namespace, applied: &applied };
-        let is_repair = purpose == Purpose::Repair;
-        let mut desired = desired::objects(cluster, owner, spec, &mut revision, &settings, !is_repair).await?;
-        let inputs = desired::inputs(spec, &revision, &settings);
-
-        let is_taken = |id: &_| context.records.is_listed_by_another(self.name, id);
-        preflight::rename_taken_webhooks(cluster, owner, &mut desired.objects, is_taken)
-            .await
-            .map_err(Problem::from)?;
-        let is_ready = is_repair && self.found.health.is_ready();
-        let mut writes = preflight::plan(cluster, owner, desired.objects, is_ready).await?;
-        if revision.keeps_crds {
-            crds::keep_versions(cluster, &mut writes).await.map_err(Problem::from)?;
-        } else if matches!(purpose, Purpose::Move(_)) {
-            crds::check_changes(cluster, &writes, spec.force.contains(&Force::CrdSafety)).await?;
+        let planner = Planner {
+            cluster: &context.cluster,
+            namespace: &context.namespace,
+            platform: &context.platform.now(),
+            records: &context.records,
+            bundles: &context.solver.bundles,
+            olm: &self.olm,
+        };
+        let mut problems = Vec::new();
+        for companion in companions {
+            problems.extend(Box::pin(self.try_companion(&planner, companion)).await);
         }
-        apply::ensure_namespace(cluster, &spec.namespace).await?;
-        preflight::dry_run(cluster, &mut writes).await?;
-
-        if !is_repair {
-            self.announce(&revision, &purpose, &writes).await?;
+        let subject = Subject { name: self.name, spec: &self.extension.spec, record: &self.record };
+        match Box::pin(planner.prepare(subject, revision, &purpose)).await {
+            Ok(change) if problems.is_empty() => self.commit(change, purpose).await,
+            own => Err(own.err().into_iter().flatten().chain(problems).collect()),
         }
-        let applied = apply::apply(cluster, &writes).await?;
+    }
+
+    async fn try_companion(&self, planner: &Planner<'_>, Companion { name, mut revision }: Companion) -> Vec<Problem> {
+        let Some(extension) = self.context.extensions().remove(&name) else { return Vec::new() };
+        let record = self.context.records.all().remove(&name).unwrap_or_default();
+        self.follow_catalog(&mut revision);
+        self.follow_policy(&mut revision);
+        let subject = Subject { name: &name, spec: &extension.spec, record: &record };
+        let outcome = planner.prepare(subject, revision, &Purpose::Move(None)).await;
+        joint::held_by(&name, outcome.err().unwrap_or_default()).collect()
+    }
+
+    async fn commit(&mut self, mut change: Change, purpose: Purpose) -> Result<(), Vec<Problem>> {
+        let writer = Account::of(&self.context.cluster, &self.extension.spec).writer;
+        self.record.watched.clone_from(&change.desired.watched);
+        if !purpose.is_repair() {
+            self.announce(&mut change, &purpose).await?;
+        }
+        let Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), deferred } = change;
+        adoption.carry_out(&writer, self.name).await?;
+        if let Some(summary) = adoption.summary() {
+            self.event("Normal", "Adopted", &summary).await;
+        }
+        let mut applied = apply::apply(&writer, &writes).await?;
+        crds::mark_waiting(&mut applied, &deferred);
         for write in writes.iter().filter(|write| write.recreate) {
             self.event("Normal", "Recreated", &format!("{} changed in a field that cannot be edited", write.id)).await;
         }
 
+        self.context.solver.bundles.keep(self.name, digest, copy);
         self.record.finish(applied);
         self.record.inputs = Some(inputs);
+        self.record.about = desired.about;
         self.record.renew_at = desired.renew_at.map(Time);
-        if !is_repair {
+        if !purpose.is_repair() {
             self.record.warnings = desired.warnings;
         }
         match purpose {
             Purpose::Move(_) => self.record.install(revision, Timestamp::now()),
-            Purpose::Reconfigure | Purpose::Repair => self.record.installed = Some(revision),
+            Purpose::Reconfigure | Purpose::Repair { .. } => self.record.installed = Some(revision),
         }
         self.has_applied = true;
         self.save().await?;
@@ -124,13 +143,17 @@ impl Pass<'_> {
     }
 
     /// Puts the change on record before it is made.
-    async fn announce(&mut self, revision: &Revision, purpose: &Purpose, writes: &[Write]) -> Result<(), Vec<Problem>> {
-        self.record.begin(writes.iter().map(Write::claim).collect());
+    async fn announce(&mut self, change: &mut Change, purpose: &Purpose) -> Result<(), Vec<Problem>> {
+        let replaced = change.adoption.replaced.iter();
+        let replaced = replaced.map(|(id, _)| Entry { id: id.clone(), state: EntryState::Claimed, fields: None });
+        self.record.begin(change.writes.iter().map(Write::claim).chain(replaced).collect());
         let Purpose::Move(failed) = purpose else { return self.save().await };
+        let revision = &mut change.revision;
+        revision.begun_at.get_or_insert(Time(Timestamp::now()));
         let is_new = self.record.target.replace(revision.clone()).is_none_or(|target| target.image != revision.image);
-        if is_new || failed.is_some() {
-            self.record.failed.clone_from(failed);
-        }
+        // A failure stands until the spec asks anew, so that two bad versions do not take turns.
+        let standing = self.record.failed.take().filter(|failed| failed.chosen_by == revision.chosen_by);
+        self.record.failed = failed.clone().or(standing);
         self.save().await?;
         if is_new {
             self.write_status().await?;
@@ -140,7 +163,8 @@ impl Pass<'_> {
 
     async fn prune(&mut self) -> Result<(), Vec<Problem>> {
         let dropped = self.record.objects(EntryState::Dropped);
-        let left = removal::remove(&self.context.cluster, self.name, &dropped, Removal::KeepData).await?;
+        let writer = Account::of(&self.context.cluster, &self.extension.spec).writer;
+        let left = removal::remove(&writer, self.name, &dropped, Removal::KeepData).await?;
         if left.is_empty() {
             self.record.inventory.retain(|entry| entry.state != EntryState::Dropped);
         }

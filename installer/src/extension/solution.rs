@@ -1,6 +1,7 @@
 //! All Extensions, resolved together. Nothing here does I/O, and the order in which they came plays no part.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use ferry_olm::catalog::{Bundle, Catalog};
@@ -9,30 +10,37 @@ use ferry_olm::resolve::{self, Choice, Installed, Member, Movement, Resolution, 
 use ferry_report::Finding;
 use serde_json::json;
 
+use super::dependencies::is_automatic;
+use super::joint::Joint;
 use super::step::{self, Facts};
+use super::ties::{Seat, Ties};
 use crate::api::{Dependencies, Extension, ExtensionSpec, Force, Problem, Record, Revision, UpdatePolicy};
 use crate::catalog::Known;
-use crate::objects::short_hash;
+use crate::objects::olm::Operator;
 
 /// The cluster at one moment.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct World {
     pub extensions: BTreeMap<String, Arc<Extension>>,
     pub records: BTreeMap<String, Arc<Record>>,
     pub catalogs: BTreeMap<String, Known>,
+    pub olm: Arc<[Operator]>,
+    /// Whether an Extension must name a `serviceAccount`.
+    pub requires_account: bool,
+    /// Follows from the rest: see [`World::with_joints`].
+    pub joints: BTreeMap<String, Joint>,
 }
 
 /// The next state of every Extension.
 pub struct Solution {
-    /// The Extension of each member that was resolved.
+    /// The Extension of each member that was resolved. The members after these are OLM's.
     names: Vec<String>,
     /// The Catalog of each source.
     catalogs: Vec<String>,
     pub resolution: Resolution,
-    /// For each Extension, those that its installed version needs.
-    pub uses: BTreeMap<String, BTreeSet<String>>,
-    /// For each Extension that is to go back to an earlier version, those that this would break.
-    pub rollback_breaks: BTreeMap<String, BTreeSet<String>>,
+    pub ties: Ties,
+    /// The dependencies whose place a written Extension of another name can take.
+    pub superseded: BTreeSet<String>,
 }
 
 impl Revision {
@@ -53,30 +61,58 @@ pub fn limits(spec: &ExtensionSpec) -> Result<(Option<UserRange>, Option<Version
     Ok((range, approved.max(step::exact_version(spec)).filter(|_| spec.updates.policy == UpdatePolicy::Manual)))
 }
 
+/// Why an installer that `requires_account` does nothing for this spec.
+pub fn refusal(spec: &ExtensionSpec, requires_account: bool) -> Option<Problem> {
+    let message = "this installer changes nothing for an Extension without spec.serviceAccount. Set it; \
+                   `ferry-installer permissions` prints an account with the rights that it needs.";
+    (requires_account && spec.service_account.is_none()).then(|| Problem::new("ServiceAccountRequired", message))
+}
+
 impl World {
+    pub fn with_joints(self) -> Self {
+        Self { joints: self.find_joints(), ..self }
+    }
+
+    pub fn refusal(&self, spec: &ExtensionSpec) -> Option<Problem> {
+        refusal(spec, self.requires_account)
+    }
+
     pub fn facts<'a>(&'a self, name: &str, extension: &'a Extension) -> Facts<'a> {
         static NOTHING: std::sync::LazyLock<Record> = std::sync::LazyLock::new(Record::default);
         let record = self.records.get(name).map_or(&*NOTHING, Arc::as_ref);
-        let home = record.newest().and_then(|revision| self.catalogs.get(revision.catalog.as_ref()?));
+        let home = record.newest().and_then(|it| self.catalogs.get(it.catalog.as_ref()?)?.content.as_ref());
         Facts {
             spec: &extension.spec,
             record,
-            catalog_digest: home.and_then(|home| Some(home.content.as_ref()?.digest)),
+            catalog_digest: home.map(|home| home.digest),
+            offered: home.zip(record.newest()).and_then(|(home, it)| home.catalog.packages.get(&it.package)),
+            joint: self.joints.get(name),
         }
     }
 
+    /// The operator that OLM runs in place of this Extension, which has installed nothing yet.
+    pub fn rival(&self, facts: &Facts) -> Option<&Operator> {
+        let package = facts.spec.package.as_ref().filter(|_| facts.standing().is_none())?;
+        let same = self.olm.iter().filter(|operator| operator.bundle.package == *package);
+        same.max_by_key(|operator| operator.namespace == facts.spec.namespace)
+    }
+
     /// Equal for two worlds that have the same solution.
-    pub fn fingerprint(&self) -> String {
-        let catalogs = self
-            .catalogs
-            .iter()
-            .map(|(name, it)| json!([name, it.spec.priority, it.content.as_ref().map(|it| it.digest)]));
-        let extensions = self.extensions.iter().map(|(name, extension)| {
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for (name, known) in &self.catalogs {
+            (name, known.spec.priority, known.content.as_ref().map(|it| it.digest)).hash(&mut hasher);
+        }
+        for (name, extension) in &self.extensions {
             let (facts, metadata) = (self.facts(name, extension), &extension.metadata);
             let (installed, failed) = (facts.standing().map(|it| &it.image), facts.failed().map(|it| &it.version));
-            json!([name, metadata.uid, metadata.generation, facts.may_move(), installed, failed])
-        });
-        short_hash(&catalogs.chain(extensions).collect())
+            (name, &metadata.uid, metadata.generation, is_automatic(extension), installed, failed).hash(&mut hasher);
+            (facts.may_move(), facts.is_on_trial(), facts.record.target.is_some()).hash(&mut hasher);
+        }
+        for Operator { namespace, bundle, .. } in self.olm.iter() {
+            (namespace, &bundle.name, &bundle.version, bundle.provides.len()).hash(&mut hasher);
+        }
+        hasher.finish()
     }
 
     pub fn solve(&self) -> Solution {
@@ -87,34 +123,57 @@ impl World {
             catalog: known.content.as_ref().map_or(&empty, |content| &content.catalog),
             priority: known.spec.priority,
         }));
-        let members = self.extensions.iter().filter_map(|(name, it)| Some((name.clone(), self.member(name, it)?)));
-        let (names, members): (Vec<_>, Vec<_>) = members.unzip();
-
-        let installed =
-            names.iter().zip(&members).filter_map(|(name, it)| Some((name, &*it.installed.as_ref()?.bundle)));
-        let installed: Vec<_> = installed.collect();
-        let (mut uses, mut rollback_breaks) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeMap::<_, BTreeSet<_>>::new());
-        for (user, need) in
-            installed.iter().flat_map(|(name, bundle)| bundle.requires.iter().map(move |need| (*name, need)))
-        {
-            for (provider, _) in
-                installed.iter().filter(|(name, bundle)| *name != user && resolver.passes(bundle, need))
+        let mut solution = self.resolve(&resolver, None);
+        let written = self.extensions.iter().filter(|(_, it)| it.metadata.deletion_timestamp.is_none());
+        let written = BTreeMap::from_iter(
+            written
+                .filter(|(_, it)| !is_automatic(it))
+                .filter_map(|(name, it)| Some((it.spec.package.as_ref()?, name))),
+        );
+        for (name, extension) in self.extensions.iter().filter(|(_, it)| is_automatic(it)) {
+            let Some(heir) = extension.spec.package.as_ref().and_then(|package| written.get(package)) else { continue };
+            let without = self.resolve(&resolver, Some(name));
+            let users = solution.ties.uses.iter().filter(|(_, used)| used.contains(name)).map(|(user, _)| user);
+            if without.choice(heir).is_some() && users.into_iter().all(|user| without.conflicts(user).next().is_none())
             {
-                uses.entry(user.clone()).or_default().insert((*provider).clone());
-                let earlier = self
-                    .extensions
-                    .get(*provider)
-                    .and_then(|it| self.facts(provider, it).wanted_from_history()?.catalog_entry());
-                if earlier.is_some_and(|earlier| !resolver.passes(&earlier, need)) {
-                    rollback_breaks.entry((*provider).clone()).or_default().insert(user.clone());
-                }
+                solution.superseded.insert(name.clone());
             }
         }
-        let (resolution, catalogs) = (resolver.resolve(&members), self.catalogs.keys().cloned().collect());
-        Solution { names, catalogs, resolution, uses, rollback_breaks }
+        solution
     }
 
-    fn member(&self, name: &str, extension: &Extension) -> Option<Member> {
+    fn resolve(&self, resolver: &Resolver, without: Option<&String>) -> Solution {
+        let (mut names, mut facts, mut members) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, extension) in self.extensions.iter().filter(|(name, _)| Some(*name) != without) {
+            if let Some(member) = self.member(resolver, name, extension) {
+                names.push(name.clone());
+                facts.push(self.facts(name, extension));
+                members.push(member);
+            }
+        }
+        let adopted = Vec::from_iter(facts.iter().filter(|it| it.spec.adopt).filter_map(|it| it.spec.package.as_ref()));
+        let foreign = self.olm.iter().filter(|it| !adopted.contains(&&it.bundle.package));
+        members.extend(
+            foreign
+                .map(|it| Member { dependencies: resolve::Dependencies::Require, ..Member::fixed(it.bundle.clone()) }),
+        );
+        let forced = facts.iter().zip(&members).filter(|(facts, _)| facts.spec.force.contains(&Force::Dependencies));
+        let forced = Vec::from_iter(forced.filter_map(|(_, member)| Some(&*member.installed.as_ref()?.bundle)));
+        let resolution = resolver.resolve(&Vec::from_iter(members.iter().map(|it| released(resolver, it, &forced))));
+
+        let choices: BTreeMap<_, _> = resolution.choices.iter().filter_map(|it| Some((it.member?, it))).collect();
+        let seats = facts.into_iter().enumerate().map(|(at, facts)| Seat {
+            name: &names[at],
+            facts,
+            member: &members[at],
+            choice: choices.get(&at).copied(),
+        });
+        let ties = Ties::of(resolver, &Vec::from_iter(seats));
+        let catalogs = self.catalogs.keys().cloned().collect();
+        Solution { names, catalogs, resolution, ties, superseded: BTreeSet::new() }
+    }
+
+    fn member(&self, resolver: &Resolver, name: &str, extension: &Extension) -> Option<Member> {
         let (facts, spec) = (self.facts(name, extension), &extension.spec);
         let (standing, is_leaving) = (facts.standing(), extension.metadata.deletion_timestamp.is_some());
         let bundle = standing.and_then(Revision::catalog_entry).map(Arc::new);
@@ -123,15 +182,16 @@ impl World {
             Dependencies::Install => resolve::Dependencies::Install,
             Dependencies::Require => resolve::Dependencies::Require,
         };
-        let chooses = !is_leaving && facts.wanted_from_history().is_none();
+        let chooses = !is_leaving && facts.wanted_from_history().is_none() && self.refusal(spec).is_none();
         let (Some(package), Ok((version, approved)), true) = (&spec.package, limits(spec), chooses) else {
             return bundle.map(|bundle| Member { dependencies, ..Member::fixed(bundle) });
         };
 
-        let offered = self.catalogs.values().filter_map(|known| known.content.as_ref()?.catalog.packages.get(package));
+        let (offered, failed) = (self.catalogs.values().filter_map(|it| it.content.as_ref()), facts.failed());
+        let offered = offered.filter_map(|content| content.catalog.packages.get(package));
         let is_barred = |bundle: &&Arc<Bundle>| {
             approved.as_ref().is_some_and(|approved| bundle.version.cmp_precedence(approved).is_gt())
-                || facts.failed().is_some_and(|failed| failed.version == bundle.version.to_string())
+                || failed.is_some_and(|failed| failed.covers(&bundle.version.to_string()))
         };
         let avoid =
             offered.flat_map(|package| package.bundles.values()).filter(is_barred).map(|it| it.name.clone()).collect();
@@ -142,7 +202,7 @@ impl World {
         } else {
             Movement::OneEdge
         };
-        Some(Member {
+        let member = Member {
             package: package.clone(),
             version,
             channels: followed_channels(spec, standing),
@@ -151,8 +211,31 @@ impl World {
             movement,
             dependencies,
             avoid,
+        };
+        Some(match self.rival(&facts).filter(|_| spec.adopt) {
+            Some(operator) => adopting(resolver, member, &operator.bundle),
+            None => member,
         })
     }
+}
+
+/// An adoption starts with the version that runs. If the catalogs lack that, it starts with an update of it.
+fn adopting(resolver: &Resolver, member: Member, running: &Arc<Bundle>) -> Member {
+    let same = Member { version: running.version.to_string().parse().ok(), avoid: Vec::new(), ..member.clone() };
+    match resolver.candidates(&same).is_empty() {
+        false => same,
+        true => Member { installed: Some(Installed { bundle: running.clone(), catalog: None }), ..member },
+    }
+}
+
+/// `member` without those needs of its installed version that one of `forced` meets, which therefore hold nothing.
+fn released(resolver: &Resolver, member: &Member, forced: &[&Bundle]) -> Member {
+    let mut member = member.clone();
+    let is_forced = |need: &_| forced.iter().any(|provider| resolver.passes(provider, need));
+    if let Some(installed) = member.installed.as_mut().filter(|it| it.bundle.requires.iter().any(is_forced)) {
+        Arc::make_mut(&mut installed.bundle).requires.retain(|need| !is_forced(need));
+    }
+    member
 }
 
 /// Empty stands for today's default channel.
@@ -168,7 +251,7 @@ impl Solution {
         self.resolution.choices.iter().find(|choice| self.extension_of(choice) == Some(extension))
     }
 
-    /// `None` for a dependency that has no Extension yet.
+    /// `None` for a dependency that has no Extension yet, or that OLM runs.
     pub fn extension_of(&self, choice: &Choice) -> Option<&str> {
         self.names.get(choice.member?).map(String::as_str)
     }
@@ -192,6 +275,6 @@ impl Solution {
     /// The Extensions that the installed or the next version of `extension` needs.
     pub fn dependencies(&self, extension: &str) -> BTreeSet<&str> {
         let next = self.providers(extension).filter_map(|provider| self.extension_of(provider));
-        next.chain(self.uses.get(extension).into_iter().flatten().map(String::as_str)).collect()
+        next.chain(self.ties.uses.get(extension).into_iter().flatten().map(String::as_str)).collect()
     }
 }

@@ -1,12 +1,16 @@
 //! Decides what happens next to one Extension. Nothing here does I/O.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ferry_oci::Digest;
+use ferry_olm::catalog::Package;
 use ferry_olm::range::{UserRange, Version, parse_lenient_version};
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
+use super::joint::Joint;
 use crate::api::{ExtensionSpec, FailedUpdate, OnFailure, Problem, Record, Revision};
 use crate::objects::short_hash;
 
@@ -15,6 +19,9 @@ pub struct Facts<'a> {
     pub record: &'a Record,
     /// The digest of what the Catalog of [`Record::newest`] holds now, if it is loaded.
     pub catalog_digest: Option<Digest>,
+    /// The package in that Catalog.
+    pub offered: Option<&'a Package>,
+    pub joint: Option<&'a Joint>,
 }
 
 /// What the catalogs, or `spec.bundle`, have for the Extension.
@@ -35,22 +42,13 @@ pub enum Step {
     /// As `Keep`, but the spec asks for something else.
     Blocked(Vec<Problem>),
     Apply(Box<Revision>),
-    /// Apply an earlier version, because the installed one failed.
-    RollBack(Box<Revision>, FailedUpdate),
+    /// Apply an earlier version, because the newest has failed. With no failure, it is another's of the same step.
+    RollBack(Box<Revision>, Option<FailedUpdate>),
 }
 
 /// A hash of the fields that choose a version. An admin who changes one has asked anew.
 pub fn choice(spec: &ExtensionSpec) -> String {
     short_hash(&json!([spec.bundle, spec.version, spec.channels, spec.catalogs, spec.updates.approved, spec.force]))
-}
-
-/// The fields that are set but that this release cannot honour.
-pub fn unsupported(spec: &ExtensionSpec) -> Vec<Problem> {
-    let fields = [("serviceAccount", spec.service_account.is_some()), ("visibleIn", spec.visible_in.is_some())];
-    let refusal = |(field, _)| {
-        Problem::new("UnsupportedField", format!("this installer does not support spec.{field}. Remove the field."))
-    };
-    fields.into_iter().filter(|(_, set)| *set).map(refusal).collect()
 }
 
 /// The one version that `spec.version` allows, if it names one.
@@ -87,53 +85,80 @@ impl<'a> Facts<'a> {
     /// Whether the installed version has to become ready before the next step is taken.
     ///
     /// It need not if no version ever ran, or if spec or catalog have changed since: the next may be the repair.
-    fn is_on_trial(&self) -> bool {
+    pub fn is_on_trial(&self) -> bool {
         self.record.installed.as_ref().is_some_and(|installed| {
             installed.ready_at.is_none() && self.last_ready().is_some() && self.still_choose(installed)
         })
     }
 
     pub fn may_move(&self) -> bool {
-        !self.spec.paused && unsupported(self.spec).is_empty() && self.unfinished().is_none() && !self.is_on_trial()
+        let is_busy = self.unfinished().is_some() || self.is_on_trial() || self.joint.is_some();
+        !self.spec.paused && !is_busy && self.record.hold.is_none()
     }
 
-    fn last_ready(&self) -> Option<&Revision> {
+    pub fn last_ready(&self) -> Option<&'a Revision> {
         self.record.history.iter().find(|earlier| earlier.ready_at.is_some())
     }
 
-    /// The earlier version that `spec.version` names.
+    /// The version that takes back the newest, whether that is applied in full or in part.
+    pub fn way_back(&self) -> Option<Box<Revision>> {
+        let interrupted = self.record.installed.as_ref().filter(|_| self.record.target.is_some());
+        let earlier = interrupted.filter(|installed| installed.ready_at.is_some()).or(self.last_ready())?;
+        Some(self.again(earlier))
+    }
+
+    /// The version in the history that `spec.version` names. A newer one counts only once its catalog has dropped it.
     pub fn wanted_from_history(&self) -> Option<&'a Revision> {
         let wanted = exact_version(self.spec)?;
         let installed = version_of(self.record.installed.as_ref()?)?;
-        self.record.history.iter().find(|earlier| wanted < installed && version_of(earlier).as_ref() == Some(&wanted))
+        let earlier = self.record.history.iter().find(|earlier| version_of(earlier).as_ref() == Some(&wanted))?;
+        let is_withdrawn = self.offered.is_none_or(|package| !package.bundles.contains_key(&earlier.bundle));
+        let has_failed = self.failed().is_some_and(|failed| failed.covers(&earlier.version));
+        (!has_failed && (wanted < installed || wanted > installed && is_withdrawn)).then_some(earlier)
+    }
+
+    /// The rollback of `revision`, if the spec asks for one. A rollback is never rolled back.
+    fn taking_back(&self, revision: &Revision) -> Option<Step> {
+        if self.spec.updates.on_failure != OnFailure::RollBack || revision.keeps_crds && !revision.is_update {
+            return None;
+        }
+        let earlier = self.failed().into_iter().flat_map(|failed| failed.earlier.iter().chain([&failed.version]));
+        let (version, earlier) = (revision.version.clone(), earlier.cloned().collect());
+        Some(Step::RollBack(self.way_back()?, Some(FailedUpdate { version, earlier, chosen_by: choice(self.spec) })))
+    }
+
+    /// What follows an attempt that has failed half-way: a rollback, once the version has had its time.
+    pub fn after_failure(&self, timeout: Duration, now: Timestamp) -> Option<Step> {
+        self.taking_back(self.unfinished().filter(|target| has_passed(target.begun_at.as_ref(), timeout, now))?)
     }
 
     /// The next step. `timeout` is `spec.updates.timeout`.
     pub fn next(&self, offer: Offer, timeout: Duration, now: Timestamp) -> Step {
-        let installed = self.record.installed.as_ref();
+        if let (Some(Joint::Follows(_)), Some(earlier)) = (self.joint, self.way_back()) {
+            return Step::RollBack(earlier, None);
+        }
         if let Some(target) = self.unfinished() {
             return Step::Apply(Box::new(target.clone()));
         }
         if let Some(earlier) = self.wanted_from_history() {
             return match offer {
                 Offer::Refused(problems) => Step::Blocked(problems),
-                _ => Step::Apply(self.prepared(earlier.clone())),
+                _ => Step::Apply(self.again(earlier)),
             };
         }
-        if let (Some(installed), Some(earlier)) = (installed, self.last_ready())
-            && self.is_on_trial()
-            && self.spec.updates.on_failure == OnFailure::RollBack
-            && !installed.keeps_crds
-            && is_overdue(installed, timeout, now)
-        {
-            let failed = FailedUpdate { version: installed.version.clone(), earlier: Vec::new(), chosen_by: choice(self.spec) };
-            return Step::RollBack(self.prepared(earlier.clone()), failed);
+        let installed = self.record.installed.as_ref();
+        let failing = installed.filter(|installed| self.is_on_trial() && is_overdue(installed, timeout, now));
+        if let Some(step) = failing.and_then(|failing| self.taking_back(failing)) {
+            return step;
         }
-        match (offer, self.failed()) {
-            (Offer::Move(next), failed)
-                if self.may_move() && failed.is_none_or(|failed| failed.version != next.version) =>
-            {
-                Step::Apply(self.prepared(*next))
+        // A failure is old news once a newer version runs.
+        let is_past = |failed: &FailedUpdate| {
+            self.is_satisfied() && installed.and_then(version_of) > parse_lenient_version(&failed.version).ok()
+        };
+        match (offer, self.failed().filter(|failed| !is_past(failed))) {
+            (Offer::Move(next), failed) if self.may_move() && failed.is_none_or(|it| !it.covers(&next.version)) => {
+                let next = self.prepared(*next);
+                Step::Apply(Box::new(Revision { is_update: next.keeps_crds, ..next }))
             }
             (Offer::Unknown(problem), _) if !self.is_satisfied() => Step::Blocked(vec![problem]),
             (Offer::Unknown(problem), _) => Step::Keep(vec![problem]),
@@ -144,7 +169,10 @@ impl<'a> Facts<'a> {
             (Offer::Refused(problems), failed) => {
                 Step::Blocked(failed.map(rolled_back).into_iter().chain(problems).collect())
             }
-            (Offer::Stay | Offer::Move(_), None) => Step::Keep(Vec::new()),
+            (Offer::Stay | Offer::Move(_), None) => match self.record.hold.clone() {
+                Some(hold) if !self.is_satisfied() => Step::Blocked(vec![hold]),
+                hold => Step::Keep(Vec::from_iter(hold)),
+            },
         }
     }
 
@@ -159,17 +187,32 @@ impl<'a> Facts<'a> {
         }
     }
 
-    fn prepared(&self, revision: Revision) -> Box<Revision> {
+    fn prepared(&self, revision: Revision) -> Revision {
         let applied = self.record.installed.iter().chain(&self.record.target).chain(&self.record.history);
         let keeps_crds = applied.filter_map(version_of).max() > version_of(&revision);
-        Box::new(Revision { chosen_by: choice(self.spec), keeps_crds, applied_at: None, ready_at: None, ..revision })
+        let chosen_by = choice(self.spec);
+        Revision { chosen_by, keeps_crds, begun_at: None, applied_at: None, ready_at: None, ..revision }
+    }
+
+    /// A version that was applied before, as a step of its own.
+    fn again(&self, earlier: &Revision) -> Box<Revision> {
+        Box::new(self.prepared(Revision { is_update: false, together: BTreeMap::new(), ..earlier.clone() }))
+    }
+}
+
+impl FailedUpdate {
+    pub fn covers(&self, version: &str) -> bool {
+        self.version == version || self.earlier.iter().any(|earlier| earlier == version)
     }
 }
 
 /// Whether `revision` has had its time to become ready for the first time.
 pub fn is_overdue(revision: &Revision, timeout: Duration, now: Timestamp) -> bool {
-    let waited = revision.applied_at.as_ref().and_then(|at| Duration::try_from(now.duration_since(at.0)).ok());
-    revision.ready_at.is_none() && waited.is_some_and(|waited| waited >= timeout)
+    revision.ready_at.is_none() && has_passed(revision.applied_at.as_ref(), timeout, now)
+}
+
+fn has_passed(since: Option<&Time>, timeout: Duration, now: Timestamp) -> bool {
+    since.and_then(|at| Duration::try_from(now.duration_since(at.0)).ok()).is_some_and(|waited| waited >= timeout)
 }
 
 fn rolled_back(failed: &FailedUpdate) -> Problem {
@@ -180,8 +223,6 @@ fn rolled_back(failed: &FailedUpdate) -> Problem {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
     use super::*;
 
     const TIMEOUT: Duration = Duration::from_secs(600);
@@ -209,14 +250,15 @@ mod tests {
     }
 
     fn next(spec: &ExtensionSpec, record: &Record, catalog: &str, offer: Offer, seconds: i64) -> String {
-        let facts = Facts { spec, record, catalog_digest: Some(Digest::of(catalog.as_bytes())) };
+        let facts =
+            Facts { spec, record, catalog_digest: Some(Digest::of(catalog.as_bytes())), offered: None, joint: None };
         let reasons = |problems: Vec<Problem>| String::from_iter(problems.iter().map(|it| format!(" {}", it.reason)));
         match facts.next(offer, TIMEOUT, Timestamp::from_second(seconds).unwrap()) {
             Step::Keep(warnings) => format!("keep{}", reasons(warnings)),
             Step::Blocked(problems) => format!("blocked{}", reasons(problems)),
             Step::Apply(to) if to.keeps_crds => format!("apply {} but not its CRDs", to.version),
             Step::Apply(to) => format!("apply {}", to.version),
-            Step::RollBack(to, failed) => format!("roll back from {} to {}", failed.version, to.version),
+            Step::RollBack(to, failed) => format!("roll back from {} to {}", failed.unwrap().version, to.version),
         }
     }
 
@@ -285,8 +327,34 @@ mod tests {
     }
 
     #[test]
-    fn a_field_that_cannot_be_honoured_is_refused_by_name() {
-        let spec = ExtensionSpec { service_account: Some("narrow".into()), ..ExtensionSpec::default() };
-        assert!(unsupported(&spec)[0].message.contains("spec.serviceAccount"));
+    fn two_failed_versions_do_not_take_turns() {
+        let mut spec = ExtensionSpec::default();
+        spec.updates.on_failure = OnFailure::RollBack;
+        let failed = FailedUpdate { version: "3.0.0".into(), earlier: Vec::new(), chosen_by: choice(&spec) };
+        let mut record = Record { failed: Some(failed), ..record(&[("1.0.0", true), ("3.0.0", false)]) };
+        let step = |record: &Record, offer| {
+            let facts = Facts { spec: &spec, record, catalog_digest: None, offered: None, joint: None };
+            facts.next(offer, TIMEOUT, Timestamp::MAX)
+        };
+        let Step::Apply(second) = step(&record, offer("2.0.0")) else { panic!("2.0.0 has not failed") };
+        record.install(*second, Timestamp::UNIX_EPOCH);
+        let Step::RollBack(first, failed) = step(&record, Offer::Stay) else { panic!("2.0.0 is overdue") };
+        record.install(*first, Timestamp::UNIX_EPOCH);
+        record.failed = failed;
+        for version in ["2.0.0", "3.0.0"] {
+            assert_eq!(next(&spec, &record, "second", offer(version), 9999), "keep RolledBack");
+        }
+    }
+
+    #[test]
+    fn an_update_that_cannot_be_applied_in_full_is_rolled_back_too() {
+        let mut spec = ExtensionSpec::default();
+        spec.updates.on_failure = OnFailure::RollBack;
+        let target = Revision { begun_at: Some(Time(Timestamp::UNIX_EPOCH)), ..revision("3.0.0", false) };
+        let record = Record { target: Some(target), ..record(&[("2.0.0", true), ("1.0.0", true)]) };
+        let facts = Facts { spec: &spec, record: &record, catalog_digest: None, offered: None, joint: None };
+        assert_eq!(facts.after_failure(TIMEOUT, Timestamp::UNIX_EPOCH), None);
+        let step = facts.after_failure(TIMEOUT, Timestamp::MAX);
+        assert!(matches!(step, Some(Step::RollBack(to, Some(_))) if to.version == "2.0.0" && to.keeps_crds));
     }
 }

@@ -1,15 +1,18 @@
 //! An operator's objects in the cluster: checking, applying, watching over and removing them.
 
+pub mod adoption;
 pub mod apply;
 mod causes;
 pub mod certificates;
 pub mod crds;
 pub mod drift;
 pub mod health;
+pub mod olm;
 pub mod phase;
 pub mod preflight;
 pub mod pull_secret;
 pub mod removal;
+pub mod rights;
 
 use ferry_oci::Digest;
 use futures::{StreamExt, stream};

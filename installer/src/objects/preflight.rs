@@ -3,8 +3,10 @@
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
+use super::adoption::Adopter;
 use super::phase::{self, Phase};
-use super::{Owner, crds, each, look_up, owner_of, slot, text};
+use super::rights::needs::role_of;
+use super::{Owner, crds, each, look_up, olm, owner_of, slot, text};
 use crate::api::{EntryState, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Problem};
 use crate::cluster::{Cluster, Error, annotation, label};
 
@@ -19,7 +21,7 @@ pub struct Write {
     pub recreate: bool,
 }
 
-/// Places and labels `objects`, and refuses those that the cluster cannot hold or that someone else owns.
+/// Places and labels `objects`, and refuses those that the cluster cannot hold.
 pub async fn plan(
     cluster: &Cluster,
     owner: Owner<'_>,
@@ -55,15 +57,9 @@ pub async fn plan(
     let ids: Vec<_> = writes.iter().map(|write| &write.id).collect();
     let live = look_up(cluster, &ids).await.map_err(|error| vec![error.into()])?;
     for (write, live) in writes.iter_mut().zip(live) {
-        match &live {
-            Some(live) => problems.extend(clash(cluster, owner, &write.id, live).await.map_err(|e| vec![e.into()])?),
-            None if write.state == EntryState::Claimed
-                && !operator_is_ready
-                && phase::waits_for_operator(&write.object, &own_groups) =>
-            {
-                write.state = EntryState::Waiting;
-            }
-            None => {}
+        let is_new = live.is_none() && write.state == EntryState::Claimed;
+        if is_new && !operator_is_ready && phase::waits_for_operator(&write.object, &own_groups) {
+            write.state = EntryState::Waiting;
         }
         write.live = live;
     }
@@ -75,6 +71,7 @@ pub async fn plan(
 pub async fn rename_taken_webhooks(
     cluster: &Cluster,
     owner: Owner<'_>,
+    adopter: Option<&Adopter<'_>>,
     objects: &mut [Value],
     is_listed_by_another: impl Fn(&ObjectId) -> bool,
 ) -> Result<(), Error> {
@@ -86,7 +83,9 @@ pub async fn rename_taken_webhooks(
         }
         let suffixed = ObjectId { name: format!("{}-{}", id.name, owner.extension), ..id.clone() };
         let live = cluster.metadata(&id).await?;
-        let is_anothers = live.is_some_and(|live| owner_of(&live) != Some(owner.extension));
+        let is_anothers = live.is_some_and(|live| {
+            owner_of(&live) != Some(owner.extension) && !adopter.is_some_and(|adopter| adopter.may_take(&live))
+        });
         if has(&suffixed) || is_anothers || is_listed_by_another(&id) {
             *slot(object, &["metadata", "name"]) = json!(suffixed.name);
         }
@@ -133,6 +132,22 @@ fn place(object: &mut Value, owner: Owner<'_>, namespaced: bool) {
     }
 }
 
+/// Refuses each object that exists and is someone else's.
+pub async fn clashes(
+    cluster: &Cluster,
+    owner: Owner<'_>,
+    adopter: Option<&Adopter<'_>>,
+    writes: &[Write],
+) -> Result<Vec<Problem>, Error> {
+    let mut problems = Vec::new();
+    for (id, live) in writes.iter().filter_map(|write| Some((&write.id, write.live.as_ref()?))) {
+        if live.deletion_timestamp.is_some() || !adopter.is_some_and(|adopter| adopter.may_take(live)) {
+            problems.extend(clash(cluster, owner, id, live).await?);
+        }
+    }
+    Ok(problems)
+}
+
 /// Why the existing object `id` cannot be `owner`'s.
 async fn clash(
     cluster: &Cluster,
@@ -151,7 +166,10 @@ async fn clash(
         (None, Some(package)) if package == owner.package || id.is_crd() && is_unused(cluster, id).await? => Ok(None),
         (None, Some(package)) => problem("Clash", format!("it holds data that was kept from {package}. {hand_over}")),
         (None, None) => match foreign_owner(live) {
-            Some(other) => problem("Clash", format!("it belongs to {other}. Remove that first.")),
+            Some(other) => problem(
+                "Clash",
+                format!("it belongs to {other}. Remove that first, or if it is this operator, set spec.adopt."),
+            ),
             // Someone took the label off, or replaced the object.
             None if owner.applied.iter().any(|applied| applied.key() == id.key()) => Ok(None),
             None => {
@@ -171,13 +189,14 @@ pub fn taken(id: &ObjectId, other: &str) -> Problem {
 
 fn foreign_owner(live: &ObjectMeta) -> Option<String> {
     let mut labels = live.labels.iter().flatten();
-    if let Some(release) = annotation(live, "meta.helm.sh/release-name") {
-        Some(format!("the Helm release {release}"))
-    } else if let Some(name) = label(live, "olm.operatorframework.io/owner-name") {
+    // OLM v1 applies through Helm, so its objects name a release too.
+    if let Some(name) = label(live, olm::V1_OWNER) {
         Some(format!("OLM's ClusterExtension {name}"))
-    } else if let Some(name) = label(live, "olm.owner") {
+    } else if let Some(release) = annotation(live, "meta.helm.sh/release-name") {
+        Some(format!("the Helm release {release}"))
+    } else if let Some(name) = label(live, olm::V0_OWNER) {
         Some(format!("OLM's {name}"))
-    } else if let Some(name) = labels.find_map(|(key, _)| key.strip_prefix("operators.coreos.com/")) {
+    } else if let Some(name) = labels.find_map(|(key, _)| key.strip_prefix(olm::V0_OPERATOR)) {
         Some(format!("OLM's operator {name}"))
     } else {
         live.owner_references.iter().flatten().next().map(|parent| format!("{} {}", parent.kind, parent.name))
@@ -190,7 +209,15 @@ async fn is_unused(cluster: &Cluster, crd: &ObjectId) -> Result<bool, Error> {
 }
 
 /// Has the API server try each write, and marks those that need their object recreated.
-pub async fn dry_run(cluster: &Cluster, writes: &mut [Write]) -> Result<(), Vec<Problem>> {
+///
+/// They are tried as `writer`, but for a binding to a role of this same change: the API server would judge a limited
+/// account's right to bind it by a role that is not there yet.
+pub async fn dry_run(cluster: &Cluster, writer: &Cluster, writes: &mut [Write]) -> Result<(), Vec<Problem>> {
+    let own: Vec<_> = writes.iter().map(|write| write.id.clone()).collect();
+    let client = |write: &Write| match Phase::of(&write.id) {
+        Phase::Bindings if own.contains(&role_of(&write.object)) => cluster,
+        _ => writer,
+    };
     let own_apis: Vec<_> =
         writes.iter().filter(|write| write.id.is_crd()).map(|write| summary(&write.object)).collect();
     let new_namespaces: Vec<_> =
@@ -201,7 +228,7 @@ pub async fn dry_run(cluster: &Cluster, writes: &mut [Write]) -> Result<(), Vec<
             && !own_apis.iter().any(|api| api.group == write.id.group() && api.kind == write.id.kind)
             && !write.id.namespace.as_ref().is_some_and(|namespace| new_namespaces.contains(namespace))
     };
-    let tries = writes.iter_mut().filter(can_try).map(|write| try_write(cluster, write)).collect();
+    let tries = writes.iter_mut().filter(can_try).map(|write| try_write(client(write), write)).collect();
     let problems: Vec<_> = each(tries).await.into_iter().flatten().collect();
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }

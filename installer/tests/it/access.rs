@@ -1,6 +1,8 @@
 use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferry_testkit::{Auth, Registry, RegistryOptions, Tls, condition, tool};
+use ferry_testkit::{Auth, Proxy, Registry, RegistryOptions, Response, Tls, condition, tool};
 use serde_json::json;
 
 use crate::site::{Site, UPSTREAM, assert_has, catalog, catalog_spec, problems, ready};
@@ -121,4 +123,50 @@ pub fn nothing_slips_past_a_policy(site: &Site) {
     site.node.kubectl("delete catalog strict").succeeds();
 }
 
-pub const SCENARIOS: &[crate::site::Scenario] = scenarios![nothing_slips_past_a_policy, private_mirror, signature_policy];
+fn outages(site: &Site) {
+    let (is_down, is_busy) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(true)));
+    let (down, busy) = (is_down.clone(), is_busy.clone());
+    let proxy = Proxy::start(&site.mirror, move |request| match request.path.contains("/bundles/") {
+        _ if down.load(Ordering::Relaxed) => Response::new(503),
+        true if busy.load(Ordering::Relaxed) => Response::new(429),
+        _ => request.forward(),
+    });
+    catalog("home", [ready("loyal", "1.0.0")]).push(&site.mirror);
+    let image = format!("{}/catalogs/home:v1", proxy.host());
+    let mirrors = json!([{"source": UPSTREAM, "mirror": proxy.host()}]);
+    site.catalog("home", json!({"image": image, "mirrors": mirrors, "pollInterval": "1s", "priority": 1}));
+    site.extension("loyal", json!({}));
+    assert_has(problems(&site.wait_for("loyal", "RegistryError")), &["429"]);
+    is_busy.store(false, Ordering::Relaxed);
+    assert_eq!(problems(&site.wait_for("loyal", "Installed")), "null");
+
+    // Another catalog has an update, and serves what needs it. The first operator is still repaired, and stays.
+    is_down.store(true, Ordering::Relaxed);
+    wait_for_catalog(site, "home", "RegistryError");
+    site.offer("away", [ready("loyal", "1.0.0"), ready("loyal", "2.0.0"), ready("unmoved", "1.0.0")]);
+    site.extension("unmoved", json!({}));
+    site.wait_for("unmoved", "Installed");
+    site.node.kubectl("delete deployment loyal -n loyal").succeeds();
+    site.node.wait_until("deployment/loyal -n loyal", |_| true);
+    let stayed = site.wait_at("loyal", "1.0.0", "Installed");
+    assert_eq!(stayed["status"]["installed"]["catalog"], "home");
+    assert_has(problems(&stayed), &["Catalog/home"]);
+    site.remove("loyal");
+    site.node.kubectl("delete catalog home").succeeds();
+
+    let nowhere = json!({"name": "hurt.v9", "replaces": "hurt.v1.0.0"});
+    let broken = json!({"schema": "olm.channel", "package": "hurt", "name": "fast", "entries": [nowhere]});
+    let both = ferry_testkit::Catalog::new().bundle(ready("hurt", "1.0.0")).bundle(ready("whole", "1.0.0"));
+    both.blob(broken).build(UPSTREAM, "catalogs/mixed:v1").push(&site.mirror);
+    site.catalog("mixed", catalog_spec(&site.mirror, "mixed"));
+    site.extension("whole", json!({}));
+    site.extension("hurt", json!({"channels": ["fast"]}));
+    site.wait_for("whole", "Installed");
+    assert_has(
+        problems(&site.wait_until("hurt", |it| problems(it).contains("CatalogFault"))),
+        &["Catalog/mixed", "hurt.v9"],
+    );
+}
+
+pub const SCENARIOS: &[crate::site::Scenario] =
+    scenarios![nothing_slips_past_a_policy, private_mirror, signature_policy, outages];

@@ -1,3 +1,4 @@
+use ferry_testkit::condition;
 use serde_json::json;
 
 use crate::site::{Site, assert_has, problems, ready};
@@ -20,7 +21,7 @@ pub fn come_and_go(site: &Site) {
     bundles.push(ready("store", "2.0.0").requires_api("Disk"));
     site.offer("stack", bundles);
     let held = site.wait_until("store", |it| problems(it).contains("UpdateHeld"));
-    assert_has(problems(&held), &["app 1.0.0", "<2.0.0"]);
+    assert_has(problems(&held), &["held by Extension app", "app 1.0.0", "<2.0.0"]);
     assert_eq!(held["status"]["installed"]["version"], "1.0.0");
 
     site.extension("disk", json!({"namespace": "app"}));
@@ -48,4 +49,56 @@ pub fn cycles_and_deadlocks(site: &Site) {
     site.node.wait_gone("extension/yang");
 }
 
-pub const SCENARIOS: &[crate::site::Scenario] = scenarios![come_and_go, cycles_and_deadlocks];
+fn never_downgraded_unless_forced(site: &Site) {
+    let mut bundles = vec![
+        ready("base", "1.1.0"),
+        ready("base", "1.2.0"),
+        ready("tower", "1.0.0").requires_package("base", "<2.0.0"),
+    ];
+    site.offer("tower", bundles.clone());
+    site.extension("base", json!({}));
+    site.extension("tower", json!({}));
+    site.wait_at("base", "1.2.0", "Installed");
+    site.wait_for("tower", "Installed");
+    bundles.extend([ready("tower", "2.0.0").requires_package("base", "<1.2.0"), ready("base", "2.0.0")]);
+    site.offer("tower", bundles);
+    let held = site.wait_until("tower", |it| problems(it).contains("UpdateHeld"));
+    assert_has(problems(&held), &["held by Extension base", "<1.2.0", "`base 1.2.0` is installed"]);
+    assert_eq!(condition(&held, "Ready")["status"], "True");
+    site.wait_until("base", |it| problems(it).contains("held by Extension tower"));
+    site.wait_at("base", "1.2.0", "Installed");
+
+    site.extension("base", json!({"force": ["Dependencies"]}));
+    site.wait_at("base", "2.0.0", "Installed");
+    assert_has(problems(&site.wait_at("tower", "1.0.0", "Unresolvable")), &["lacks a dependency"]);
+}
+
+/// An Extension that is written after the installer has created one for its package ends as if it had come first.
+fn written_later(site: &Site) {
+    let blog = ready("blog", "1.0.0").requires_package("search", ">=1.0.0").requires_api("Table");
+    site.offer("blog", [blog, ready("search", "1.0.0"), ready("sql", "1.0.0").provides_api("Table")]);
+    site.extension("blog", json!({"catalogs": ["blog"], "updates": {"policy": "Manual"}}));
+    site.wait_for("blog", "Installed");
+    assert_eq!(site.wait_for("search", "Installed")["spec"]["updates"]["policy"], "Manual");
+    site.node.apply(crate::site::resource("Table", "blog"));
+
+    let search = crate::site::object("Extension", "search", json!({"package": "search", "namespace": "search"}));
+    site.node.kubectl("apply -f -").stdin(search.to_string()).succeeds();
+    site.wait_until("search", |it| it["spec"] == search["spec"] && it["metadata"]["labels"].is_null());
+    site.node.wait_until("deployment/search -n search", |_| true);
+    site.node.wait_gone("deployment/search -n blog");
+    let moving = site.node.kubectl(r#"patch extension search --type merge -p {"spec":{"namespace":"blog"}}"#);
+    moving.exits(1).stderr_has("cannot be changed");
+
+    site.extension("our-sql", json!({"package": "sql", "version": "9.9.9"}));
+    site.wait_for("our-sql", "Clash");
+    assert!(site.node.get("extension/sql").unwrap()["metadata"]["deletionTimestamp"].is_null(), "nothing replaces it");
+    site.extension("our-sql", json!({"package": "sql"}));
+    site.wait_for("our-sql", "Installed");
+    site.node.wait_gone("extension/sql");
+    assert!(site.has("table/data -n blog"));
+    site.wait_until("blog", |it| it["status"]["dependencies"] == json!(["our-sql", "search"]));
+}
+
+pub const SCENARIOS: &[crate::site::Scenario] =
+    scenarios![come_and_go, cycles_and_deadlocks, never_downgraded_unless_forced, written_later];

@@ -1,42 +1,76 @@
 //! The installer against a real API server and real registries.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+/// Pairs each function with its name, for a module's `SCENARIOS` or `ALONE`.
+macro_rules! scenarios {
+    ($($function:ident),* $(,)?) => {
+        &[$((concat!(module_path!(), "::", stringify!($function)), $function)),*]
+    };
+}
+
 mod access;
+mod accounts;
+mod adoption;
 mod bootstrap;
+mod convert;
 mod corpus;
 mod dependencies;
+mod discovery;
+mod failover;
+mod groups;
 mod install;
+mod lifecycle;
+mod platform;
+mod pods;
 mod recovery;
+mod replicas;
+mod shuffled;
 mod site;
+mod tenants;
 mod update;
 
-use site::Site;
+use site::{Alone, Scenario, Site, is_chosen, passes};
 
-/// A cluster takes long to start, so these share one. Each has its own catalog, packages and namespace.
+#[rustfmt::skip]
+const TOGETHER: &[&[Scenario]] = &[
+    access::SCENARIOS,
+    accounts::SCENARIOS,
+    adoption::SCENARIOS,
+    convert::SCENARIOS,
+    dependencies::SCENARIOS,
+    groups::SCENARIOS,
+    install::SCENARIOS,
+    lifecycle::SCENARIOS,
+    platform::SCENARIOS,
+    discovery::SCENARIOS,
+    recovery::SCENARIOS,
+    tenants::SCENARIOS,
+    update::SCENARIOS,
+];
+
+/// In this order. `bootstrap` stores defaults that would apply to those after it.
+#[rustfmt::skip]
+const ALONE: &[&[Alone]] = &[
+    recovery::ALONE,
+    accounts::ALONE,
+    shuffled::ALONE,
+    platform::ALONE,
+    discovery::ALONE,
+    replicas::ALONE,
+    bootstrap::ALONE,
+    lifecycle::LAST,
+];
+
+/// A cluster takes long to start, so the scenarios share one. `FERRY_SCENARIO` chooses some by name.
 #[test]
 fn on_an_api_server() {
+    let together = Vec::from_iter(TOGETHER.concat().into_iter().filter(|(name, _)| is_chosen(name)));
+    let alone = Vec::from_iter(ALONE.concat().into_iter().filter(|(name, _)| is_chosen(name)));
+    assert!(together.len() + alone.len() > 0, "FERRY_SCENARIO matches no scenario");
     let Some(mut site) = Site::start() else { return };
-    site.run_together(&[
-        ("installs_from_the_mirror", install::installs_from_the_mirror),
-        ("refuses_before_any_change", install::refuses_before_any_change),
-        ("one_owner", install::one_owner),
-        ("webhooks", install::webhooks),
-        ("follows_the_spec", install::follows_the_spec),
-        ("keeps_or_deletes_data", install::keeps_or_deletes_data),
-        ("invalid_specs", install::invalid_specs),
-        ("nothing_slips_past_a_policy", access::nothing_slips_past_a_policy),
-    ]);
-    site.run_together(&[
-        ("one_edge_at_a_time", update::one_edge_at_a_time),
-        ("manual_and_pinned", update::manual_and_pinned),
-        ("rolls_back", update::rolls_back),
-        ("guards_crds", update::guards_crds),
-        ("come_and_go", dependencies::come_and_go),
-        ("cycles_and_deadlocks", dependencies::cycles_and_deadlocks),
-        ("private_mirror", access::private_mirror),
-        ("signature_policy", access::signature_policy),
-        ("broken_catalog", recovery::broken_catalog),
-    ]);
-    recovery::restarts(&mut site);
-    bootstrap::applies_the_installer(&site);
+    let mut failed = site.run_together(&together);
+    for (name, scenario) in alone {
+        failed.extend((!passes(name, || scenario(&mut site))).then_some(name));
+    }
+    assert!(failed.is_empty(), "failed: {}", failed.join(", "));
 }

@@ -126,4 +126,58 @@ pub fn guards_crds(site: &Site) {
     site.wait_at("schema", "4.0.0", "Installed");
 }
 
-pub const SCENARIOS: &[crate::site::Scenario] = scenarios![one_edge_at_a_time, manual_and_pinned, rolls_back, guards_crds];
+fn skips_and_stops_at_the_top_of_a_range(site: &Site) {
+    let hops = [
+        ready("hop", "1.0.0"),
+        ready("hop", "1.1.0"),
+        ready("hop", "1.2.0").skips(&["1.0.0"]),
+        ready("hop", "1.3.0"),
+        ready("hop", "1.4.0").skip_range(">=1.2.0 <1.4.0"),
+        ready("hop", "2.0.0").channels(&["stable", "fast"]).replaces(Some("1.4.0")),
+    ];
+    site.offer("hop", hops.into_iter().chain([ready("hop-by-hand", "1.0.0"), ready("hop-by-hand", "1.1.0")]));
+    for name in ["hop", "hop-by-hand"] {
+        site.extension(name, json!({"namespace": "hop", "version": "1.0.0"}));
+        site.wait_at(name, "1.0.0", "Installed");
+    }
+    site.extension("hop-by-hand", json!({"namespace": "hop", "updates": {"policy": "Manual"}}));
+    site.extension("hop", json!({"version": "<2", "paused": true}));
+    site.wait_until("hop", |it| condition(it, "Progressing")["reason"] == "Paused" && history(it).is_empty());
+    site.extension("hop", json!({"version": "<2"}));
+    let top = site.wait_at("hop", "1.4.0", "Installed");
+    assert_eq!(history(&top), ["1.2.0", "1.0.0"]);
+    assert_eq!(top["status"]["availableUpdates"], json!([{"version": "2.0.0", "channels": ["fast", "stable"]}]));
+    site.wait_at("hop-by-hand", "1.0.0", "Installed");
+
+    // The history leads both ways, with no catalog that has these versions.
+    site.extension("hop", json!({"version": "1.0.0"}));
+    site.wait_at("hop", "1.0.0", "Installed");
+    site.offer("hop", [ready("hop", "3.0.0")]);
+    site.extension("hop", json!({"version": "1.4.0"}));
+    site.wait_at("hop", "1.4.0", "Installed");
+}
+
+fn half_an_update_is_rolled_back(site: &Site) {
+    // No dry run can try a resource of a CRD that comes with it.
+    let mut refused = resource("Half", "half");
+    refused["spec"] = json!({"size": "not a number"});
+    let second = ready("half", "2.0.0").crd(crd("Half", &["v1"], json!({"size": {"type": "integer"}})));
+    site.offer("half", [ready("half", "1.0.0"), second.object(config_map("of-second")).object(refused)]);
+    let updates = json!({"onFailure": "RollBack", "timeout": "1s"});
+    site.extension("half", json!({"version": "1.0.0", "updates": updates}));
+    site.wait_for("half", "Installed");
+    let pod = site.pod("half");
+    site.extension("half", json!({"updates": updates}));
+    site.wait_until("half", |it| problems(it).contains("RolledBack") && condition(it, "Ready")["status"] == "True");
+    assert_eq!(site.pod("half"), pod);
+    assert!(!site.has("configmap/of-second -n half") && site.has("crd/halfs.example.com"));
+}
+
+pub const SCENARIOS: &[crate::site::Scenario] = scenarios![
+    one_edge_at_a_time,
+    manual_and_pinned,
+    rolls_back,
+    guards_crds,
+    skips_and_stops_at_the_top_of_a_range,
+    half_an_update_is_rolled_back
+];

@@ -1,0 +1,163 @@
+//! Works out a change to one Extension's objects and judges it whole, before any of it is made.
+
+use std::sync::Arc;
+
+use ferry_oci::Digest;
+
+use super::bundles::{Bundles, Fetched, Kept};
+use super::desired::{self, Desired, Sources};
+use super::record::Records;
+use crate::api::{EntryState, ExtensionSpec, FailedUpdate, Force, ObjectId, Problem, Record, Removal, Revision};
+use crate::cluster::Cluster;
+use crate::objects::adoption::{Adopter, Adoption};
+use crate::objects::olm::Operator;
+use crate::objects::preflight::{self, Write};
+use crate::objects::rights::account::Account;
+use crate::objects::rights::needs::{self, Need};
+use crate::objects::{Owner, apply, crds};
+use crate::platform::Platform;
+use crate::settings::Settings;
+
+/// Why objects are applied.
+#[derive(PartialEq)]
+pub enum Purpose {
+    /// Another version, with the update that it takes back.
+    Move(Option<FailedUpdate>),
+    /// The installed version from other inputs.
+    Reconfigure,
+    /// The same objects again. Those that wait for the operator follow once it is ready.
+    Repair { is_ready: bool },
+}
+
+impl Purpose {
+    pub fn is_repair(&self) -> bool {
+        matches!(self, Self::Repair { .. })
+    }
+
+    fn is_ready(&self) -> bool {
+        *self == Self::Repair { is_ready: true }
+    }
+}
+
+/// The Extension that a change is for.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub name: &'a str,
+    pub spec: &'a ExtensionSpec,
+    pub record: &'a Record,
+}
+
+/// What changes are worked out from, for the controller and for `ferry-installer permissions` alike.
+pub struct Planner<'a> {
+    pub cluster: &'a Cluster,
+    /// The installer's own.
+    pub namespace: &'a str,
+    pub platform: &'a Platform,
+    pub records: &'a Records,
+    pub bundles: &'a Bundles,
+    pub olm: &'a [Operator],
+}
+
+pub struct Change {
+    pub revision: Revision,
+    pub writes: Vec<Write>,
+    pub adoption: Adoption,
+    /// Its objects have become `writes`.
+    pub desired: Desired,
+    pub inputs: String,
+    pub bundle: (Digest, Option<Arc<Kept>>),
+    /// The CRDs whose conversion waits for the operator.
+    pub deferred: Vec<ObjectId>,
+}
+
+impl Planner<'_> {
+    fn adopter<'a>(&'a self, subject: Subject<'_>, owner: Owner<'a>) -> Option<Adopter<'a>> {
+        (subject.spec.adopt && subject.record.installed.is_none()).then_some(Adopter { owner, olm: self.olm })
+    }
+
+    /// What would be written. It changes nothing.
+    pub async fn draft(
+        &self,
+        subject: Subject<'_>,
+        mut revision: Revision,
+        purpose: &Purpose,
+    ) -> Result<Change, Vec<Problem>> {
+        let (Subject { name, spec, record }, cluster, platform) = (subject, self.cluster, self.platform);
+        let settings = Settings::read(cluster, self.namespace, &revision.access).await?;
+        let registries = settings.registries()?;
+        let Fetched { digest, bundle, copy } =
+            self.bundles.read(name, &registries, &revision.mirrored_bundle()?).await?;
+        revision.image = crate::mirrors::parse(&revision.image)?.with_digest(digest).to_string();
+
+        let (package, applied) = (revision.package.clone(), record.objects(EntryState::Applied));
+        let owner = Owner { extension: name, package: &package, namespace: &spec.namespace, applied: &applied };
+        let sources = Sources { bundle, registries: &registries, settings: &settings, platform };
+        let mut desired = desired::objects(cluster, owner, spec, &mut revision, sources, !purpose.is_repair()).await?;
+        let inputs = desired::inputs(spec, &revision, &settings, platform);
+
+        let (adopter, mut objects) = (self.adopter(subject, owner), std::mem::take(&mut desired.objects));
+        let is_taken = |id: &_| self.records.is_listed_by_another(name, id);
+        let renamed = preflight::rename_taken_webhooks(cluster, owner, adopter.as_ref(), &mut objects, is_taken).await;
+        renamed.map_err(Problem::from)?;
+        let writes = preflight::plan(cluster, owner, objects, purpose.is_ready()).await?;
+        let adoption = match adopter {
+            Some(adopter) => adopter.survey(cluster, &writes).await.map_err(Problem::from)?,
+            None => Adoption::default(),
+        };
+        Ok(Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), deferred: Vec::new() })
+    }
+
+    /// The rights that it takes to make `change`, to prune what it drops, and one day to remove the rest.
+    pub async fn needs(&self, subject: Subject<'_>, change: &Change) -> Result<Vec<Need>, Problem> {
+        let listed = subject.record.inventory.iter().map(|entry| &entry.id);
+        let dropped = Vec::from_iter(listed.filter(|id| !change.writes.iter().any(|it| it.id.key() == id.key())));
+        let mut needs = needs::to_manage(self.cluster, &change.writes, subject.spec.removal).await?;
+        needs.extend(needs::to_remove(self.cluster, subject.name, &dropped, Removal::KeepData).await?);
+        needs.extend(change.adoption.needs(self.cluster).await?);
+        Ok(needs)
+    }
+
+    /// A change that has passed its preflight. The only thing that this may write is the Extension's namespace.
+    pub async fn prepare(
+        &self,
+        subject: Subject<'_>,
+        revision: Revision,
+        purpose: &Purpose,
+    ) -> Result<Change, Vec<Problem>> {
+        let (Subject { name, spec, record }, cluster) = (subject, self.cluster);
+        let account = Account::of(cluster, spec);
+        let mut problems = Vec::from_iter(account.absence(name).await.map_err(Problem::from)?);
+        let watched = apply::require_watched(cluster, &spec.watch_namespaces, &spec.namespace).await;
+        problems.extend(watched.err().into_iter().flatten());
+        let mut change = match self.draft(subject, revision, purpose).await {
+            Ok(change) => change,
+            Err(more) => return Err([problems, more].concat()),
+        };
+
+        let (package, applied) = (change.revision.package.clone(), record.objects(EntryState::Applied));
+        let owner = Owner { extension: name, package: &package, namespace: &spec.namespace, applied: &applied };
+        let clashes = preflight::clashes(cluster, owner, self.adopter(subject, owner).as_ref(), &change.writes).await;
+        let clashes = clashes.map_err(Problem::from)?;
+        // How a CRD would change says nothing while it is someone else's.
+        let owns_all = clashes.is_empty();
+        problems.extend(clashes);
+        if account.is_limited() {
+            problems.extend(account.lacks(name, &self.needs(subject, &change).await?).await.map_err(Problem::from)?);
+        }
+        if change.revision.keeps_crds {
+            crds::keep_versions(cluster, &mut change.writes).await.map_err(Problem::from)?;
+        } else if owns_all && matches!(purpose, Purpose::Move(_)) {
+            let checked = crds::check_changes(cluster, &change.writes, spec.force.contains(&Force::CrdSafety)).await;
+            problems.extend(checked.err().into_iter().flatten());
+        }
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        // An adopted operator is running, and what it wrote with conversion switched off would lose fields.
+        let is_ready = purpose.is_ready() || change.adoption.summary().is_some();
+        change.deferred = crds::defer_conversion(cluster, &mut change.writes, owner, is_ready).await?;
+        apply::ensure_namespace(&account.writer, &spec.namespace).await?;
+        preflight::dry_run(cluster, &account.writer, &mut change.writes).await?;
+        Ok(change)
+    }
+}
