@@ -6,27 +6,36 @@ mod cluster;
 mod commands;
 mod conditions;
 mod controller;
+mod derived;
 mod extension;
+mod metrics;
 mod mirrors;
 mod objects;
+mod packages;
+mod platform;
 mod queue;
+mod serve;
 mod settings;
 mod signatures;
+mod tenants;
 
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use clap::Parser;
 use ferry_report::{Exit, OrFail};
 
+/// The work is mostly waiting, and each further thread keeps memory of its own.
+const THREADS: usize = 2;
+
 fn main() -> ExitCode {
-    let cli = commands::Cli::parse();
-    ferry_report::finish(tokio::runtime::Runtime::new().or_fail(Exit::Failed, "cannot start").and_then(|runtime| {
+    ferry_report::start(std::env::args_os(), |cli: commands::Cli| {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build();
+        let runtime = runtime.or_fail(Exit::Failed, "cannot start")?;
         let result = runtime.block_on(cli.run());
         // Blocking work that a signal abandoned must not hold up the exit.
         runtime.shutdown_background();
         result
-    }))
+    })
 }
 
 /// Runs synchronous work without holding up the watches.

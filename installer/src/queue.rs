@@ -20,8 +20,15 @@ pub enum Again {
     After(Duration),
     /// Soon, and later with each further time in a row.
     Retry,
-    /// The object is gone.
+    /// Only when it is woken.
     Never,
+}
+
+impl Again {
+    /// For a controller that watches tell of everything: again only after a failure.
+    pub fn unless<E>(outcome: Result<(), E>) -> Self {
+        outcome.map_or(Self::Retry, |()| Self::Never)
+    }
 }
 
 pub type Reconciler = Arc<dyn Fn(String) -> BoxFuture<'static, Again> + Send + Sync>;

@@ -77,8 +77,17 @@ async fn fetch(
     }
     let (client, failed) = (registries.client(mirrored), |error| registry_problem(mirrored, &error));
     // An index's signature covers its children, which its manifest names.
-    store.insert(*digest, client.manifest(&mirrored.with_digest(*digest)).await.map_err(failed)?.bytes().clone());
-    for attachment in client.attachments(mirrored, digest).await.map_err(failed)? {
+    let manifest = client.manifest(&mirrored.with_digest(*digest)).await.map_err(failed)?;
+    store.insert(*digest, manifest.bytes().clone());
+    // Under an OpenPGP rule, an index also passes when each of its images is signed.
+    let children = manifest.children().iter().map(|child| child.digest);
+    let mut signed: Vec<_> = children.filter(|_| policy.needs_openpgp(original, *digest)).collect();
+    signed.push(*digest);
+    let mut attachments = Vec::new();
+    for subject in signed {
+        attachments.extend(client.attachments(mirrored, &subject).await.map_err(failed)?);
+    }
+    for attachment in attachments {
         for blob in policy.blobs_needed(&attachment.manifest) {
             store.insert(blob.digest, client.read_blob(mirrored, &blob.digest, blob.size).await.map_err(failed)?);
         }

@@ -1,4 +1,4 @@
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,12 @@ pub struct Mirror {
     pub mirror: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CatalogUrls {
+    /// Add /api/v1/all, or /api/v1/metas with the parameters schema, package and name.
+    pub base: String,
+}
+
 /// What the installer has loaded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -87,6 +93,12 @@ pub struct CatalogStatus {
     /// The content in use, by digest. While Ready is false it is the last that could be loaded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// When that content was first loaded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_unpacked: Option<Time>,
+    /// Where the content is served in the shape of catalogd's API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub urls: Option<CatalogUrls>,
     /// How many packages the content in use offers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub packages: Option<i64>,

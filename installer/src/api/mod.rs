@@ -3,18 +3,24 @@
 // Clippy takes the repeated keys of the printer columns for a mistake.
 #![allow(clippy::duplicated_attributes)]
 
+mod about;
+mod available;
 mod catalog;
 mod extension;
 mod installation;
+mod package;
 
 use std::time::Duration;
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+pub use about::*;
+pub use available::*;
 pub use catalog::*;
 pub use extension::*;
 pub use installation::*;
+pub use package::*;
 
 pub const API_VERSION: &str = "ferry.airgap/v1";
 
@@ -37,7 +43,16 @@ pub fn crds() -> Vec<Value> {
         "rule": "self.metadata.name.size() <= 63",
         "message": "the name labels what the Extension owns, so it can have at most 63 characters",
     }]);
-    vec![json!(Catalog::crd()), extension, json!(Installation::crd())]
+    let mut catalog = json!(Catalog::crd());
+    // Flux takes an object with no status for healthy.
+    for crd in [&mut catalog, &mut extension] {
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["default"] =
+            json!({"observedGeneration": -1});
+    }
+    let mut available = json!(AvailableExtension::crd());
+    // With no status subresource, one write sets the whole object.
+    available["spec"]["versions"][0]["subresources"] = json!({});
+    vec![catalog, extension, json!(Installation::crd()), json!(Package::crd()), available]
 }
 
 /// Reads a duration field such as `1h30m`.
@@ -56,6 +71,21 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// A Kubernetes type that is passed through. The API server checks it in the object that it ends up in.
 fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// It keeps unknown fields, since pruning a misspelt one would leave a selector of everything.
+fn label_selector(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let text = json!({"type": "string"});
+    let operator = json!({"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]});
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {
+        "matchLabels": {
+            "description": "Labels that a namespace must have.", "type": "object", "additionalProperties": text,
+        },
+        "matchExpressions": {"description": "Tests that a namespace's labels must pass.", "type": "array", "items": {
+            "type": "object", "required": ["key", "operator"],
+            "properties": {"key": text, "operator": operator, "values": {"type": "array", "items": text}},
+        }},
+    }})
 }
 
 fn any_objects(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {

@@ -1,5 +1,7 @@
 //! The API server, for objects of any kind as JSON.
 
+pub mod election;
+mod error;
 pub mod watch;
 
 use std::collections::HashMap;
@@ -7,14 +9,16 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use axum::http;
 use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
-use kube::core::{GroupVersionKind, Request};
+use kube::core::{GroupVersionKind, ListMeta, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::api::{ObjectId, Problem};
+use crate::api::ObjectId;
 use crate::locked;
+pub use error::Error;
 
 /// The field manager of all that the installer writes.
 pub const MANAGER: &str = "ferry";
@@ -22,76 +26,14 @@ pub const MANAGER: &str = "ferry";
 /// A little above the API server's own limit, so that only a dead connection runs into it.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the cluster does not serve {kind} in {api_version}")]
-    NoSuchApi { api_version: String, kind: String },
-    #[error("{message}")]
-    Refused { code: u16, message: String },
-    #[error("{0}")]
-    Failed(String),
-}
-
-impl Error {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Refused { code, .. } => Some(*code),
-            _ => None,
-        }
-    }
-
-    fn is_absent(&self) -> bool {
-        matches!(self, Self::NoSuchApi { .. } | Self::Refused { code: 404, .. })
-    }
-
-    /// This error as a problem with `object`.
-    pub fn on(self, object: &ObjectId) -> Problem {
-        Problem::from(self).on(object)
-    }
-}
-
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
-            other => Self::Failed(format!("cannot reach the API server: {}", root_cause(&other))),
-        }
-    }
-}
-
-impl From<kube::core::request::Error> for Error {
-    fn from(error: kube::core::request::Error) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-impl From<serde_json::Error> for Error {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Failed(format!("cannot read the API server's answer: {error}"))
-    }
-}
-
-impl From<Error> for Problem {
-    fn from(error: Error) -> Self {
-        let reason = match &error {
-            Error::NoSuchApi { .. } => "APINotServed",
-            Error::Refused { code: 401 | 403, .. } => "Forbidden",
-            Error::Refused { code: 400 | 422, .. } => "ObjectRefused",
-            _ => "APIError",
-        };
-        Problem::new(reason, error.to_string())
-    }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
-}
+/// How many objects are listed at once. It bounds the memory that a listing takes.
+const PAGE: u32 = 100;
 
 /// How the cluster serves a kind.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Served {
     #[serde(rename = "name")]
-    plural: String,
+    pub plural: String,
     kind: String,
     pub namespaced: bool,
 }
@@ -105,6 +47,8 @@ struct Metadata {
 struct List<T> {
     #[serde(alias = "resources")]
     items: Option<Vec<T>>,
+    #[serde(default)]
+    metadata: ListMeta,
 }
 
 #[derive(Clone)]
@@ -112,6 +56,8 @@ pub struct Cluster {
     client: kube::Client,
     /// By API version. Only hits are trusted, since a missing API may appear at any time.
     served: Arc<Mutex<HashMap<String, Vec<Served>>>>,
+    /// The user that writes impersonate.
+    acts_as: Option<String>,
 }
 
 impl Cluster {
@@ -126,13 +72,25 @@ impl Cluster {
                 config.proxy_url = None;
             }
         }
-        Ok(Self { client: config.try_into()?, served: Arc::default() })
+        Ok(Self { client: config.try_into()?, served: Arc::default(), acts_as: None })
     }
 
-    /// The API server's version, such as `v1.34.1`.
+    /// The same cluster, written to with only a ServiceAccount's rights. Reads and watches keep the installer's own.
+    pub fn acting_as(&self, namespace: &str, name: &str) -> Self {
+        Self { acts_as: Some(format!("system:serviceaccount:{namespace}:{name}")), ..self.clone() }
+    }
+
+    /// The API server's version, such as `v1.34.1`, or the one that it emulates.
     pub async fn version(&self) -> Result<String, Error> {
-        let text = self.send(self.client.request_text(Request::new("").get("version", &GetParams::default())?)).await?;
-        Ok(serde_json::from_str::<Value>(&text)?["gitVersion"].as_str().unwrap_or_default().to_owned())
+        let text = self.send(Request::new("").get("version", &GetParams::default())?).await?;
+        let info: Value = serde_json::from_str(&text)?;
+        let built = info["gitVersion"].as_str().unwrap_or_default();
+        Ok(match (info["emulationMajor"].as_str(), info["emulationMinor"].as_str()) {
+            (Some(major), Some(minor)) if !minor.is_empty() && built.split('.').nth(1) != Some(minor) => {
+                format!("v{major}.{minor}")
+            }
+            _ => built.to_owned(),
+        })
     }
 
     /// How the kind of `id` is served, if it is.
@@ -146,14 +104,15 @@ impl Cluster {
             return Ok(None);
         }
         let request = Request::new(api_path(id)).list(&ListParams::default())?;
-        let Some(text) = present(self.send(self.client.request_text(request)).await)? else { return Ok(None) };
+        let Some(text) = present(self.send(request).await)? else { return Ok(None) };
         let mut kinds = serde_json::from_str::<List<Served>>(&text)?.items.unwrap_or_default();
         kinds.retain(|found| !found.plural.contains('/'));
         locked(&self.served).insert(id.api_version.clone(), kinds);
         Ok(known())
     }
 
-    async fn require(&self, id: &ObjectId) -> Result<Served, Error> {
+    /// Like [`Self::served`], but fails if it is not.
+    pub async fn require(&self, id: &ObjectId) -> Result<Served, Error> {
         let missing = || Error::NoSuchApi { api_version: id.api_version.clone(), kind: id.kind.clone() };
         self.served(id).await?.ok_or_else(missing)
     }
@@ -177,16 +136,24 @@ impl Cluster {
         Ok(Request::new(format!("{}{scope}/{plural}", api_path(id))))
     }
 
-    async fn send(&self, request: impl Future<Output = kube::Result<String>>) -> Result<String, Error> {
+    async fn write(&self, mut request: http::Request<Vec<u8>>) -> Result<String, Error> {
+        if let Some(user) = &self.acts_as {
+            let invalid = |_| Error::Failed(format!("`{user}` is not a valid user name"));
+            request.headers_mut().insert("Impersonate-User", user.parse().map_err(invalid)?);
+        }
+        self.send(request).await
+    }
+
+    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<String, Error> {
         let late = |_| Error::Failed("the API server did not answer in time".to_owned());
-        Ok(tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(request)).await.map_err(late)??)
+        Ok(tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(self.client.request_text(request))).await.map_err(late)??)
     }
 
     async fn get_text(&self, id: &ObjectId, whole: bool) -> Result<String, Error> {
         let (collection, params) = (self.collection(id).await?, GetParams::default());
         let request =
             if whole { collection.get(&id.name, &params) } else { collection.get_metadata(&id.name, &params) };
-        self.send(self.client.request_text(request?)).await
+        self.send(request?).await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, id: &ObjectId) -> Result<Option<T>, Error> {
@@ -200,21 +167,28 @@ impl Cluster {
     /// Lists the objects of the kind of `like`, in its namespace or in all.
     pub async fn list<T: DeserializeOwned>(&self, like: &ObjectId, params: &ListParams) -> Result<Vec<T>, Error> {
         let request = self.collection(like).await?.list(params)?;
-        let text = self.send(self.client.request_text(request)).await?;
+        let text = self.send(request).await?;
         Ok(serde_json::from_str::<List<T>>(&text)?.items.unwrap_or_default())
+    }
+
+    /// One page of [`Self::list`], and the token for the next if there is one.
+    pub async fn page(&self, like: &ObjectId, token: Option<&str>) -> Result<(Vec<Value>, Option<String>), Error> {
+        let params = ListParams { continue_token: token.map(str::to_owned), ..ListParams::default().limit(PAGE) };
+        let list: List<Value> = serde_json::from_str(&self.send(self.collection(like).await?.list(&params)?).await?)?;
+        Ok((list.items.unwrap_or_default(), list.metadata.continue_.filter(|token| !token.is_empty())))
     }
 
     /// Like [`Self::list`], for their metadata alone.
     pub async fn list_metadata(&self, like: &ObjectId, params: &ListParams) -> Result<Vec<ObjectMeta>, Error> {
         let request = self.collection(like).await?.list_metadata(params)?;
-        let text = self.send(self.client.request_text(request)).await?;
+        let text = self.send(request).await?;
         let items = serde_json::from_str::<List<Metadata>>(&text)?.items;
         Ok(items.into_iter().flatten().map(|item| item.metadata).collect())
     }
 
     async fn patch(&self, id: &ObjectId, params: &PatchParams, patch: Patch<&Value>) -> Result<ObjectMeta, Error> {
         let request = self.collection(id).await?.patch_metadata(&id.name, params, &patch)?;
-        let answer = self.send(self.client.request_text(request)).await;
+        let answer = self.write(request).await;
         if answer.as_ref().is_err_and(Error::is_absent) {
             locked(&self.served).remove(&id.api_version);
         }
@@ -239,9 +213,18 @@ impl Cluster {
 
     /// Creates `object`, and fails if its name is taken.
     pub async fn create(&self, object: &Value) -> Result<ObjectMeta, Error> {
+        metadata_of(&self.post(object).await?)
+    }
+
+    /// Posts an access review, and returns the whole answer.
+    pub async fn review(&self, object: &Value) -> Result<Value, Error> {
+        Ok(serde_json::from_str(&self.post(object).await?)?)
+    }
+
+    async fn post(&self, object: &Value) -> Result<String, Error> {
         let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() };
         let request = self.collection(&ObjectId::of(object)).await?.create(&params, serde_json::to_vec(object)?)?;
-        metadata_of(&self.send(self.client.request_text(request)).await?)
+        self.write(request).await
     }
 
     /// Replaces `object`, and fails if it has changed since its `resourceVersion`.
@@ -249,21 +232,30 @@ impl Cluster {
         let (id, body) = (ObjectId::of(object), serde_json::to_vec(object)?);
         let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() };
         let request = self.collection(&id).await?.replace(&id.name, &params, body)?;
-        metadata_of(&self.send(self.client.request_text(request)).await?)
+        metadata_of(&self.write(request).await?)
     }
 
     pub async fn apply_status(&self, id: &ObjectId, status: Value) -> Result<(), Error> {
         let body = json!({"apiVersion": id.api_version, "kind": id.kind, "status": status});
         let (params, patch) = (applying(), Patch::Apply(&body));
         let request = self.collection(id).await?.patch_subresource("status", &id.name, &params, &patch)?;
-        present(self.send(self.client.request_text(request)).await).map(drop)
+        present(self.write(request).await).map(drop)
     }
 
     /// Asks for the deletion of an object and its dependents. An object that is gone needs none.
     pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
+        self.delete_with(id, &DeleteParams::background()).await
+    }
+
+    /// Like [`Self::delete`], but its dependents stay.
+    pub async fn delete_orphaning(&self, id: &ObjectId) -> Result<(), Error> {
+        self.delete_with(id, &DeleteParams::orphan()).await
+    }
+
+    async fn delete_with(&self, id: &ObjectId, params: &DeleteParams) -> Result<(), Error> {
         let Some(collection) = present(self.collection(id).await)? else { return Ok(()) };
-        let request = collection.delete(&id.name, &DeleteParams::background())?;
-        present(self.send(self.client.request_text(request)).await).map(drop)
+        let request = collection.delete(&id.name, params)?;
+        present(self.write(request).await).map(drop)
     }
 }
 

@@ -1,16 +1,21 @@
 //! Watches that reconnect by themselves.
 
-use futures::StreamExt;
+use std::time::Duration;
+
 use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use kube::Api;
 use kube::api::{DynamicObject, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Config, Event};
 
-use super::{Cluster, Error};
+use super::{Cluster, Error, PAGE};
 use crate::api::{Extension, ObjectId};
 
 pub type Metadata = PartialObjectMeta<DynamicObject>;
+
+/// How often a missing API is looked for.
+const LOOK_AGAIN: Duration = Duration::from_secs(10);
 
 impl Cluster {
     /// Watches the metadata of the objects of the kind of `like`, in its namespace or in all.
@@ -24,12 +29,31 @@ impl Cluster {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),
         };
-        let config = Config { label_selector: labels.map(str::to_owned), ..Config::default() };
+        let config = Config { label_selector: labels.map(str::to_owned), ..Config::default().page_size(PAGE) };
         Ok(logging_errors(like.kind.clone(), watcher::watcher(api, config).default_backoff().boxed()))
     }
 
+    /// Like [`Self::watch_metadata`], for a kind that may be served only later.
+    pub fn watch_when_served(
+        &self,
+        like: ObjectId,
+        labels: Option<&'static str>,
+    ) -> BoxStream<'static, Event<Metadata>> {
+        let cluster = self.clone();
+        let events = async move {
+            loop {
+                match cluster.watch_metadata(&like, labels).await {
+                    Ok(events) => return events,
+                    Err(_) => tokio::time::sleep(LOOK_AGAIN).await,
+                }
+            }
+        };
+        events.flatten_stream().boxed()
+    }
+
     pub fn watch_extensions(&self) -> BoxStream<'static, Event<Extension>> {
-        let events = watcher::watcher(Api::all(self.client.clone()), Config::default());
+        let events = watcher::watcher(Api::all(self.client.clone()), Config::default().page_size(PAGE / 4));
+        let events = events.modify(|extension: &mut Extension| extension.metadata.managed_fields = None);
         logging_errors("Extension".to_owned(), events.default_backoff().boxed())
     }
 }

@@ -20,7 +20,11 @@ use crate::cluster::Cluster;
 ///
 /// The cluster is the one of KUBECONFIG or ~/.kube/config, or the one that the program runs in.
 #[derive(Parser)]
-#[command(name = "ferry-installer", version, after_help = "Example:\n  ferry-installer bootstrap docker://registry.inside/mirror")]
+#[command(
+    name = "ferry-installer",
+    version,
+    after_help = "Example:\n  ferry-installer bootstrap docker://registry.inside/mirror"
+)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,

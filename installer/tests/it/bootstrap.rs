@@ -5,7 +5,9 @@ use std::fs;
 use ferry_testkit::{Auth, Image, Registry, RegistryOptions, Tls};
 use serde_json::json;
 
-use crate::site::{Site, UPSTREAM, assert_has, installer, ready};
+use crate::site::{Alone, Site, UPSTREAM, assert_has, installer, ready};
+
+pub const ALONE: &[Alone] = scenarios![applies_the_installer];
 
 #[test]
 fn wrong_arguments_are_named_before_anything_is_contacted() {
@@ -25,7 +27,7 @@ fn wrong_arguments_are_named_before_anything_is_contacted() {
     refused("docker://a.invalid/mirror --policy missing.yaml", "missing.yaml");
 }
 
-pub fn applies_the_installer(site: &Site) {
+fn applies_the_installer(site: &mut Site) {
     let registry = Registry::with(RegistryOptions { tls: Tls::PrivateCa, auth: Auth::Basic }).unwrap();
     let (ca, login) = (registry.pki().ca(), registry.auth_file());
     let bootstrap = format!("bootstrap docker://{}/mirror --timeout 1s", registry.host());
@@ -50,6 +52,13 @@ pub fn applies_the_installer(site: &Site) {
     // The pod exists, so the restricted profile of its namespace admits it.
     let pods = site.node.wait_until("pods -n ferry-system", |pods| pods["items"][0].is_object());
     assert_has(&pods["items"][0]["spec"], &[&digest.to_string(), "ferry-pull-secret"]);
+    let args = |flags: &str| {
+        site.command(&format!("{bootstrap} --image a.invalid/b {flags}")).exits(1).stderr_has("did not become ready");
+        site.node.get("deployment/ferry-installer -n ferry-system").unwrap()["spec"].to_string()
+    };
+    assert_has(args("--require-service-account"), &["--require-service-account", "--leader-elect", r#""replicas":2"#]);
+    assert_has(args(""), &["--require-service-account"]);
+    assert!(!args("--require-service-account=false").contains("--require-service-account"));
     site.node.apply(installer().line(format!("{bootstrap} --print --image a.invalid/b")).succeeds().stdout);
 
     // What bootstrap stored is all that a bundle with no catalog needs.

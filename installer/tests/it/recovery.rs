@@ -1,12 +1,91 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use ferry_testkit::{Image, condition};
+use ferry_testkit::{Auth, Catalog, Image, Registry, RegistryOptions, Tls, condition, eventually};
 use serde_json::json;
 
-use crate::site::{Site, assert_has, catalog, catalog_spec, config_map, problems, ready};
+use crate::site::{Alone, Scenario, Site, UPSTREAM, assert_has, catalog, catalog_spec, config_map, problems, ready};
 
-pub fn broken_catalog(site: &Site) {
+pub const SCENARIOS: &[Scenario] =
+    scenarios![an_outage_moves_nothing, a_broken_package_spares_the_others, changed_secrets_take_effect];
+pub const ALONE: &[Alone] = scenarios![restarts];
+
+/// Returns the message.
+fn wait_for_catalog(site: &Site, name: &str, reason: &str) -> String {
+    let catalog = site.node.wait_until(&format!("catalog/{name}"), |it| condition(it, "Ready")["reason"] == reason);
+    condition(&catalog, "Ready")["message"].to_string()
+}
+
+fn an_outage_moves_nothing(site: &Site) {
+    let registry = Registry::start().unwrap();
+    catalog("near", [ready("homely", "1.0.0")]).push(&registry);
+    let mut spec = catalog_spec(&registry, "near");
+    spec["image"] = json!(format!("{}/catalogs/near:v1", registry.host()));
+    spec["pollInterval"] = json!("1s");
+    site.catalog("near", spec);
+    site.extension("homely", json!({}));
+    site.wait_for("homely", "Installed");
+
+    drop(registry);
+    assert_has(wait_for_catalog(site, "near", "RegistryError"), &["last good content"]);
+    let newer = ready("homely", "2.0.0").skip_range("<2.0.0");
+    catalog("far", [newer, ready("roaming", "1.0.0")]).push(&site.mirror);
+    let mut spec = catalog_spec(&site.mirror, "far");
+    spec["priority"] = json!(10);
+    site.catalog("far", spec);
+    site.extension("roaming", json!({}));
+    site.wait_for("roaming", "Installed");
+    let homely = site.wait_until("homely", |it| problems(it).contains("Catalog/near"));
+    assert_has(&homely["status"]["installed"], &[r#""catalog":"near""#, r#""version":"1.0.0""#]);
+    assert!(site.has("package/homely.near"));
+    site.remove("homely");
+    site.node.kubectl("delete catalog near").succeeds();
+}
+
+fn a_broken_package_spares_the_others(site: &Site) {
+    let mixed = Catalog::new()
+        .bundle(ready("sound", "1.0.0"))
+        .blob(json!({"schema": "olm.package", "name": "cracked", "defaultChannel": "stable"}))
+        .blob(
+            json!({"schema": "olm.channel", "package": "cracked", "name": "stable", "entries": [{"name": "lost.v1"}]}),
+        );
+    mixed.build(UPSTREAM, "catalogs/mixed:v1").push(&site.mirror);
+    site.catalog("mixed", catalog_spec(&site.mirror, "mixed"));
+    site.extension("cracked", json!({}));
+    site.extension("sound", json!({}));
+    assert_eq!(problems(&site.wait_for("sound", "Installed")), "null");
+    site.wait_until("cracked", |it| condition(it, "Ready")["status"] == "False" && problems(it).contains("cracked"));
+    site.node.wait_until("catalog/mixed", |it| problems(it).contains("Package/cracked"));
+    site.node.wait_until("package/cracked.mixed", |it| it["spec"]["problems"].to_string().contains("lost.v1"));
+    site.remove("cracked");
+}
+
+fn changed_secrets_take_effect(site: &Site) {
+    let private = || Registry::with(RegistryOptions { tls: Tls::PrivateCa, auth: Auth::Basic }).unwrap();
+    let (registry, other) = (private(), private());
+    catalog("rekeyed", [ready("rekeyed", "1.0.0")]).push(&registry);
+    site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ferry-system"}}));
+    let store = |create: String| {
+        site.node.apply(
+            site.node.kubectl(format!("create {create} -n ferry-system --dry-run=client -o json")).succeeds().stdout,
+        );
+    };
+    let trust = |it: &Registry| store(format!("configmap rekeyed --from-file {}", it.pki().ca().display()));
+    let log_in =
+        |it: &Registry| store(format!("secret docker-registry rekeyed --from-file {}", it.auth_file().display()));
+    trust(&other);
+    log_in(&other);
+    let mut spec = catalog_spec(&registry, "rekeyed");
+    (spec["caBundle"], spec["pullSecret"], spec["insecure"]) = (json!("rekeyed"), json!("rekeyed"), json!(false));
+    site.catalog("rekeyed", spec);
+    wait_for_catalog(site, "rekeyed", "RegistryDenied");
+    trust(&registry);
+    log_in(&registry);
+    wait_for_catalog(site, "rekeyed", "Loaded");
+    site.node.kubectl("delete catalog rekeyed").succeeds();
+}
+
+fn broken_catalog(site: &Site) {
     let mut bundles = vec![ready("polled", "1.0.0"), ready("polled-too", "1.0.0")];
     catalog("polled", bundles.clone()).push(&site.mirror);
     let mut spec = catalog_spec(&site.mirror, "polled");
@@ -37,9 +116,14 @@ fn writes(site: &Site) -> u64 {
     writes.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
 }
 
-/// Goes on from [`broken_catalog`], with all that the other scenarios have left in the cluster.
-pub fn restarts(site: &mut Site) {
-    let before = writes(site);
+/// With all that the other scenarios have left in the cluster.
+fn restarts(site: &mut Site) {
+    broken_catalog(site);
+    let before = eventually("the writes to end", || {
+        let before = writes(site);
+        sleep(Duration::from_secs(2));
+        if writes(site) == before { Ok(before) } else { Err("they go on") }
+    });
     assert!(before > 0);
     site.restart();
     sleep(Duration::from_secs(5));

@@ -1,5 +1,8 @@
 //! A cluster with no nodes, a mirror, and the installer running beside them.
 
+use std::sync::Mutex;
+use std::time::Instant;
+
 use ferry_testkit::{Bundle, Catalog, Node, Program, Registry, Running, Upstream, binary, condition};
 use serde_json::{Value, json};
 
@@ -12,7 +15,25 @@ pub struct Site {
     pub mirror: Registry,
 }
 
+/// A test that shares the cluster with others that run meanwhile. It has its own catalog, packages and namespace.
 pub type Scenario = (&'static str, fn(&Site));
+/// A test that has the cluster and the installer to itself, after the others.
+pub type Alone = (&'static str, fn(&mut Site));
+
+const AT_ONCE: usize = 8;
+
+/// Whether `FERRY_SCENARIO`, a list of parts of names such as `update::,one_owner`, asks for this scenario.
+pub fn is_chosen(name: &str) -> bool {
+    std::env::var("FERRY_SCENARIO").map_or(true, |parts| parts.split(',').any(|part| name.contains(part)))
+}
+
+/// Runs a scenario in a thread of its name, which a panic's message then shows.
+pub fn passes(name: &str, scenario: impl FnOnce() + Send) -> bool {
+    let (started, thread) = (Instant::now(), std::thread::Builder::new().name(name.into()));
+    let passed = std::thread::scope(|scope| thread.spawn_scoped(scope, scenario).unwrap().join().is_ok());
+    eprintln!("{name} ... {} in {:.0?}", if passed { "ok" } else { "FAILED" }, started.elapsed());
+    passed
+}
 
 pub fn installer() -> Program {
     binary("ferry-installer")
@@ -28,8 +49,13 @@ impl Site {
 
     /// Kills the installer and starts another.
     pub fn restart(&mut self) {
+        self.restart_with(self.command("run"));
+    }
+
+    /// Kills the installer and starts `run` in its place.
+    pub fn restart_with(&mut self, run: Program) {
         self.installer = None;
-        let mut running = self.command("run").spawn();
+        let mut running = run.spawn();
         running.wait_for("the installer is running");
         self.installer = Some(running);
     }
@@ -38,12 +64,19 @@ impl Site {
         installer().line(line).env("KUBECONFIG", self.node.kubeconfig())
     }
 
-    pub fn run_together(&self, scenarios: &[Scenario]) {
-        std::thread::scope(|scope| {
-            for (name, scenario) in scenarios {
-                std::thread::Builder::new().name((*name).into()).spawn_scoped(scope, || scenario(self)).unwrap();
+    /// Returns the names of those that failed.
+    pub fn run_together(&self, scenarios: &[Scenario]) -> Vec<&'static str> {
+        let (waiting, failed) = (Mutex::new(scenarios.iter()), Mutex::new(Vec::new()));
+        let next = || waiting.lock().unwrap().next();
+        let work = || {
+            while let Some((name, scenario)) = next() {
+                if !passes(name, || scenario(self)) {
+                    failed.lock().unwrap().push(*name);
+                }
             }
-        });
+        };
+        std::thread::scope(|scope| (0..AT_ONCE).for_each(|_| drop(scope.spawn(work))));
+        failed.into_inner().unwrap()
     }
 
     /// Copies a catalog to the mirror as other tools do, with no `ferry.images`, and applies its Catalog.

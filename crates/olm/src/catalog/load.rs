@@ -85,7 +85,7 @@ pub(super) struct Parsed {
 
 impl Loader {
     pub fn new(keep: Keep) -> Self {
-        let keeps_related_images = !matches!(keep, Keep::Minimum);
+        let keeps_related_images = !matches!(keep, Keep::Minimum | Keep::MinimumInFile(_));
         Self { spool: Spool::new(keep), keeps_related_images, shared: Shared::default(), weight: AtomicUsize::new(0) }
     }
 

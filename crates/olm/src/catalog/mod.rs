@@ -16,6 +16,7 @@ mod json;
 mod load;
 mod metadata;
 mod model;
+mod query;
 mod rebuild;
 mod spool;
 mod stream;
@@ -30,9 +31,10 @@ pub use image::{CONFIGS_LABEL, CatalogImage};
 pub use load::LoadError;
 pub use metadata::Summary;
 pub use model::{Catalog, Channel, Deprecations, Entry, Package};
+pub use query::Query;
 pub use rebuild::{MirroredImage, SOURCE_DIGEST_ANNOTATION};
 pub use spool::{Keep, Raw};
-pub use write::Images;
+pub use write::{Images, without_scheme};
 
 pub(crate) use validate::graph_faults;
 

@@ -23,6 +23,8 @@ pub enum Keep {
     /// In an empty file that is open for reading and writing, such as one from `tempfile::tempfile_in`.
     /// It grows to the size of the catalog, and is closed when the last of the catalog's parts is dropped.
     InFile(File),
+    /// Like [`Self::InFile`], with the model of [`Self::Minimum`]. Enough to install, and to serve the blobs unchanged.
+    MinimumInFile(File),
 }
 
 /// A handle on one blob as its publisher wrote it.
@@ -68,7 +70,9 @@ impl Spool {
             Keep::Nothing | Keep::Minimum => Self::Nothing,
             Keep::InMemory => Self::Memory { only: None },
             Keep::Package(name) => Self::Memory { only: Some(name) },
-            Keep::InFile(file) => Self::File { file: Arc::new(file), end: AtomicU64::new(0) },
+            Keep::InFile(file) | Keep::MinimumInFile(file) => {
+                Self::File { file: Arc::new(file), end: AtomicU64::new(0) }
+            }
         }
     }
 

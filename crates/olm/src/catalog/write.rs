@@ -43,18 +43,24 @@ impl Bundle {
     }
 
     fn blobs(&self) -> impl Iterator<Item = io::Result<String>> {
-        let Self { package, name, image, related_images, .. } = self;
-        let images = self.images.as_ref().map(|images| {
-            let blob = json!({"schema": IMAGES_SCHEMA, "package": package, "name": name, "images": images});
-            Ok(blob.to_string())
-        });
-        once(edit(&self.raw, &json!({"image": image, "relatedImages": related_images}))).chain(images)
+        let changes = json!({"image": self.image, "relatedImages": self.related_images});
+        once(edit(&self.raw, &changes)).chain(self.images_blob().map(Ok))
     }
+
+    pub(super) fn images_blob(&self) -> Option<String> {
+        let (package, name, images) = (&self.package, &self.name, self.images.as_ref()?);
+        Some(json!({"schema": IMAGES_SCHEMA, "package": package, "name": name, "images": images}).to_string())
+    }
+}
+
+/// An image as a catalog spells it, less a scheme such as `oci://`.
+pub fn without_scheme(spelling: &str) -> &str {
+    spelling.split_once("://").map_or(spelling, |(_, name)| name).trim()
 }
 
 /// The tag goes, since some runtimes refuse a reference that has both.
 fn pinned(reference: &str, digest: &Digest) -> String {
-    let name = reference.split_once("://").map_or(reference, |(_, name)| name).trim();
+    let name = without_scheme(reference);
     let name = name.split_once('@').map_or(name, |(name, _)| name);
     let name = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(name, _)| name);
     format!("{name}@{digest}")
@@ -73,7 +79,7 @@ impl Package {
         once(package).chain(channels).chain(bundles).chain(self.deprecations_blob().map(Ok)).chain(sorted(&self.others))
     }
 
-    fn deprecations_blob(&self) -> Option<String> {
+    pub(super) fn deprecations_blob(&self) -> Option<String> {
         let Deprecations { package, channels, bundles } = &self.deprecations;
         let package = package.iter().map(|message| (json!({"schema": "olm.package"}), message));
         let channels = channels.iter().filter(|(name, _)| self.channels.contains_key(*name));

@@ -77,7 +77,7 @@ impl Pusher {
     }
 }
 
-fn pack() -> Result<(MemoryStore, Digest), Failure> {
+pub fn pack() -> Result<(MemoryStore, Digest), Failure> {
     const FAILED: &str = "cannot pack the installer as an image";
     let program = std::env::current_exe().or_fail(Exit::Failed, FAILED)?;
     let packed = executable_layer(&program, NAME, Vec::new()).or_fail(Exit::Failed, FAILED)?;

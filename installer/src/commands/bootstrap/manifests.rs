@@ -3,14 +3,23 @@
 use serde_json::{Value, json};
 
 use crate::api::{self, ObjectId};
+use crate::cluster::election::LEASE;
+use crate::commands::run::MALLOC;
 use crate::objects::pull_secret;
+use crate::serve::tls;
 use crate::settings::{CA_BUNDLE, DEFAULTS, PULL_SECRET, SIGNATURE_POLICY};
+use crate::tenants;
 
 pub const NAME: &str = "ferry-installer";
 /// The image has no /etc/passwd, so the user is a number.
 pub const USER: u32 = 65532;
 const READY_PORT: u16 = 8081;
+const CATALOG_PORT: u16 = 8443;
+const METRICS_SERVICE: &str = "ferry-metrics";
+pub const LEADER_ELECT: &str = "--leader-elect";
+pub const REQUIRE_SERVICE_ACCOUNT: &str = "--require-service-account";
 
+#[derive(Default)]
 pub struct Setup {
     pub namespace: String,
     pub image: String,
@@ -26,6 +35,24 @@ pub struct Setup {
     pub had_pull_secret: bool,
     /// A policy with its keys in it.
     pub policy: Option<String>,
+    pub replicas: u16,
+    pub require_service_account: bool,
+    /// Whether the installer in the cluster takes no part in elections, and so has to end before this one starts.
+    pub replaces_unelected: bool,
+}
+
+/// All that `bootstrap` or the installer may make for ferry itself, but for the CRDs and the Namespace.
+pub fn own_objects(namespace: &str) -> Vec<ObjectId> {
+    let usual = Setup { namespace: namespace.to_owned(), ..Setup::default() }.objects();
+    let usual = usual.iter().rev().map(ObjectId::of).filter(|id| !id.is_crd() && id.kind != "Namespace");
+    let config_maps = [CA_BUNDLE, SIGNATURE_POLICY, tls::CA_CONFIG_MAP].map(|name| ("v1", "ConfigMap", name));
+    let secrets = [PULL_SECRET, tls::SECRET].map(|name| ("v1", "Secret", name));
+    let others = config_maps.into_iter().chain(secrets).chain([("coordination.k8s.io/v1", "Lease", LEASE)]);
+    usual.chain(others.map(|(version, kind, name)| ObjectId::new(version, kind, Some(namespace), name))).collect()
+}
+
+fn labels() -> Value {
+    json!({"app.kubernetes.io/name": NAME})
 }
 
 impl Setup {
@@ -56,22 +83,71 @@ impl Setup {
         objects.extend(self.ca_bundle.iter().map(|pem| config_map(CA_BUNDLE, json!({"ca.crt": pem}))));
         objects.extend(self.policy.iter().map(|policy| config_map(SIGNATURE_POLICY, json!({"policy.json": policy}))));
         objects.extend(self.pull_secret.iter().map(|config| pull_secret::secret(namespace, PULL_SECRET, config)));
-        objects.push(self.deployment());
+        objects.extend([
+            tenants::view_role(),
+            self.service(tls::SERVICE, "https", 443, CATALOG_PORT),
+            self.service(METRICS_SERVICE, "metrics", READY_PORT, READY_PORT),
+            json!({
+                "apiVersion": "policy/v1", "kind": "PodDisruptionBudget",
+                "metadata": {"namespace": namespace, "name": NAME, "labels": labels()},
+                "spec": {"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": labels()}},
+            }),
+            self.deployment(),
+        ]);
         objects
     }
 
-    fn deployment(&self) -> Value {
-        let labels = json!({"app.kubernetes.io/name": NAME});
+    fn service(&self, name: &str, port_name: &str, port: u16, target: u16) -> Value {
+        json!({
+            "apiVersion": "v1", "kind": "Service",
+            "metadata": {"namespace": self.namespace, "name": name, "labels": labels()},
+            "spec": {"selector": labels(), "ports": [{"name": port_name, "port": port, "targetPort": target}]},
+        })
+    }
+
+    fn args(&self) -> Vec<String> {
+        let namespace = &self.namespace;
+        // With no host, the ports are open on IPv4 and IPv6 alike.
+        let usual = format!(
+            "run --namespace {namespace} {LEADER_ELECT} --ready-address :{READY_PORT} \
+             --catalog-address :{CATALOG_PORT} --catalog-url https://{}.{namespace}.svc",
+            tls::SERVICE
+        );
+        usual
+            .split(' ')
+            .chain(self.require_service_account.then_some(REQUIRE_SERVICE_ACCOUNT))
+            .map(str::to_owned)
+            .collect()
+    }
+
+    pub fn deployment(&self) -> Value {
+        let labels = labels();
+        let probe = |path: &str, period: u32, failures: u32| {
+            let request = json!({"path": path, "port": READY_PORT});
+            json!({"httpGet": request, "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5})
+        };
+        let pod_name = json!({"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
+        let malloc = MALLOC.iter().map(|(name, value)| json!({"name": name, "value": value}));
         let mut pod = json!({
             "serviceAccountName": NAME,
             "nodeSelector": {"kubernetes.io/os": "linux"},
             // The user is the image's, or on OpenShift the one that the cluster assigns.
             "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+            "topologySpreadConstraints": [{
+                "topologyKey": "kubernetes.io/hostname", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": {"matchLabels": labels}, "matchLabelKeys": ["pod-template-hash"],
+            }],
+            "volumes": [{"name": "catalogs", "emptyDir": {}}],
             "containers": [{
                 "name": "installer",
                 "image": self.image,
-                "args": ["run", "--namespace", self.namespace, "--ready-address", format!("0.0.0.0:{READY_PORT}")],
-                "readinessProbe": {"tcpSocket": {"port": READY_PORT}, "periodSeconds": 2},
+                "args": self.args(),
+                "env": Vec::from_iter(malloc.chain([pod_name])),
+                "ports": [{"name": "metrics", "containerPort": READY_PORT}, {"name": "https", "containerPort": CATALOG_PORT}],
+                "startupProbe": probe("/healthz", 1, 600),
+                "readinessProbe": probe("/readyz", 5, 3),
+                "livenessProbe": probe("/healthz", 20, 6),
+                "volumeMounts": [{"name": "catalogs", "mountPath": "/tmp"}],
                 "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
                 "terminationMessagePolicy": "FallbackToLogsOnError",
                 "securityContext": {
@@ -87,13 +163,16 @@ impl Setup {
         if self.pull_secret.is_some() || self.had_pull_secret {
             pod["imagePullSecrets"] = json!([{"name": PULL_SECRET}]);
         }
+        let strategy = match self.replaces_unelected {
+            true => json!({"type": "Recreate"}),
+            false => json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}}),
+        };
         json!({
             "apiVersion": "apps/v1", "kind": "Deployment",
             "metadata": {"namespace": self.namespace, "name": NAME, "labels": labels},
             "spec": {
-                // There is no leader election, so two must not run at once.
-                "replicas": 1,
-                "strategy": {"type": "Recreate"},
+                "replicas": self.replicas,
+                "strategy": strategy,
                 "selector": {"matchLabels": labels},
                 "template": {"metadata": {"labels": labels}, "spec": pod},
             },

@@ -15,11 +15,14 @@ use serde_json::Value;
 
 use crate::api::{self, ObjectId};
 use crate::cluster::{self, Cluster};
-use crate::objects::{apply, health};
+use crate::objects::{apply, health, items};
 use crate::settings::{DEFAULT_NAMESPACE, PULL_SECRET};
-use manifests::Setup;
+pub(super) use image::pack;
+use manifests::{LEADER_ELECT, REQUIRE_SERVICE_ACCOUNT, Setup};
+pub(super) use manifests::{NAME, own_objects};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry-installer bootstrap docker://registry.inside/mirror --ca-file ca.crt")]
 pub struct Args {
     /// The registry that `ferry import` loads
     #[arg(value_name = "docker://HOST/PREFIX")]
@@ -45,6 +48,12 @@ pub struct Args {
     /// With =false, allow plain HTTP and unverified TLS to the registry, here and in the cluster
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     dest_tls_verify: Option<bool>,
+    /// Refuse each Extension that names no serviceAccount. It stays on until a bootstrap with =false
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    require_service_account: Option<bool>,
+    /// How many pods run. One leads, and the others stand by
+    #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=9))]
+    replicas: u16,
     /// The installer's namespace
     #[arg(long, default_value = DEFAULT_NAMESPACE)]
     namespace: String,
@@ -72,6 +81,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         pull_secret: args.pull_secret.as_deref().map(read_logins).transpose()?,
         had_pull_secret: false,
         policy: policy.as_ref().map(Policy::to_document),
+        replicas: args.replicas,
+        require_service_account: args.require_service_account.unwrap_or(false),
+        replaces_unelected: false,
     };
     let pusher = image::Pusher::new(&setup, args.dest_tls_verify)?;
 
@@ -80,6 +92,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         check_nodes(cluster, setup.architecture.as_deref()).await?;
         let stored = cluster.metadata(&ObjectId::new("v1", "Secret", Some(&setup.namespace), PULL_SECRET)).await;
         setup.had_pull_secret = stored.or_fail(Exit::Failed, "cannot read the installer's namespace")?.is_some();
+        let live = cluster.get::<Value>(&setup.deployment_id()).await;
+        if let Some(live) = live.or_fail(Exit::Failed, "cannot read the installer's Deployment")? {
+            let has =
+                |flag: &str| items(&live["spec"]["template"]["spec"]["containers"][0]["args"]).any(|it| it == flag);
+            setup.require_service_account = args.require_service_account.unwrap_or(has(REQUIRE_SERVICE_ACCOUNT));
+            setup.replaces_unelected = !has(LEADER_ELECT) || live["spec"]["strategy"]["type"] == "Recreate";
+        }
     }
     if args.image.is_none() {
         setup.image = pusher.push(&destination).await?.to_string();
@@ -90,7 +109,12 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     install(&cluster, &setup.objects()).await?;
     note("Waiting for the installer to be ready");
     wait_until_ready(&cluster, &setup.deployment_id(), timeout).await?;
-    ferry_report::print(format!("The installer is ready in namespace {}.", setup.namespace))
+    if std::mem::take(&mut setup.replaces_unelected) {
+        install(&cluster, &[setup.deployment()]).await?;
+    }
+    ferry_report::print(format!("The installer is ready in namespace {}.", setup.namespace))?;
+    ferry_report::next("kubectl apply -f ferry-out/cluster-resources/catalogs.yaml");
+    Ok(())
 }
 
 /// `HOST/PREFIX`, and the name of the installer's image below it.

@@ -1,21 +1,27 @@
-//! Starts the watches and the two controllers, and holds what they share.
+//! What the controllers share, and which of them each event wakes.
+
+mod start;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt};
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use kube::runtime::watcher::Event;
-use tokio::sync::Semaphore;
+use tokio::sync::{RwLock, Semaphore};
 
-use crate::api::{Extension, ObjectId};
-use crate::catalog::{self, Catalogs};
-use crate::cluster::{self, Cluster, watch};
-use crate::extension::{self, Solver, record::Records};
+use crate::api::Extension;
+use crate::catalog::Catalogs;
+use crate::cluster::{Cluster, watch};
+use crate::derived::Derived;
+use crate::extension::{Solver, record::Records};
 use crate::locked;
+use crate::metrics::Metrics;
 use crate::objects::drift::Drift;
-use crate::queue::{Queue, queue};
+use crate::queue::Queue;
+use crate::tenants::Tenants;
+pub use start::{Options, Standby, start};
 
 /// How many Extensions are rendered and applied at once. It bounds memory, since bundles can be large.
 const PARALLEL_ROLLOUTS: usize = 6;
@@ -24,83 +30,70 @@ pub struct Context {
     pub cluster: Cluster,
     /// The installer's own, which holds its settings.
     pub namespace: String,
+    /// Whether an Extension must name a `serviceAccount`.
+    pub require_service_account: bool,
+    /// Where the catalogs are served, if they are.
+    pub catalog_url: Option<String>,
     pub catalogs: Catalogs,
+    pub packages: Derived,
+    pub tenants: Tenants,
+    pub metrics: Metrics,
     pub records: Records,
     pub drift: Drift,
+    pub platform: crate::platform::Observer,
     pub solver: Solver,
     pub rollouts: Semaphore,
+    is_leader: AtomicBool,
+    is_stopping: AtomicBool,
+    /// Each pass of the Extension controller holds it for reading.
+    passes: RwLock<()>,
     extensions: Mutex<BTreeMap<String, Arc<Extension>>>,
     /// For each Extension, those whose changes it wants to hear of.
     peers: Mutex<HashMap<String, BTreeSet<String>>>,
     extension_queue: Queue,
     catalog_queue: Queue,
-}
-
-/// Returns once every Catalog and Extension has been seen. The controllers then run until the process ends.
-pub async fn start(cluster: Cluster, namespace: String) -> Result<(), cluster::Error> {
-    let ((extension_queue, extension_runner), (catalog_queue, catalog_runner)) = (queue(), queue());
-    let context = Arc::new(Context {
-        drift: Drift::new(cluster.clone(), extension_queue.clone()),
-        cluster,
-        namespace,
-        catalogs: Catalogs::default(),
-        records: Records::default(),
-        solver: Solver::default(),
-        rollouts: Semaphore::new(PARALLEL_ROLLOUTS),
-        extensions: Mutex::default(),
-        peers: Mutex::default(),
-        extension_queue,
-        catalog_queue,
-    });
-    let cluster = &context.cluster;
-    context.records.load_all(cluster).await?;
-    for kind in ["Secret", "ConfigMap"] {
-        let settings = cluster.watch_metadata(&ObjectId::new("v1", kind, Some(&context.namespace), ""), None).await?;
-        follow(&context, settings, Context::on_setting).await;
-    }
-    let catalogs = cluster.watch_metadata(&ObjectId::ferry("Catalog", ""), None).await?;
-    let mut generations = HashMap::new();
-    follow(&context, catalogs, move |context, event| context.on_catalog(&mut generations, &event)).await;
-    follow(&context, cluster.watch_extensions(), Context::on_extension).await;
-
-    // A record may have outlived its Extension, and must not then keep others from its objects.
-    context.records.all().keys().for_each(|name| context.extension_queue.wake(name));
-
-    let shared = context.clone();
-    tokio::spawn(catalog_runner.run(Arc::new(move |name| {
-        let context = shared.clone();
-        async move { catalog::reconcile(&context, &name).await }.boxed()
-    })));
-    tokio::spawn(extension_runner.run(Arc::new(move |name| {
-        let context = context.clone();
-        async move { extension::reconcile(&context, &name).await }.boxed()
-    })));
-    Ok(())
-}
-
-/// Hands `events` to `handle` for good, and returns once the first listing has passed.
-async fn follow<T: Send + 'static>(
-    context: &Arc<Context>,
-    mut events: BoxStream<'static, Event<T>>,
-    mut handle: impl FnMut(&Context, Event<T>) + Send + 'static,
-) {
-    while let Some(event) = events.next().await.filter(|event| !matches!(event, Event::InitDone)) {
-        handle(context, event);
-    }
-    let context = context.clone();
-    tokio::spawn(events.for_each(move |event| {
-        handle(&context, event);
-        std::future::ready(())
-    }));
+    package_queue: Queue,
+    tenant_queue: Queue,
 }
 
 impl Context {
+    pub fn is_leader(&self) -> bool {
+        self.is_leader.load(Ordering::Relaxed)
+    }
+
+    pub fn is_rolling_out(&self) -> bool {
+        self.rollouts.available_permits() < PARALLEL_ROLLOUTS
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
+    }
+
+    /// Returns once the passes over Extensions that are under way have ended. No more start.
+    pub async fn stop(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+        std::mem::forget(self.passes.write().await);
+    }
+
+    pub fn extension(&self, name: &str) -> Option<Arc<Extension>> {
+        locked(&self.extensions).get(name).cloned()
+    }
+
+    pub fn catalog_changed(&self, name: &str) {
+        self.package_queue.wake(name);
+        self.wake_extensions();
+    }
+
     pub fn extensions(&self) -> BTreeMap<String, Arc<Extension>> {
         locked(&self.extensions).clone()
     }
 
     pub fn wake_extensions(&self) {
         locked(&self.extensions).keys().for_each(|name| self.extension_queue.wake(name));
+    }
+
+    pub fn wake_extension(&self, name: &str) {
+        self.extension_queue.wake(name);
     }
 
     fn wake_catalogs(&self) {
@@ -113,15 +106,25 @@ impl Context {
 
     /// Wakes the Extensions that dependencies tie to `name`.
     pub fn wake_peers(&self, name: &str) {
+        self.wake_tenants(name);
         let peers = locked(&self.peers);
         let interested = peers.iter().filter(|(_, theirs)| theirs.contains(name)).map(|(other, _)| other);
         interested.chain(peers.get(name).into_iter().flatten()).for_each(|other| self.extension_queue.wake(other));
     }
 
+    /// The admission policy of a dependency names the accounts of its dependants.
+    fn wake_tenants(&self, name: &str) {
+        self.tenant_queue.wake(name);
+        let extension = self.extension(name);
+        let dependencies = extension.iter().flat_map(|it| &it.status).flat_map(|status| &status.dependencies);
+        dependencies.for_each(|dependency| self.tenant_queue.wake(dependency));
+    }
+
     /// Drops all that is known of an Extension that no longer exists.
     pub fn forget(&self, name: &str) {
-        locked(&self.extensions).remove(name);
         self.records.forget(name);
+        self.wake_tenants(name);
+        locked(&self.extensions).remove(name);
         self.wake_peers(name);
         locked(&self.peers).remove(name);
     }
@@ -133,12 +136,18 @@ impl Context {
         }
     }
 
+    fn on_namespace(&self, event: Event<watch::Metadata>) {
+        if self.tenants.note_namespace(event) {
+            locked(&self.extensions).keys().for_each(|name| self.tenant_queue.wake(name));
+        }
+    }
+
     fn on_catalog(&self, generations: &mut HashMap<String, Option<i64>>, event: &Event<watch::Metadata>) {
         match event {
-            // The generation stays when only the status is written.
+            // The generation stays when only the status is written, which is news only to a replica that stands by.
             Event::Apply(catalog) | Event::InitApply(catalog) => {
                 let (name, generation) = (catalog.name_any(), catalog.metadata.generation);
-                if generations.insert(name.clone(), generation) != Some(generation) {
+                if generations.insert(name.clone(), generation) != Some(generation) || !self.is_leader() {
                     self.catalogs.announce(&name);
                     self.catalog_queue.wake(&name);
                 }
@@ -156,10 +165,15 @@ impl Context {
     fn on_extension(&self, event: Event<Extension>) {
         match event {
             Event::Apply(extension) | Event::InitApply(extension) => {
-                let identity = |it: &Extension| (it.metadata.uid.clone(), it.metadata.generation);
-                let (name, now, lacks_status) =
-                    (extension.name_any(), identity(&extension), extension.status.is_none());
+                let identity =
+                    |it: &Extension| ObjectMeta { resource_version: None, finalizers: None, ..it.metadata.clone() };
+                let (name, now, lacks_status) = (
+                    extension.name_any(),
+                    identity(&extension),
+                    extension.status.as_ref().is_none_or(|it| it.conditions.is_empty()),
+                );
                 let before = locked(&self.extensions).insert(name.clone(), Arc::new(extension));
+                self.wake_tenants(&name);
                 if lacks_status || before.is_none_or(|before| identity(&before) != now) {
                     self.extension_queue.wake(&name);
                     self.wake_peers(&name);

@@ -1,18 +1,21 @@
-//! The Catalog controller: keeps each catalog's last good content in memory.
+//! The Catalog controller: keeps each catalog's last good content, as a model in memory and as blobs on disk.
+
+mod status;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ferry_oci::{Digest, Reference};
-use ferry_olm::catalog::{CatalogImage, Fault, Keep, LoadError};
+use ferry_olm::catalog::{CatalogImage, Keep, LoadError};
+use ferry_registry::RemoteStore;
 use ferry_report::Finding;
 use ferry_trust::Policy;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::api::{self, Catalog, CatalogSpec, CatalogStatus, Mirror, ObjectId, Problem};
-use crate::conditions::{self, Conditions};
+use crate::api::{self, Catalog, CatalogSpec, Mirror, ObjectId, Problem};
+use crate::cluster::Cluster;
 use crate::controller::Context;
 use crate::queue::Again;
 use crate::settings::{Registries, Settings, registry_problem};
@@ -29,6 +32,10 @@ pub struct Content {
     pub image: Reference,
     pub digest: Digest,
     pub catalog: Arc<ferry_olm::catalog::Catalog>,
+    /// When it was first loaded.
+    pub since: Timestamp,
+    /// Why the blobs are not on disk. The model is enough to install.
+    pub unspooled: Option<String>,
     /// The policy that it has met.
     policy: Option<Digest>,
     /// Whether that policy asked for its signature.
@@ -38,6 +45,7 @@ pub struct Content {
 /// A Catalog that exists.
 #[derive(Clone, Default)]
 pub struct Known {
+    pub uid: String,
     pub spec: CatalogSpec,
     pub content: Option<Content>,
     /// Why the content is not what the spec asks for.
@@ -47,6 +55,11 @@ pub struct Known {
 }
 
 impl Known {
+    fn of(catalog: &Catalog, content: Option<Content>, problem: Option<Problem>) -> Self {
+        let uid = catalog.metadata.uid.clone().unwrap_or_default();
+        Self { uid, spec: catalog.spec.clone(), content, problem, announced: None }
+    }
+
     pub fn is_loading(&self) -> bool {
         self.announced.is_some_and(|since| since.elapsed() < FIRST_LOAD)
     }
@@ -60,6 +73,15 @@ impl Catalogs {
         locked(&self.0).entry(name.to_owned()).or_insert(Known { announced: Some(Instant::now()), ..Known::default() });
     }
 
+    /// Gives each that has never been loaded the time for a first load again.
+    pub fn announce_anew(&self) {
+        locked(&self.0).values_mut().filter_map(|known| known.announced.as_mut()).for_each(|at| *at = Instant::now());
+    }
+
+    pub fn get(&self, name: &str) -> Option<Known> {
+        locked(&self.0).get(name).cloned()
+    }
+
     pub fn all(&self) -> BTreeMap<String, Known> {
         locked(&self.0).clone()
     }
@@ -67,7 +89,8 @@ impl Catalogs {
     /// Says whether anything changed that Extensions see.
     fn set(&self, name: &str, known: Option<Known>) -> bool {
         let seen = |it: &Known| {
-            (it.spec.clone(), it.content.as_ref().map(|content| content.digest), it.problem.clone(), it.announced)
+            let content = it.content.as_ref().map(|content| Arc::as_ptr(&content.catalog));
+            (it.uid.clone(), it.spec.clone(), content, it.problem.clone(), it.announced)
         };
         let mut all = locked(&self.0);
         let changed = all.get(name).map(seen) != known.as_ref().map(seen);
@@ -85,7 +108,7 @@ pub async fn reconcile(context: &Context, name: &str) -> Again {
         Ok(Some(catalog)) => catalog,
         Ok(None) => {
             if context.catalogs.set(name, None) {
-                context.wake_extensions();
+                context.catalog_changed(name);
             }
             return Again::Never;
         }
@@ -94,12 +117,15 @@ pub async fn reconcile(context: &Context, name: &str) -> Again {
             return Again::Retry;
         }
     };
-    let had = locked(&context.catalogs.0).get(name).and_then(|known| known.content.clone());
-    let (content, outcome) = refresh(context, &catalog, had).await;
-    let known = Known { spec: catalog.spec.clone(), content, problem: outcome.clone().err(), announced: None };
-    let status = status(&catalog, &known);
+    let had = context.catalogs.get(name).and_then(|known| known.content);
+    if !context.is_leader() {
+        return follow_leader(context, name, catalog, had).await;
+    }
+    let (content, outcome) = refresh(&context.cluster, &context.namespace, &catalog, had).await;
+    let known = Known::of(&catalog, content, outcome.clone().err());
+    let status = status::status(&catalog, &known, context.catalog_url.as_deref());
     if context.catalogs.set(name, Some(known)) {
-        context.wake_extensions();
+        context.catalog_changed(name);
     }
     if catalog.status.as_ref() != Some(&status) {
         tracing::info!(catalog = name, "{}", status.conditions[0].message);
@@ -111,14 +137,32 @@ pub async fn reconcile(context: &Context, name: &str) -> Again {
     outcome.map_or(Again::Retry, Again::After)
 }
 
+/// Loads what the leader has in use, so that this replica serves the same and can take over at once.
+async fn follow_leader(context: &Context, name: &str, catalog: Catalog, had: Option<Content>) -> Again {
+    let Some(image) = catalog.status.as_ref().and_then(|status| status.image.clone()) else { return Again::Never };
+    let pinned = Catalog { spec: CatalogSpec { image, ..catalog.spec.clone() }, ..catalog.clone() };
+    let (content, outcome) = refresh(&context.cluster, &context.namespace, &pinned, had).await;
+    if context.catalogs.set(name, Some(Known::of(&catalog, content, outcome.clone().err()))) {
+        context.catalog_changed(name);
+    }
+    Again::unless(outcome.map(drop))
+}
+
+/// Loads one Catalog as the controller would, and writes nothing.
+pub async fn content_of(cluster: &Cluster, namespace: &str, catalog: &Catalog) -> Known {
+    let (content, outcome) = refresh(cluster, namespace, catalog, None).await;
+    Known::of(catalog, content, outcome.err())
+}
+
 /// The content to use, and when to look again or why it is not the wanted one.
 async fn refresh(
-    context: &Context,
+    cluster: &Cluster,
+    namespace: &str,
     catalog: &Catalog,
     had: Option<Content>,
 ) -> (Option<Content>, Result<Duration, Problem>) {
     let spec = &catalog.spec;
-    let settings = match Settings::read(&context.cluster, &context.namespace, &spec.access).await {
+    let settings = match Settings::read(cluster, namespace, &spec.access).await {
         Ok(settings) => settings,
         Err(problem) => return (had, Err(problem)),
     };
@@ -128,15 +172,21 @@ async fn refresh(
         Ok((load(&settings, &spec.image, &spec.access.mirrors, had.as_ref()).await?, interval))
     };
     let problem = match wanted.await {
-        Ok((content, interval)) => return (Some(content), Ok(interval)),
+        Ok((content, interval)) => return (Some(dated(content, catalog)), Ok(interval)),
         Err(problem) => problem,
     };
     // After a restart only the status knows the last good content. Either way it must meet today's policy.
     let last_good = had.as_ref().map(|had| had.image.to_string()).or_else(|| catalog.status.as_ref()?.image.clone());
-    match last_good {
-        Some(image) => (load(&settings, &image, &spec.access.mirrors, had.as_ref()).await.ok(), Err(problem)),
-        None => (None, Err(problem)),
-    }
+    let Some(image) = last_good else { return (None, Err(problem)) };
+    let content = load(&settings, &image, &spec.access.mirrors, had.as_ref()).await;
+    (content.ok().map(|content| dated(content, catalog)), Err(problem))
+}
+
+/// Content that the status knows keeps its time, in every replica and after a restart.
+fn dated(content: Content, catalog: &Catalog) -> Content {
+    let status = catalog.status.as_ref().filter(|status| status.image == Some(content.image.to_string()));
+    let since = status.and_then(|status| status.last_unpacked.as_ref()).map_or(content.since, |time| time.0);
+    Content { since, ..content }
 }
 
 /// Fetches and judges `image`, as far as `had` does not spare that.
@@ -152,15 +202,18 @@ async fn load(settings: &Settings, image: &str, rules: &[Mirror], had: Option<&C
     let names =
         policy.as_ref().map(|policy| signatures::catalog_names(policy, &image, digest, rules)).unwrap_or_default();
     let is_signed = policy.as_ref().is_some_and(|it| names.iter().all(|name| it.needs_attachments(name, digest)));
-    let content = |catalog| Content {
+    let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+    let content = |catalog, unspooled| Content {
         image: image.bare().with_digest(digest),
         digest,
         catalog,
+        since: had.map_or(now, |had| had.since),
+        unspooled,
         policy: policy_digest,
         is_signed,
     };
     if let Some(had) = had.filter(|had| had.policy == policy_digest) {
-        return Ok(content(had.catalog.clone()));
+        return Ok(content(had.catalog.clone(), had.unspooled.clone()));
     }
     let registries = settings.registries()?;
     if let Some(policy) = policy {
@@ -168,14 +221,25 @@ async fn load(settings: &Settings, image: &str, rules: &[Mirror], had: Option<&C
         judge(policy, &registries, subjects.collect()).await?;
     }
     if let Some(had) = had {
-        return Ok(content(had.catalog.clone()));
+        return Ok(content(had.catalog.clone(), had.unspooled.clone()));
     }
     let store = registries.store(&image.with_digest(digest)).await?;
-    let read = crate::blocking(move || CatalogImage::read(&store, &digest, Keep::Minimum)).await;
-    let catalog = read.map_err(|error| unusable(&image, &error))?.catalog;
+    let read = crate::blocking(move || read(&store, &digest)).await;
+    let (catalog, unspooled) = read.map_err(|error| unusable(&image, &error))?;
     match catalog.faults.iter().find(|fault| fault.is_error()) {
         Some(fault) if catalog.packages.is_empty() => Err(Problem::new("CatalogInvalid", format!("{image}: {fault}"))),
-        _ => Ok(content(Arc::new(catalog))),
+        _ => Ok(content(Arc::new(catalog), unspooled)),
+    }
+}
+
+/// A disk that is full or read-only must not stop installs. Then it also returns why the blobs were not kept.
+fn read(store: &RemoteStore, digest: &Digest) -> Result<(ferry_olm::catalog::Catalog, Option<String>), LoadError> {
+    let file = tempfile::tempfile().map_err(LoadError::Spool);
+    match file.and_then(|file| CatalogImage::read(store, digest, Keep::MinimumInFile(file))) {
+        Err(LoadError::Spool(error)) => {
+            Ok((CatalogImage::read(store, digest, Keep::Minimum)?.catalog, Some(error.to_string())))
+        }
+        read => Ok((read?.catalog, None)),
     }
 }
 
@@ -201,38 +265,4 @@ fn unusable(image: &Reference, error: &LoadError) -> Problem {
     let unread = matches!(error, LoadError::Store(_) | LoadError::Layer(_) | LoadError::Unreadable(..));
     let finding = Finding::error("catalog-unusable", format!("cannot load {image}")).caused_by(error);
     Problem::new(if unread { "RegistryError" } else { "CatalogInvalid" }, finding.one_line())
-}
-
-fn status(catalog: &Catalog, known: &Known) -> CatalogStatus {
-    let before = catalog.status.clone().unwrap_or_default();
-    let builder =
-        Conditions { before: &before.conditions, generation: catalog.metadata.generation, now: Timestamp::now() };
-    let packages = known.content.as_ref().map(|content| content.catalog.packages.len());
-    let ready = match (&known.problem, packages) {
-        (None, _) => {
-            let trust = match known.content.as_ref().filter(|content| content.policy.is_some()) {
-                None => "No signature policy applies.",
-                Some(content) if content.is_signed => "Its signature meets the policy.",
-                Some(_) => "The signature policy accepts it unchecked.",
-            };
-            let offers = ferry_report::count(packages.unwrap_or(0), "package");
-            builder.set("Ready", true, "Loaded", &format!("It offers {offers}. {trust}"))
-        }
-        (Some(problem), None) => builder.set("Ready", false, &problem.reason, &problem.to_string()),
-        (Some(problem), Some(_)) => {
-            builder.set("Ready", false, &problem.reason, &format!("{problem} The last good content stays in use."))
-        }
-    };
-    let faults = known.content.iter().flat_map(|content| &content.catalog.faults);
-    let fault = |fault: &Fault| Problem {
-        object: fault.package.as_ref().map(|package| format!("Package/{package}")),
-        ..Problem::new("CatalogFault", fault.to_string())
-    };
-    CatalogStatus {
-        conditions: vec![ready],
-        observed_generation: catalog.metadata.generation,
-        image: known.content.as_ref().map(|content| content.image.to_string()).or(before.image),
-        packages: packages.and_then(|packages| packages.try_into().ok()),
-        problems: conditions::bounded(faults.map(fault)),
-    }
 }

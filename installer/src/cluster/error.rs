@@ -1,0 +1,68 @@
+//! Why a request failed.
+
+use crate::api::{ObjectId, Problem};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the cluster does not serve {kind} in {api_version}")]
+    NoSuchApi { api_version: String, kind: String },
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_absent(&self) -> bool {
+        matches!(self, Self::NoSuchApi { .. } | Self::Refused { code: 404, .. })
+    }
+
+    /// This error as a problem with `object`.
+    pub fn on(self, object: &ObjectId) -> Problem {
+        Problem::from(self).on(object)
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            other => Self::Failed(format!("cannot reach the API server: {}", root_cause(&other))),
+        }
+    }
+}
+
+impl From<kube::core::request::Error> for Error {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Failed(format!("cannot read the API server's answer: {error}"))
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let reason = match &error {
+            Error::NoSuchApi { .. } => "APINotServed",
+            Error::Refused { code: 401 | 403, .. } => "Forbidden",
+            Error::Refused { code: 400 | 422, .. } => "ObjectRefused",
+            _ => "APIError",
+        };
+        Problem::new(reason, error.to_string())
+    }
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

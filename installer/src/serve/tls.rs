@@ -1,0 +1,147 @@
+//! The certificate of the catalogs' Service, which the replicas share through a Secret.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use jiff::Timestamp;
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use crate::api::{ObjectId, Problem};
+use crate::controller::Context;
+use crate::locked;
+use crate::objects::certificates::Wanted;
+use crate::objects::text;
+
+pub const SERVICE: &str = "ferry-catalogs";
+pub const SECRET: &str = "ferry-catalogs-tls";
+/// Holds the authority alone, for clients that may not read the Secret.
+pub const CA_CONFIG_MAP: &str = "ferry-catalogs-ca";
+
+const LOOK_AGAIN: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_secs(3);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+const MOST_HANDSHAKES: usize = 256;
+
+#[derive(Debug, Default)]
+struct Certificate(Mutex<Option<Arc<CertifiedKey>>>);
+
+impl ResolvesServerCert for Certificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        locked(&self.0).clone()
+    }
+}
+
+impl Certificate {
+    /// Returns when to do it again.
+    async fn refresh(&self, context: &Context) -> Duration {
+        let outcome = self.try_refresh(context).await;
+        outcome
+            .inspect_err(|error| tracing::warn!(%error, "cannot share the catalogs' certificate"))
+            .map_or(RETRY, |()| LOOK_AGAIN)
+    }
+
+    /// Of two replicas that issue one at once, the second fails to store it, and reads the first's next time.
+    async fn try_refresh(&self, context: &Context) -> Result<(), Problem> {
+        let (cluster, namespace) = (&context.cluster, context.namespace.as_str());
+        let wanted = Wanted { namespace, service: SERVICE, secret: SECRET };
+        let (live, mut made) = (cluster.get::<Value>(&wanted.secret_id()).await?, Vec::new());
+        wanted.provide(&mut made, live.as_ref(), Timestamp::now())?;
+        let mut secret = made.pop().unwrap_or_default();
+        let decoded = |key: &str| STANDARD.decode(text(&secret["data"][key])).unwrap_or_default();
+        let (key, authority) = (certified(&decoded("tls.crt"), &decoded("tls.key")), decoded("ca.crt"));
+        *locked(&self.0) = Some(key.ok_or_else(|| unusable(&wanted))?);
+        match live {
+            Some(live) if live["data"] == secret["data"] => {}
+            Some(live) => {
+                secret["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+                cluster.replace(&secret).await?;
+            }
+            None => drop(cluster.create(&secret).await?),
+        }
+        let published = json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": CA_CONFIG_MAP},
+            "data": {"ca.crt": String::from_utf8_lossy(&authority)},
+        });
+        if cluster.get::<Value>(&ObjectId::of(&published)).await?.is_none_or(|it| it["data"] != published["data"]) {
+            cluster.apply(&published).await?;
+        }
+        Ok(())
+    }
+}
+
+fn certified(certificate: &[u8], key: &[u8]) -> Option<Arc<CertifiedKey>> {
+    let (certificate, key) =
+        (CertificateDer::from_pem_slice(certificate).ok()?, PrivateKeyDer::from_pem_slice(key).ok()?);
+    CertifiedKey::from_der(vec![certificate], key, &default_provider()).ok().map(Arc::new)
+}
+
+fn unusable(wanted: &Wanted) -> Problem {
+    Problem::new("SettingInvalid", "its key does not fit its certificate. Delete it for a new one.")
+        .on(wanted.secret_id())
+}
+
+pub struct Listener {
+    address: Option<SocketAddr>,
+    connections: BoxStream<'static, Option<(TlsStream<TcpStream>, SocketAddr)>>,
+}
+
+impl Listener {
+    pub async fn start(context: &Arc<Context>, plain: TcpListener) -> Result<Self, rustls::Error> {
+        let (certificate, context) = (Arc::new(Certificate::default()), context.clone());
+        let config =
+            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
+        let acceptor =
+            TlsAcceptor::from(Arc::new(config.with_no_client_auth().with_cert_resolver(certificate.clone())));
+        let mut wait = certificate.refresh(&context).await;
+        if wait == RETRY {
+            // The other replica was faster.
+            wait = certificate.refresh(&context).await;
+        }
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(wait).await;
+                wait = certificate.refresh(&context).await;
+            }
+        });
+        let address = plain.local_addr().ok();
+        let accepted = futures::stream::unfold(plain, |mut plain| async {
+            Some((axum::serve::Listener::accept(&mut plain).await, plain))
+        });
+        let handshakes = accepted.map(move |(stream, peer)| {
+            let handshake = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(stream));
+            async move { Some((handshake.await.ok()?.ok()?, peer)) }
+        });
+        Ok(Self { address, connections: handshakes.buffer_unordered(MOST_HANDSHAKES).boxed() })
+    }
+}
+
+impl axum::serve::Listener for Listener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
+        loop {
+            if let Some(Some(connection)) = self.connections.next().await {
+                return connection;
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<Self::Addr> {
+        self.address.ok_or_else(|| std::io::ErrorKind::AddrNotAvailable.into())
+    }
+}

@@ -1,0 +1,119 @@
+//! What the users of a namespace see and may do, by impersonation.
+
+use ferry_testkit::{Output, condition, eventually};
+use serde_json::{Value, json};
+
+use crate::site::{Scenario, Site, assert_has, object, problems, ready, resource, text};
+
+pub const SCENARIOS: &[Scenario] = scenarios![follow_labels, default_to_the_watched_namespaces];
+
+/// A namespace in which the users `admin`, `edit` and `view` have the roles of their names.
+fn namespace(site: &Site, name: &str, labels: Value) {
+    site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}));
+    let binding = |role| {
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"namespace": name, "name": role},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role}, "subjects": [{"kind": "User", "name": role}],
+        })
+    };
+    site.node.apply(json!({"apiVersion": "v1", "kind": "List", "items": (["admin", "edit", "view"].map(binding))}));
+}
+
+fn try_create(site: &Site, user: &str, object: &Value) -> Output {
+    site.node.kubectl(format!("create --dry-run=server --as {user} -f -")).stdin(object.to_string()).run()
+}
+
+/// Roles and policies take a moment to reach the API server's caches.
+#[track_caller]
+fn creating_says(site: &Site, user: &str, object: &Value, words: &str) {
+    eventually(&format!("{user} to be told `{words}`"), || {
+        let output = try_create(site, user, object);
+        if output.stdout.contains(words) || output.stderr.contains(words) { Ok(()) } else { Err(output) }
+    });
+}
+
+#[track_caller]
+fn wait_until_shown_in(site: &Site, name: &str, namespaces: &[&str]) {
+    site.node.wait_until(&format!("availableextensions -A --field-selector metadata.name={name}"), |list| {
+        let shown = list["items"].as_array().unwrap().iter().map(|it| text(&it["metadata"]["namespace"]));
+        shown.eq(namespaces.iter().copied())
+    });
+}
+
+const CREATED: &str = "data created";
+const UNAVAILABLE: &str = "is not available in this namespace";
+
+fn follow_labels(site: &Site) {
+    namespace(site, "red", json!({"team": "red"}));
+    namespace(site, "blue", json!({}));
+    let (in_red, in_blue) = (resource("Cake", "red"), resource("Cake", "blue"));
+    let examples = json!([resource("Cake", "yours")]).to_string();
+    let bundle = ready("bakery", "1.0.0").provides_api("Cake");
+    site.offer("bakery", [bundle.edit_csv(|csv| csv["metadata"]["annotations"]["alm-examples"] = json!(examples))]);
+    site.extension("bakery", json!({"visibleIn": {"matchLabels": {"team": "red"}}}));
+    site.wait_for("bakery", "Installed");
+    wait_until_shown_in(site, "bakery", &["red"]);
+    let shown = "availableextension/bakery -n red --as view";
+    let seen = site.node.wait_until(shown, |it| condition(it, "Ready")["status"] == "True");
+    assert_eq!(seen["spec"]["providedAPIs"], json!(["cakes.example.com"]));
+    assert_eq!((&seen["spec"]["version"], &seen["spec"]["examples"][0]["kind"]), (&json!("1.0.0"), &json!("Cake")));
+
+    for user in ["admin", "edit"] {
+        creating_says(site, user, &in_blue, UNAVAILABLE);
+        creating_says(site, user, &in_red, CREATED);
+    }
+    creating_says(site, "view", &in_red, "cannot create");
+    creating_says(site, "root --as-group system:masters", &in_blue, CREATED);
+    let extension = object("Extension", "mine", json!({"package": "bakery", "namespace": "red"}));
+    creating_says(site, "admin", &extension, "cannot create");
+    for line in ["label namespace blue team=red -n blue", "delete availableextension bakery -n red"] {
+        site.node.kubectl(format!("{line} --as admin")).exits(1).stderr_has("orbidden");
+    }
+
+    site.node.apply(&in_red);
+    site.node.kubectl("label namespace red team-").succeeds();
+    site.node.kubectl("label namespace blue team=red").succeeds();
+    wait_until_shown_in(site, "bakery", &["blue"]);
+    creating_says(site, "edit", &in_blue, CREATED);
+    site.node.kubectl("delete cake data -n red --as edit").succeeds();
+    creating_says(site, "edit", &in_red, UNAVAILABLE);
+
+    let binding = "validatingadmissionpolicybinding ferry-tenants.bakery";
+    site.node
+        .kubectl(format!(r#"patch {binding} --type merge -p {{"spec":{{"validationActions":["Warn"]}}}}"#))
+        .succeeds();
+    site.node.wait_until(binding, |it| it["spec"]["validationActions"] == json!(["Deny"]));
+
+    let names = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": ["red", "blue"]});
+    let no_team = json!({"key": "team", "operator": "NotIn", "values": ["red"]});
+    site.extension("bakery", json!({"visibleIn": {"matchExpressions": [names, no_team]}}));
+    wait_until_shown_in(site, "bakery", &["red"]);
+    creating_says(site, "edit", &in_blue, UNAVAILABLE);
+    creating_says(site, "edit", &in_red, CREATED);
+
+    site.extension("bakery", json!({"visibleIn": {"team": "red"}}));
+    assert_has(problems(&site.wait_for("bakery", "InvalidSpec")), &["visibleIn", "matchLabels"]);
+    wait_until_shown_in(site, "bakery", &[]);
+    creating_says(site, "edit", &in_red, UNAVAILABLE);
+    site.remove("bakery");
+    site.node.wait_gone("validatingadmissionpolicy/ferry-tenants.bakery");
+}
+
+fn default_to_the_watched_namespaces(site: &Site) {
+    namespace(site, "dairy", json!({}));
+    namespace(site, "green", json!({}));
+    let modest = ready("dairy", "1.0.0").provides_api("Cheese").install_modes(&["OwnNamespace"]);
+    site.offer("farm", [modest, ready("mill", "1.0.0").provides_api("Loaf")]);
+    site.extension("dairy", json!({}));
+    wait_until_shown_in(site, "dairy", &["dairy"]);
+    creating_says(site, "edit", &resource("Cheese", "green"), UNAVAILABLE);
+    creating_says(site, "edit", &resource("Cheese", "dairy"), CREATED);
+
+    site.extension("mill", json!({}));
+    site.wait_for("mill", "Installed");
+    namespace(site, "later", json!({}));
+    site.node.wait_until("availableextension/mill -n later", |_| true);
+    creating_says(site, "edit", &resource("Loaf", "later"), CREATED);
+    site.remove("mill");
+    wait_until_shown_in(site, "mill", &[]);
+}
