@@ -84,7 +84,7 @@ fn print_pinned(extensions: &[Extension], records: &Records, as_json: bool) -> R
 
 /// A spec that installs exactly `installed`, from a catalog of the same name.
 fn pinned(spec: &ExtensionSpec, installed: &Revision) -> ExtensionSpec {
-    let mut spec = ExtensionSpec { paused: false, ..spec.clone() };
+    let mut spec = ExtensionSpec { paused: false, created_for: None, ..spec.clone() };
     spec.updates.approved = None;
     // The others concern only updates.
     spec.force.retain(|force| *force == Force::Dependencies);

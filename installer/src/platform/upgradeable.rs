@@ -39,10 +39,11 @@ pub fn past_its_limit(record: &Record, openshift: Release) -> Option<Problem> {
 
 #[cfg(test)]
 mod tests {
+    use ferry_olm::bundle::Bundle;
     use serde_json::json;
 
     use super::*;
-    use crate::api::{EndingApi, Revision};
+    use crate::api::{About, Revision};
 
     #[test]
     fn minor_versions_are_compared_as_numbers() {
@@ -59,8 +60,11 @@ mod tests {
 
     #[test]
     fn only_the_next_minor_s_removals_count() {
-        let mut record = Record::default();
-        record.about.ending_apis.push(EndingApi { api: "FlowSchema of v1beta3".into(), removed_in_minor: 32 });
+        let native = json!({"group": "flowcontrol.apiserver.k8s.io", "version": "v1beta3", "kind": "FlowSchema"});
+        let bundle = ferry_testkit::Bundle::new("old", "1.0.0").runs("a.invalid/b:1");
+        let files = bundle.edit_csv(|csv| csv["spec"]["nativeAPIs"] = json!([native])).files();
+        let bundle = Bundle::from_files(files.iter().map(|(path, text)| (path.as_str(), text.as_bytes()))).unwrap();
+        let record = Record { about: About::of(&bundle), ..Record::default() };
         let count = |kube: &str| against(&Platform { kube: kube.parse().ok(), ..Platform::default() }, &record).len();
         assert_eq!(["1.30.9", "v1.31.2", "1.32.0"].map(count), [0, 1, 0]);
     }

@@ -131,7 +131,7 @@ fn pins(site: &Site) {
     site.wait_for("pin-base", "Installed");
     let printed = site.command("status --pin").succeeds().stdout;
     let pinned = Vec::from_iter(printed.split("---\n").filter(|document| document.contains("name: pin-")));
-    assert_eq!(pinned.len(), 2, "{printed}");
+    assert!(pinned.len() == 2 && !printed.contains("createdFor"), "{printed}");
 
     site.remove("pin-top");
     site.node.wait_gone("extension/pin-base");

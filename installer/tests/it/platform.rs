@@ -12,6 +12,22 @@ fn upgradeable(site: &Site, name: &str, reason: &str) -> Value {
     site.wait_until(name, |it| condition(it, "Upgradeable")["reason"] == reason)
 }
 
+/// As OLM's: two versions, and no field that the schema does not name.
+pub fn olm_s_operator_condition_crd() -> Value {
+    let list = json!({"type": "array", "items": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let part = json!({"type": "object", "properties": {"conditions": list, "overrides": list}});
+    let schema = json!({"type": "object", "required": ["metadata"], "properties": {"spec": part, "status": part}});
+    let version =
+        |name| json!({"name": name, "served": true, "storage": name == "v2", "schema": {"openAPIV3Schema": schema}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "operatorconditions.operators.coreos.com"},
+        "spec": {"group": "operators.coreos.com", "scope": "Namespaced", "versions": (["v1", "v2"].map(version)),
+            "names": {"kind": "OperatorCondition", "plural": "operatorconditions"}},
+    })
+}
+
+/// The cluster has no OLM, so the CRD is the installer's.
 fn an_operator_holds_its_update(site: &Site) {
     site.offer("busy", ["1.0.0", "2.0.0", "3.0.0"].map(|version| ready("busy", version)));
     site.extension("busy", json!({"version": "1.0.0"}));

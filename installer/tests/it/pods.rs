@@ -7,6 +7,7 @@ use ferry_oci::build::{ImageBuilder, executable_layer};
 use ferry_testkit::{Bundle, Image, Node, Program, binary, condition, eventually};
 use serde_json::{Value, json};
 
+use crate::failover::outlasts_its_leader_and_outages;
 use crate::site::{
     Site, UPSTREAM, assert_has, catalog, config_map, deployment, installer, is_chosen, passes, problems,
 };
@@ -24,10 +25,11 @@ fn with_real_pods() {
         finds_its_condition,
         names_causes
     ];
-    let alone: &[(&str, fn(&mut Pods))] = scenarios![killed_at_each_phase];
+    let alone: &[(&str, fn(&mut Pods))] = scenarios![killed_at_each_phase, outlasts_its_leader_and_outages];
     let Some(node) = Node::full() else { return };
     let mut pods = Pods { site: Site { installer: None, mirror: node.registry(), node } };
     pods.site.node.apply(installer().arg("crds").succeeds().stdout);
+    pods.site.node.apply(crate::platform::olm_s_operator_condition_crd());
     pods.start_installer();
     let mut failed: Vec<_> = std::thread::scope(|scope| {
         let pods = &pods;
@@ -193,12 +195,14 @@ fn a_crashing_update_rolls_back(pods: &Pods) {
     assert!(!site.events("crash").iter().any(|event| event.starts_with("Installed: crash 2.0.0")));
 }
 
-/// The operator exits unless it is told the name of its OperatorCondition.
+/// The operator exits unless it is told the name of its OperatorCondition. Here the CRD is OLM's.
 fn finds_its_condition(pods: &Pods) {
     let script = r#"test "$OPERATOR_CONDITION_NAME" = picky.v1.0.0 && exec sleep 9999"#;
     pods.offer("picky", [scripted("picky", "1.0.0", script)]);
     pods.site.extension("picky", json!({}));
     pods.site.wait_for("picky", "Installed");
+    let crd = pods.site.node.get("crd/operatorconditions.operators.coreos.com").unwrap();
+    assert_eq!((&crd["metadata"]["generation"], &crd["metadata"]["labels"]), (&json!(1), &Value::Null));
     pods.site
         .node
         .kubectl("get operatorcondition picky.v1.0.0 -n picky --as system:serviceaccount:picky:picky")
@@ -240,7 +244,7 @@ fn killed_at_each_phase(pods: &mut Pods) {
     pods.site.wait_for("phased", "Installed");
 
     let phases = ["CREATE customresourcedefinitions", "CREATE configmaps", "CREATE rolebindings", "UPDATE deployments"];
-    let later = ["CREATE ingressclasses", "CREATE apiservices", "DELETE configmaps", "DELETE deployments"];
+    let later = ["CREATE ingressclasses", "DELETE configmaps", "CREATE apiservices", "DELETE deployments"];
     for phase in phases.into_iter().chain(later) {
         pods.kill_installer();
         stop_at(&pods.site.node, phase);
