@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferry_report::some_of;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
@@ -13,13 +12,13 @@ use super::offer::{self, View};
 use super::solution::{Solution, World};
 use super::step::{self, Offer, Step};
 use super::{Pass, dependencies, desired};
-use crate::api::{Access, Force, ObjectId, Problem, Revision};
+use crate::api::{Access, ObjectId, Problem, Revision};
 use crate::cluster::Cluster;
 use crate::mirrors;
 use crate::objects::olm::Olm;
 use crate::settings::Settings;
 
-/// How long a new Extension leaves for its dependencies to be written too. Manifests are applied one after another.
+/// How long a new Extension leaves for its dependencies and its dependants to be written too. Manifests are applied one after another.
 const GRACE: SignedDuration = SignedDuration::from_secs(3);
 
 /// What all Extensions' passes remember together.
@@ -32,7 +31,7 @@ pub struct Solver {
 }
 
 impl Solver {
-    async fn solve(&self, world: &World) -> Arc<Solution> {
+    pub(super) async fn solve(&self, world: &World) -> Arc<Solution> {
         let (fingerprint, mut last) = (world.fingerprint(), self.last.lock().await);
         if let Some((_, solution)) = last.as_ref().filter(|(known, _)| *known == fingerprint) {
             return solution.clone();
@@ -62,6 +61,10 @@ impl Pass<'_> {
             Some(image) => revision_of_image(&self.context.cluster, &self.context.namespace, self.name, image)
                 .await
                 .map_or_else(Offer::Refused, |revision| Offer::Move(Box::new(revision))),
+            None if self.is_brand_new() && view.may_disappoint(&solution) => {
+                let message = "it waits a moment, for any Extension that limits its version to be written too.";
+                Offer::Refused(vec![Problem::new("DependencyPending", message)])
+            }
             None => view.offer(&solution),
         };
         let offer = match offer {
@@ -76,6 +79,13 @@ impl Pass<'_> {
         })
     }
 
+    /// Whether someone wrote it within [`GRACE`]. The API server's clock may be ahead.
+    fn is_brand_new(&self) -> bool {
+        let created = self.extension.metadata.creation_timestamp.as_ref();
+        created.is_some_and(|created| Timestamp::now().duration_since(created.0).abs() < GRACE)
+            && !dependencies::is_automatic(&self.extension)
+    }
+
     /// Looks after this Extension if it is a dependency, and creates those that it needs. Returns why one cannot be.
     async fn tend_dependencies(&self, world: &World, solution: &Solution) -> Result<Vec<Problem>, Problem> {
         let (cluster, metadata) = (&self.context.cluster, &self.extension.metadata);
@@ -88,12 +98,10 @@ impl Pass<'_> {
             cluster.merge(&self.id(), &json!({"metadata": version, "spec": {"serviceAccount": account}})).await?;
             return Err(Problem::new("DependencyPending", format!("it changes to its dependants' account {account}.")));
         }
-        let age = metadata.creation_timestamp.as_ref().map(|created| Timestamp::now().duration_since(created.0).abs());
-        let is_too_early = age.is_some_and(|age| age < GRACE) && !dependencies::is_automatic(&self.extension);
         let mut obstacles = Vec::new();
         for dependency in dependencies::missing(world, solution, self.name) {
             let dependency = match dependency {
-                Ok(_) if is_too_early => continue,
+                Ok(_) if self.is_brand_new() => continue,
                 Ok(dependency) => json!(dependency),
                 Err(obstacle) => {
                     obstacles.push(obstacle);
@@ -108,20 +116,6 @@ impl Pass<'_> {
             }
         }
         Ok(obstacles)
-    }
-
-    pub(super) async fn check_no_dependants(&self) -> Result<(), Problem> {
-        let world = self.world();
-        let solution = self.context.solver.solve(&world).await;
-        let dependants = dependencies::dependants(&world, &solution, self.name);
-        if dependants.is_empty() || self.extension.spec.force.contains(&Force::Dependencies) {
-            return Ok(());
-        }
-        let message = format!(
-            "it keeps running for {}. Remove that first, or add Dependencies to spec.force.",
-            some_of(dependants, 5)
-        );
-        Err(Problem::new("StillNeeded", message))
     }
 }
 

@@ -8,13 +8,16 @@ mod forecast;
 mod images;
 mod joint;
 mod offer;
+mod outlook;
 mod prepare;
 pub mod record;
+mod report;
 mod rollout;
 mod solution;
 mod status;
 mod step;
 mod ties;
+mod uninstall;
 mod upgradeable;
 
 use std::collections::BTreeMap;
@@ -26,14 +29,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::json;
 
-use crate::api::{self, API_VERSION, EntryState, Extension, FINALIZER, ObjectId, Problem, Record};
+use crate::api::{self, EntryState, Extension, FINALIZER, ObjectId, Problem, Record};
 use crate::catalog::Known;
-use crate::conditions;
 use crate::controller::Context;
+use crate::objects::health;
 use crate::objects::olm::Operator;
-use crate::objects::rights::account::Account;
-use crate::objects::rights::needs;
-use crate::objects::{health, removal};
 use crate::platform::operator_condition;
 use crate::queue::Again;
 pub use bundles::Bundles;
@@ -52,7 +52,6 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 const RESYNC: Duration = Duration::from_secs(120);
 /// How old the list of OLM's operators may be: for a first install, and otherwise.
 const OLM_AGES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
-const MAX_EVENT_MESSAGE: usize = 1024;
 
 /// One look at one Extension.
 struct Pass<'a> {
@@ -224,36 +223,6 @@ impl Pass<'_> {
         self.save().await
     }
 
-    /// Ends with `Ok` once the Extension is free to go.
-    async fn uninstall(&mut self) -> Result<(), Vec<Problem>> {
-        if !self.extension.finalizers().iter().any(|finalizer| finalizer == FINALIZER) {
-            return Ok(());
-        }
-        if self.extension.spec.paused {
-            return Err(vec![Problem::new("Paused", "it is not removed while spec.paused is set.")]);
-        }
-        self.check_no_dependants().await?;
-        let (cluster, ids) =
-            (&self.context.cluster, Vec::from_iter(self.record.inventory.iter().map(|entry| &entry.id)));
-        let (spec, account) = (&self.extension.spec, Account::of(cluster, &self.extension.spec));
-        solution::refusal(spec, self.context.require_service_account && !ids.is_empty()).map_or(Ok(()), Err)?;
-        if account.is_limited() {
-            let needs = needs::to_remove(cluster, self.name, &ids, spec.removal).await.map_err(Problem::from)?;
-            let lacking = account.lacks(self.name, &needs).await.map_err(Problem::from)?;
-            if !lacking.is_empty() {
-                return Err(lacking);
-            }
-        }
-        let left = removal::remove(&account.writer, self.name, &ids, spec.removal).await?;
-        if !left.is_empty() {
-            return Err(left);
-        }
-        cluster.delete(&ObjectId::ferry("Installation", self.name)).await.map_err(Problem::from)?;
-        self.context.records.forget(self.name);
-        tracing::info!(extension = self.name, "removed");
-        Ok(self.set_finalizer(false).await?)
-    }
-
     async fn set_finalizer(&mut self, wanted: bool) -> Result<(), Problem> {
         let mut finalizers = self.extension.finalizers().to_vec();
         if finalizers.iter().any(|finalizer| finalizer == FINALIZER) == wanted {
@@ -270,51 +239,5 @@ impl Pass<'_> {
             self.context.wake_peers(self.name);
         }
         Ok(())
-    }
-
-    /// The one writer of the status. It writes only a change, and makes each new verdict an Event.
-    async fn write_status(&mut self) -> Result<(), Problem> {
-        let status = json!(status::status(&self.extension, &self.record, &self.found, Timestamp::now()));
-        let before = json!(self.extension.status);
-        if status == before {
-            return Ok(());
-        }
-        self.context.cluster.apply_status(&self.id(), status.clone()).await?;
-        let verdict = |status: &serde_json::Value| {
-            let ready = &status["conditions"][0];
-            // Other messages can change with each retry.
-            (
-                ready["reason"].clone(),
-                matches!(ready["reason"].as_str(), Some("Installed" | "Updating")).then(|| ready["message"].clone()),
-            )
-        };
-        let is_news = verdict(&status) != verdict(&before);
-        self.extension.status = serde_json::from_value(status).ok();
-        let conditions = self.extension.status.as_ref().map(|status| status.conditions.as_slice()).unwrap_or_default();
-        if let [ready, progressing, ..] = conditions
-            && is_news
-        {
-            let kind = if ready.status == "True" || progressing.status == "True" { "Normal" } else { "Warning" };
-            self.event(kind, &ready.reason, &ready.message).await;
-        }
-        Ok(())
-    }
-
-    /// Logs a step, and records it as an Event if the cluster lets it.
-    async fn event(&self, kind: &str, reason: &str, message: &str) {
-        tracing::info!(extension = self.name, reason, "{}", ferry_report::printable(message));
-        let (now, uid) = (Time(Timestamp::now()), self.extension.uid());
-        let event = json!({
-            "apiVersion": "v1", "kind": "Event",
-            // Where Kubernetes keeps the Events of objects that have no namespace.
-            "metadata": {"namespace": "default", "name": format!("{}.{:x}", self.name, now.0.as_nanosecond())},
-            "involvedObject": {"apiVersion": API_VERSION, "kind": "Extension", "name": self.name, "uid": uid},
-            "source": {"component": "ferry-installer"},
-            "type": kind, "reason": reason, "message": conditions::cut(message, MAX_EVENT_MESSAGE),
-            "firstTimestamp": now, "lastTimestamp": now, "count": 1,
-        });
-        if let Err(error) = self.context.cluster.create(&event).await {
-            tracing::warn!(extension = self.name, %error, "cannot record an Event");
-        }
     }
 }

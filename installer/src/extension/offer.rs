@@ -1,18 +1,18 @@
 //! One Extension's part of the [`Solution`]. Nothing here does I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ferry_olm::author::Entry;
 use ferry_olm::bundle::Bundle;
-use ferry_olm::catalog::{self, Package};
+use ferry_olm::catalog::{self, Dependency};
 use ferry_olm::range::Version;
-use ferry_olm::resolve::{Change, Choice};
+use ferry_olm::resolve::{Change, Choice, Resolver};
 use ferry_report::{Finding, some_of};
 
 use super::joint::Joint;
-use super::solution::{Solution, World, followed_channels, limits};
-use super::step::{Facts, Offer};
-use crate::api::{AvailableUpdate, Dependencies, Extension, Force, ObjectId, Problem, Revision, UpdatePolicy};
+use super::solution::{Solution, World, limits};
+use super::step::{Facts, Offer, exact_version};
+use crate::api::{Dependencies, Extension, Force, ObjectId, Problem, Revision, UpdatePolicy};
 use crate::catalog::Known;
 
 pub struct View<'a> {
@@ -27,7 +27,7 @@ impl<'a> View<'a> {
     }
 
     /// The Catalog that it came from, while that exists and is allowed.
-    fn home(&self) -> Option<(&'a String, &'a Known)> {
+    pub(super) fn home(&self) -> Option<(&'a String, &'a Known)> {
         let name = self.facts.standing()?.catalog.as_ref().filter(|name| self.allows(name))?;
         self.world.catalogs.get_key_value(name)
     }
@@ -37,7 +37,7 @@ impl<'a> View<'a> {
     }
 
     /// The Catalogs that its next version may come from.
-    fn catalogs(&self) -> Vec<(&'a String, &'a Known)> {
+    pub(super) fn catalogs(&self) -> Vec<(&'a String, &'a Known)> {
         match self.home() {
             _ if self.facts.spec.package.is_none() => Vec::new(),
             Some(home) => vec![home],
@@ -48,10 +48,6 @@ impl<'a> View<'a> {
     /// Whether a Catalog that has a say has yet to be loaded for the first time.
     pub fn is_too_early(&self) -> bool {
         self.catalogs().iter().any(|(_, known)| known.is_loading())
-    }
-
-    fn package(&self) -> Option<&'a Package> {
-        self.home()?.1.content.as_ref()?.catalog.packages.get(&self.facts.standing()?.package)
     }
 
     pub fn offer(&self, solution: &Solution) -> Offer {
@@ -130,7 +126,7 @@ impl<'a> View<'a> {
     }
 
     /// Who keeps it from its best update.
-    fn held(&self, solution: &Solution) -> Option<Problem> {
+    pub(super) fn held(&self, solution: &Solution) -> Option<Problem> {
         if let Some(Joint::Awaits(other)) = self.facts.joint {
             let message = "the two could only move together, and it has not completed that step.";
             return Some(Problem::new("DependencyPending", message).on(ObjectId::ferry("Extension", other)));
@@ -140,6 +136,27 @@ impl<'a> View<'a> {
             Some(holders) => Problem::new("UpdateHeld", format!("held by Extension {}: {why}", some_of(holders, 5))),
             None => Problem::new("UpdateHeld", why),
         })
+    }
+
+    /// Whether it is about to install a version that some operator in the catalogs could not use, as it could another.
+    pub fn may_disappoint(&self, solution: &Solution) -> bool {
+        let is_open = self.facts.standing().is_none() && exact_version(self.facts.spec).is_none();
+        let Some(choice) = solution.choice(self.name).filter(|_| is_open) else { return false };
+        let (chosen, resolver) = (&choice.candidate.bundle, Resolver::new([]));
+        let catalogs = || self.world.catalogs.values().filter_map(|known| Some(&known.content.as_ref()?.catalog));
+        let own = catalogs().filter_map(|catalog| catalog.packages.get(&chosen.package));
+        let own = Vec::from_iter(own.flat_map(|package| package.bundles.values()));
+        let apis = BTreeSet::from_iter(own.iter().flat_map(|bundle| &bundle.provides).map(|api| &**api));
+        let is_disappointed = |need: &Dependency| {
+            let concerns_it = match need {
+                Dependency::Package { name, .. } => *name == chosen.package,
+                Dependency::Api(api) => apis.contains(api),
+                _ => false,
+            };
+            concerns_it && !resolver.passes(chosen, need) && own.iter().any(|other| resolver.passes(other, need))
+        };
+        let others = catalogs().flat_map(|catalog| catalog.packages.values()).filter(|it| it.name != chosen.package);
+        others.flat_map(|package| package.bundles.values()).flat_map(|bundle| &bundle.requires).any(is_disappointed)
     }
 
     /// The Extensions whose changes can change its next step.
@@ -212,57 +229,9 @@ impl<'a> View<'a> {
             ..revision_of(&choice.candidate.bundle)
         }))
     }
-
-    /// What keeps updates away.
-    pub fn warnings(&self, solution: &Solution) -> Vec<Problem> {
-        let Some(installed) = self.facts.standing().filter(|_| self.facts.spec.package.is_some()) else {
-            return Vec::new();
-        };
-        let lost = |what: String| Some(Problem::new("NoUpdates", format!("{what}, so no updates come.")));
-        let channels = followed_channels(self.facts.spec, Some(installed));
-        let source = match (self.home(), self.package()) {
-            (Some(home), _) if home.1.problem.is_some() => Some(catalog_problem(home)),
-            (Some((name, _)), None) => lost(format!("Catalog {name} no longer has the package")),
-            (Some((name, _)), Some(package)) => channels
-                .iter()
-                .find(|channel| !package.channels.contains_key(*channel))
-                .and_then(|channel| lost(format!("Catalog {name} has no channel {channel} to follow"))),
-            (None, _) => {
-                let has_it = |known: &Known| {
-                    known.content.as_ref().is_some_and(|it| it.catalog.packages.contains_key(&installed.package))
-                };
-                lost("no Catalog has the package".to_owned())
-                    .filter(|_| !self.catalogs().iter().any(|(_, known)| has_it(known)))
-            }
-        };
-        self.held(solution).into_iter().chain(source).collect()
-    }
-
-    pub fn available_updates(&self) -> Vec<AvailableUpdate> {
-        let installed = self.facts.record.installed.as_ref().and_then(Revision::catalog_entry);
-        let (Some(package), Some(installed)) = (self.package(), installed) else { return Vec::new() };
-        let mut versions = BTreeMap::<&Version, Vec<String>>::new();
-        for channel in package.channels.values() {
-            for bundle in package.upgrades(channel, &installed) {
-                versions.entry(&bundle.version).or_default().push(channel.name.clone());
-            }
-        }
-        versions
-            .into_iter()
-            .rev()
-            .map(|(version, channels)| AvailableUpdate { version: version.to_string(), channels })
-            .collect()
-    }
-
-    pub fn deprecations(&self) -> Option<Vec<String>> {
-        let (notices, installed) = (&self.package()?.deprecations, self.facts.record.installed.as_ref()?);
-        let channels = followed_channels(self.facts.spec, Some(installed));
-        let of_channels = channels.iter().filter_map(|channel| notices.channels.get(channel));
-        Some(notices.package.iter().chain(of_channels).chain(notices.bundles.get(&installed.bundle)).cloned().collect())
-    }
 }
 
-fn catalog_problem((name, known): (&String, &Known)) -> Problem {
+pub(super) fn catalog_problem((name, known): (&String, &Known)) -> Problem {
     let why = known.problem.as_ref().map_or("it is still being loaded.".to_owned(), Problem::to_string);
     Problem::new("CatalogNotReady", why).on(ObjectId::ferry("Catalog", name))
 }

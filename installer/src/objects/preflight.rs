@@ -34,6 +34,8 @@ pub async fn plan(
     for mut object in objects {
         let id = ObjectId::of(&object);
         let own = crds.iter().find(|crd| crd.group == id.group() && crd.kind == id.kind).map(|crd| crd.namespaced);
+        // The installer brings this API when it starts, which `permissions` need not wait for.
+        let own = own.or((id.kind == "OperatorCondition" && id.group() == "operators.coreos.com").then_some(true));
         let served = cluster.served(&id).await.map_err(|error| vec![error.on(&id)])?.map(|served| served.namespaced);
         let state = match served.or(own) {
             Some(namespaced) => {

@@ -76,7 +76,7 @@ fn missing_rights_are_listed_and_may_come_later(site: &Site) {
     site.offer("later", [powerful("later", "1.0.0", "Later")]);
     site.extension("later", json!({"serviceAccount": "deployer"}));
     let lacking = [
-        "create, patch on customresourcedefinitions.apiextensions.k8s.io named laters.example.com",
+        "create, get, patch on customresourcedefinitions.apiextensions.k8s.io named laters.example.com",
         "get, list on nodes, pods/log",
         "get on /metrics",
         "bind on clusterroles.rbac.authorization.k8s.io named system:auth-delegator",

@@ -1,7 +1,7 @@
 use ferry_testkit::condition;
 use serde_json::json;
 
-use crate::site::{Site, assert_has, problems, ready};
+use crate::site::{Scenario, Site, assert_has, object, problems, ready, resource};
 
 pub fn come_and_go(site: &Site) {
     let mut bundles = vec![
@@ -27,6 +27,9 @@ pub fn come_and_go(site: &Site) {
     site.extension("disk", json!({"namespace": "app"}));
     site.node.kubectl("delete extension store --wait=false").succeeds();
     assert_has(problems(&site.wait_for("store", "StillNeeded")), &["app"]);
+    site.wait_until("app", |it| problems(it).contains("DependencyDeleted"));
+    site.node.kubectl("delete deployment store -n app").succeeds();
+    site.node.wait_until("deployment/store -n app", |_| true);
     site.remove("app");
     site.node.wait_gone("extension/store");
     site.wait_for("disk", "Installed");
@@ -80,9 +83,9 @@ fn written_later(site: &Site) {
     site.extension("blog", json!({"catalogs": ["blog"], "updates": {"policy": "Manual"}}));
     site.wait_for("blog", "Installed");
     assert_eq!(site.wait_for("search", "Installed")["spec"]["updates"]["policy"], "Manual");
-    site.node.apply(crate::site::resource("Table", "blog"));
+    site.node.apply(resource("Table", "blog"));
 
-    let search = crate::site::object("Extension", "search", json!({"package": "search", "namespace": "search"}));
+    let search = object("Extension", "search", json!({"package": "search", "namespace": "search"}));
     site.node.kubectl("apply -f -").stdin(search.to_string()).succeeds();
     site.wait_until("search", |it| it["spec"] == search["spec"] && it["metadata"]["labels"].is_null());
     site.node.wait_until("deployment/search -n search", |_| true);
@@ -100,5 +103,20 @@ fn written_later(site: &Site) {
     site.wait_until("blog", |it| it["status"]["dependencies"] == json!(["our-sql", "search"]));
 }
 
-pub const SCENARIOS: &[crate::site::Scenario] =
-    scenarios![come_and_go, cycles_and_deadlocks, never_downgraded_unless_forced, written_later];
+fn a_provider_that_comes_just_before_its_dependant(site: &Site) {
+    let lamp = ready("lamp", "1.0.0").requires_package("socket", "<2.0.0");
+    site.offer("lamp", [ready("socket", "1.0.0"), ready("socket", "2.0.0"), lamp]);
+    site.node.wait_until("catalog/lamp", |it| condition(it, "Ready")["status"] == "True");
+    let both = ["socket", "lamp"].map(|name| object("Extension", name, json!({"package": name, "namespace": name})));
+    site.node.apply(json!({"apiVersion": "v1", "kind": "List", "items": both}));
+    site.wait_for("lamp", "Installed");
+    assert!(site.wait_at("socket", "1.0.0", "Installed")["status"]["history"].is_null());
+}
+
+pub const SCENARIOS: &[Scenario] = scenarios![
+    come_and_go,
+    cycles_and_deadlocks,
+    never_downgraded_unless_forced,
+    written_later,
+    a_provider_that_comes_just_before_its_dependant
+];

@@ -47,7 +47,8 @@ pub async fn to_manage(cluster: &Cluster, writes: &[Write], removal: Removal) ->
         let resource = match (cluster.served(id).await?, writes.iter().find(defines_it)) {
             (Some(served), _) => served.plural,
             (None, Some(crd)) => text(&crd.object["spec"]["names"]["plural"]).to_owned(),
-            (None, None) => continue,
+            // Only the OperatorCondition is planned before its API is there.
+            (None, None) => format!("{}s", id.kind.to_lowercase()),
         };
         // An apply that creates is authorized by name, as both verbs.
         needs.push(Need::on(id, &resource, &["create", "patch"]));
