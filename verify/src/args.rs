@@ -7,13 +7,19 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, lock_file};
 use ferry_olm::facts::{Cluster, Release};
-use ferry_report::{Exit, Failure, Finding, OrFail, emit, print, print_json};
+use ferry_report::{Exit, Failure, Finding, OrFail, emit, next, print, print_json, shell_word};
 use ferry_trust::{Policy, PublicKey};
 
 use crate::{Checks, Depth, Report, Trust, html, judge};
 
+const EXAMPLES: &str = "\
+Examples:
+  ferry verify /media/march --key ferry.pub
+  ferry verify /media/april --key ferry.pub --base /media/march --policy policy.yaml --report april.html";
+
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "verify")]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Folders that hold the volumes of one archive, or the volumes themselves
     #[arg(value_name = "DIR", required = true, value_parser = place_parser())]
@@ -51,7 +57,7 @@ pub struct TrustArgs {
 pub struct PolicyArgs {
     /// Check publishers' signatures against this policy: containers' policy.json, or ferry's YAML form
     #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
+    pub policy: Option<PathBuf>,
     /// Sigstore's trusted_root.json, for the policy's keyless signatures
     #[arg(long, value_name = "FILE")]
     trusted_root: Option<PathBuf>,
@@ -74,12 +80,28 @@ pub fn place_parser() -> impl TypedValueParser<Value = PathBuf> {
 }
 
 impl TrustArgs {
+    /// With no key, any archive is trusted.
+    pub fn new(keys: Vec<PathBuf>, policy: PolicyArgs) -> Self {
+        Self { allow_unsigned: keys.is_empty(), keys, policy }
+    }
+
     pub fn load(&self) -> Result<Trust, Failure> {
         let policy = self.policy.load()?;
         if self.allow_unsigned {
             return Ok(Trust::any_archive(policy));
         }
         Ok(Trust::signed_by(PublicKey::load_all(&self.keys)?, policy))
+    }
+
+    /// As they were given, for the next command.
+    fn flags(&self) -> String {
+        let PolicyArgs { policy, trusted_root } = &self.policy;
+        let files = self.keys.iter().map(|key| ("--key", key));
+        let files = files.chain(policy.iter().map(|file| ("--policy", file)));
+        let files = files.chain(trusted_root.iter().map(|file| ("--trusted-root", file)));
+        let unsigned = self.allow_unsigned.then(|| "--allow-unsigned".to_owned());
+        let flags = files.map(|(flag, file)| format!("{flag} {}", shell_word(file.display())));
+        unsigned.into_iter().chain(flags).collect::<Vec<_>>().join(" ")
     }
 }
 
@@ -118,6 +140,10 @@ pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F)
         // The verdict on the archive matters more to a script than the page does.
         let exit = if report.exit() == Exit::Done { Exit::Failed } else { report.exit() };
         written.or_fail(exit, format_args!("cannot write the report `{}`", path.display()))?;
+    }
+    if report.ok {
+        let places = args.places.iter().map(|place| shell_word(place.display())).collect::<Vec<_>>().join(" ");
+        next(format_args!("ferry import {places} docker://HOST/PREFIX {}", args.trust.flags()));
     }
     Ok(report.exit())
 }

@@ -8,7 +8,11 @@ use clap::{Parser, Subcommand};
 use ferry_archive::Archive;
 use ferry_report::{Size, count, note};
 
-const EXIT_CODES: &str = "\
+const HELP: &str = "\
+Examples:
+  ferry-verify /media/march --key ferry.pub
+  ferry-verify /media/april --key ferry.pub --base /media/march --policy policy.yaml --report april.html
+
 Exit codes:
    0  intact, trusted, and installs
    1  the report could not be written
@@ -19,7 +23,7 @@ Exit codes:
 
 /// Checks that a ferry archive is intact and trusted, and that it installs. Uses no network.
 #[derive(Parser)]
-#[command(name = "ferry-verify", version, after_help = EXIT_CODES)]
+#[command(name = "ferry-verify", version, after_help = HELP)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
 struct Cli {
     #[command(subcommand)]
@@ -35,8 +39,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    ferry_report::finish(match &cli.command {
+    ferry_report::start(std::env::args_os(), |cli: Cli| match &cli.command {
         Some(Command::Blob(args)) => blob::run(args),
         None => ferry_verify::run(&cli.archive, |archive: &Archive| {
             note(format_args!(

@@ -5,13 +5,19 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Exit, Failure, Finding, OrFail, next, shell_word};
 use ferry_trust::{PASSWORD_VARIABLE, SigningKey};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
+const HELP: &str = "\
+The private key is encrypted with the password in COSIGN_PASSWORD.
+
+Example:
+  ferry keygen --out keys";
+
 #[derive(clap::Args)]
-#[command(after_help = "The private key is encrypted with the password in COSIGN_PASSWORD.")]
+#[command(after_help = HELP)]
 pub struct Args {
     /// The folder for ferry.key and ferry.pub
     #[arg(long, value_name = "DIR", default_value = ".")]
@@ -51,6 +57,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
              {public}  goes inside apart from the archives, for `ferry verify --key`"
         ))?;
     }
+    next(format_args!("ferry mirror -c imageset.yaml --sign-key {} file://DIR", shell_word(private)));
     Ok(Exit::Done)
 }
 

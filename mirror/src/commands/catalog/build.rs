@@ -10,7 +10,7 @@ use ferry_olm::author::{self, Entry, Template};
 use ferry_olm::catalog::{Catalog, Keep};
 use ferry_olm::facts::BundleFacts;
 use ferry_registry::Client;
-use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, note, print, print_json, read_text};
+use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, next, note, print, print_json, read_text, shell_word};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
@@ -22,7 +22,13 @@ use crate::options::RegistryArgs;
 /// Each bundle that is being read is held in memory.
 const BUNDLES_AT_ONCE: usize = 4;
 
+const EXAMPLES: &str = "\
+Examples:
+  ferry catalog build docker://registry.example/acme/bundle:1.0.0 --out docker://registry.example/acme/catalog:v1
+  ferry catalog build docker://registry.example/acme/bundle:1.1.0 --from ./catalog --out ./catalog";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Bundle images as docker://IMAGE, and files with opm's basic or semver template
     #[arg(value_name = "INPUT", required_unless_present = "from")]
@@ -46,6 +52,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let catalog = assemble(&args).await?;
     let (packages, bundles) = (catalog.packages.len(), catalog.bundles().count());
+    let scheme = if matches!(args.out, Location::Image(_)) { "docker://" } else { "" };
     let written = match args.out {
         Location::Image(image) => {
             push(&image, "latest", &args.registry, move |store| author::catalog_image(&catalog, store))
@@ -62,8 +69,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     if args.json {
         print_json(&json!({"catalog": written, "packages": packages, "bundles": bundles}))
     } else {
-        print(written)
+        print(&written)
     }?;
+    next(format_args!("ferry catalog list {}", shell_word(format_args!("{scheme}{written}"))));
     Ok(Exit::Done)
 }
 

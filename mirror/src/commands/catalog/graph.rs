@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use ferry_olm::catalog::{Channel, Edge, Keep, Package};
-use ferry_report::{Exit, Failure, print, print_json, printable};
+use ferry_report::{Exit, Failure, next, print, print_json, printable};
 use serde::Serialize;
 
 use super::source::{self, PackageName, Source};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry catalog graph ./catalog etcd --format mermaid")]
 pub struct Args {
     #[command(flatten)]
     source: Source,
@@ -73,6 +74,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         Format::Mermaid => print(mermaid(&drawings).join("\n")),
         Format::Dot => print(dot(&drawings).join("\n")),
     }?;
+    next(args.source.how_to_mirror(&package.name));
     Ok(Exit::Done)
 }
 

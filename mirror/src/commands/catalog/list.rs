@@ -2,13 +2,19 @@
 
 use ferry_olm::catalog::{Keep, Package};
 use ferry_olm::range::{UserRange, Version};
-use ferry_report::{Exit, Failure, Finding, emit, note, print, print_json, some_of};
+use ferry_report::{Exit, Failure, Finding, emit, next, note, print, print_json, shell_word, some_of};
 use serde::Serialize;
 
 use super::source::{self, Source};
 use crate::table::Table;
 
+const EXAMPLES: &str = "\
+Examples:
+  ferry catalog list docker://quay.io/operatorhubio/catalog:latest --keyword postgres
+  ferry catalog list ./catalog --package etcd --version '>=0.9 <1' --json";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Only this package; may be repeated
     #[arg(long, value_name = "NAME")]
@@ -71,6 +77,10 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         true => print_json(&listings)?,
         false if listings.is_empty() => note("no package matches"),
         false => print(table(&listings, if args.package.is_empty() { 4 } else { usize::MAX }))?,
+    }
+    let package = if let [only] = &listings[..] { only.name } else { "PACKAGE" };
+    if !listings.is_empty() {
+        next(format_args!("ferry catalog show {} {}", shell_word(args.source.name()), shell_word(package)));
     }
     Ok(Exit::Done)
 }

@@ -4,12 +4,13 @@ mod build;
 mod graph;
 mod list;
 mod show;
-mod source;
+pub mod source;
 mod validate;
 
 use ferry_report::{Exit, Failure};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry catalog list docker://quay.io/operatorhubio/catalog:latest")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,

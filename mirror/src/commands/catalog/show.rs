@@ -4,7 +4,7 @@ use std::fmt;
 
 use ferry_olm::catalog::{Bundle, Gvk, Keep, Package, Summary};
 use ferry_olm::range::{UserRange, Version};
-use ferry_report::{Exit, Failure, Finding, OrFail, print, print_json, printable};
+use ferry_report::{Exit, Failure, Finding, OrFail, next, print, print_json, printable};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,6 +12,7 @@ use super::list::{self, Listing};
 use super::source::{self, PackageName, Source};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry catalog show docker://quay.io/operatorhubio/catalog:latest etcd")]
 pub struct Args {
     #[command(flatten)]
     source: Source,
@@ -66,6 +67,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let description =
         Description { package: Listing::new(package, None), bundle: Details::new(package, bundle, &metadata) };
     if args.json { print_json(&description) } else { print(description) }?;
+    next(args.source.how_to_mirror(&package.name));
     Ok(Exit::Done)
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use ferry_oci::Reference;
 use ferry_oci::layers::LayerError;
 use ferry_olm::catalog::{Catalog, CatalogImage, Channel, Keep, LoadError, Package};
-use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, nearest, some_of};
+use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, nearest, shell_word, some_of};
 
 use crate::options::RegistryArgs;
 
@@ -42,6 +42,14 @@ impl Source {
 
     pub fn name(&self) -> &str {
         &self.source
+    }
+
+    /// The command that takes a package of this catalog towards the gap.
+    pub fn how_to_mirror(&self, package: &str) -> String {
+        match self.source.strip_prefix("docker://") {
+            Some(image) => format!("ferry init {} {}", shell_word(image), shell_word(package)),
+            None => format!("ferry catalog build --from {} --out docker://IMAGE", shell_word(&self.source)),
+        }
     }
 
     pub async fn load(&self, keep: Keep) -> Result<Catalog, Failure> {

@@ -1,12 +1,13 @@
 //! `ferry catalog validate`.
 
 use ferry_olm::catalog::{Fault, Keep};
-use ferry_report::{Exit, Failure, count, emit, print, print_json};
+use ferry_report::{Exit, Failure, count, emit, next, print, print_json};
 use serde_json::json;
 
 use super::source::Source;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry catalog validate ./catalog")]
 pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
@@ -41,5 +42,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             errors => format!("{} is not valid: {} in {content}", args.source.name(), count(errors, "error")),
         })?;
     }
-    Ok(if catalog.is_valid() { Exit::Done } else { Exit::Invalid })
+    if !catalog.is_valid() {
+        return Ok(Exit::Invalid);
+    }
+    next(args.source.how_to_mirror("PACKAGE"));
+    Ok(Exit::Done)
 }

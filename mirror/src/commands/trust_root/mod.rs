@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use ferry_oci::Digest;
-use ferry_report::{Exit, Failure, Finding, OrFail, read_text};
+use ferry_report::{Exit, Failure, Finding, OrFail, next, read_text, shell_word};
 use ferry_trust::TrustedRoot;
 use reqwest::Url;
 use serde_json::json;
@@ -24,6 +24,7 @@ const PUBLIC_ROOT: &str = include_str!("sigstore-root.json");
 const TARGET: &str = "trusted_root.json";
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferry trust-root --out trusted_root.json")]
 pub struct Args {
     /// The file to write
     #[arg(long, value_name = "FILE", default_value = TARGET)]
@@ -70,6 +71,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     } else {
         ferry_report::print(format_args!("wrote {out} with {root}\n  {digest}"))?;
     }
+    next(format_args!("ferry verify DIR --key ferry.pub --policy POLICY --trusted-root {}", shell_word(out)));
     Ok(Exit::Done)
 }
 
