@@ -3,9 +3,14 @@
 use clap::{Parser, Subcommand};
 use ferry_report::{Exit, Failure};
 
-use crate::commands;
+use crate::{commands, oc_mirror};
 
-const EXIT_CODES: &str = "\
+const HELP: &str = "\
+Example:
+  ferry init registry.redhat.io/redhat/redhat-operator-index:v4.18 loki-operator
+  ferry mirror -c imageset.yaml --sign-key ferry.key file://march
+  ferry import march docker://registry.inside/mirror --key ferry.pub
+
 Exit codes:
     0  done
     1  failed
@@ -20,7 +25,7 @@ Exit codes:
 ///
 /// Outside: plan, then mirror. Inside: verify, then import.
 #[derive(Parser)]
-#[command(name = "ferry", version, after_help = EXIT_CODES)]
+#[command(name = "ferry", version, after_help = HELP)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -28,6 +33,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented config for a catalog and some of its packages
+    Init(commands::init::Args),
     /// Work out what must cross, and pin it in a lock
     Plan(commands::plan::Args),
     /// Copy catalogs, bundles and images to an archive or a registry
@@ -50,6 +57,11 @@ enum Command {
     Audit(commands::audit::Args),
     /// Delete what ferry imported and nothing needs any more
     Prune(commands::prune::Args),
+    /// Delete what a DeleteImageSetConfiguration names, as oc-mirror does
+    Delete(commands::delete::Args),
+    /// Run a command line of oc-mirror v2
+    #[command(after_help = oc_mirror::HELP)]
+    OcMirror(Box<oc_mirror::Args>),
     /// Validate, explore and build catalogs
     Catalog(commands::catalog::Args),
     /// Check, render and pack one operator bundle
@@ -67,6 +79,7 @@ enum Command {
 impl Cli {
     pub async fn run(self) -> Result<Exit, Failure> {
         match self.command {
+            Command::Init(args) => commands::init::run(args).await,
             Command::Plan(args) => commands::plan::run(args).await,
             Command::Mirror(args) => commands::mirror::run(args).await,
             Command::List(args) => commands::inspect::list::run(args),
@@ -78,6 +91,8 @@ impl Cli {
             Command::History(args) => commands::history::run(args).await,
             Command::Audit(args) => commands::audit::run(args).await,
             Command::Prune(args) => commands::prune::run(args).await,
+            Command::Delete(args) => commands::delete::run(args).await,
+            Command::OcMirror(args) => oc_mirror::run(*args).await,
             Command::Bundle(args) => commands::bundle::run(args).await,
             Command::Catalog(args) => commands::catalog::run(args).await,
             Command::Keygen(args) => commands::keygen::run(&args),

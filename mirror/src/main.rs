@@ -1,28 +1,33 @@
 //! `ferry`: carries Kubernetes operators across an air gap.
 
+mod charts;
 mod cli;
 mod cluster_resources;
 mod commands;
 mod config;
 mod content;
+mod lookaside;
+mod oc_mirror;
 mod options;
 mod plan;
 mod progress;
 mod publish;
 mod serve;
 mod table;
+mod tools;
 mod volumes;
+mod web;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::CommandFactory;
 use ferry_report::{Exit, Failure, OrFail};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::Cli;
 
 fn main() -> ExitCode {
-    ferry_report::finish(run(Cli::parse()))
+    ferry_report::start(oc_mirror::translate(&Cli::command(), std::env::args_os().collect()), run)
 }
 
 fn run(cli: Cli) -> Result<Exit, Failure> {

@@ -13,6 +13,14 @@ pub struct RegistryArgs {
     #[arg(long, value_name = "FILE")]
     pub authfile: Option<PathBuf>,
 
+    /// The credential file for sources alone
+    #[arg(long, value_name = "FILE")]
+    pub src_authfile: Option<PathBuf>,
+
+    /// The same for the destination
+    #[arg(long, value_name = "FILE")]
+    pub dest_authfile: Option<PathBuf>,
+
     /// `false` allows plain HTTP and unverified TLS for sources; loopback needs no flag
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
@@ -31,12 +39,16 @@ pub struct RegistryArgs {
     #[arg(long, value_name = "DIR")]
     pub dest_cert_dir: Option<PathBuf>,
 
+    /// The folder that names the stores of OpenPGP signatures, in place of podman's registries.d
+    #[arg(long = "registries.d", value_name = "DIR")]
+    pub registries_d: Option<PathBuf>,
+
     /// How often a failed request is repeated [default: 5]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=1000))]
     pub retry_times: Option<u32>,
 
     /// The wait before the first repeat, which doubles each time [default: 250ms]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_delay)]
     pub retry_delay: Option<Duration>,
 
     /// How long a connection may carry nothing before it is given up [default: 60s]
@@ -47,6 +59,10 @@ pub struct RegistryArgs {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=64))]
     pub parallel_layers: Option<u16>,
 
+    /// As in oc-mirror: N times --parallel-layers (then 5 by default) large layers move at once
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=64))]
+    pub parallel_images: Option<u16>,
+
     /// The most short requests that one registry gets at once [default: 64]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
     pub parallel_requests: Option<u16>,
@@ -55,7 +71,7 @@ pub struct RegistryArgs {
     #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
     pub max_bandwidth: Option<u64>,
 
-    /// Upload in requests of at most this size, for a proxy that limits them
+    /// Upload in requests of at most this size, for a proxy that limits them [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub chunk_size: Option<u64>,
 }
@@ -63,24 +79,30 @@ pub struct RegistryArgs {
 impl RegistryArgs {
     /// The client for upstream registries. Make it once, since its clones share connections and limits.
     pub fn source(&self) -> Result<Client, Failure> {
-        self.client(self.src_tls_verify, self.src_cert_dir.clone())
+        self.client(self.src_tls_verify, self.src_cert_dir.clone(), self.src_authfile.as_ref())
     }
 
     /// The client for the registry that is written to.
     pub fn destination(&self) -> Result<Client, Failure> {
-        self.client(self.dest_tls_verify, self.dest_cert_dir.clone())
+        self.client(self.dest_tls_verify, self.dest_cert_dir.clone(), self.dest_authfile.as_ref())
     }
 
-    fn client(&self, tls_verify: Option<bool>, cert_dir: Option<PathBuf>) -> Result<Client, Failure> {
+    fn client(
+        &self,
+        tls_verify: Option<bool>,
+        cert_dir: Option<PathBuf>,
+        authfile: Option<&PathBuf>,
+    ) -> Result<Client, Failure> {
+        let of_images = self.parallel_images.map(|images| (images * self.parallel_layers.unwrap_or(5)).min(64));
         let usual = Options::default();
         let options = Options {
             tls_verify,
-            settings: Settings::Machine { authfile: self.authfile.clone(), cert_dir },
+            settings: Settings::Machine { authfile: authfile.or(self.authfile.as_ref()).cloned(), cert_dir },
             retries: self.retry_times.unwrap_or(usual.retries),
             retry_delay: self.retry_delay.unwrap_or(usual.retry_delay),
             idle_timeout: self.idle_timeout.unwrap_or(usual.idle_timeout),
             parallel_requests: self.parallel_requests.map_or(usual.parallel_requests, usize::from),
-            parallel_blobs: self.parallel_layers.map_or(usual.parallel_blobs, usize::from),
+            parallel_blobs: of_images.or(self.parallel_layers).map_or(usual.parallel_blobs, usize::from),
             max_bandwidth: self.max_bandwidth,
             chunk_size: self.chunk_size,
         };
@@ -118,6 +140,11 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     duration
         .filter(|duration| duration.as_secs() <= 86_400)
         .ok_or_else(|| "a time has a unit and is at most a day, such as 500ms, 30s or 2m".to_owned())
+}
+
+/// To oc-mirror, a bare 0 means its default.
+fn parse_delay(text: &str) -> Result<Duration, String> {
+    if text == "0" { Ok(Options::default().retry_delay) } else { parse_duration(text) }
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {

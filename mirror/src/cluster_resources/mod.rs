@@ -1,6 +1,8 @@
 //! `cluster-resources/`: what makes a cluster and its nodes use the mirror.
 
+mod catalogs;
 mod names;
+mod releases;
 mod rules;
 
 use std::{
@@ -11,40 +13,53 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ferry_report::{Exit, Failure, OrFail};
-use serde_json::{Value, json};
+use ferry_archive::lock::Lock;
+use ferry_report::{Exit, Failure, OrFail, shell_word};
+use serde_json::json;
 
-pub use self::rules::{Rule, rules};
 use self::{names::Namer, rules::Mirrors};
-use crate::publish::{Destination, record::Record};
+pub use self::{
+    releases::Releases,
+    rules::{Rule, rules},
+};
+use crate::{
+    config::Config,
+    publish::{self, Destination, record::Record},
+};
 
 const FOLDER: &str = "cluster-resources";
+const OWN_CATALOGS: &str = "catalogs.yaml";
+/// oc-mirror scripts apply the whole folder, on clusters that may not know ferry's kinds.
+const OWN_CATALOGS_APART: &str = "../ferry-installer/catalogs.yaml";
 
 /// The text of each file, by its path in the folder.
 pub type Files = BTreeMap<String, String>;
 
-/// The catalogs are those of `record`. The mirror rules are those of every import, so applying them never drops one.
+/// The catalogs are those of `record`. Mirror rules and release signatures are those of every import, so applying
+/// them never drops one. `oc_mirror` is the config of a command in oc-mirror's form.
 pub fn render(
     destination: &Destination,
     earlier: &[&Record],
-    record: &Record,
+    (record, lock): (&Record, &Lock),
     insecure: bool,
+    oc_mirror: Option<&Config>,
 ) -> Result<Files, Failure> {
     let newest_first = [record].into_iter().chain(earlier.iter().copied().rev());
-    let mirrors = rules::merge(newest_first.map(|record| &record.mirrors), destination);
+    let mirrors = rules::merge(newest_first.clone().map(|record| &record.mirrors), destination);
     let mut namer = Namer::default();
     for catalog in earlier.iter().flat_map(|record| &record.catalogs) {
         namer.name(catalog);
     }
 
-    let mut objects = BTreeMap::from([("catalogs.yaml".to_owned(), Vec::new())]);
+    let own_catalogs = if oc_mirror.is_some() { OWN_CATALOGS_APART } else { OWN_CATALOGS };
+    let mut objects = BTreeMap::from([(own_catalogs.to_owned(), Vec::new())]);
     let mut add = |file: &str, object| objects.entry(file.to_owned()).or_default().push(object);
-    for catalog in &record.catalogs {
+    for (catalog, template) in record.catalogs.iter().zip(catalogs::templates(lock, oc_mirror)) {
         let names = namer.name(catalog);
         let image = format!("{destination}/{}@{}", catalog.path, catalog.digest);
-        add("catalogs.yaml", ferry_catalog(&names.own, &image, &mirrors, insecure));
-        add(&format!("cs-{}.yaml", names.olm), catalog_source(&names.olm, &image));
-        add(&format!("cc-{}.yaml", names.olm), cluster_catalog(&names.olm, &image));
+        add(own_catalogs, catalogs::ferry_catalog(&names.own, &image, &mirrors, insecure));
+        add(&format!("cs-{}.yaml", names.olm), catalogs::catalog_source(&names.olm, &image, &template));
+        add(&format!("cc-{}.yaml", names.olm), catalogs::cluster_catalog(&names.olm, &image));
     }
     // The files have oc-mirror's names, which scripts know. The objects do not, so that its rules stay.
     let name = names::for_destination(&destination.to_string());
@@ -64,6 +79,14 @@ pub fn render(
     }
 
     let mut files = Files::new();
+    let releases = newest_first.map(|record| &record.releases);
+    if let Some(config_map) = releases::signature_config_map(releases.clone()) {
+        files.insert("signature-configmap.json".to_owned(), format!("{config_map:#}\n"));
+        add("signature-configmap.yaml", config_map);
+    }
+    if let Some(service) = releases::update_service(releases, destination) {
+        add("updateService.yaml", service);
+    }
     for (file, objects) in objects {
         files.insert(file, ferry_olm::yaml::to_stream(&objects).or_fail(Exit::Failed, "cannot write YAML")?);
     }
@@ -74,31 +97,21 @@ pub fn render(
     Ok(files)
 }
 
-fn ferry_catalog(name: &str, image: &str, mirrors: &BTreeMap<&str, Mirrors>, insecure: bool) -> Value {
-    let rules = mirrors.iter().map(|(source, mirrors)| json!({"source": source, "mirror": mirrors.places.first()}));
-    let mut spec = json!({"image": image, "mirrors": rules.collect::<Vec<_>>()});
-    if insecure {
-        spec["insecure"] = true.into();
-    }
-    json!({"apiVersion": "ferry.airgap/v1", "kind": "Catalog", "metadata": {"name": name}, "spec": spec})
-}
-
-fn catalog_source(name: &str, image: &str) -> Value {
-    json!({
-        "apiVersion": "operators.coreos.com/v1alpha1",
-        "kind": "CatalogSource",
-        "metadata": {"name": format!("cs-{name}"), "namespace": "openshift-marketplace"},
-        "spec": {"sourceType": "grpc", "image": image},
-    })
-}
-
-fn cluster_catalog(name: &str, image: &str) -> Value {
-    json!({
-        "apiVersion": "olm.operatorframework.io/v1",
-        "kind": "ClusterCatalog",
-        "metadata": {"name": format!("cc-{name}")},
-        "spec": {"priority": 0, "source": {"type": "Image", "image": {"ref": image}}},
-    })
+/// The commands that put an import to use.
+pub fn next_steps(args: &publish::Args, lock: &Lock, destination: &Destination) -> Vec<String> {
+    let folder = args.out.join(FOLDER);
+    let apply = match args.oc_mirror {
+        Some(_) => Some(folder),
+        None if !lock.catalogs.is_empty() => Some(folder.join(OWN_CATALOGS)),
+        None => None,
+    };
+    let install = lock.charts.iter().filter_map(|chart| {
+        let image = lock.images.iter().find(|image| image.reference == chart.reference)?;
+        let (name, version) = (shell_word(&chart.name), shell_word(&chart.version));
+        Some(format!("helm install {name} oci://{} --version {version}", destination.name(&image.path).ok()?))
+    });
+    let apply = apply.map(|path| format!("kubectl apply -f {}", shell_word(path.display())));
+    apply.into_iter().chain(install.take(3)).collect()
 }
 
 /// Names have no character that TOML would need escaped.

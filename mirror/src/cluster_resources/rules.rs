@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_archive::lock::Image;
+use ferry_archive::lock::{Image, Lock};
 use ferry_oci::{is_host, is_repository};
 use serde::{Deserialize, Serialize};
 
@@ -29,9 +29,17 @@ impl Rule {
     }
 }
 
+/// The rules for the images that nodes pull. Those are not charts, nor what has only a made-up host.
+pub fn rules(lock: &Lock, destination: &Destination) -> BTreeSet<Rule> {
+    let charts: BTreeSet<_> = lock.charts.iter().map(|chart| &chart.reference).collect();
+    let is_pulled =
+        |image: &&Image| !charts.contains(&image.reference) && !image.reference.host().ends_with(".invalid");
+    for_images(lock.images.iter().filter(is_pulled), destination)
+}
+
 /// One rule for each source host, and one for each repository that did not keep its path.
-pub fn rules(images: &[Image], destination: &Destination) -> BTreeSet<Rule> {
-    let paths: Vec<_> = images.iter().map(|image| (image, destination.path(&image.path))).collect();
+fn for_images<'a>(images: impl Iterator<Item = &'a Image>, destination: &Destination) -> BTreeSet<Rule> {
+    let paths: Vec<_> = images.map(|image| (image, destination.path(&image.path))).collect();
     let renamed = paths.iter().filter(|(image, path)| path != image.reference.repository());
     let renamed: BTreeSet<_> = renamed.map(|(image, _)| image.reference.name()).collect();
 
@@ -92,7 +100,8 @@ mod tests {
             )
         };
         let destination = "docker://in.example/m".parse().unwrap();
-        let rules = rules(&images.iter().map(|entry| image(entry).unwrap()).collect::<Vec<_>>(), &destination);
+        let rules =
+            for_images(images.iter().map(|entry| image(entry).unwrap()).collect::<Vec<_>>().iter(), &destination);
         let merged = merge([&rules].into_iter(), &destination);
         merged.into_iter().map(|(source, mirrors)| format!("{source} {}", mirrors.places.join(" "))).collect()
     }

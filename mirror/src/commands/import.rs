@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use ferry_archive::Archive;
-use ferry_report::{Exit, Failure, Finding, OrFail, emit, note, print, print_json};
+use ferry_report::{Exit, Failure, Finding, OrFail, emit, next, note, print, print_json};
 use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge, place_parser};
 
 use crate::{
@@ -22,6 +22,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[group(id = "import")]
+#[command(after_help = "Example:\n  ferry import /media/march docker://registry.inside/mirror --key ferry.pub")]
 pub struct Args {
     /// Folders that hold the volumes of one archive, or the volumes themselves
     #[arg(value_name = "DIR", required = true, value_parser = place_parser())]
@@ -102,11 +103,12 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let mut published = publication.commit(uploaded?, signed, origin).await?;
     published.warnings.extend(warnings(&report));
     if args.json { print_json(&published) } else { print(&published) }?;
+    published.next.iter().for_each(next);
     Ok(exit)
 }
 
 /// Shows what was found, and returns the exit code that the import will have if it may go on.
-fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failure> {
+pub fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failure> {
     let exit = match report.failure() {
         None => Exit::Done,
         Some(failure) if failure.exit != Exit::Invalid => return Err(failure),

@@ -10,16 +10,19 @@ use ferry_archive::lock::Attachment;
 use ferry_oci::{MemoryStore, Overlay};
 use ferry_olm::catalog::SOURCE_DIGEST_ANNOTATION;
 use ferry_registry::Client;
-use ferry_report::{Exit, Failure, Finding, OrFail, Size, count, emit, note, print, print_json};
+use ferry_report::{Exit, Failure, Finding, OrFail, Size, count, emit, next, note, print, print_json, shell_word};
 use ferry_trust::{Format, SigningKey};
 use serde_json::json;
 
 use super::plan::{PlanningArgs, exit, save};
 use super::receipt::Receipt;
+use crate::config::Config;
 use crate::content::Content;
+use crate::oc_mirror::History;
 use crate::options::{RegistryArgs, parse_size};
 use crate::plan::{Planned, Request, Scratch, Setting};
 use crate::publish::{self, Destination, Origin, SignedLock};
+use crate::tools::Tools;
 use crate::volumes::{self, Delta, Outcome};
 
 const EXAMPLES: &str = "\
@@ -33,24 +36,24 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// file://DIR for an archive, or docker://HOST/PREFIX for a registry
-    destination: Target,
+    pub destination: Target,
     /// The ImageSetConfiguration to plan from
     #[arg(short, long, value_name = "FILE", required_unless_present = "lock")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// The lock to mirror; with --config, where to write a copy of the new lock
     #[arg(long, value_name = "FILE")]
     lock: Option<PathBuf>,
     /// The key that signs the archive and the mirrored catalogs; its password is COSIGN_PASSWORD
     #[arg(long, value_name = "KEY")]
-    sign_key: Option<PathBuf>,
+    pub sign_key: Option<PathBuf>,
     #[command(flatten)]
-    planning: PlanningArgs,
+    pub planning: PlanningArgs,
     #[command(flatten, next_help_heading = "To an archive")]
     archive: ArchiveArgs,
     #[command(flatten, next_help_heading = "To a registry")]
-    publishing: publish::Args,
+    pub publishing: publish::Args,
     #[command(flatten)]
-    registries: RegistryArgs,
+    pub registries: RegistryArgs,
 }
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -67,6 +70,9 @@ struct ArchiveArgs {
     /// Leave out exactly the layers in this receipt, from `ferry receipt`
     #[arg(long, value_name = "RECEIPT", conflicts_with = "full")]
     have: Option<PathBuf>,
+    /// Carry ferry, ferry-verify and ferry-installer under tools/, where the archive's signature covers them
+    #[arg(long)]
+    include_tools: bool,
 }
 
 fn parse_volume_size(text: &str) -> Result<u64, String> {
@@ -76,7 +82,7 @@ fn parse_volume_size(text: &str) -> Result<u64, String> {
 }
 
 #[derive(Clone)]
-enum Target {
+pub enum Target {
     Folder(PathBuf),
     Registry(Destination),
 }
@@ -95,37 +101,49 @@ impl FromStr for Target {
 }
 
 /// What is read before anything is fetched, so that a slip in any flag shows at once.
-struct Job<'a> {
+pub struct Job<'a> {
     args: &'a Args,
     /// None where a lock is replayed.
     request: Option<Request>,
-    setting: Setting,
+    pub setting: Setting,
+    pub publishing: publish::Args,
+    delta: Delta,
     key: Option<SigningKey>,
     source: Client,
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
-    args.check()?;
-    let job = Job {
-        request: args.config.as_deref().map(|config| args.planning.request(config)).transpose()?,
-        setting: args.planning.setting()?,
-        key: args.sign_key.as_deref().map(SigningKey::load).transpose()?,
-        source: args.registries.source()?,
-        args: &args,
-    };
+    let job = Job::new(&args, args.sign_key.as_deref())?;
     match &args.destination {
-        Target::Folder(folder) => job.write_archive(folder).await,
+        Target::Folder(folder) => job.write_archive(folder, None).await,
         Target::Registry(destination) => job.publish(destination).await,
     }
 }
 
 impl Args {
+    /// The flags that were given and that say how an archive is made.
+    pub fn making_flags(&self) -> Vec<&'static str> {
+        let ArchiveArgs { volume_size, volumes, full, have, include_tools } = &self.archive;
+        let flags = [
+            ("--lock", self.lock.is_some()),
+            ("--sign-key", self.sign_key.is_some()),
+            ("--since", !self.planning.since.is_empty()),
+            ("--volume-size", volume_size.is_some()),
+            ("--volume", !volumes.is_empty()),
+            ("--full", *full),
+            ("--have", have.is_some()),
+            ("--include-tools", *include_tools),
+        ];
+        let given = flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag));
+        given.chain(self.planning.choosing_flags()).collect()
+    }
+
     fn check(&self) -> Result<(), Failure> {
         let refuse = |message: String, hint| Err(Failure::message(Exit::Usage, message).hint(hint));
         let publish::Args { allow_removal, max_nested_paths, .. } = &self.publishing;
         match (&self.destination, &self.config, &self.lock, self.planning.choosing_flags().join(" and ")) {
             (Target::Registry(_), ..) if self.archive != ArchiveArgs::default() => refuse(
-                "--volume-size, --volume, --full and --have apply to an archive".into(),
+                "--volume-size, --volume, --full, --have and --include-tools apply to an archive".into(),
                 "leave them out, or mirror to file://DIR",
             ),
             (Target::Folder(_), ..) if *allow_removal || max_nested_paths.is_some() => refuse(
@@ -156,9 +174,31 @@ impl ArchiveArgs {
     }
 }
 
-impl Job<'_> {
-    async fn write_archive(self, folder: &Path) -> Result<Exit, Failure> {
-        let delta = self.args.archive.delta(&self.setting.since)?;
+impl<'a> Job<'a> {
+    pub fn new(args: &'a Args, sign_key: Option<&Path>) -> Result<Self, Failure> {
+        args.check()?;
+        let request = args.config.as_deref().map(|config| args.planning.request(config)).transpose()?;
+        let setting = args.planning.setting(&args.registries)?;
+        Ok(Self {
+            delta: args.archive.delta(&setting.since)?,
+            key: sign_key.map(SigningKey::load).transpose()?,
+            source: args.registries.source()?,
+            publishing: args.publishing.clone(),
+            args,
+            request,
+            setting,
+        })
+    }
+
+    /// Empty where a lock is replayed.
+    pub fn config(&self) -> Config {
+        self.request.as_ref().map(|request| request.config.clone()).unwrap_or_default()
+    }
+
+    /// With a `history`, the archive takes the place of the one that the folder holds.
+    pub async fn write_archive(self, folder: &Path, history: Option<History>) -> Result<Exit, Failure> {
+        let tools =
+            if self.args.archive.include_tools { crate::blocking(Tools::find).await? } else { Tools::default() };
         let is_same_request =
             |content: &Content| self.request.as_ref().is_some_and(|new| new.to_json() == content.lock.request);
         let unfinished = volumes::unfinished(folder)?.filter(is_same_request);
@@ -171,12 +211,17 @@ impl Job<'_> {
         let is_signed = self.key.is_some();
         let options = volumes::Options {
             volume_size: volume_size.or(self.request.and_then(|request| request.config.archive_size)),
-            delta,
+            delta: self.delta,
             key: self.key,
             only: volumes.iter().copied().collect(),
             scratch: Some(scratch),
+            tools,
         };
-        let (archive, verb) = match volumes::write(content, folder, options, &self.source).await? {
+        let outcome = match history {
+            Some(history) => history.write(content, options, &self.source).await?,
+            None => volumes::write(content, folder, options, &self.source).await?,
+        };
+        let (archive, verb) = match outcome {
             Outcome::Written(archive) => (Some(archive), "wrote"),
             Outcome::AlreadyThere(archive) => (Some(archive), "found, intact,"),
             Outcome::NothingNew => (None, ""),
@@ -192,16 +237,14 @@ impl Job<'_> {
             emit(
                 (!is_signed).then_some(&unsigned.hint("make a key with `ferry keygen`, and give it with `--sign-key`")),
             );
-            note(format_args!(
-                "next, on the inside: ferry verify DIR {}",
-                if is_signed { "--key ferry.pub" } else { "--allow-unsigned" }
-            ));
+            let trust = if is_signed { "--key ferry.pub" } else { "--allow-unsigned" };
+            next(format_args!("ferry verify {} {trust}", shell_word(folder.display())));
         }
         Ok(exit(&summary))
     }
 
-    async fn publish(mut self, destination: &Destination) -> Result<Exit, Failure> {
-        let Args { registries, publishing, planning, .. } = self.args;
+    pub async fn publish(mut self, destination: &Destination) -> Result<Exit, Failure> {
+        let (Args { registries, planning, .. }, publishing) = (self.args, &self.publishing);
         let client = registries.destination()?;
         if self.request.is_some() {
             self.setting.since.extend(publish::stored(&client, destination).await?);
@@ -215,8 +258,8 @@ impl Job<'_> {
             ..Origin::default()
         };
         let papers = (SignedLock::new(&content.lock, self.key.as_ref()), origin);
-        let published =
-            publish::publish(&client, destination, publishing, content.clone(), Arc::new(self.source), papers).await?;
+        let layers = content.layer_source(&self.source);
+        let published = publish::publish(&client, destination, publishing, content.clone(), layers, papers).await?;
         let lock = publishing.out.join("ferry.lock");
         if planning.refuse_to_overwrite(&lock).is_ok() {
             save(content, &lock).await?;
@@ -226,11 +269,12 @@ impl Job<'_> {
         } else {
             print(format_args!("{}\n{published}", summary.totals()))?;
         }
+        published.next.iter().for_each(next);
         Ok(exit(&summary))
     }
 
     /// The content to copy, judged and with its catalogs signed.
-    async fn content(&self, unfinished: Option<Content>, scratch: &Scratch) -> Result<Planned, Failure> {
+    pub async fn content(&self, unfinished: Option<Content>, scratch: &Scratch) -> Result<Planned, Failure> {
         let Self { setting, source, .. } = self;
         let mut planned = match (unfinished, &self.request, &self.args.lock) {
             (Some(content), ..) => crate::plan::replay(content, setting, source, scratch).await,

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use ferry_archive::lock_file;
 use ferry_oci::Platform;
-use ferry_report::{Exit, Failure, emit, note, print, print_json};
+use ferry_report::{Exit, Failure, emit, next, note, print, print_json, shell_word};
 use ferry_verify::{ClusterArgs, PolicyArgs};
 use serde_json::json;
 
 use crate::blocking;
 use crate::config::Config;
 use crate::content::Content;
+use crate::oc_mirror::without_effect;
 use crate::options::RegistryArgs;
 use crate::plan::{Planned, Request, Scratch, Setting, Summary};
 
@@ -34,7 +35,7 @@ pub struct Args {
 pub struct PlanningArgs {
     /// The lock or folder of an earlier transfer, whose bundles stay and get an upgrade path; can be repeated
     #[arg(long, value_name = "LOCK")]
-    since: Vec<PathBuf>,
+    pub since: Vec<PathBuf>,
     /// Take only this platform from multi-platform images; can be repeated
     #[arg(long = "platform", value_name = "OS/ARCH", value_delimiter = ',')]
     platforms: Vec<Platform>,
@@ -44,10 +45,13 @@ pub struct PlanningArgs {
     /// Do not mirror images that bundles only mention, as in arguments and examples
     #[arg(long)]
     declared_only: bool,
+    /// Take the config's `platform.release` though it has no valid signature, as a nightly build has none
+    #[arg(long)]
+    ignore_release_signature: bool,
     #[command(flatten)]
-    policy: PolicyArgs,
+    pub policy: PolicyArgs,
     #[command(flatten)]
-    cluster: ClusterArgs,
+    pub cluster: ClusterArgs,
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
@@ -64,15 +68,16 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 }
 
 async fn plan(Args { config, lock, planning, registries }: Args) -> Result<Exit, Failure> {
-    let (request, setting) = (planning.request(&config)?, planning.setting()?);
+    let (request, setting) = (planning.request(&config)?, planning.setting(&registries)?);
     planning.refuse_to_overwrite(&lock)?;
     let scratch = Scratch::near(&lock)?;
     let Planned { content, summary } = crate::plan::plan(&request, &setting, &registries.source()?, &scratch).await?;
     save(content, &lock).await?;
     emit(&summary.warnings);
     if planning.json { print_json(&summary) } else { print(&summary) }?;
-    let since: String = planning.since.iter().map(|path| format!(" --since {}", path.display())).collect();
-    note(format_args!("wrote {0}; next: ferry mirror --lock {0}{since} --sign-key KEY file://DIR", lock.display()));
+    let since: String = planning.since.iter().map(|path| format!(" --since {}", shell_word(path.display()))).collect();
+    note(format_args!("wrote {}", lock.display()));
+    next(format_args!("ferry mirror --lock {}{since} --sign-key KEY file://DIR", shell_word(lock.display())));
     Ok(exit(&summary))
 }
 
@@ -87,19 +92,27 @@ pub fn exit(summary: &Summary) -> Exit {
 
 impl PlanningArgs {
     pub fn request(&self, config: &Path) -> Result<Request, Failure> {
-        let (config, warnings) = Config::load(config)?;
+        let (mut config, warnings) = Config::load(config)?;
         emit(&warnings);
+        match config.platform.as_mut().filter(|platform| platform.release.is_some()) {
+            Some(platform) => platform.ignore_signature = self.ignore_release_signature,
+            None if self.ignore_release_signature => {
+                emit([&without_effect("ignore-release-signature", "it applies only to `platform.release`")]);
+            }
+            None => {}
+        }
         let mut platforms = self.platforms.clone();
         platforms.sort();
         platforms.dedup();
         Ok(Request { config, platforms, declared_only: self.declared_only, skip_missing: self.skip_missing })
     }
 
-    pub fn setting(&self) -> Result<Setting, Failure> {
+    pub fn setting(&self, registries: &RegistryArgs) -> Result<Setting, Failure> {
         let policy = self.policy.load()?;
         emit(policy.iter().flat_map(|policy| policy.warnings()));
         let since = self.since.iter().map(|path| Content::load(path)).collect::<Result<_, _>>()?;
-        Ok(Setting { policy: policy.map(Arc::new), cluster: self.cluster.cluster(), since })
+        let lookaside = Arc::new(crate::lookaside::Lookaside::load(registries.registries_d.as_deref())?);
+        Ok(Setting { lookaside, policy: policy.map(Arc::new), cluster: self.cluster.cluster(), since })
     }
 
     /// The flags among these that choose content, which a lock has settled already.
@@ -108,6 +121,7 @@ impl PlanningArgs {
             ("--platform", !self.platforms.is_empty()),
             ("--skip-missing", self.skip_missing),
             ("--declared-only", self.declared_only),
+            ("--ignore-release-signature", self.ignore_release_signature),
         ];
         flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag)).collect()
     }

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use ferry_oci::{Digest, Platform};
+use ferry_oci::Platform;
 use ferry_report::Finding;
 use serde::{Serialize, Serializer};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::At;
 use super::fields::{Fields, Reader};
@@ -24,7 +24,7 @@ pub struct Helm {
 #[derive(Clone, Debug, Serialize)]
 pub struct ChartRepository {
     pub name: At<String>,
-    /// `http://`, `https://` or `oci://`, with no `/` at its end. It may hold a password, which is not serialised.
+    /// `http://`, `https://` or `oci://`, with no `/` at its end. Its login and query are not serialised.
     #[serde(serialize_with = "without_login")]
     pub url: At<String>,
     /// CAs for this repository, beside the system's. As written; [`super::Config::locate`] finds it.
@@ -52,8 +52,8 @@ pub struct Chart {
     /// As written. Later ones win, and `values` wins over all.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub values_files: Vec<At<PathBuf>>,
-    /// They may hold secrets, so only their digest is serialised.
-    #[serde(skip_serializing_if = "Map::is_empty", serialize_with = "digest_only")]
+    /// They may hold secrets, so they stay out of the lock.
+    #[serde(skip)]
     pub values: Map<String, Value>,
     /// The Kubernetes version and the APIs that templates see.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,14 +70,9 @@ impl Helm {
     }
 }
 
-fn digest_only<S: Serializer>(values: &Map<String, Value>, serializer: S) -> Result<S::Ok, S::Error> {
-    let mut values = Value::Object(values.clone());
-    values.sort_all_objects();
-    json!({"digest": Digest::of(values.to_string().as_bytes())}).serialize(serializer)
-}
-
 fn without_login<S: Serializer>(url: &At<String>, serializer: S) -> Result<S::Ok, S::Error> {
     let (scheme, rest) = url.value.split_once("://").unwrap_or_default();
+    let rest = rest.split(['?', '#']).next().unwrap_or(rest);
     let authority = rest.split('/').next().unwrap_or(rest);
     serializer.collect_str(&format_args!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..]))
 }

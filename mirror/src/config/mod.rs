@@ -208,4 +208,6 @@ impl Versions {
 }
 
 #[cfg(test)]
+mod schema_tests;
+#[cfg(test)]
 mod tests;

@@ -34,6 +34,9 @@ pub struct Releases {
     pub graph: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub kube_virt_container: bool,
+    /// From `--ignore-release-signature`, and only with `release`.
+    #[serde(skip)]
+    pub ignore_signature: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -99,7 +102,16 @@ pub(super) fn section(reader: &Reader, At { value: node, line }: At<&Node>) -> O
             return None;
         }
     }
-    Some(Releases { line, channels, architectures, platforms, release, graph, kube_virt_container })
+    Some(Releases {
+        line,
+        channels,
+        architectures,
+        platforms,
+        release,
+        graph,
+        kube_virt_container,
+        ignore_signature: false,
+    })
 }
 
 fn architecture(reader: &Reader, node: &Node) -> Option<String> {

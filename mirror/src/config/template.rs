@@ -20,7 +20,8 @@ pub(super) fn read(reader: &Reader, fields: &Fields) -> Option<Map<String, Value
             if !path.exists() {
                 // oc-mirror opens it only when it writes to a registry, so it may exist only on the inside.
                 let warning = Finding::warning("config", format!("the template {} does not exist", path.display()));
-                let cause = "the CatalogSource gets none, unless `ferry -c CONFIG --from` finds the file on the inside";
+                let cause =
+                    "it is used only if the file is there when the archive is made, or for `ferry -c CONFIG --from`";
                 reader.report(entry.line, warning.cause(cause));
                 return None;
             }

@@ -42,7 +42,7 @@ fn every_fault_is_listed_with_its_line() {
     let body = "\
 mirror:
   platform:
-    channels: [{name: stable-4.18}]
+    channels: [{name: stable-4.18, maxVersion: 4.18}]
   operators:
   - catalog: a.io/c:1
     full: maybe
@@ -58,7 +58,7 @@ mirror:
     assert_eq!(
         faults(body),
         [
-            "c.yaml:4: `platform` is not supported by this version of ferry; remove the section; platform releases need oc-mirror",
+            "c.yaml:5: `maxVersion` cannot be `4.18`; write a release's whole version, such as `4.18.1`",
             "c.yaml:8: `full` cannot be `maybe`; write `true` or `false`",
             "c.yaml:10: `nmae` is not a key of a package; did you mean `name`?",
             "c.yaml:12: `minVerison` is not a key of a package; did you mean `minVersion`?",
@@ -99,4 +99,44 @@ fn an_alias_bomb_is_refused() {
 fn an_invisible_cause_of_a_syntax_error_is_named() {
     let faults = faults("mirror:\n  operators:\n  - catalog:\u{a0}a.io/c\n    full: true\n");
     assert!(faults[0].ends_with("line 5 has a no-break space; type an ordinary one"), "{faults:?}");
+}
+
+#[test]
+fn v1_keys_become_what_replaced_them() {
+    let text = "\
+kind: ImageSetConfiguration
+apiVersion: mirror.openshift.io/v1alpha2
+storageConfig: {registry: {imageURL: 'a.io/meta', skipTLS: true}}
+mirror:
+  operators:
+  - {catalog: 'a.io/team/index:1', targetName: mine, packages: [{name: p, minBundle: p-operator.v1.2.3-4}]}
+  - {catalog: 'oci:///srv/Index', originalRef: 'b.io/redhat/index:v4.12'}
+";
+    let (config, warnings) = Config::parse("c.yaml", text).unwrap();
+    let expected = json!([
+        {"catalog": "a.io/team/index:1", "targetCatalog": "team/mine", "packages": [{"name": "p", "minVersion": "1.2.3-4"}]},
+        {"catalog": "oci:///srv/Index", "targetCatalog": "redhat/index", "targetTag": "v4.12"},
+    ]);
+    assert_eq!(json!(config.operators), expected);
+    assert_eq!(warnings.len(), 5, "{warnings:?}");
+    assert!(warnings[0].one_line().contains("gives every channel"));
+}
+
+#[test]
+fn layouts_land_where_oc_mirror_puts_them() {
+    let body = "mirror: {operators: [{catalog: 'oci:///srv/my index/'}], additionalImages: [{name: 'oci://./a/b:v1'}]}";
+    let (config, _) = Config::parse("c.yaml", &format!("{HEAD}{body}")).unwrap();
+    assert_eq!((config.operators[0].path(), config.operators[0].tag()), ("my-index", Some("latest")));
+    assert_eq!(config.additional_images[0].name.value.to_string(), "oci.invalid/a/b:v1");
+}
+
+#[test]
+fn chart_values_are_typed_and_no_secret_is_serialised() {
+    let body = "mirror: {helm: {repositories: [{name: r, url: 'https://me:hunter2@a.io/r?t=hunter2', charts: \
+                [{name: c, values: {replicas: 2, tag: '2', tls: {enabled: true}, password: hunter2}}]}]}}";
+    let (config, _) = Config::parse("c.yaml", &format!("{HEAD}{body}")).unwrap();
+    let values = json!({"replicas": 2, "tag": "2", "tls": {"enabled": true}, "password": "hunter2"});
+    assert_eq!(json!(config.helm.repositories[0].charts[0].values), values);
+    let serialised = json!({"repositories": [{"name": "r", "url": "https://a.io/r", "charts": [{"name": "c"}]}]});
+    assert_eq!(json!(config.helm), serialised);
 }

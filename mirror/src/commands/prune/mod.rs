@@ -1,7 +1,7 @@
 //! `ferry prune`: deletes what ferry imported and nothing needs any more.
 
 mod keep;
-mod sweep;
+pub mod sweep;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -10,20 +10,18 @@ use std::{
 };
 
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Size, count, print, print_json};
-use futures::{StreamExt, TryStreamExt, stream};
+use ferry_report::{Exit, Failure, Size, count, next, print, print_json};
 use serde::Serialize;
 
 use self::{
     keep::Keep,
-    sweep::{Holdings, Present, Sweep},
+    sweep::{Holdings, Sweep},
 };
 use crate::{
     blocking,
     options::RegistryArgs,
-    progress::Progress,
     publish::{
-        AT_ONCE, Destination, OrExplain,
+        Destination, OrExplain,
         ledger::{Import, Ledger},
         placement::Placed,
     },
@@ -31,6 +29,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[group(id = "prune")]
+#[command(after_help = "Example:\n  ferry prune docker://registry.inside/mirror --keep running.txt --yes")]
 pub struct Args {
     /// The registry and prefix that were imported into
     #[arg(value_name = "docker://HOST/PREFIX")]
@@ -72,15 +71,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let ledger = Ledger::read(&args.registry.destination()?, &args.destination).await?;
     let (holdings, kept) = sort_images(&ledger, &keep).await?;
 
-    let survey = async |(name, holdings)| {
-        let repository = ledger.repository_of(name)?;
-        let present = Present::read(&repository, holdings).await?;
-        Ok((repository, sweep::decide(holdings, &present)))
-    };
-    let affected = holdings.iter().filter(|(_, holdings)| !holdings.unneeded.is_empty()).map(survey);
-    let sweeps: ferry_registry::Result<Vec<_>> =
-        stream::iter(affected.collect::<Vec<_>>()).buffered(AT_ONCE).try_collect().await;
-    let mut sweeps = sweeps.or_explain("cannot read the registry, so nothing was deleted")?;
+    let sweeps = sweep::survey(&ledger, &holdings).await?;
     let mut pruned = summarize(&holdings, sweeps.iter().map(|(_, sweep)| sweep));
 
     if args.yes && pruned.manifests > 0 {
@@ -88,20 +79,16 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         for import in ledger.imports.iter().filter(|import| !import.pruned && !kept.contains(&import.record.content)) {
             ledger.mark_pruned(import).await?;
         }
-        let progress = Progress::items(format!("deleting {}", count(pruned.manifests, "manifest")), pruned.manifests);
         // No catalog is left offering an image that has gone.
-        let catalogs: Vec<_> =
-            sweeps.extract_if(.., |(_, sweep)| sweep.deleted.iter().any(|image| image.is_catalog)).collect();
-        for batch in [catalogs, sweeps] {
-            let deletions: Vec<_> =
-                batch.iter().map(|(repository, sweep)| sweep.carry_out(repository, &progress)).collect();
-            stream::iter(deletions).buffer_unordered(AT_ONCE).try_collect::<()>().await.or_explain("cannot delete")?;
-        }
+        sweep::delete(sweeps, |image| image.is_catalog).await?;
     }
     pruned.deleted = args.yes;
     pruned.kept_imports =
         ledger.imports.iter().filter(|i| kept.contains(&i.record.content)).map(|i| i.number).collect();
     if args.json { print_json(&pruned) } else { print(&pruned) }?;
+    if args.yes && pruned.manifests > 0 {
+        next("run the registry's garbage collection, which frees the space");
+    }
     Ok(Exit::Done)
 }
 

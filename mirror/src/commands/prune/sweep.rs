@@ -1,12 +1,16 @@
 //! Which manifests of one repository can go without touching what is kept or what others put there.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ferry_oci::{Digest, Manifest, Reference};
 use ferry_registry::{Repository, Result, keep_alive_tag};
-use futures::future::try_join_all;
+use ferry_report::{Failure, count};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
-use crate::{progress::Progress, publish::placement::Placed};
+use crate::{
+    progress::Progress,
+    publish::{AT_ONCE, OrExplain, ledger::Ledger, placement::Placed},
+};
 
 /// What ferry has put in one repository, over all imports.
 #[derive(Default)]
@@ -26,16 +30,46 @@ pub struct Sweep<'a> {
     pub spared: Vec<&'a Placed>,
 }
 
+pub type Sweeps<'a> = Vec<(Repository, Sweep<'a>)>;
+
+/// What can go from each repository that has something unneeded.
+pub async fn survey<'a>(
+    ledger: &Ledger,
+    holdings: &'a BTreeMap<Reference, Holdings>,
+) -> std::result::Result<Sweeps<'a>, Failure> {
+    let survey = async |(name, holdings)| {
+        let repository = ledger.repository_of(name)?;
+        let present = Present::read(&repository, holdings).await?;
+        Ok((repository, decide(holdings, &present)))
+    };
+    let affected = holdings.iter().filter(|(_, holdings)| !holdings.unneeded.is_empty()).map(survey);
+    let sweeps: Result<Vec<_>> = stream::iter(affected.collect::<Vec<_>>()).buffered(AT_ONCE).try_collect().await;
+    sweeps.or_explain("cannot read the registry, so nothing was deleted")
+}
+
+/// Repositories that lose an image which `goes_first` are done before the others begin.
+pub async fn delete(mut sweeps: Sweeps<'_>, goes_first: impl Fn(&Placed) -> bool) -> std::result::Result<(), Failure> {
+    let manifests = sweeps.iter().map(|(_, sweep)| sweep.manifests.len()).sum();
+    let progress = Progress::items(format!("deleting {}", count(manifests, "manifest")), manifests);
+    let first: Vec<_> = sweeps.extract_if(.., |(_, sweep)| sweep.deleted.iter().copied().any(&goes_first)).collect();
+    for batch in [first, sweeps] {
+        let deletions: Vec<_> =
+            batch.iter().map(|(repository, sweep)| sweep.carry_out(repository, &progress)).collect();
+        stream::iter(deletions).buffer_unordered(AT_ONCE).try_collect::<()>().await.or_explain("cannot delete")?;
+    }
+    Ok(())
+}
+
 /// The repository as it is now.
 #[derive(Default)]
-pub struct Present {
+struct Present {
     tags: Vec<(String, Digest)>,
     /// The children of each manifest that exists, of those that are unneeded or that a tag leads to.
     children: HashMap<Digest, Vec<Digest>>,
 }
 
 impl Present {
-    pub async fn read(repository: &Repository, holdings: &Holdings) -> Result<Self> {
+    async fn read(repository: &Repository, holdings: &Holdings) -> Result<Self> {
         let names = match repository.tags().await {
             Err(error) if error.is_not_found() => Vec::new(),
             listed => listed?,
@@ -76,7 +110,7 @@ fn digests_of<'a>(images: impl IntoIterator<Item = &'a Placed>) -> impl Iterator
 }
 
 /// Deleting a manifest takes every tag on it along, so one that has a stranger's tag must stay.
-pub fn decide<'a>(holdings: &'a Holdings, present: &Present) -> Sweep<'a> {
+fn decide<'a>(holdings: &'a Holdings, present: &Present) -> Sweep<'a> {
     let all = || holdings.kept.iter().chain(&holdings.unneeded);
     let own: HashSet<_> = digests_of(all()).collect();
     let own_tags: HashSet<_> = all().flat_map(|image| &image.tags).collect();
@@ -120,7 +154,7 @@ pub fn decide<'a>(holdings: &'a Holdings, present: &Present) -> Sweep<'a> {
 }
 
 impl Sweep<'_> {
-    pub async fn carry_out(&self, repository: &Repository, progress: &Progress) -> Result<()> {
+    async fn carry_out(&self, repository: &Repository, progress: &Progress) -> Result<()> {
         for digest in &self.manifests {
             repository.delete_manifest(digest).await?;
             progress.advance(1);

@@ -1,0 +1,137 @@
+//! `ferry delete`.
+
+use std::fs;
+
+use ferry_testkit::{Bundle, Catalog, Image, Output, Program, Registry};
+use serde_json::json;
+
+use super::{CATALOG, Site};
+use crate::update_service::Publisher;
+
+const GENERATE: &str = "--v2 delete -c delete.yaml --generate --workspace file://work";
+const LIST: &str = "work/working-dir/delete/delete-images.yaml";
+
+fn deletion(section: &str) -> String {
+    format!("apiVersion: mirror.openshift.io/v2alpha1\nkind: DeleteImageSetConfiguration\ndelete: {{{section}}}\n")
+}
+
+impl Site {
+    /// The first phase, which must change nothing.
+    fn generate(&self, section: &str) -> Output {
+        fs::write(self.path("delete.yaml"), deletion(&section.replace("HOST", self.host()))).unwrap();
+        self.proxy.reset();
+        let output = self.on_registry(GENERATE).succeeds();
+        assert_eq!(self.writes(), 0);
+        output
+    }
+
+    fn delete(&self) -> Program {
+        self.on_registry(&format!("delete --v2 --delete-yaml-file {LIST}"))
+    }
+}
+
+#[test]
+fn bundles_go_and_what_others_use_or_depend_on_stays() {
+    let Some(site) = Site::with(&[("shared:1", &Image::made_up("shared"))]) else { return };
+    let shared = format!("{}/shared:1", site.host());
+    let catalog = Catalog::new().versions("alpha", &["1.0.0", "1.1.0"]);
+    let catalog =
+        catalog.bundle(Bundle::new("beta", "1.0.0").related_image(&shared).requires_package("alpha", ">=1.0.0"));
+    let upstream = site.offer(catalog.bundle(Bundle::new("gamma", "1.0.0").related_image(&shared)));
+    site.mirror_to_mirror().succeeds();
+    let present = || {
+        let images = upstream.bundles.values().chain(upstream.operators.values()).chain([&shared]);
+        images.map(|image| if site.has(image) { 'x' } else { '-' }).collect::<String>()
+    };
+    let packages =
+        |list: &str| site.generate(&format!("operators: [{{catalog: 'HOST/{CATALOG}', packages: [{list}]}}]"));
+
+    packages("{name: alpah}, {name: alpha, minVersion: 2}").stderr_has("did you mean `alpha`").stdout_has("nothing to");
+    packages("{name: alpha}, {name: gamma}").stdout_has("depends on it").stdout_has("beta.v1.0.0 of the catalog");
+    let list = site.object(LIST);
+    let types: Vec<_> = list["items"].as_array().unwrap().iter().map(|item| &item["type"]).collect();
+    assert_eq!(
+        json!(types),
+        json!(["operatorBundle", "operatorBundle", "operatorRelatedImage", "operatorRelatedImage"])
+    );
+    site.delete().succeeds().stderr_has("go on offering 2 bundles");
+    assert_eq!(present(), "-xx--xx-x");
+    site.delete().succeeds().stdout_has("nothing to delete");
+    site.on_registry("audit").succeeds();
+
+    // What has gone holds nothing back.
+    packages("{name: beta, channels: [{name: stable, maxVersion: 1.0.0}]}");
+    site.delete().succeeds();
+    assert_eq!(present(), "-x---x---");
+}
+
+#[test]
+fn the_second_phase_looks_again() {
+    let [app, old, theirs] = ["app", "old", "theirs"].map(|seed| Image::multi_arch(seed, &["linux/amd64"]));
+    let Some(site) = Site::with(&[("app:1", &app), ("app:latest", &app), ("old:1", &old)]) else { return };
+    site.mirror_to_mirror().succeeds();
+    site.inside.push(&format!("mirror/theirs:{}", theirs.digest().as_tag()), &theirs);
+    let theirs_name = format!("{}/theirs@{}", site.host(), theirs.digest());
+    site.generate(&format!(
+        "additionalImages: [{{name: 'HOST/app:1'}}, {{name: 'HOST/old:1'}}, {{name: '{theirs_name}'}}]"
+    ))
+    .stdout_has("app:latest uses it")
+    .stdout_has("would delete 2 images");
+    site.ferry(format!("delete --delete-yaml-file {LIST} docker://{}/other", site.proxy.host()))
+        .exits(2)
+        .stderr_has("is not below");
+
+    site.mirror_to_mirror().succeeds();
+    site.delete().succeeds().stdout_has("old:1 uses it");
+    assert!(site.has("x/old:1") && !site.has(&theirs_name));
+    assert_eq!(site.inside.digest(&format!("mirror/theirs@{}", theirs.children[0].digest())), None);
+
+    // A list as oc-mirror writes it.
+    let item = |name| json!({"imageName": name, "imageReference": format!("{}/{name}", site.destination()), "type": "generic"});
+    let list = json!({"kind": "DeleteImageList", "items": [item("old:1"), item("app:1"), item("gone:1")]});
+    fs::write(site.path(LIST), list.to_string()).unwrap();
+    site.delete().succeeds();
+    assert!(!site.has("x/old:1") && site.has("x/app:latest"));
+}
+
+#[test]
+fn releases_are_covered_by_later_files_and_deleted_one_by_one() {
+    let (Some(mut publisher), Some(inside)) = (Publisher::start(), Registry::start()) else { return };
+    let versions = ["4.18.1", "4.18.2"];
+    let [old, new] = versions.map(|version| publisher.release(version, "amd64", 3));
+    publisher.channel("stable-4.18", "amd64", &versions, &[(0, 1)]);
+    publisher.graph_data("name: stable-4.18", 1);
+    let (bastion, mirror) = (&publisher.bastion, format!("{}/m", inside.host()));
+    let run = |line: &str| publisher.ferry(format!("{line} docker://{mirror}")).succeeds();
+    bastion.configure("platform: {graph: true, channels: [{name: stable-4.18, full: true}]}");
+    run("-c imageset.yaml --workspace file://first");
+    bastion.ask_for(&[("app:1", &Image::made_up("app"))]);
+    run("-c imageset.yaml --workspace file://work");
+
+    let object = |name: &str| {
+        let text = fs::read(bastion.path("work/working-dir/cluster-resources").join(name)).unwrap();
+        ferry_olm::yaml::parse_all(&text).unwrap().remove(0)
+    };
+    let (releases, graph) =
+        (format!("{mirror}/openshift/release-images"), format!("{mirror}/openshift/graph-image:latest"));
+    assert_eq!(
+        object("updateService.yaml")["spec"],
+        json!({"replicas": 2, "releases": releases, "graphDataImage": graph})
+    );
+    assert_eq!(object("signature-configmap.json"), object("signature-configmap.yaml"));
+    let signatures = object("signature-configmap.yaml")["binaryData"].take();
+    assert!([&old, &new].iter().all(|payload| signatures[format!("{}-1", payload.digest().as_tag())].is_string()));
+    assert!(object("itms-oc-mirror.yaml").to_string().contains(&releases));
+
+    let section = "platform: {graph: true, channels: [{name: stable-4.18, minVersion: 4.18.1, maxVersion: 4.18.1}]}";
+    fs::write(bastion.path("delete.yaml"), deletion(section)).unwrap();
+    run(GENERATE).stdout_has("the release 4.18.2 for amd64 uses it");
+    run(&format!("delete --delete-yaml-file {LIST}"));
+    assert_eq!(inside.tags("m/openshift/release-images"), ["4.18.2-x86_64"]);
+    let lock = bastion.lock("first/working-dir/ferry.lock");
+    for image in lock.images.iter().filter(|image| image.path == "openshift/release") {
+        let is_there = inside.pull(&format!("m/{}@{}", image.path, image.digest)).is_some();
+        assert_eq!(is_there, lock.releases[1].images.contains(&image.digest));
+    }
+    assert!(inside.pull("m/openshift/graph-image:latest").is_some());
+}
