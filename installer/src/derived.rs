@@ -117,13 +117,14 @@ impl Derived {
             let hash = stamp(&mut object, source);
             for namespace in namespaces {
                 let key = format!("{namespace}/{}", ObjectId::of(&object).name);
-                if stale.remove(key.as_str()) == Some(hash) {
+                let before = stale.remove(key.as_str());
+                if before == Some(hash) {
                     continue;
                 }
                 if !namespace.is_empty() {
                     object["metadata"]["namespace"] = json!(namespace);
                 }
-                writes.push(self.write(cluster, object.clone()));
+                writes.push(self.write(cluster, object.clone(), before == Some(None)));
                 if writes.len() == PARALLEL_WRITES {
                     outcome = outcome.and(writes.next().await.unwrap_or(Ok(())));
                 }
@@ -150,14 +151,17 @@ impl Derived {
         Some(ours.map(|(key, seen)| (key.clone(), seen.hash)).collect())
     }
 
-    async fn write(&self, cluster: &Cluster, object: Value) -> Result<(), Error> {
+    async fn write(&self, cluster: &Cluster, object: Value, is_altered: bool) -> Result<(), Error> {
         let _turn = self.writes.acquire().await;
-        let mut written = cluster.apply(&object).await?;
-        // An apply does not take away what others have added.
-        if fields_of(&written, false) > 0 {
-            cluster.delete(&ObjectId::of(&object)).await?;
-            written = cluster.apply(&object).await?;
-        }
+        let written = match cluster.apply(&object).await {
+            Ok(written) if fields_of(&written, false) == 0 => written,
+            Err(error) if !is_altered || error.code() != Some(422) => return Err(error),
+            // An apply does not take away what others have added, and may be invalid beside it.
+            _ => {
+                cluster.delete(&ObjectId::of(&object)).await?;
+                cluster.apply(&object).await?
+            }
+        };
         self.set(key(&written), Some(seen(&written)));
         Ok(())
     }

@@ -9,8 +9,8 @@ use kube::api::{DynamicObject, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Config, Event};
 
-use super::{Cluster, Error, PAGE};
-use crate::api::{Extension, ObjectId};
+use super::{Cluster, Error, PAGE, label};
+use crate::api::{DEPENDENCY_LABEL, Extension, ObjectId};
 
 pub type Metadata = PartialObjectMeta<DynamicObject>;
 
@@ -53,9 +53,17 @@ impl Cluster {
 
     pub fn watch_extensions(&self) -> BoxStream<'static, Event<Extension>> {
         let events = watcher::watcher(Api::all(self.client.clone()), Config::default().page_size(PAGE / 4));
-        let events = events.modify(|extension: &mut Extension| extension.metadata.managed_fields = None);
+        let events = events.modify(trim);
         logging_errors("Extension".to_owned(), events.default_backoff().boxed())
     }
+}
+
+/// Who wrote which field takes much memory, and matters only for telling whether a dependency was taken over.
+fn trim(extension: &mut Extension) {
+    let is_dependency = label(&extension.metadata, DEPENDENCY_LABEL).is_some();
+    let writers = extension.metadata.managed_fields.take().filter(|_| is_dependency);
+    extension.metadata.managed_fields =
+        writers.map(|all| all.into_iter().filter(|writer| writer.subresource.is_none()).collect());
 }
 
 fn logging_errors<T: Send + 'static>(
