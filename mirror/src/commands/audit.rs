@@ -7,7 +7,7 @@ use std::{
 };
 
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, count, emit, print, print_json, some_of};
+use ferry_report::{Exit, Failure, Finding, count, emit, next, print, print_json, some_of};
 use ferry_trust::{Policy, PublicKey, Verdict, summarize};
 use ferry_verify::PolicyArgs;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -29,6 +29,7 @@ const REPAIR: &str = "import a full archive that holds it again; first delete a 
 
 #[derive(clap::Args)]
 #[group(id = "audit")]
+#[command(after_help = "Example:\n  ferry audit docker://registry.inside/mirror --key ferry.pub")]
 pub struct Args {
     /// The registry and prefix that were imported into
     #[arg(value_name = "docker://HOST/PREFIX")]
@@ -133,6 +134,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     audit.ok = exit == Exit::Done;
     emit(audit.damage.iter().chain(&audit.distrust));
     if args.json { print_json(&audit) } else { print(&audit) }?;
+    if audit.ok {
+        next(format_args!("ferry prune docker://{}", args.destination));
+    }
     Ok(exit)
 }
 

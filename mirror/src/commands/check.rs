@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use ferry_oci::{Descriptor, Manifest, build, media_type};
 use ferry_registry::{Client, Error, ErrorKind, Repository, Result};
-use ferry_report::{Exit, Failure, print, print_json};
+use ferry_report::{Exit, Failure, next, print, print_json};
 use serde::Serialize;
 use serde_json::json;
 
@@ -19,6 +19,7 @@ const DEEPEST: usize = 6;
 
 #[derive(clap::Args)]
 #[group(id = "check")]
+#[command(after_help = "Example:\n  ferry check docker://registry.inside/mirror")]
 pub struct Args {
     /// The registry, and the path below which images would land
     #[arg(value_name = "docker://HOST/PREFIX")]
@@ -72,6 +73,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         abilities.delete &= allowed(repository.delete_manifest(&probe.digest()).await).or_explain(&what)?.is_some();
     }
     if args.json { print_json(&abilities) } else { print(&abilities) }?;
+    let depth = abilities.max_nested_paths.map(|depth| format!(" --max-nested-paths {depth}")).unwrap_or_default();
+    next(format_args!("ferry import DIR docker://{destination} --key ferry.pub{depth}"));
     Ok(Exit::Done)
 }
 

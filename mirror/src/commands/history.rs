@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, count, print, print_json};
+use ferry_report::{Exit, Failure, count, next, print, print_json};
 use serde::Serialize;
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[group(id = "history")]
+#[command(after_help = "Example:\n  ferry history docker://registry.inside/mirror")]
 pub struct Args {
     /// The registry and prefix that were imported into
     #[arg(value_name = "docker://HOST/PREFIX")]
@@ -63,6 +64,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         return Err(Failure::message(Exit::Failed, format!("no import into `{}` carried {digest}", args.destination)));
     }
     if args.json { print_json(&rows) } else { print(rows.iter().map(Row::to_string).collect::<Vec<_>>().join("\n")) }?;
+    next(format_args!("ferry audit docker://{} --key ferry.pub", args.destination));
     Ok(Exit::Done)
 }
 

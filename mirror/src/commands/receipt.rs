@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use ferry_oci::Digest;
-use ferry_report::{Exit, Failure, OrFail, count, note, print_json, read_text};
+use ferry_report::{Exit, Failure, OrFail, count, next, note, print_json, read_text};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -16,6 +16,7 @@ const RECEIPT_VERSION: u32 = 1;
 
 #[derive(clap::Args)]
 #[group(id = "receipt")]
+#[command(after_help = "Example:\n  ferry receipt docker://registry.inside/mirror > receipt.json")]
 pub struct Args {
     /// The registry and prefix that were imported into
     #[arg(value_name = "docker://HOST/PREFIX")]
@@ -82,6 +83,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let (layers, imports) = (count(receipt.layers.len(), "layer"), count(ledger.imports.len(), "import"));
     note(format!("{} has {layers} from {imports}", args.destination));
     print_json(&receipt)?;
+    next("on the bastion, ferry mirror -c imageset.yaml --have receipt.json file://DIR");
     Ok(Exit::Done)
 }
 

@@ -7,7 +7,7 @@ use ferry_registry::{Blob, CopyOptions, Error, Repository, Result, Source, copy,
 use ferry_report::Finding;
 use futures::{StreamExt, future::try_join_all, stream};
 
-use super::{AT_ONCE, ledger::Ledger, placement::Placed};
+use super::{AT_ONCE, ledger::Ledger, placement::Placed, untouched::Untouched};
 use crate::progress::Progress;
 
 pub struct Committer<'a> {
@@ -15,8 +15,7 @@ pub struct Committer<'a> {
     /// Sorted by digest.
     pub blobs: &'a [Blob],
     pub source: Arc<dyn Source>,
-    /// No tag can be there yet.
-    pub untouched: bool,
+    pub untouched: &'a Untouched,
 }
 
 #[derive(Default)]
@@ -40,7 +39,7 @@ impl Committer<'_> {
             }
             outcomes
         });
-        let outcomes = stream::iter(in_turn.collect::<Vec<_>>()).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await;
+        let outcomes = stream::iter(in_turn).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await;
 
         let mut committed = Committed::default();
         for (image, outcome) in outcomes.into_iter().flatten() {
@@ -54,7 +53,7 @@ impl Committer<'_> {
 
     async fn commit_image(&self, image: &Placed) -> Result<Vec<Finding>> {
         let repository = self.ledger.repository_of(&image.repository)?;
-        match put_image(&repository, image, self.untouched).await {
+        match put_image(&repository, image, self.untouched.includes(&image.repository).await).await {
             // A long upload gives the registry time to collect the blobs that came first.
             Err(error) if error.is_missing_reference() => {
                 self.send_again(image).await?;

@@ -1,11 +1,11 @@
 //! The imports that a registry has seen, kept in the registry itself.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use ferry_archive::lock::MAX_LOCK_BYTES;
-use ferry_oci::{Digest, Manifest, MemoryStore};
+use ferry_oci::{Digest, Manifest, MemoryStore, Store};
 use ferry_registry::{Client, Repository};
-use ferry_report::{Exit, Failure, Finding};
+use ferry_report::{Exit, Failure, Finding, OrFail};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use super::{
@@ -20,6 +20,7 @@ pub const LEDGER_PATH: &str = "ferry-imports";
 
 /// Before an import's tag, this makes a second tag that marks it as pruned.
 const PRUNED: &str = "pruned.";
+const CANNOT_STORE: &str = "cannot store the record of this import";
 
 pub struct Ledger {
     pub client: Client,
@@ -152,13 +153,19 @@ impl Ledger {
         self.imports.last().map_or(1, |last| last.number.saturating_add(1))
     }
 
-    /// Stores the image of the next import's record, and returns its number.
-    pub async fn append(&self, record: &Record, image: Digest, store: MemoryStore) -> Result<u32, Failure> {
+    /// Uploads the blobs of a record's image, which counts for nothing until it is appended.
+    pub async fn stage(&self, image: Digest, store: MemoryStore) -> Result<Manifest, Failure> {
+        let image = store.manifest(&image).or_fail(Exit::Failed, CANNOT_STORE)?;
+        let blobs = image.blobs().filter_map(|blob| store.get(&blob.digest));
+        try_join_all(blobs.map(|blob| self.repository.put_blob(blob))).await.or_explain(CANNOT_STORE)?;
+        Ok(image)
+    }
+
+    /// Makes a staged image the next import's record, and returns its number.
+    pub async fn append(&self, record: &Record, image: &Manifest) -> Result<u32, Failure> {
         let number = self.next_number();
         let tag = format!("{number:06}-{}", &record.content.hex()[..12]);
-        let name =
-            self.repository.name().with_tag(&tag).map_err(|error| Failure::message(Exit::Failed, error.to_string()))?;
-        self.client.push(Arc::new(store), &image, &name).await.or_explain("cannot store the record of this import")?;
+        self.repository.put_manifest(image, Some(&tag)).await.or_explain(CANNOT_STORE)?;
         Ok(number)
     }
 }

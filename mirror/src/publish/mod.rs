@@ -13,25 +13,19 @@ pub mod survey;
 mod untouched;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     fmt,
     path::PathBuf,
     sync::Arc,
 };
 
 use ferry_oci::{Digest, Reference};
-use ferry_registry::{Blob, ByteStream, Client, Copied, Error, ErrorKind, Sink, Source, StoreSource, copy};
+use ferry_registry::{Blob, ByteStream, Client, Copied, Error, ErrorKind, Source, StoreSource, copy};
 use ferry_report::{Exit, Failure, Finding, Size, count, emit, some_of};
 use futures::future::BoxFuture;
 use serde::Serialize;
 
-use self::{
-    commit::Committer,
-    ledger::Ledger,
-    placement::Placed,
-    record::{RECORD_VERSION, Record, RecordedCatalog},
-    untouched::Untouched,
-};
+use self::{commit::Committer, ledger::Ledger, placement::Placed, record::Record, untouched::Untouched};
 pub use self::{
     destination::Destination,
     ledger::stored,
@@ -58,6 +52,10 @@ pub struct Args {
     /// Join deeper paths with `-`, for a registry that limits their depth; the prefix counts
     #[arg(long, value_name = "N")]
     pub max_nested_paths: Option<u8>,
+
+    /// The config, if the command has oc-mirror's form.
+    #[arg(skip)]
+    pub oc_mirror: Option<Arc<crate::config::Config>>,
 }
 
 /// All three steps, for content whose layers need no check beyond their digests.
@@ -78,12 +76,11 @@ pub async fn publish(
 pub struct Publication {
     ledger: Ledger,
     args: Args,
-    content: Content,
+    content: Arc<Content>,
     placed: Arc<[Placed]>,
     blobs: Vec<Blob>,
     source: Arc<dyn Source>,
-    /// None of its repositories existed when it was prepared.
-    untouched: bool,
+    untouched: Arc<Untouched>,
 }
 
 impl Publication {
@@ -97,31 +94,39 @@ impl Publication {
         // A layout that earlier imports chose holds until it is changed, with 0 for none.
         let depth = args.max_nested_paths.or(ledger.imports.last().and_then(|last| last.record.max_nested_paths));
         ledger.destination = ledger.destination.with_max_depth(depth.filter(|depth| *depth > 0))?;
+        let content = Arc::new(content);
         let (copy, destination) = (content.clone(), ledger.destination.clone());
         let placed = blocking(move || placement::place(&copy, &destination)).await?;
         let mut blobs = placement::blobs(&placed);
+        preflight::add_oc_mirror_places(&ledger.destination, &mut blobs);
 
         let no_base = preflight::check_base(&ledger, &content.lock, &mut blobs, &placed).await?;
+        let allowed = |finding: Finding| Finding { hint: None, ..finding.into_warning() };
         let mut removals = Vec::new();
         for catalog in &content.lock.catalogs {
-            removals.extend(preflight::check_removals(&ledger, catalog).await?);
-        }
-        if args.allow_removal {
-            let allowed = |finding: Finding| Finding { hint: None, ..finding.into_warning() };
-            removals = removals.into_iter().map(allowed).collect();
+            // An oc-mirror script has always replaced the catalog that its last run left.
+            let path = ledger.destination.path(&catalog.mirrored.path);
+            let mut recorded = ledger.imports.iter().flat_map(|import| &import.record.catalogs);
+            let takes_over =
+                args.oc_mirror.is_some() && !recorded.any(|old| old.path == path && old.tag == catalog.mirrored.tag);
+            let removal = preflight::check_removals(&ledger, catalog).await?;
+            removals.extend(removal.map(|found| if args.allow_removal || takes_over { allowed(found) } else { found }));
         }
         let exit = if no_base.is_some() { Exit::Damaged } else { Exit::Failed };
         emit(&Failure::if_errors(exit, no_base.into_iter().chain(removals).collect())?);
 
         cluster_resources::check_writable(&args.out)?;
-        preflight::check_registry(&ledger, &placed).await?;
+        let (checked, untouched) = futures::join!(
+            preflight::check_registry(&ledger, &placed),
+            Untouched::new(&ledger, &content.lock, &placed)
+        );
+        let untouched = checked.map(|()| Arc::new(untouched))?;
         if let Some(last) = ledger.imports.last() {
             // This only saves uploads, so a damaged record must not stop the import.
             let _ = preflight::add_earlier_places(&ledger, last, &mut blobs).await;
         }
-        let untouched = untouched::is_untouched(&ledger, &content.lock, &placed).await;
         let source = Arc::new(ContentSource {
-            layers: content.lock.layers.keys().copied().collect(),
+            content: content.clone(),
             large: layers,
             small: StoreSource(content.store.clone()),
         });
@@ -130,15 +135,14 @@ impl Publication {
 
     pub async fn upload(&self) -> Result<Copied, Failure> {
         let client = &self.ledger.client;
+        client.keep_uploads_in(&self.args.out);
         let label = format!("uploading {}", count(self.blobs.len(), "blob"));
         let progress = Progress::bytes(label, self.blobs.iter().map(|blob| blob.size).sum());
         let options = progress.copy_options(client);
-        let sink: Arc<dyn Sink> =
-            if self.untouched { Arc::new(Untouched(client.clone())) } else { Arc::new(client.clone()) };
         // The largest first, so that the run does not end with one connection at work.
         let mut blobs = self.blobs.clone();
         blobs.sort_by_key(|blob| std::cmp::Reverse(blob.size));
-        let copied = copy(blobs, self.source.clone(), sink, &options).await;
+        let copied = copy(blobs, self.source.clone(), self.untouched.clone(), &options).await;
         if copied.failures.is_empty() {
             return Ok(copied);
         }
@@ -162,7 +166,7 @@ impl Publication {
             ledger: &self.ledger,
             blobs: &self.blobs,
             source: self.source.clone(),
-            untouched: self.untouched,
+            untouched: &self.untouched,
         };
         let commit = async |images, next_step| {
             let committed = committer.commit(images, &progress).await;
@@ -172,14 +176,18 @@ impl Publication {
                 Err(grouped("cannot commit", committed.failures, next_step))
             }
         };
-        let mut warnings = commit(images, "no catalog has changed; run the same command again").await?;
-
         origin.allowed.extend(self.args.allow_removal.then(|| "--allow-removal".to_owned()));
-        let record = self.record(origin);
+        let record = Record::new(&self.content.lock, &self.ledger.destination, origin);
         let (packed, content, placed) = (record.clone(), self.content.clone(), self.placed.clone());
         let next = self.ledger.next_number();
-        let (image, store) = blocking(move || packed.pack(next, &signed, &content, &placed)).await?;
-        let number = self.ledger.append(&record, image, store).await?;
+        let staged = async {
+            let (image, store) = blocking(move || packed.pack(next, &signed, &content, &placed)).await?;
+            self.ledger.stage(image, store).await
+        };
+        let (warnings, staged) =
+            futures::join!(commit(images, "no catalog has changed; run the same command again"), staged);
+        let mut warnings = warnings?;
+        let number = self.ledger.append(&record, &staged?).await?;
         warnings.extend(commit(catalogs, "run the same command again").await?);
         drop(progress);
         emit(&warnings);
@@ -187,7 +195,14 @@ impl Publication {
         let Ledger { destination, repository, imports, .. } = &self.ledger;
         let insecure = repository.is_insecure().await.or_explain(format!("cannot reach `{destination}`"))?;
         let earlier: Vec<_> = imports.iter().map(|import| &import.record).collect();
-        let files = cluster_resources::render(destination, &earlier, &record, insecure)?;
+        let files = cluster_resources::render(
+            destination,
+            &earlier,
+            (&record, &self.content.lock),
+            insecure,
+            self.args.oc_mirror.as_deref(),
+        )?;
+        self.export_lookaside()?;
         Ok(Published {
             destination: destination.to_string(),
             import: number,
@@ -197,49 +212,43 @@ impl Publication {
             blobs_uploaded: uploaded.blobs,
             bytes_uploaded: uploaded.bytes,
             blobs_present: uploaded.present,
+            next: cluster_resources::next_steps(&self.args, &self.content.lock, destination),
             cluster_resources: cluster_resources::write(&self.args.out, &files)?,
             origin: record.origin,
             warnings,
         })
     }
 
-    fn record(&self, origin: Origin) -> Record {
-        let (lock, destination) = (&self.content.lock, &self.ledger.destination);
-        let catalogs = lock.catalogs.iter().map(|catalog| RecordedCatalog {
-            source: catalog.reference.with_digest(catalog.digest),
-            path: destination.path(&catalog.mirrored.path),
-            tag: catalog.mirrored.tag.clone(),
-            digest: catalog.mirrored.digest,
-            bundles: catalog.bundles.len(),
+    fn export_lookaside(&self) -> Result<(), Failure> {
+        let signed = self.content.lock.images.iter().filter(|image| !image.attachments.is_empty());
+        let attached = signed.map(|image| {
+            let digests = image.attachments.iter().map(|attachment| attachment.digest);
+            Ok((self.ledger.destination.name(&image.path)?, digests.collect()))
         });
-        let now = jiff::Timestamp::now();
-        Record {
-            version: RECORD_VERSION,
-            time: now.round(jiff::Unit::Second).unwrap_or(now),
-            content: lock.content_id(),
-            origin,
-            images: lock.images.len(),
-            catalogs: catalogs.collect(),
-            mirrors: cluster_resources::rules(&lock.images, destination),
-            max_nested_paths: destination.max_depth(),
-        }
+        crate::lookaside::export(&self.args.out, attached.collect::<Result<Vec<_>, Failure>>()?, &*self.content.store)
     }
 }
 
 /// Small things come from the content's store, where they have been judged, and never from upstream again.
 struct ContentSource {
-    layers: HashSet<Digest>,
+    content: Arc<Content>,
     large: Arc<dyn Source>,
     small: StoreSource,
 }
 
+impl ContentSource {
+    fn is_layer(&self, blob: &Blob) -> bool {
+        self.content.lock.layers.contains_key(&blob.digest)
+    }
+}
+
 impl Source for ContentSource {
     fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, ferry_registry::Result<ByteStream>> {
-        if self.layers.contains(&blob.digest) { self.large.open(blob, offset) } else { self.small.open(blob, offset) }
+        if self.is_layer(blob) { self.large.open(blob, offset) } else { self.small.open(blob, offset) }
     }
 
     fn checks(&self, blob: &Blob) -> bool {
-        self.layers.contains(&blob.digest) && self.large.checks(blob)
+        self.is_layer(blob) && self.large.checks(blob)
     }
 }
 
@@ -259,6 +268,9 @@ pub struct Published {
     pub blobs_present: usize,
     pub cluster_resources: PathBuf,
     pub warnings: Vec<Finding>,
+    /// The commands that put the import to use.
+    #[serde(skip)]
+    pub next: Vec<String>,
 }
 
 impl fmt::Display for Published {
@@ -268,10 +280,7 @@ impl fmt::Display for Published {
         let (blobs, bytes) = (count(self.blobs_uploaded, "blob"), Size(self.bytes_uploaded));
         writeln!(f, "uploaded {blobs} ({bytes}); the registry already had {}", self.blobs_present)?;
         self.catalogs.iter().try_for_each(|catalog| writeln!(f, "catalog {catalog}"))?;
-        match self.catalogs.len() {
-            0 => write!(f, "cluster resources are in {}", self.cluster_resources.display()),
-            _ => write!(f, "next: kubectl apply -f {}", self.cluster_resources.join("catalogs.yaml").display()),
-        }
+        write!(f, "cluster resources are in {}", self.cluster_resources.display())
     }
 }
 

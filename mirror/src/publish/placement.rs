@@ -31,7 +31,8 @@ pub fn tags(lock: &Lock) -> Vec<(&str, String, Digest)> {
 }
 
 fn with_kinds(lock: &Lock) -> impl Iterator<Item = (&Image, bool)> {
-    lock.all_images().enumerate().map(|(index, image)| (image, index >= lock.images.len()))
+    let first_catalog = lock.all_images().count() - lock.catalogs.len();
+    lock.all_images().enumerate().map(move |(index, image)| (image, index >= first_catalog))
 }
 
 /// Registries collect what has no tag. A catalog always gets a permanent one, since clusters pin it by digest.

@@ -31,6 +31,15 @@ pub async fn add_earlier_places(ledger: &Ledger, import: &Import, blobs: &mut [B
     Ok(())
 }
 
+/// oc-mirror puts `docker.io/nginx` at `nginx`, though nodes ask for `library/nginx`. Its layers are mounted from there.
+pub fn add_oc_mirror_places(destination: &super::Destination, blobs: &mut [Blob]) {
+    for blob in blobs {
+        let from_hub = blob.sources.iter().filter(|source| source.host() == "docker.io");
+        let short = from_hub.filter_map(|source| destination.name(source.repository().strip_prefix("library/")?).ok());
+        blob.sources.extend(short.collect::<Vec<_>>());
+    }
+}
+
 /// Finds each layer that a delta leaves out, going back through the imports for as long as some are not found.
 pub async fn check_base(
     ledger: &Ledger,
@@ -83,7 +92,7 @@ async fn absent(ledger: &Ledger, blobs: &[Blob], wanted: &BTreeSet<Digest>) -> R
         }
         Ok(Some(blob.digest))
     };
-    let looks: Vec<_> = blobs.iter().filter(|blob| wanted.contains(&blob.digest)).map(look).collect();
+    let looks = blobs.iter().filter(|blob| wanted.contains(&blob.digest)).map(look);
     let absent: ferry_registry::Result<Vec<_>> = stream::iter(looks).buffer_unordered(AT_ONCE).try_collect().await;
     Ok(absent.or_explain("cannot look for the base of this delta")?.into_iter().flatten().collect())
 }
@@ -160,12 +169,20 @@ pub async fn check_registry(ledger: &Ledger, placed: &[Placed]) -> Result<(), Fa
         let Some(name) = deepest else { return Ok(()) };
         ledger.repository_of(name)?.check_push().await
     };
-    let (shallow, deep) = futures::join!(ledger.repository.check_push(), deep);
+    let docker = async {
+        let mut manifests = placed.iter().flat_map(|image| &image.manifests);
+        match manifests.any(|manifest| manifest.media_type() == media_type::DOCKER_MANIFEST) {
+            true => ledger.repository.check_media_type(media_type::DOCKER_MANIFEST).await,
+            false => Ok(()),
+        }
+    };
+    let (shallow, deep, docker) = futures::join!(ledger.repository.check_push(), deep, docker);
     shallow.or_explain(format!("cannot push to `{}`", ledger.destination))?;
     deep.or_explain(format!("cannot push to every repository below `{}`", ledger.destination)).map_err(|failure| {
         failure
             .hint("if the registry limits the depth of paths, pass --max-nested-paths; `ferry check` finds the limit")
     })?;
+    docker.or_explain(format!("`{}` refuses the Docker images of this transfer", ledger.destination.host()))?;
 
     let sparse: Vec<_> = placed.iter().filter(|image| image.is_sparse).map(|image| &image.reference).collect();
     if sparse.is_empty() || takes_sparse_indexes(&ledger.repository).await.or_explain("cannot probe the registry")? {

@@ -13,8 +13,11 @@ use ferry_report::{Exit, Failure, OrFail};
 use ferry_trust::{PublicKey, SigningKey};
 use serde::{Deserialize, Serialize};
 
-use super::placement::Placed;
-use crate::{cluster_resources::Rule, content::Content};
+use super::{Destination, placement::Placed};
+use crate::{
+    cluster_resources::{self, Releases, Rule},
+    content::Content,
+};
 
 pub const RECORD_VERSION: u32 = 1;
 const ANNOTATION: &str = "airgap.ferry.import";
@@ -35,6 +38,8 @@ pub struct Record {
     pub images: usize,
     pub catalogs: Vec<RecordedCatalog>,
     pub mirrors: BTreeSet<Rule>,
+    #[serde(default, skip_serializing_if = "Releases::is_empty")]
+    pub releases: Releases,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_nested_paths: Option<u8>,
 }
@@ -135,6 +140,28 @@ impl Papers {
 }
 
 impl Record {
+    pub fn new(lock: &Lock, destination: &Destination, origin: Origin) -> Self {
+        let catalogs = lock.catalogs.iter().map(|catalog| RecordedCatalog {
+            source: catalog.reference.with_digest(catalog.digest),
+            path: destination.path(&catalog.mirrored.path),
+            tag: catalog.mirrored.tag.clone(),
+            digest: catalog.mirrored.digest,
+            bundles: catalog.bundles.len(),
+        });
+        let now = jiff::Timestamp::now();
+        Self {
+            version: RECORD_VERSION,
+            time: now.round(jiff::Unit::Second).unwrap_or(now),
+            content: lock.content_id(),
+            origin,
+            images: lock.images.len(),
+            catalogs: catalogs.collect(),
+            mirrors: cluster_resources::rules(lock, destination),
+            releases: Releases::of(lock, destination),
+            max_nested_paths: destination.max_depth(),
+        }
+    }
+
     /// `Ok(None)` for an image that is no record.
     pub fn of(image: &Manifest) -> Result<Option<Self>, String> {
         let Some(json) = image.annotations().get(ANNOTATION) else { return Ok(None) };
@@ -160,11 +187,11 @@ impl Record {
         const WHAT: &str = "cannot build the record of this import";
         let mut kept: BTreeSet<Digest> =
             placed.iter().flat_map(|image| &image.manifests).map(Manifest::digest).collect();
-        for catalog in &content.lock.catalogs {
-            let manifests = catalog.attachment_manifests(&*content.store).or_fail(Exit::Damaged, WHAT)?;
+        for original in content.lock.originals() {
+            let manifests = original.attachment_manifests(&*content.store).or_fail(Exit::Damaged, WHAT)?;
             let blobs = manifests.iter().flat_map(Manifest::blobs).map(|blob| blob.digest);
             kept.extend(blobs.filter(|digest| !content.lock.layers.contains_key(digest)));
-            kept.extend(manifests.iter().map(Manifest::digest).chain([catalog.digest]));
+            kept.extend(manifests.iter().map(Manifest::digest).chain([original.digest]));
         }
 
         let mut layer = LayerBuilder::new(Vec::new());

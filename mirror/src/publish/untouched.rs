@@ -1,50 +1,69 @@
 //! A shortcut for a large first import. A repository that does not exist has no blob and no tag, so one question
 //! about it replaces about four, and with small images the number of requests is what takes the time.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 
 use bytes::Bytes;
 use ferry_archive::lock::Lock;
-use ferry_oci::Digest;
+use ferry_oci::{Digest, Reference};
 use ferry_registry::{Blob, ByteStream, Client, Need, Result, Sink};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use tokio::sync::OnceCell;
 
 use super::{AT_ONCE, ledger::Ledger, placement::Placed};
 
 /// Below this, the extra round trips cost more than they save.
-const FEWEST_IMAGES: usize = 64;
+const FEWEST_IMAGES: usize = 32;
 /// An interrupted import leaves blobs in repositories that still look absent. This blob tells the next run so.
 const BEGUN: &[u8] = b"ferry has begun an import here\n";
 
-/// Whether the registry is known to have nothing of this import. Any doubt counts as no.
-pub async fn is_untouched(ledger: &Ledger, lock: &Lock, placed: &[Placed]) -> bool {
-    let is_delta = lock.archive.as_ref().is_some_and(|archive| !archive.omitted.is_empty());
-    let can_mount = placed.iter().any(|image| image.reference.host() == ledger.destination.host());
-    if !ledger.imports.is_empty() || placed.len() < FEWEST_IMAGES || is_delta || can_mount {
-        return false;
-    }
-    if ledger.repository.has_blob(&Digest::of(BEGUN)).await.unwrap_or(true) {
-        return false;
-    }
-    let names: BTreeSet<_> = placed.iter().map(|image| &image.repository).collect();
-    let is_absent = async |name| match ledger.repository_of(name) {
-        Ok(repository) => repository.tags().await.is_err_and(|error| error.is_not_found()),
-        Err(_) => false,
-    };
-    let all_absent = stream::iter(names).map(is_absent).buffer_unordered(AT_ONCE).all(async |absent| absent);
-    let (all_absent, marked) = futures::join!(all_absent, ledger.repository.put_blob(Bytes::from_static(BEGUN)));
-    all_absent && marked.is_ok()
+/// The destination, as a sink that asks for no blob in a repository that did not exist.
+pub struct Untouched {
+    client: Client,
+    /// Each is asked about just before its first write. Empty where the shortcut does not apply.
+    was_absent: HashMap<Reference, OnceCell<bool>>,
 }
 
-/// A registry that needs every blob, so it is not asked.
-pub struct Untouched(pub Client);
+impl Untouched {
+    pub async fn new(ledger: &Ledger, lock: &Lock, placed: &[Placed]) -> Self {
+        let names = if may_take_shortcut(ledger, lock, placed).await { placed } else { &[] };
+        let was_absent = names.iter().map(|image| (image.repository.clone(), OnceCell::new())).collect();
+        Self { client: ledger.client.clone(), was_absent }
+    }
+
+    /// Whether the repository is known to have held nothing before this import. Any doubt counts as no.
+    pub async fn includes(&self, name: &Reference) -> bool {
+        let Some(answer) = self.was_absent.get(name) else { return false };
+        let ask = async || match self.client.repository(name) {
+            Ok(repository) => repository.for_push().tags().await.is_err_and(|error| error.is_not_found()),
+            Err(_) => false,
+        };
+        *answer.get_or_init(|| Box::pin(ask())).await
+    }
+}
+
+async fn may_take_shortcut(ledger: &Ledger, lock: &Lock, placed: &[Placed]) -> bool {
+    let is_delta = lock.archive.as_ref().is_some_and(|archive| !archive.omitted.is_empty());
+    if !ledger.imports.is_empty() || placed.len() < FEWEST_IMAGES || is_delta {
+        return false;
+    }
+    !ledger.repository.has_blob(&Digest::of(BEGUN)).await.unwrap_or(true)
+        && ledger.repository.put_blob(Bytes::from_static(BEGUN)).await.is_ok()
+}
 
 impl Sink for Untouched {
-    fn need<'a>(&'a self, _: &'a Blob) -> BoxFuture<'a, Result<Need>> {
-        async { Ok(Need::All) }.boxed()
+    fn need<'a>(&'a self, blob: &'a Blob) -> BoxFuture<'a, Result<Need>> {
+        async move {
+            let answers = stream::iter(0..blob.destinations.len()).map(|at| self.includes(&blob.destinations[at]));
+            // All are waited for, since a write makes some registries create the repository.
+            let is_new = answers.buffer_unordered(AT_ONCE).fold(true, async |all, absent| all && absent).await;
+            let is_beside = |source: &Reference| blob.destinations.first().is_some_and(|to| to.host() == source.host());
+            if is_new && !blob.sources.iter().any(is_beside) { Ok(Need::All) } else { self.client.need(blob).await }
+        }
+        .boxed()
     }
 
     fn write<'a>(&'a self, blob: &'a Blob, offset: u64, body: ByteStream) -> BoxFuture<'a, Result<()>> {
-        self.0.write(blob, offset, body)
+        self.client.write(blob, offset, body)
     }
 }

@@ -26,12 +26,12 @@ pub(super) async fn fetch(writer: &Arc<Writer>, content: &Arc<Content>, client: 
     if wanted.is_empty() {
         return Ok(());
     }
+    let (source, sink) = (content.layer_source(client), Arc::new(ArchiveSink(writer.clone())));
     let (content, digests) = (content.clone(), wanted.iter().map(|layer| layer.digest).collect());
     let users = blocking(move || users(&content, digests)).await.or_fail(Exit::Failed, "cannot read a manifest")?;
     let total = wanted.iter().map(|layer| layer.size).sum();
     let progress = Progress::bytes(format!("downloading {} ({})", count(wanted.len(), "layer"), Size(total)), total);
 
-    let (source, sink) = (Arc::new(client.clone()), Arc::new(ArchiveSink(writer.clone())));
     let blob = |layer: &WantedLayer| {
         let sources: BTreeSet<Reference> = users[&layer.digest].iter().map(|image| image.bare()).collect();
         Blob {
@@ -87,8 +87,8 @@ fn users(content: &Content, layers: Vec<Digest>) -> Result<Users, StoreError> {
     for image in content.lock.all_images() {
         add(&image.reference, image.manifests(&*content.store)?);
     }
-    for catalog in &content.lock.catalogs {
-        add(&catalog.reference, catalog.attachment_manifests(&*content.store)?);
+    for original in content.lock.originals() {
+        add(original.reference, original.attachment_manifests(&*content.store)?);
     }
     Ok(users)
 }

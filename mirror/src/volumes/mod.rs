@@ -92,7 +92,8 @@ fn begin(mut content: Content, dir: &Path, mut options: Options) -> Result<Start
     content.lock.archive = Some(settings.clone());
     held.map_or(Ok(()), |held| folder.admit(&held, &content.lock))?;
 
-    content.store = Arc::new(Overlay(vec![content.store, Arc::new(folder::small_things(dir))]));
+    content.store =
+        Arc::new(Overlay(vec![content.store, Arc::new(folder::small_things(dir)), Arc::new(options.tools.clone())]));
     let sign = |bytes: &[u8]| options.key.as_ref().map(|key| key.sign(bytes)).unwrap_or_default();
     let signer = settings.signer.map(|key| Signer { key, sign: &sign });
     let blueprint = Blueprint::new(&content.lock, &*content.store, signer).map_err(cannot_lay_out)?;

@@ -9,6 +9,7 @@ use ferry_report::{Size, count};
 use ferry_trust::SigningKey;
 
 use crate::plan::Scratch;
+use crate::tools::Tools;
 
 /// What is not given is as the lock has it, so that a lock and a key alone make the same volumes again.
 #[derive(Default)]
@@ -16,6 +17,8 @@ pub struct Options {
     pub volume_size: Option<u64>,
     pub delta: Delta,
     pub key: Option<SigningKey>,
+    /// With none, the lock's own tools stay.
+    pub tools: Tools,
     /// The volumes to make; all if it is empty.
     pub only: BTreeSet<u32>,
     /// Where planning left the small things. It is removed before the download, to make room.
@@ -38,10 +41,13 @@ pub enum Delta {
 }
 
 impl Options {
-    pub(super) fn settings(&self, lock: &Lock) -> ArchiveSettings {
+    pub fn settings(&self, lock: &Lock) -> ArchiveSettings {
         let mut settings = lock.archive.clone().unwrap_or_else(|| ArchiveSettings::new(DEFAULT_VOLUME_SIZE));
         settings.volume_size = self.volume_size.unwrap_or(settings.volume_size);
         settings.signer = self.signer();
+        if !self.tools.by_name.is_empty() {
+            settings.tools.clone_from(&self.tools.by_name);
+        }
         let layers = lock.layers.keys().copied();
         (settings.bases, settings.omitted) = match &self.delta {
             Delta::AsLocked => return settings,
@@ -63,10 +69,12 @@ impl Options {
 
     /// Whether every site already has every image, under the same tag and with the same signatures. A new key is news
     /// even where no catalog carries its signature.
-    pub(super) fn has_nothing_new(&self, lock: &Lock) -> bool {
+    pub fn has_nothing_new(&self, lock: &Lock) -> bool {
         let signer = self.signer();
         let has_key = |base: &Lock| signer.is_none() || base.archive.as_ref().is_none_or(|old| old.signer == signer);
         match &self.delta {
+            // Tools that were asked for always cross.
+            _ if !self.tools.by_name.is_empty() => false,
             Delta::AsLocked | Delta::Full => false,
             Delta::Since(bases) => all_of(bases, |base| has_key(base) && places(lock).is_subset(&places(base))),
             Delta::Have { layers, contents } => {
@@ -91,9 +99,9 @@ fn places(lock: &Lock) -> HashSet<(&str, Option<&str>, Digest, Vec<&Digest>)> {
         );
     }
     // These go into the import's record, where an audit judges them.
-    for catalog in &lock.catalogs {
-        let path = catalog.mirrored.path.as_str();
-        places.extend(catalog.attachments.iter().map(|attached| (path, None, attached.digest, Vec::new())));
+    for original in lock.originals() {
+        let path = original.reference.repository();
+        places.extend(original.attachments.iter().map(|attached| (path, None, attached.digest, Vec::new())));
     }
     places
 }
@@ -116,7 +124,7 @@ pub(super) fn differences(locked: &ArchiveSettings, asked: &ArchiveSettings) -> 
         sentences.push(format!("it was made with another `--since`, `--have` or `--full`, and leaves out {omitted}"));
     }
     if locked.tools != asked.tools {
-        sentences.push("it carries other tools".to_owned());
+        sentences.push("it was made with other executables for `--include-tools`, or without it".to_owned());
     }
     sentences
 }

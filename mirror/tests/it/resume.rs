@@ -145,3 +145,31 @@ fn a_disk_that_is_too_small_is_refused_before_the_download() {
     assert_eq!((refused.stdout.as_str(), fetches(&bastion, &big, 0, 0)), ("", Vec::new()));
     bastion.mirror("disk").through(on_disk("5300k")).succeeds().stdout_has("ferry.lock.d");
 }
+
+#[test]
+fn a_write_that_fails_inside_a_layer_leaves_what_a_second_run_goes_on_from() {
+    let big = Image::sized("big", 8_000_000);
+    let Some(bastion) = Bastion::with(&[("acme/big:1", &big)]) else { return };
+    drop(run_into(&bastion, &big, ""));
+    // ferry reserves its room, so a disk cannot be made to fill up later. A limit on files fails a write as that would.
+    let limited = Program::new("bash").args(["-c", r#"trap '' XFSZ; ulimit -f 7000; exec "$@""#, "limited"]);
+    let failed = bastion.mirror("out").through(limited).exits(1);
+    failed.stderr_has("cannot write").stderr_has("same command again");
+    assert_unfinished(&bastion, "out");
+
+    bastion.mirror("out").succeeds();
+    assert_eq!(fetches(&bastion, &big, 0, 3), ["200", "206", "206"]);
+    bastion.mirror("unbroken").succeeds();
+    assert_eq!(bastion.snapshot("out"), bastion.snapshot("unbroken"));
+}
+
+#[test]
+fn of_runs_that_start_together_on_one_folder_each_finishes_it_or_is_turned_away() {
+    let Some(bastion) = Bastion::with(&[("acme/big:1", &Image::sized("big", 1_000_000))]) else { return };
+    let runs = [(); 4].map(|()| bastion.mirror("out").line("--volume-size 200kB --max-bandwidth 2MB").spawn());
+    let (done, refused): (Vec<_>, Vec<_>) = runs.map(Running::wait).into_iter().partition(|run| run.code == Some(0));
+    assert!(!done.is_empty());
+    refused.into_iter().for_each(|run| _ = run.exited(1).stderr_has("another run is writing"));
+    bastion.mirror("unbroken").line("--volume-size 200kB").succeeds();
+    assert_eq!(bastion.snapshot("out"), bastion.snapshot("unbroken"));
+}

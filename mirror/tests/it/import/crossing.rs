@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    io::Read,
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -9,8 +10,14 @@ use std::{
     },
 };
 
+use ferry_oci::{Digest, Manifest};
 use ferry_registry::keep_alive_tag;
-use ferry_testkit::{Auth, Catalog, Image, Registry, RegistryOptions, Response, Tls, noise};
+use ferry_testkit::{Auth, Catalog, Image, Registry, RegistryOptions, Response, Tls, noise, tool};
+use flate2::{
+    Compression,
+    read::{GzDecoder, GzEncoder},
+};
+use serde_json::{Value, json};
 
 use super::{CATALOG, Site};
 use crate::bastion::{Bastion, top_layer};
@@ -127,9 +134,12 @@ fn a_large_first_import_asks_for_no_blob_unless_it_has_been_tried_before() {
     assert!(site.proxy.requests("HEAD", "/one/").is_empty());
     assert_eq!(site.import("a").arg("--json").succeeds().json()["blobsUploaded"], 1);
 
+    let theirs = Image::made_up("theirs");
+    site.inside.push("second/two:0", &theirs);
     site.ferry(format!("import a docker://{}/second --allow-unsigned", site.proxy.host())).succeeds();
     assert!(site.proxy.requests("HEAD", "/second/one/").is_empty());
     assert!(site.inside.tags("second/one").len() == 63 && site.inside.pull("second/two:0").is_some());
+    assert_eq!(site.inside.tags("second/two"), ["0".to_owned(), keep_alive_tag(&theirs.digest())]);
 }
 
 #[test]
@@ -203,4 +213,49 @@ fn mirroring_straight_to_a_registry_keeps_what_it_had() {
     mirror(&["1.1.0"]);
     let history = site.on_registry("history --json").succeeds().json();
     assert_eq!(history[1]["catalogs"][0]["bundles"], 2);
+}
+
+#[test]
+fn a_layer_that_the_registry_has_in_another_compression_is_sent_as_it_is() {
+    let ours = Image::sized("app", 5000);
+    let (layer, stored) = top_layer(&ours);
+    let mut repacked = Vec::new();
+    GzEncoder::new(GzDecoder::new(stored), Compression::best()).read_to_end(&mut repacked).unwrap();
+    let mut manifest: Value = serde_json::from_slice(ours.manifest.bytes()).unwrap();
+    let top = manifest["layers"].as_array_mut().unwrap().last_mut().unwrap();
+    (top["digest"], top["size"]) = (json!(Digest::of(&repacked)), json!(repacked.len()));
+    let others = ours.blobs.iter().filter(|(digest, _)| **digest != layer).map(|(_, bytes)| bytes.clone());
+    let theirs = Image::from_parts(Manifest::parse(manifest.to_string()).unwrap(), others.chain([repacked]));
+
+    let Some(site) = Site::with(&[("app:1", &ours)]) else { return };
+    site.inside.push("mirror/app:1", &theirs);
+    site.cross("a");
+    assert_ne!(theirs.digest(), ours.digest());
+    assert_eq!(site.inside.pull("mirror/app:1").unwrap().digest(), ours.digest());
+    assert_eq!(site.inside.blob("mirror/app", &layer).unwrap(), stored);
+}
+
+#[test]
+fn a_second_kind_of_registry_takes_a_catalog_and_gives_the_same_images_back() {
+    let (Some(crane), Some(site)) = (tool("crane"), Site::with(&[])) else { return };
+    let mut server = crane.clone().line("registry serve --address 127.0.0.1:0").spawn();
+    let host = format!("127.0.0.1:{}", server.wait_for("serving on port ").rsplit(' ').next().unwrap());
+    let upstream = site.offer(Catalog::new().versions("alpha", &["1.0.0"]));
+    site.ferry("keygen").succeeds();
+    site.mirror("a").line("--sign-key ferry.key").succeeds();
+    assert_eq!(site.ferry(format!("check docker://{host}/mirror --json")).succeeds().json()["push"], true);
+    let import = site.ferry(format!("import a docker://{host}/mirror --key ferry.pub --chunk-size 1kB --json"));
+    import.succeeds();
+    assert_eq!(import.succeeds().json()["blobsUploaded"], 0);
+    site.ferry(format!("audit docker://{host}/mirror --key ferry.pub")).succeeds();
+    crane.line(format!("validate --remote {host}/mirror/{CATALOG}")).succeeds();
+
+    // With upstream's name turned into crane's registry, the lock alone gives the same archive.
+    let conf = format!("[[registry]]\nprefix = '{}'\nlocation = '{host}/mirror'\n", site.upstream.host());
+    std::fs::write(site.path("registries.conf"), conf).unwrap();
+    let operator = upstream.operators.values().next().unwrap().split_once('/').unwrap().1;
+    std::fs::remove_file(site.upstream.blob_path(&top_layer(&site.upstream.pull(operator).unwrap()).0)).unwrap();
+    let again = site.ferry("mirror --lock a/ferry.lock --sign-key ferry.key file://b");
+    again.env("CONTAINERS_REGISTRIES_CONF", "registries.conf").succeeds();
+    assert_eq!(site.snapshot("b"), site.snapshot("a"));
 }

@@ -1,6 +1,10 @@
 //! Loading a registry, and the commands that look after one.
 
 mod crossing;
+mod delete;
+mod faults;
+mod large;
+mod oc_mirror;
 mod prune;
 mod records;
 mod refusals;

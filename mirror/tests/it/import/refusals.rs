@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use ferry_oci::{Manifest, media_type};
 use ferry_testkit::{Catalog, Image, Response};
 
 use super::{CATALOG, Site};
@@ -115,6 +116,26 @@ fn sparse_indexes_are_refused_before_the_upload() {
     site.mirror("a").line("--platform linux/arm64").succeeds();
     site.import("a").exits(1).stderr_has("--platform");
     assert!(site.proxy.requests("PUT", "/uploads/").is_empty());
+}
+
+#[test]
+fn a_registry_that_takes_no_docker_images_is_found_out_before_the_upload() {
+    let oci = Image::made_up("app");
+    let manifest = String::from_utf8_lossy(oci.manifest.bytes())
+        .replace(media_type::OCI_MANIFEST, media_type::DOCKER_MANIFEST)
+        .replace(media_type::OCI_CONFIG, media_type::DOCKER_CONFIG)
+        .replace(media_type::OCI_LAYER_GZIP, media_type::DOCKER_LAYER_GZIP);
+    let image = Image::from_parts(Manifest::parse(manifest).unwrap(), oci.blobs.into_values());
+    let fault = |request: &ferry_testkit::Request| match request.headers.get("content-type") {
+        Some(kind) if kind == media_type::DOCKER_MANIFEST => Response::new(415),
+        _ => request.forward(),
+    };
+    let Some(site) = Site::behind(&[("app:1", &image)], fault) else { return };
+    site.mirror("a").succeeds();
+    site.import("a").exits(1).stderr_has("docker2s2");
+    assert!(site.proxy.requests("PUT", "/uploads/").is_empty());
+    site.ferry(format!("import a docker://{}/mirror --allow-unsigned", site.inside.host())).succeeds();
+    assert_eq!(site.inside.digest("mirror/app:1"), Some(image.digest()));
 }
 
 #[test]

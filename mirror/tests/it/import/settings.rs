@@ -1,6 +1,11 @@
 //! Credentials, CAs, mirrors and proxies, from where podman and docker keep them.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use ferry_testkit::{Auth, Image, PASSWORD, Proxy, Registry, RegistryOptions, Request, Tls, USER, tool};
 use serde_json::json;
@@ -112,4 +117,42 @@ fn uses_a_proxy_but_never_for_loopback_and_plain_http_only_when_told() {
     assert!(outside.requests("GET", "").is_empty() && !outside.requests("CONNECT", "registry.test:443").is_empty());
     proxied("mirror -c imageset.yaml file://a --src-tls-verify=false").succeeds();
     assert!(outside.requests("GET", "/blobs/").iter().any(|request| request.headers["host"] == "registry.test"));
+}
+
+#[test]
+fn no_proxy_takes_a_host_past_the_proxy() {
+    let Some(site) = Site::with(&[("app:1", &Image::made_up("app"))]) else { return };
+    let outside = Proxy::start(&site.upstream, Request::forward);
+    // Linux takes this to loopback, yet it is no loopback address, which would never be proxied.
+    let host = site.upstream.host().replace("127.0.0.1", "0.0.0.0");
+    ask_for(&site, &format!("{host}/app:1"));
+    let plan = site.ferry("plan -c imageset.yaml --src-tls-verify=false --retry-delay 1ms");
+    let plan = plan.env("HTTP_PROXY", "").env("all_proxy", format!("user:p@ss@{}", outside.host()));
+    for (name, exempt, is_proxied) in [
+        ("NO_PROXY", "other.test,10.0.0.0/8,0.0.0.0:1", true),
+        ("NO_PROXY", "other.test, 0.0.0.0", false),
+        ("no_proxy", "0.0.0.0/8", false),
+        ("NO_PROXY", "*", false),
+        ("NO_PROXY", &host, false),
+    ] {
+        outside.reset();
+        plan.clone().env(name, exempt).succeeds();
+        let requests = outside.requests("GET", "");
+        assert_eq!(!requests.is_empty(), is_proxied, "{name}={exempt}");
+        assert!(requests.iter().all(|request| request.headers["proxy-authorization"] == "Basic dXNlcjpwQHNz"));
+    }
+    let malformed = plan.env("HTTPS_PROXY", "http://user:se/cret@proxy:3128").run();
+    assert_ne!(malformed.stderr_has("HTTPS_PROXY").never_says("cret").code, Some(0));
+}
+
+/// Only the least time is asserted, which no load can shorten.
+#[test]
+fn max_bandwidth_holds_for_all_layers_together_in_both_directions() {
+    let images = ["a:1", "b:1", "c:1"].map(|name| (name, Image::sized(name, 500_000)));
+    let Some(site) = Site::with(&images.each_ref().map(|(name, image)| (*name, image))) else { return };
+    for command in [site.mirror("a"), site.import("a")] {
+        let start = Instant::now();
+        command.line("--max-bandwidth 750kB").succeeds();
+        assert!(start.elapsed() > Duration::from_millis(1900), "{:?}", start.elapsed());
+    }
 }
