@@ -1,11 +1,11 @@
 //! Fetches files from plain web servers, through the machine's proxies and with its CAs.
 
 use std::net::IpAddr;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use ferry_report::{Finding, Size};
-use reqwest::{Client, StatusCode, Url, header};
+use reqwest::{Certificate, Client, StatusCode, Url, header};
 
 const ATTEMPTS: u32 = 4;
 const FIRST_WAIT: Duration = Duration::from_millis(250);
@@ -31,7 +31,7 @@ impl Error {
         matches!(self, Self::Status(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN))
     }
 
-    fn may_pass(&self) -> bool {
+    pub fn may_pass(&self) -> bool {
         match self {
             Self::Status(status) => status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS,
             Self::TooLarge(_) => false,
@@ -48,16 +48,8 @@ impl From<reqwest::Error> for Error {
 
 /// The body of `url`, of at most `limit` bytes. What may pass is tried again. A login in the URL is sent as Basic.
 pub async fn get(url: &Url, accept: &str, limit: u64) -> Result<Vec<u8>, Error> {
-    let mut failures = 0;
-    loop {
-        match attempt(url, accept, limit).await {
-            Err(error) if error.may_pass() && failures + 1 < ATTEMPTS => {
-                tokio::time::sleep(FIRST_WAIT * (1 << failures)).await;
-                failures += 1;
-            }
-            outcome => return outcome,
-        }
-    }
+    static SHARED: LazyLock<Web> = LazyLock::new(Web::default);
+    SHARED.get(url, accept, limit).await
 }
 
 /// `path` below the folder `base`, whose query stays.
@@ -73,30 +65,61 @@ pub fn shown(url: &Url) -> String {
     format!("{}://{}{port}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path().trim_end_matches('/'))
 }
 
-async fn attempt(url: &Url, accept: &str, limit: u64) -> Result<Vec<u8>, Error> {
-    let mut response = client(url)?.get(url.clone()).header(header::ACCEPT, accept).send().await?;
-    if !response.status().is_success() {
-        return Err(Error::Status(response.status()));
-    }
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        body.extend_from_slice(&chunk);
-        if body.len() as u64 > limit {
-            return Err(Error::TooLarge(limit));
-        }
-    }
-    Ok(body)
+/// Connections with their own trust. The default trusts the machine's CAs.
+#[derive(Default)]
+pub struct Web {
+    authorities: Vec<Certificate>,
+    unverified: bool,
+    /// Through the proxy, and past it.
+    clients: [OnceLock<Result<Client, Error>>; 2],
 }
 
-/// As for registries, loopback goes past the proxy.
-fn client(url: &Url) -> Result<Client, Error> {
-    static CLIENTS: [OnceLock<Result<Client, Error>>; 2] = [OnceLock::new(), OnceLock::new()];
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    let build = || {
-        let client = Client::builder().user_agent(concat!("ferry/", env!("CARGO_PKG_VERSION")));
-        let client = client.connect_timeout(CONNECT_TIMEOUT).read_timeout(IDLE_TIMEOUT).timeout(TIMEOUT);
-        Ok(if is_local { client.no_proxy() } else { client }.build()?)
-    };
-    CLIENTS[usize::from(is_local)].get_or_init(build).clone()
+impl Web {
+    /// Trusts `authorities` beside the machine's, or with `unverified` any server.
+    pub fn new(authorities: Vec<Certificate>, unverified: bool) -> Self {
+        Self { authorities, unverified, ..Self::default() }
+    }
+
+    /// As [`get`].
+    pub async fn get(&self, url: &Url, accept: &str, limit: u64) -> Result<Vec<u8>, Error> {
+        let mut failures = 0;
+        loop {
+            match self.attempt(url, accept, limit).await {
+                Err(error) if error.may_pass() && failures + 1 < ATTEMPTS => {
+                    tokio::time::sleep(FIRST_WAIT * (1 << failures)).await;
+                    failures += 1;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn attempt(&self, url: &Url, accept: &str, limit: u64) -> Result<Vec<u8>, Error> {
+        let mut response = self.client(url)?.get(url.clone()).header(header::ACCEPT, accept).send().await?;
+        if !response.status().is_success() {
+            return Err(Error::Status(response.status()));
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            body.extend_from_slice(&chunk);
+            if body.len() as u64 > limit {
+                return Err(Error::TooLarge(limit));
+            }
+        }
+        Ok(body)
+    }
+
+    /// As for registries, loopback goes past the proxy.
+    fn client(&self, url: &Url) -> Result<Client, Error> {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+        let build = || {
+            let client = Client::builder().user_agent(concat!("ferry/", env!("CARGO_PKG_VERSION")));
+            let client = client.connect_timeout(CONNECT_TIMEOUT).read_timeout(IDLE_TIMEOUT).timeout(TIMEOUT);
+            let client =
+                client.tls_certs_merge(self.authorities.clone()).tls_danger_accept_invalid_certs(self.unverified);
+            Ok(if is_local { client.no_proxy() } else { client }.build()?)
+        };
+        self.clients[usize::from(is_local)].get_or_init(build).clone()
+    }
 }
