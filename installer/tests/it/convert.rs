@@ -1,9 +1,9 @@
 //! `ferry-installer convert`.
 
-use ferry_testkit::{Program, repository_path};
+use ferry_testkit::{Program, eventually, repository_path};
 use serde_json::{Value, json};
 
-use crate::site::{Scenario, Site, UPSTREAM, assert_has, catalog, installer, object, ready};
+use crate::site::{Scenario, Site, UPSTREAM, assert_has, catalog, installer, object, ready, text};
 
 pub const SCENARIOS: &[Scenario] = scenarios![converted_objects_install];
 
@@ -136,55 +136,66 @@ fn mirror_rules_that_a_catalog_cannot_hold_are_named() {
     assert_has(&output.stderr, &["in.side/tags", "*.redhat.io", "spare.side/m", "[2].mirrorSourcePolicy"]);
 }
 
-/// The cluster serves mirror sets and nothing else of OLM's here, so that scenarios beside this one see no OLM.
-fn converted_objects_install(site: &Site) {
-    let samples = installer().arg("convert").arg(repository_path("testdata/olm")).arg("--adopt").succeeds();
-    site.node.kubectl("apply --dry-run=server --validate=strict -f -").stdin(samples.stdout).succeeds();
-
-    catalog("moved", [ready("moved", "1.0.0"), ready("moved", "1.1.0"), ready("moved-v1", "2.0.0")]).push(&site.mirror);
+/// Applies an object of OLM's or OpenShift's, with a CRD that takes anything.
+fn serve(site: &Site, object: &Value) {
+    let (group, version) = text(&object["apiVersion"]).split_once('/').unwrap();
+    let plural = format!("{}s", text(&object["kind"]).to_lowercase());
+    let scope = if object["metadata"]["namespace"].is_null() { "Cluster" } else { "Namespaced" };
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     site.node.apply(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": "imagedigestmirrorsets.config.openshift.io"},
+        "metadata": {"name": format!("{plural}.{group}")},
         "spec": {
-            "group": "config.openshift.io",
-            "scope": "Cluster",
-            "names": {"kind": "ImageDigestMirrorSet", "plural": "imagedigestmirrorsets"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+            "group": group,
+            "scope": scope,
+            "names": {"kind": object["kind"], "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
         },
     }));
+    eventually("the API", || {
+        let output = site.node.kubectl("apply -f -").stdin(object.to_string()).run();
+        if output.code == Some(0) { Ok(()) } else { Err(output) }
+    });
+}
+
+fn converted_objects_install(site: &Site) {
+    let samples = installer().arg("convert").arg(repository_path("testdata/olm")).arg("--adopt").succeeds();
+    site.node.kubectl("apply --dry-run=server --validate=strict -f -").stdin(samples.stdout).succeeds();
+
+    let bundles = [ready("moved", "1.0.0"), ready("moved", "1.1.0"), ready("moved-v1", "2.0.0")];
+    catalog("moved", bundles).push(&site.mirror);
+    site.node.kubectl("create namespace moved").succeeds();
     let rules = json!({
         "apiVersion": "config.openshift.io/v1",
         "kind": "ImageDigestMirrorSet",
         "metadata": {"name": "moved"},
         "spec": {"imageDigestMirrors": [{"source": UPSTREAM, "mirrors": [site.mirror.host()]}]},
     });
-    ferry_testkit::eventually("the mirror set", || {
-        let output = site.node.kubectl("apply -f -").stdin(rules.to_string()).run();
-        if output.code == Some(0) { Ok(()) } else { Err(output) }
-    });
+    let manual = json!({"name": "moved", "source": "moved", "installPlanApproval": "Manual"});
+    let mut subscription = v0("Subscription", "moved", "moved", manual);
+    subscription["status"] = json!({"installedCSV": "moved.v1.0.0"});
+    let mut csv = v0("ClusterServiceVersion", "moved", "moved.v1.0.0", json!({"version": "1.0.0"}));
+    csv["metadata"]["labels"] = json!({"operators.coreos.com/moved.moved": ""});
+    csv["status"] = json!({"phase": "Succeeded"});
+    let source = v0("CatalogSource", "moved", "moved", json!({"image": format!("{UPSTREAM}/catalogs/moved:v1")}));
+    let group = v0("OperatorGroup", "moved", "all", json!({}));
+    [rules, subscription, csv, source, group].iter().for_each(|object| serve(site, object));
 
-    let manual =
-        json!({"name": "moved", "source": "moved", "installPlanApproval": "Manual", "startingCSV": "moved.v1.0.0"});
     let selector = json!({"matchLabels": {"olm.operatorframework.io/metadata.name": "moved"}});
-    let files = list([
-        v0("CatalogSource", "moved", "moved", json!({"image": format!("{UPSTREAM}/catalogs/moved:v1")})),
-        v0("OperatorGroup", "moved", "all", json!({})),
-        v0("Subscription", "moved", "moved", manual),
-        json!({
-            "apiVersion": "olm.operatorframework.io/v1",
-            "kind": "ClusterExtension",
-            "metadata": {"name": "moved-v1"},
-            "spec": {"namespace": "moved-v1", "source": {"catalog": {"packageName": "moved-v1", "selector": selector}}},
-        }),
-    ]);
-    // Other scenarios may have objects of OLM's in the cluster, which are theirs to convert.
-    let output = site.command("convert --from-cluster --json -").stdin(files.to_string()).run();
+    let file = json!({
+        "apiVersion": "olm.operatorframework.io/v1",
+        "kind": "ClusterExtension",
+        "metadata": {"name": "moved-v1"},
+        "spec": {"namespace": "moved-v1", "source": {"catalog": {"packageName": "moved-v1", "selector": selector}}},
+    });
+    // Other scenarios leave objects of OLM's in the cluster, so neither the exit code nor all output is ours.
+    let output = site.command("convert --from-cluster --adopt --json -").stdin(file.to_string()).run();
     output.never_says("metadata.uid").never_says("managedFields").never_says("last-applied");
     let items = output.json()["items"].as_array().unwrap().clone();
-    let is_ours = |item: &Value| item["metadata"]["name"].as_str().is_some_and(|name| name.starts_with("moved"));
-    site.node.apply(list(items.into_iter().filter(is_ours)));
-    site.wait_at("moved", "1.0.0", "Installed");
+    site.node.apply(list(items.into_iter().filter(|item| text(&item["metadata"]["name"]).starts_with("moved"))));
+    let adopted = site.wait_at("moved", "1.0.0", "Installed");
+    assert_eq!(adopted["spec"]["updates"], json!({"policy": "Manual", "approved": "1.0.0"}));
+    site.node.wait_gone("subscription/moved -n moved");
     site.wait_at("moved-v1", "2.0.0", "Installed");
 }
