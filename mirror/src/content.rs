@@ -6,7 +6,11 @@ use std::sync::Arc;
 use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, lock_file};
 use ferry_oci::Store;
+use ferry_registry::{Blob, ByteStream, Client, Source, StoreSource};
 use ferry_report::Failure;
+use futures::future::BoxFuture;
+
+use crate::config::LAYOUT_HOST;
 
 /// A lock with its small things: all that a transfer holds but the layers.
 #[derive(Clone)]
@@ -30,5 +34,25 @@ impl Content {
             };
         }
         Ok(Self { lock: lock_file::load(path)?, store: Arc::new(lock_file::store(path)) })
+    }
+
+    /// Where the layers of freshly planned or replayed content come from.
+    pub fn layer_source(&self, client: &Client) -> Arc<dyn Source> {
+        Arc::new(LayerSource { local: StoreSource(self.store.clone()), client: client.clone() })
+    }
+}
+
+/// The planner puts `oci://` folders behind the content's store. All other layers come from registries.
+struct LayerSource {
+    local: StoreSource,
+    client: Client,
+}
+
+impl Source for LayerSource {
+    fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, ferry_registry::Result<ByteStream>> {
+        match blob.sources.iter().any(|source| source.host() == LAYOUT_HOST) {
+            true => self.local.open(blob, offset),
+            false => self.client.open(blob, offset),
+        }
     }
 }

@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::pins::{Lacking, Mirrored};
+use crate::releases::{self, ReleaseVerdict};
 use crate::upgrades::{no_upgrade_path, unsafe_steps, without_upgrade_path};
 
 /// The code of a finding about content that could not be read, which damage may explain.
@@ -41,6 +42,7 @@ pub struct Installs {
     /// An error means that something would not install. What only a cluster can decide is a warning.
     pub findings: Vec<Finding>,
     pub bundles: Vec<BundleVerdict>,
+    pub releases: Vec<ReleaseVerdict>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -112,6 +114,12 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
         let verdict = BundleVerdict::new(&package, &facts.name, &facts.version);
         judge.bundle(verdict, Some(facts), mirrored.lacking_alone(facts), Vec::new());
     }
+    for release in &lock.releases {
+        let (verdict, findings) = releases::judge(release, lock, &mirrored, store);
+        judge.result.releases.push(verdict);
+        judge.result.findings.extend(findings);
+    }
+    judge.result.findings.extend(crate::charts::incomplete(lock));
     judge.result.findings.extend(offered_twice(lock));
     judge.result.findings.extend(incompatible(&resolver, catalogs.iter().flat_map(|(_, catalog)| catalog.bundles())));
     judge.finish(lock)

@@ -4,10 +4,12 @@
 //! asks the same questions before anything crosses.
 
 mod args;
+mod charts;
 mod delta;
 mod html;
 mod installs;
 mod pins;
+mod releases;
 mod report;
 mod trust;
 mod upgrades;
@@ -19,6 +21,7 @@ use ferry_olm::facts::Cluster;
 pub use args::{Args, ClusterArgs, PolicyArgs, TrustArgs, place_parser, run};
 pub use delta::Delta;
 pub use installs::{BundleVerdict, HINDRANCES, Installs, KnownFacts, installs};
+pub use releases::{Payload, PayloadError, ReleaseKeys, ReleaseVerdict, WrongSignature, release_signatures};
 pub use report::{Answer, Contents, ImageRow, Question, Report};
 pub use trust::{Signer, Trust, publishers, unnamed_indexes};
 

@@ -43,6 +43,17 @@ impl<'a> Mirrored<'a> {
         self.images.contains(&(reference.bare(), digest))
     }
 
+    /// Whether the mirror answers for this name, by its digest or else by its tag.
+    pub fn serves(&self, reference: &Reference) -> bool {
+        reference
+            .digest()
+            .map_or_else(|| self.by_reference.contains_key(reference), |digest| self.has(reference, digest))
+    }
+
+    pub fn blocked(&self, reference: &Reference) -> Option<&Gap> {
+        self.gaps.get(reference).copied().filter(|gap| gap.kind == GapKind::Blocked)
+    }
+
     /// The digest of a catalog's bundle image, if the lock has it.
     pub fn bundle_image(&self, bundle: &Bundle) -> Option<Digest> {
         let reference: Reference = bundle.image.parse().ok()?;

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, Damage, SetId};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, Size, count};
+use ferry_report::{Exit, Failure, Finding, Size, count, some_of};
 use ferry_trust::Verdict;
 use serde::Serialize;
 
 use crate::delta::{self, Delta};
 use crate::installs::CONTENT_UNREADABLE;
-use crate::{BundleVerdict, Checks, HINDRANCES, Installs, Signer, unnamed_indexes};
+use crate::{BundleVerdict, Checks, HINDRANCES, Installs, ReleaseVerdict, Signer, release_signatures, unnamed_indexes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,6 +70,7 @@ pub struct Report {
     pub publishers: Option<Vec<Verdict>>,
     pub damage: Vec<Damage>,
     pub bundles: Vec<BundleVerdict>,
+    pub releases: Vec<ReleaseVerdict>,
     /// The mirrored catalogs come last.
     pub images: Vec<ImageRow>,
 }
@@ -100,14 +102,16 @@ impl Report {
         let findings = bytes.findings.into_iter().chain(base_finding.flatten()).collect();
         let intact = intact(findings, &bytes.damage, layers_read, delta.as_ref());
         let signer = checks.trust.signer(archive);
-        let mut trusted = trusted(&signer, verdicts.as_deref(), checks);
+        let mut trusted = trusted(&signer, verdicts.as_deref(), checks, lock);
         trusted.findings.extend(unnamed_indexes(lock, verdicts.as_deref().unwrap_or_default()));
-        let (installs, bundles) = match installs {
-            Some(Installs { mut findings, bundles }) => {
+        let (installs, bundles, releases) = match installs {
+            Some(Installs { mut findings, bundles, releases }) => {
                 findings.extend(delta::unrecorded_removals(lock, &checks.bases));
-                (installable(findings, &bundles, lock.images.len(), is_damaged), bundles)
+                let mut question = installable(findings, &bundles, lock.images.len(), is_damaged);
+                question.summary.extend(releases_and_charts(&releases, lock));
+                (question, bundles, releases)
             }
-            None => (Question::unchecked("not asked"), Vec::new()),
+            None => (Question::unchecked("not asked"), Vec::new(), Vec::new()),
         };
         let images =
             lock.all_images().map(|i| ImageRow { reference: i.reference.clone(), digest: i.digest, size: i.size });
@@ -119,6 +123,7 @@ impl Report {
             publishers: verdicts,
             damage: bytes.damage,
             bundles,
+            releases,
             images: images.collect(),
             ..Self::of([intact, trusted, installs])
         }
@@ -145,6 +150,7 @@ impl Report {
             publishers: None,
             damage: Vec::new(),
             bundles: Vec::new(),
+            releases: Vec::new(),
             images: Vec::new(),
         }
     }
@@ -208,7 +214,12 @@ fn intact(findings: Vec<Finding>, damage: &[Damage], layers_read: bool, delta: O
     question
 }
 
-fn trusted(signer: &Result<Option<Signer>, Finding>, verdicts: Option<&[Verdict]>, checks: &Checks) -> Question {
+fn trusted(
+    signer: &Result<Option<Signer>, Finding>,
+    verdicts: Option<&[Verdict]>,
+    checks: &Checks,
+    lock: &Lock,
+) -> Question {
     let (otherwise, archive) = match signer {
         Ok(Some(signer)) => (Answer::Yes, format!("the archive is signed by key {}", signer.fingerprint)),
         Ok(None) => (Answer::Unchecked, "who made the archive was not checked, because of --allow-unsigned".to_owned()),
@@ -219,7 +230,20 @@ fn trusted(signer: &Result<Option<Signer>, Finding>, verdicts: Option<&[Verdict]
     summary.extend(verdicts.iter().flat_map(Verdict::notes).cloned().collect::<BTreeSet<_>>());
     let warnings = checks.trust.policy().into_iter().flat_map(|policy| policy.warnings().iter().cloned());
     let refusals = verdicts.iter().filter_map(Verdict::refusal);
-    Question::new(otherwise, summary, warnings.chain(signer.clone().err()).chain(refusals).collect())
+    let (of_releases, proven) = release_signatures(lock);
+    summary.extend(proven);
+    Question::new(otherwise, summary, warnings.chain(signer.clone().err()).chain(refusals).chain(of_releases).collect())
+}
+
+fn releases_and_charts(releases: &[ReleaseVerdict], lock: &Lock) -> Vec<String> {
+    let group = |whole: bool, title: &str| {
+        let group = releases.iter().filter(|release| release.whole == whole);
+        let names: Vec<_> = group.map(|release| format!("{} ({})", release.version, release.architecture)).collect();
+        (!names.is_empty()).then(|| format!("{} {title}: {}", count(names.len(), "release"), some_of(names, 8)))
+    };
+    let charts = lock.charts.iter().map(|chart| format!("{} {}", chart.name, chart.version));
+    let charts = (charts.len() > 0).then(|| format!("{}: {}", count(charts.len(), "chart"), some_of(charts, 8)));
+    [group(true, "with every component"), group(false, "not whole"), charts].into_iter().flatten().collect()
 }
 
 fn installable(mut findings: Vec<Finding>, bundles: &[BundleVerdict], images: usize, is_damaged: bool) -> Question {
@@ -232,7 +256,8 @@ fn installable(mut findings: Vec<Finding>, bundles: &[BundleVerdict], images: us
     question.summary.push(match question.answer {
         _ if unread > 0 => "damage keeps some catalogs or bundles from being read".to_owned(),
         Answer::No if failed > 0 => format!("{failed} out of {all} would not install"),
-        Answer::No => "a catalog cannot be used".to_owned(),
+        Answer::No if bundles.is_empty() => count(question.findings.iter().filter(|f| f.is_error()).count(), "fault"),
+        Answer::No => format!("{all} would install, but something else would not"),
         _ if bundles.is_empty() => format!("no operators; {}", count(images, "image")),
         _ => format!("{all}, with {}", count(images, "image")),
     });

@@ -66,17 +66,17 @@ impl Trust {
     }
 }
 
-/// The policy's verdict on each source catalog and each image, under their original names.
-/// The rebuilt catalogs are not among them: the archive's signature vouches for those.
+/// The policy's verdict on each source catalog, the graph image's base and each image, under their original names.
+/// The images that ferry built are not among them: the archive's signature vouches for those.
 pub fn publishers(lock: &Lock, store: &dyn Store, policy: &Policy) -> Vec<Verdict> {
     let image = |reference: &Reference, digest, attachments: &[Attachment]| Image {
         reference: reference.clone(),
         digest,
         attachments: attachments.iter().map(|attachment| attachment.digest).collect(),
     };
-    let catalogs = lock.catalogs.iter().map(|catalog| image(&catalog.reference, catalog.digest, &catalog.attachments));
+    let originals = lock.originals().map(|original| image(original.reference, original.digest, original.attachments));
     let images = lock.images.iter().map(|entry| image(&entry.reference, entry.digest, &entry.attachments));
-    policy.check_all(&catalogs.chain(images).collect::<Vec<_>>(), store)
+    policy.check_all(&originals.chain(images).collect::<Vec<_>>(), store)
 }
 
 /// A cluster judges the images of one bundle together, and so never sees an index that only something else names.

@@ -8,7 +8,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use ferry_oci::{Digest, Manifest, Reference, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
+/// The version of a lock that needs no later one, so that every ferry reads it.
 pub const LOCK_VERSION: u32 = 1;
+/// Adds releases, the graph image and charts.
+pub const NEWEST_LOCK_VERSION: u32 = 2;
 /// Room for about 200,000 images.
 pub const MAX_LOCK_BYTES: u64 = 256 << 20;
 
@@ -20,7 +23,14 @@ pub struct Lock {
     /// What was asked for: the config's `mirror` section, and the flags that change content.
     pub request: serde_json::Value,
     pub catalogs: Vec<Catalog>,
-    /// Bundles, their images and additional images, sorted by reference. Catalog images are in `catalogs`.
+    /// Sorted by version, then architecture.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub releases: Vec<Release>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graph: Option<Graph>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charts: Vec<Chart>,
+    /// Every image but the catalogs and the graph image, sorted by reference.
     pub images: Vec<Image>,
     /// The size of each blob that is not a small thing. Only these can be left out of a delta.
     pub layers: BTreeMap<Digest, u64>,
@@ -72,6 +82,63 @@ pub struct Bundle {
     /// The version that an earlier transfer carried, and from which an upgrade path must lead to a channel's head.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub earlier: bool,
+}
+
+/// A platform release for one architecture. Its payload and its images are in [`Lock::images`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Release {
+    pub version: String,
+    /// As the update service names it: `amd64`, `multi` and so on.
+    pub architecture: String,
+    /// The payload image, under its original name.
+    pub reference: Reference,
+    pub digest: Digest,
+    /// The payload's OpenPGP signatures, each in base64.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signatures: Vec<String>,
+    /// The digests of its components and boot images.
+    pub images: BTreeSet<Digest>,
+    /// The config's channels that it crosses for.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub channels: BTreeSet<String>,
+    pub reasons: Vec<String>,
+}
+
+/// The image from which an update service reads its graph: a publisher's base image, with the data on top.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Graph {
+    /// The base image. It crosses and is judged as a publisher's catalog is.
+    pub reference: Reference,
+    pub digest: Digest,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    /// The built image. Its `reference` is the base's, where its lower layers come from.
+    pub mirrored: Image,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Chart {
+    pub name: String,
+    pub version: String,
+    /// Its entry in [`Lock::images`]. A chart that ferry packed is named under the host `helm.invalid`.
+    pub reference: Reference,
+    pub digest: Digest,
+    /// Where a chart of an HTTP repository can be fetched again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// The digest of each image that it renders to, by the reference as it spells it.
+    pub images: BTreeMap<String, Digest>,
+}
+
+/// A publisher's image from which ferry built another. Only its top manifest and its attachments cross.
+#[derive(Clone, Copy, Debug)]
+pub struct Original<'a> {
+    pub reference: &'a Reference,
+    pub digest: Digest,
+    pub attachments: &'a [Attachment],
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,7 +236,7 @@ impl ArchiveSettings {
 pub enum LockError {
     #[error("it is not a valid ferry lock")]
     Json(#[from] serde_json::Error),
-    #[error("it is a lock of version {0}, and this ferry reads up to version {LOCK_VERSION}; use a newer ferry")]
+    #[error("it is a lock of version {0}, and this ferry reads up to version {NEWEST_LOCK_VERSION}; use a newer ferry")]
     TooNew(u32),
     #[error("`{0}` in the lock is not a valid repository or tag")]
     BadName(String),
@@ -183,7 +250,7 @@ impl Lock {
         }
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         match serde_json::from_slice::<Versioned>(json)?.version {
-            version if version > LOCK_VERSION => return Err(LockError::TooNew(version)),
+            version if version > NEWEST_LOCK_VERSION => return Err(LockError::TooNew(version)),
             _ => {}
         }
         let lock: Self = serde_json::from_slice(json)?;
@@ -191,10 +258,16 @@ impl Lock {
         Ok(lock)
     }
 
+    /// The oldest version that has all of this lock's keys.
+    pub fn least_version(&self) -> u32 {
+        let is_plain = self.releases.is_empty() && self.graph.is_none() && self.charts.is_empty();
+        if is_plain { LOCK_VERSION } else { NEWEST_LOCK_VERSION }
+    }
+
     /// Paths and tags go into URLs.
     fn check_names(&self) -> Result<(), LockError> {
         let attachments =
-            self.all_images().map(|image| &image.attachments).chain(self.catalogs.iter().map(|c| &c.attachments));
+            self.all_images().map(|image| &image.attachments[..]).chain(self.originals().map(|each| each.attachments));
         let tags =
             attachments.flatten().map(|attachment| &attachment.tag).chain(self.all_images().map(|image| &image.tag));
         let bad_path = self.all_images().map(|image| &image.path).find(|path| !ferry_oci::is_repository(path));
@@ -222,19 +295,28 @@ impl Lock {
             archive: Option<Sorted<'a, ArchiveSettings>>,
             catalogs: Vec<Sorted<'a, Catalog>>,
             #[serde(skip_serializing_if = "Vec::is_empty")]
+            charts: Vec<Sorted<'a, Chart>>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
             gaps: Vec<Sorted<'a, Gap>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            graph: Option<Sorted<'a, Graph>>,
             images: Vec<Sorted<'a, Image>>,
             layers: &'a BTreeMap<Digest, u64>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            releases: Vec<Sorted<'a, Release>>,
             request: Sorted<'a, serde_json::Value>,
             version: u32,
         }
-        let Self { version, request, catalogs, images, layers, gaps, archive: _ } = self;
+        let Self { version, request, catalogs, releases, graph, charts, images, layers, gaps, archive: _ } = self;
         let in_order = InOrder {
             archive: archive.map(Sorted),
             catalogs: catalogs.iter().map(Sorted).collect(),
+            charts: charts.iter().map(Sorted).collect(),
             gaps: gaps.iter().map(Sorted).collect(),
+            graph: graph.as_ref().map(Sorted),
             images: images.iter().map(Sorted).collect(),
             layers,
+            releases: releases.iter().map(Sorted).collect(),
             request: Sorted(request),
             version: *version,
         };
@@ -246,7 +328,15 @@ impl Lock {
 
     /// Everything that a registry receives, in the order of committing: catalogs last.
     pub fn all_images(&self) -> impl Iterator<Item = &Image> {
-        self.images.iter().chain(self.catalogs.iter().map(|catalog| &catalog.mirrored))
+        let graph = self.graph.iter().map(|graph| &graph.mirrored);
+        self.images.iter().chain(graph).chain(self.catalogs.iter().map(|catalog| &catalog.mirrored))
+    }
+
+    /// The publishers' catalogs, and the base of the graph image.
+    pub fn originals(&self) -> impl Iterator<Item = Original<'_>> {
+        let catalogs = self.catalogs.iter().map(|each| (&each.reference, each.digest, &each.attachments));
+        let graph = self.graph.iter().map(|each| (&each.reference, each.digest, &each.attachments));
+        catalogs.chain(graph).map(|(reference, digest, attachments)| Original { reference, digest, attachments })
     }
 
     /// The digest and size of every small thing.
@@ -262,11 +352,11 @@ impl Lock {
         for image in self.all_images() {
             add(image.manifests(store)?);
         }
-        for catalog in &self.catalogs {
-            add(catalog.attachment_manifests(store)?);
+        for original in self.originals() {
+            add(original.attachment_manifests(store)?);
         }
-        for catalog in &self.catalogs {
-            small.insert(catalog.digest, store.manifest(&catalog.digest)?.size());
+        for original in self.originals() {
+            small.insert(original.digest, store.manifest(&original.digest)?.size());
         }
         Ok(small)
     }
@@ -284,6 +374,14 @@ impl<T: Serialize> Serialize for Sorted<'_, T> {
 }
 
 impl Catalog {
+    /// The manifests of the publisher's signatures, children before parents.
+    pub fn attachment_manifests(&self, store: &dyn Store) -> Result<Vec<Manifest>, StoreError> {
+        let Self { reference, digest, attachments, .. } = self;
+        Original { reference, digest: *digest, attachments }.attachment_manifests(store)
+    }
+}
+
+impl Original<'_> {
     /// The manifests of the publisher's signatures, children before parents.
     pub fn attachment_manifests(&self, store: &dyn Store) -> Result<Vec<Manifest>, StoreError> {
         closure(store, self.attachments.iter().map(|attachment| attachment.digest), &BTreeSet::new())

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use super::draft::Draft;
 use super::gather::{Gathered, Need, Outcome, Subject};
 use super::placement::Claim;
-use super::upstream::Fetched;
+use super::upstream::{Fetched, layouts};
 use super::{AT_ONCE, Planner};
 use crate::config::AdditionalImage;
 use crate::progress::Progress;
@@ -33,14 +33,21 @@ impl Planner<'_> {
     }
 
     async fn additional_image<'a>(&self, image: &'a AdditionalImage) -> (&'a AdditionalImage, Need, Option<Gathered>) {
-        let (name, pins) = (image.name.value.to_string(), BTreeMap::new());
-        let mut need =
-            self.gatherer.need(&name, &image.name.value, &pins, "listed in additionalImages".to_owned()).await;
+        let (name, reference) = (image.name.value.to_string(), image.name.value.clone());
+        let (gatherer, reason) = (self.gatherer.on(&image.platforms), "listed in additionalImages".to_owned());
+        let pins = match image.name.layout.as_ref().map(|layout| layouts::resolve(self.config, layout)).transpose() {
+            Ok(digest) => BTreeMap::from_iter(digest.map(|digest| (name.clone(), digest))),
+            Err(fault) => {
+                let outcome = Outcome::Unavailable(fault);
+                return (image, Need { spelling: name, reference, reason, earlier: None, outcome }, None);
+            }
+        };
+        let mut need = gatherer.need(&name, &reference, &pins, reason).await;
         match self.is_bundle(&need).await {
             Ok(false) => {}
             Ok(true) => {
                 let subject = Subject { name: name.clone(), image: name, related: Vec::new(), pins };
-                return (image, need, Some(self.gatherer.bundle(&subject, &HashSet::new()).await));
+                return (image, need, Some(gatherer.bundle(&subject, &HashSet::new()).await));
             }
             Err(fault) => need.outcome = Outcome::Unavailable(fault),
         }
@@ -84,7 +91,7 @@ impl Planner<'_> {
                 draft.gaps.insert(gap.clone());
             }
             Outcome::Unavailable(fault) if fault.error.is_not_found() => {
-                draft.faults.add(Exit::Usage, [fault.misnamed(format!("{place}: cannot mirror {name}"))]);
+                draft.faults.add(Exit::Usage, [fault.misnamed(format!("{place}: cannot mirror {}", image.name))]);
             }
             Outcome::Unavailable(fault) => draft.faults.unavailable(name, fault, format!("{} ({place})", need.reason)),
         }

@@ -4,23 +4,23 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use ferry_archive::lock::{Attachment, Image};
-use ferry_oci::{Descriptor, Digest, DirStore, Platform, Reference, Store};
+use ferry_oci::layers::LayerError;
+use ferry_oci::{Digest, DirStore, Platform, Store, StoreError};
 use ferry_olm::catalog::{Catalog, CatalogImage, Keep, LoadError};
-use ferry_registry::RemoteStore;
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use ferry_trust::Policy;
-use futures::future::{join, try_join_all};
+use futures::future::join;
 
 use super::gather::parse;
-use super::upstream::{Fetched, Unavailable, Upstream};
+use super::upstream::{REFETCHES, Unavailable, Upstream, is_in_layout, layouts};
 use crate::blocking;
-use crate::config::Operator;
+use crate::config::{Config, Operator};
 
 pub struct Source {
     pub digest: Digest,
     pub attachments: Vec<Attachment>,
     image: Arc<CatalogImage>,
-    remote: Arc<RemoteStore>,
+    remote: Arc<dyn Store>,
 }
 
 pub struct Mirrored {
@@ -31,26 +31,39 @@ pub struct Mirrored {
 
 impl Source {
     /// A catalog that the policy refuses is not opened, so it cannot send ferry to the hosts that it names.
-    pub async fn open(upstream: &Upstream, reference: &Reference, policy: Option<&Policy>) -> Result<Self, Failure> {
-        let what = format!("cannot read the catalog {reference}");
+    /// `locked` is its digest, where a lock has settled that.
+    pub async fn open(
+        upstream: &Upstream,
+        (config, operator): (&Config, &Operator),
+        locked: Option<Digest>,
+        policy: Option<&Policy>,
+    ) -> Result<Self, Failure> {
+        let (reference, what) = (&operator.catalog.value, format!("cannot read the catalog {}", operator.catalog));
         let unavailable = |fault: Unavailable| Failure::new(Exit::Failed, fault.finding(what.clone()));
         let misnamed = |fault: Unavailable| match fault.error.is_not_found() {
             true => Failure::new(Exit::Usage, fault.misnamed(what.clone())),
             false => unavailable(fault),
         };
-        let digest = upstream.resolve(reference).await.map_err(misnamed)?;
+        let digest = match (locked, &operator.catalog.layout) {
+            (Some(digest), _) => digest,
+            (None, Some(layout)) => layouts::resolve(config, layout).map_err(misnamed)?,
+            (None, None) => upstream.resolve(reference).await.map_err(misnamed)?,
+        };
         let manifest = upstream.manifest(reference, digest).await.map_err(misnamed)?;
-        let remote = Arc::new(upstream.client.store(reference).with_manifest(manifest));
+        let remote: Arc<dyn Store> = match is_in_layout(reference) {
+            true => Arc::new(upstream.layouts.store()),
+            false => Arc::new(upstream.client.store(reference).with_manifest(manifest)),
+        };
         let read = async {
-            let (remote, keep) = (remote.clone(), spool(&upstream.scratch)?);
-            blocking(move || CatalogImage::read(&*remote, &digest, keep))
+            let (remote, scratch) = (remote.clone(), upstream.scratch.clone());
+            blocking(move || rereading(|| CatalogImage::read(&*remote, &digest, spool(&scratch)?)))
                 .await
                 .map_err(|error| unreadable(&what, &error))
         };
         let (attachments, image) = match policy {
-            None => join(attachments(upstream, reference, digest), read).await,
+            None => join(upstream.whole_attachments(reference, digest), read).await,
             Some(policy) => {
-                let attachments = attachments(upstream, reference, digest).await.map_err(unavailable)?;
+                let attachments = upstream.whole_attachments(reference, digest).await.map_err(unavailable)?;
                 let signatures = attachments.iter().map(|attachment| attachment.digest).collect();
                 let signed = ferry_trust::Image { reference: reference.clone(), digest, attachments: signatures };
                 if let Some(refusal) = policy.check(&signed, &*upstream.store()).refusal() {
@@ -80,6 +93,7 @@ impl Source {
         platforms: &[Platform],
         scratch: &DirStore,
     ) -> Result<Mirrored, Failure> {
+        let platforms = if operator.platforms.is_empty() { platforms } else { &operator.platforms };
         let (source, remote, platforms, scratch) =
             (self.image.clone(), self.remote.clone(), platforms.to_vec(), scratch.clone());
         let what = format!("cannot build the mirrored catalog of {}", operator.catalog.value);
@@ -87,7 +101,8 @@ impl Source {
             let (layer, file) =
                 scratch.stage().and_then(|file| pinned.write_layer(file)).or_fail(Exit::Failed, &what)?;
             scratch.commit(file, &layer.descriptor.digest).or_fail(Exit::Failed, &what)?;
-            let built = source.rebuild(&*remote, &layer, &platforms).map_err(|error| unreadable(&what, &error))?;
+            let built = rereading(|| source.rebuild(&*remote, &layer, &platforms))
+                .map_err(|error| unreadable(&what, &error))?;
             built
                 .documents
                 .iter()
@@ -113,22 +128,30 @@ impl Source {
 
 /// The mirrored catalog of an earlier transfer. Its content is its top layer, which is a small thing.
 pub async fn read_mirrored(store: Arc<dyn Store>, digest: Digest, scratch: &DirStore) -> Result<Catalog, Failure> {
-    let keep = spool(scratch)?;
-    let read = blocking(move || CatalogImage::read(&*store, &digest, keep)).await;
+    let scratch = scratch.clone();
+    let read = blocking(move || CatalogImage::read(&*store, &digest, spool(&scratch)?)).await;
     Ok(read.or_fail(Exit::Failed, "cannot read the catalog of an earlier transfer")?.catalog)
 }
 
-/// No repository receives these, so they cross whole, as small things.
-async fn attachments(upstream: &Upstream, reference: &Reference, digest: Digest) -> Fetched<Vec<Attachment>> {
-    let tree = upstream.attachments(reference, digest).await?;
-    let large = tree.attached_layers.iter().map(|(digest, size)| Descriptor::new("", *digest, *size));
-    try_join_all(large.map(|blob| async move { upstream.small_blob(reference, &blob).await })).await?;
-    Ok(tree.attachments.into_iter().collect())
+/// Layers are parsed as they stream, so wrong bytes can show as any fault of reading.
+fn rereading<T>(read: impl Fn() -> Result<T, LoadError>) -> Result<T, LoadError> {
+    let mut refetches = 0..REFETCHES;
+    loop {
+        match read() {
+            // The client has tried again already.
+            outcome @ Err(LoadError::Layer(LayerError::Store(_))) => return outcome,
+            Err(
+                LoadError::Layer(_)
+                | LoadError::Unreadable(..)
+                | LoadError::Store(StoreError::Mismatch(_) | StoreError::TooLarge(..)),
+            ) if refetches.next().is_some() => {}
+            outcome => return outcome,
+        }
+    }
 }
 
-fn spool(scratch: &DirStore) -> Result<Keep, Failure> {
-    let file = tempfile::tempfile_in(scratch.root());
-    file.map(Keep::InFile).or_fail(Exit::Failed, format!("cannot write in {}", scratch.root().display()))
+fn spool(scratch: &DirStore) -> Result<Keep, LoadError> {
+    tempfile::tempfile_in(scratch.root()).map(Keep::InFile).map_err(LoadError::Spool)
 }
 
 fn unreadable(what: &str, error: &LoadError) -> Failure {

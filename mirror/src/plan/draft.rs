@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use ferry_archive::lock::{Catalog, Gap, GapKind, LOCK_VERSION, Lock};
+use ferry_archive::lock::{Catalog, Chart, Gap, GapKind, Graph, LOCK_VERSION, Lock, Release};
 use ferry_oci::Digest;
 use ferry_report::{Exit, Finding, count, some_of};
 use ferry_verify::KnownFacts;
@@ -10,17 +10,21 @@ use ferry_verify::KnownFacts;
 use super::faults::Faults;
 use super::gather::{Gathered, Need, Outcome};
 use super::placement::{Claim, Placement};
+use super::upstream::Pinned;
 
 #[derive(Default)]
 pub struct Draft {
     pub faults: Faults,
     pub placement: Placement,
     pub catalogs: Vec<Catalog>,
+    pub releases: Vec<Release>,
+    pub graph: Option<Graph>,
+    pub charts: Vec<Chart>,
     pub gaps: BTreeSet<Gap>,
-    /// Those of catalogs; the others follow from the placement.
+    /// Those of catalogs and of the graph image; the others follow from the placement.
     pub layers: BTreeMap<Digest, u64>,
-    /// The blobs of bundles, which are small things.
-    bundle_blobs: HashSet<Digest>,
+    /// The blobs of placed images that are small things, such as those of bundles.
+    pub small_blobs: HashSet<Digest>,
     facts: KnownFacts,
 }
 
@@ -48,12 +52,16 @@ impl Draft {
         if let (Some(own), Some(facts)) = (bundle.own.as_ref().and_then(Need::pinned), &bundle.facts) {
             let of_bundle = |finding: &Finding| finding.clone().cause(format!("of `{}`", facts.name));
             self.faults.warn(facts.warnings.iter().filter(|finding| finding.code == "image-invalid").map(of_bundle));
-            self.bundle_blobs.extend(own.tree.blobs.keys());
+            self.keep_small(own);
             self.facts.insert(own.digest, facts.as_ref().clone());
         }
     }
 
-    fn add_image(&mut self, Need { reference, reason, earlier, outcome, .. }: &Need) {
+    pub fn keep_small(&mut self, image: &Pinned) {
+        self.small_blobs.extend(image.tree.blobs.keys());
+    }
+
+    pub fn add_image(&mut self, Need { reference, reason, earlier, outcome, .. }: &Need) {
         match outcome {
             Outcome::Pinned(pinned) => {
                 let claim = match (earlier, reference.digest()) {
@@ -74,29 +82,37 @@ impl Draft {
     }
 
     pub fn finish(mut self, request: serde_json::Value) -> (Lock, KnownFacts, Faults) {
-        let (images, clashes) = self.placement.settle(self.catalogs.iter().map(|catalog| &catalog.mirrored));
+        let built = self.catalogs.iter().map(|catalog| &catalog.mirrored);
+        let (images, clashes) = self.placement.settle(built.chain(self.graph.iter().map(|graph| &graph.mirrored)));
         self.faults.add(Exit::Usage, clashes);
         let trees = self.placement.pinned().map(|pinned| &pinned.tree);
         self.layers.extend(trees.flat_map(|tree| tree.blobs.iter().chain(&tree.attached_layers)));
-        self.layers.retain(|digest, _| !self.bundle_blobs.contains(digest));
+        self.layers.retain(|digest, _| !self.small_blobs.contains(digest));
 
         let sparse: Vec<_> =
             images.iter().filter(|image| !image.absent.is_empty()).map(|image| &image.reference).collect();
         if !sparse.is_empty() {
-            let message =
-                format!("`--platform` leaves {} sparse, which many registries refuse", count(sparse.len(), "index"));
-            let hint = "run `ferry check` against the inside registry first, or leave out `--platform`";
+            let message = format!(
+                "the choice of platforms leaves {} sparse, which many registries refuse",
+                count(sparse.len(), "index")
+            );
+            let hint = "run `ferry check` against the inside registry first, or leave out `--platform` and `platforms`";
             self.faults.warn([Finding::warning("sparse-index", message).cause(some_of(sparse, 3)).hint(hint)]);
         }
-        let lock = Lock {
+        self.charts.sort();
+        let mut lock = Lock {
             version: LOCK_VERSION,
             request,
             catalogs: self.catalogs,
+            releases: self.releases,
+            graph: self.graph,
+            charts: self.charts,
             images,
             layers: self.layers,
             gaps: self.gaps.into_iter().collect(),
             archive: None,
         };
+        lock.version = lock.least_version();
         (lock, self.facts, self.faults)
     }
 }

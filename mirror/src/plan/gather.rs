@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use ferry_archive::lock::{Gap, GapKind};
-use ferry_oci::{Digest, Reference};
-use ferry_olm::catalog::Bundle;
+use ferry_oci::{Digest, Platform, Reference};
+use ferry_olm::catalog::{Bundle, without_scheme};
 use ferry_olm::facts::BundleFacts;
 use ferry_olm::images::{Found, Role};
 use ferry_registry::ErrorKind;
@@ -74,6 +74,14 @@ impl Need {
     pub fn pinned(&self) -> Option<&Pinned> {
         if let Outcome::Pinned(pinned) = &self.outcome { Some(pinned) } else { None }
     }
+
+    /// Why it cannot cross, however often that is tried.
+    pub fn obstacle(&self) -> Option<String> {
+        match &self.outcome {
+            Outcome::Unavailable(fault) if fault.is_lasting() => Some(format!("{}: {}", self.reference, fault.cause())),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -94,10 +102,7 @@ impl Gathered {
 
     /// Why it cannot be installed from this transfer, however often that is tried.
     pub fn obstacle(&self) -> Option<String> {
-        let missing = self.all_needs().find_map(|need| match &need.outcome {
-            Outcome::Unavailable(fault) if fault.is_lasting() => Some(format!("{}: {}", need.reference, fault.cause())),
-            _ => None,
-        });
+        let missing = self.all_needs().find_map(Need::obstacle);
         let faults = self.facts.iter().flat_map(|facts| &facts.faults);
         missing.or_else(|| self.findings.iter().chain(faults).find(|finding| finding.is_error()).map(Finding::one_line))
     }
@@ -108,18 +113,26 @@ impl Gathered {
     }
 }
 
+#[derive(Clone)]
 pub struct Gatherer<'a> {
     upstream: &'a Upstream,
     config: &'a Config,
     declared_only: bool,
-    facts: Memo<Digest, Arc<BundleFacts>>,
-    parsing: Semaphore,
+    /// Empty for all.
+    pub platforms: &'a [Platform],
+    facts: Arc<Memo<Digest, Arc<BundleFacts>>>,
+    parsing: Arc<Semaphore>,
 }
 
 impl<'a> Gatherer<'a> {
-    pub fn new(upstream: &'a Upstream, config: &'a Config, declared_only: bool) -> Self {
+    pub fn new(upstream: &'a Upstream, config: &'a Config, platforms: &'a [Platform], declared_only: bool) -> Self {
         let parsing = Semaphore::new(rayon::current_num_threads().min(MOST_PARSED_AT_ONCE));
-        Self { upstream, config, declared_only, facts: Memo::default(), parsing }
+        Self { upstream, config, declared_only, platforms, facts: Arc::default(), parsing: Arc::new(parsing) }
+    }
+
+    /// For an entry of the config, whose own `platforms` take the place of `--platform` if it has any.
+    pub fn on(&self, platforms: &'a [Platform]) -> Self {
+        Self { platforms: if platforms.is_empty() { self.platforms } else { platforms }, ..self.clone() }
     }
 
     /// `hosts` are those that the catalog's declared images use. A mere string is looked up on no others.
@@ -198,7 +211,7 @@ impl<'a> Gatherer<'a> {
     }
 
     /// An image that the bundle names and the catalog does not list.
-    async fn found(&self, subject: &Subject, found: &Found, host_is_known: bool) -> Need {
+    pub async fn found(&self, subject: &Subject, found: &Found, host_is_known: bool) -> Need {
         let Found { spelling, reference, role, places, .. } = found;
         let place = places.first().map(ToString::to_string).unwrap_or_default();
         let reason = format!("{} by {} in {place}", if role.is_declared() { "needed" } else { "named" }, subject.name);
@@ -238,7 +251,7 @@ impl<'a> Gatherer<'a> {
             }
             None => {
                 let name = earlier.map_or_else(|| reference.clone(), |digest| reference.with_digest(*digest));
-                self.upstream.pin(&name).await.map_or_else(Outcome::Unavailable, Outcome::Pinned)
+                self.upstream.pin(&name, self.platforms).await.map_or_else(Outcome::Unavailable, Outcome::Pinned)
             }
         };
         Need { spelling: spelling.to_owned(), reference, reason, earlier: earlier.copied(), outcome }
@@ -254,7 +267,7 @@ impl Unavailable {
 
 /// An image as a catalog spells it, which may be behind a scheme such as `oci://`.
 pub fn parse(spelling: &str) -> Result<Reference, String> {
-    let name = spelling.split_once("://").map_or(spelling, |(_, name)| name).trim();
+    let name = without_scheme(spelling);
     name.parse()
         .map_err(|error| if name.is_empty() { "its name is empty".into() } else { format!("`{spelling}`: {error}") })
 }

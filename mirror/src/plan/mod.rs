@@ -5,6 +5,7 @@
 
 mod additional;
 mod catalogs;
+mod charts;
 mod draft;
 mod faults;
 mod filters;
@@ -12,6 +13,7 @@ mod gather;
 mod memo;
 mod operators;
 mod placement;
+mod releases;
 mod request;
 mod restore;
 mod scratch;
@@ -30,13 +32,16 @@ use ferry_verify::KnownFacts;
 use self::draft::Draft;
 use self::faults::Faults;
 use self::gather::Gatherer;
+pub use self::releases::PAYLOAD_PATH;
 pub use self::request::Request;
 pub use self::scratch::Scratch;
 pub use self::summary::Summary;
 use self::upstream::Upstream;
+use self::upstream::layouts::Layouts;
 use crate::blocking;
 use crate::config::Config;
 use crate::content::Content;
+use crate::lookaside::Lookaside;
 
 /// How many bundles or images are in hand at once. The client decides how many of their requests are under way.
 const AT_ONCE: usize = 256;
@@ -47,6 +52,7 @@ pub struct Setting {
     pub policy: Option<Arc<Policy>>,
     pub cluster: Cluster,
     pub since: Vec<Content>,
+    pub lookaside: Arc<Lookaside>,
 }
 
 pub struct Planned {
@@ -72,7 +78,8 @@ pub async fn plan(
     scratch: &Scratch,
 ) -> Result<Planned, Failure> {
     let Request { config, platforms, declared_only, skip_missing } = request;
-    let upstream = Upstream::new(client.clone(), scratch.store(), &setting.since, platforms.clone());
+    let upstream =
+        Upstream::new(client.clone(), scratch.store(), &setting.since, Layouts::of(config), setting.lookaside.clone());
     let planner = Planner {
         config,
         platforms,
@@ -80,11 +87,13 @@ pub async fn plan(
         policy: setting.policy.as_deref(),
         since: &setting.since,
         upstream: &upstream,
-        gatherer: Gatherer::new(&upstream, config, *declared_only),
+        gatherer: Gatherer::new(&upstream, config, platforms, *declared_only),
     };
     let mut draft = Draft::default();
+    planner.releases(&mut draft).await;
     planner.operators(&mut draft).await;
     planner.additional_images(&mut draft).await;
+    planner.charts(&mut draft).await;
     let (lock, facts, faults) = draft.finish(request.to_json());
     judge(Content { lock, store: upstream.store() }, setting, facts, faults).await
 }
@@ -96,14 +105,16 @@ pub async fn replay(
     client: &Client,
     scratch: &Scratch,
 ) -> Result<Planned, Failure> {
-    let upstream = Upstream::new(client.clone(), scratch.store(), std::slice::from_ref(&content), Vec::new());
+    let (earlier, layouts) = (std::slice::from_ref(&content), restore::layouts(&content.lock)?);
+    let upstream = Upstream::new(client.clone(), scratch.store(), earlier, layouts, Arc::default());
+    charts::restore(&upstream, &content.lock).await?;
     restore::small_things(&upstream, &content.lock).await?;
     let store = Arc::new(Overlay(vec![upstream.store(), content.store]));
     judge(Content { lock: content.lock, store }, setting, KnownFacts::new(), Faults::default()).await
 }
 
 async fn judge(content: Content, setting: &Setting, facts: KnownFacts, mut faults: Faults) -> Result<Planned, Failure> {
-    let Setting { policy, cluster, since } = setting.clone();
+    let Setting { policy, cluster, since, .. } = setting.clone();
     blocking(move || {
         let Content { lock, store } = &content;
         let mut installs = ferry_verify::installs(lock, &**store, &facts, &cluster);
@@ -116,6 +127,7 @@ async fn judge(content: Content, setting: &Setting, facts: KnownFacts, mut fault
         let verdicts = policy.map(|policy| ferry_verify::publishers(lock, &**store, &policy));
         faults.add(Exit::Untrusted, verdicts.iter().flatten().filter_map(Verdict::refusal));
         faults.add(Exit::Untrusted, ferry_verify::unnamed_indexes(lock, verdicts.as_deref().unwrap_or_default()));
+        faults.add(Exit::Untrusted, ferry_verify::release_signatures(lock).0);
         let warnings: Vec<Finding> = faults.finish()?;
         let summary = Summary::new(&content, &since, &installs.bundles, verdicts.as_deref(), warnings);
         Ok(Planned { summary: summary.or_fail(Exit::Failed, "cannot add up the plan")?, content })

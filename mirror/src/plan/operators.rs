@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use ferry_archive::lock::{self, BundleName, GapKind};
+use ferry_oci::Descriptor;
 use ferry_olm::catalog::Catalog;
 use ferry_olm::select::{BundleId, Kept, Reason, Selected, Selection, select};
 use ferry_report::{Exit, Failure, Finding, count};
@@ -12,6 +13,7 @@ use futures::{StreamExt, stream};
 use super::catalogs::Source;
 use super::draft::Draft;
 use super::gather::{Gathered, Outcome, Subject};
+use super::upstream::Unavailable;
 use super::{AT_ONCE, Planner, filters, restore};
 use crate::config::Operator;
 use crate::progress::Progress;
@@ -54,7 +56,7 @@ impl<'a> Planner<'a> {
         let progress = (!operators.is_empty())
             .then(|| Progress::items(format!("reading {}", count(operators.len(), "catalog")), operators.len()));
         let open = async |operator: &'a Operator| {
-            let source = Source::open(self.upstream, &operator.catalog.value, self.policy).await?;
+            let source = Source::open(self.upstream, (self.config, operator), None, self.policy).await?;
             let earlier = restore::earlier_catalogs(self.since, operator, &source, &self.upstream.scratch).await?;
             progress.iter().for_each(|progress| progress.advance(1));
             let hosts = source.hosts();
@@ -86,6 +88,7 @@ impl<'a> Planner<'a> {
         let requests = entries.iter().map(|entry| {
             let mut request = filters::request(entry.operator, entry.source.catalog(), &entry.earlier);
             request.leave_out.clone_from(&entry.left_out);
+            request.falls_back = self.skip_missing;
             request
         });
         select(&requests.collect::<Vec<_>>(), self.skip_missing)
@@ -103,9 +106,9 @@ impl<'a> Planner<'a> {
         let progress =
             Progress::items(format!("pinning the images of {}", count(wanted.len(), "bundle")), wanted.len());
         let gather = stream::iter(wanted).map(|(index, id, bundle)| {
-            let (hosts, progress) = (&entries[index].hosts, &progress);
+            let (Entry { hosts, operator, .. }, progress) = (&entries[index], &progress);
             async move {
-                let gathered = self.gatherer.bundle(&Subject::of(bundle), hosts).await;
+                let gathered = self.gatherer.on(&operator.platforms).bundle(&Subject::of(bundle), hosts).await;
                 progress.advance(1);
                 (index, id, gathered)
             }
@@ -161,6 +164,13 @@ impl<'a> Planner<'a> {
         }
         catalog.pin(|bundle| gathered.get(&BundleId::of(bundle)).map(Gathered::pins));
         let mirrored = source.mirror(operator, catalog, self.platforms, &self.upstream.scratch).await?;
+        if operator.catalog.layout.is_some() {
+            let mut kept = mirrored.layers.iter().map(|(digest, size)| Descriptor::new("", *digest, *size));
+            let incomplete = |fault: Unavailable| {
+                Failure::new(Exit::Usage, fault.finding(format!("cannot mirror {}", operator.catalog)))
+            };
+            kept.try_for_each(|layer| self.upstream.layouts.check(&layer)).map_err(incomplete)?;
+        }
         draft.layers.extend(mirrored.layers);
         draft.catalogs.push(lock::Catalog {
             reference: reference.clone(),

@@ -1,6 +1,7 @@
 //! Where each image lands. Sources lose their host at the destination, so two of them can want one tag.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use ferry_archive::lock::Image;
 use ferry_oci::{Digest, Reference};
@@ -52,7 +53,11 @@ impl Placement {
             path: path.to_owned(),
             tag: tag.map(str::to_owned),
         };
-        let (_, strongest, reasons) = self.0.entry(key).or_insert_with(|| (pinned.clone(), claim, BTreeSet::new()));
+        let (held, strongest, reasons) = self.0.entry(key).or_insert_with(|| (pinned.clone(), claim, BTreeSet::new()));
+        // Entries of the config that ask for different platforms get them all.
+        if held.tree.absent != pinned.tree.absent {
+            Arc::make_mut(&mut held.tree).merge(&pinned.tree);
+        }
         *strongest = claim.max(*strongest);
         reasons.insert(reason);
     }

@@ -1,11 +1,12 @@
 //! Makes up for a lock's missing `ferry.lock.d`, from what upstream still has.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use ferry_archive::lock::{self, GapKind, Lock};
-use ferry_oci::{Digest, DirStore, Reference};
+use ferry_oci::{Digest, DirStore, Reference, Store};
 use ferry_olm::catalog::{Bundle, Catalog, Images};
-use ferry_olm::select::{BundleId, select};
+use ferry_olm::select::{BundleId, Reason, select};
 use ferry_report::{Exit, Failure, Finding, some_of};
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
@@ -13,12 +14,14 @@ use futures::{StreamExt, stream};
 use super::catalogs::{Source, read_mirrored};
 use super::faults::Faults;
 use super::gather::parse;
-use super::upstream::{Fetched, Upstream};
+use super::releases::graph;
+use super::upstream::layouts::Layouts;
+use super::upstream::{Fetched, Upstream, is_in_layout};
 use super::{AT_ONCE, Request, filters};
 use crate::config::Operator;
 use crate::content::Content;
 
-const COPY_THE_FOLDER: &str = "put the lock's `.d` folder beside it, or name its archive's folder instead";
+pub const COPY_THE_FOLDER: &str = "put the lock's `.d` folder beside it, or name its archive's folder instead";
 
 /// What earlier transfers carried of this catalog. Catalogs are matched by repository, whatever their tag.
 pub async fn earlier_catalogs(
@@ -95,7 +98,7 @@ pub async fn small_things(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
         .images
         .iter()
         .map(|image| (&image.reference, [vec![image.digest], attached(&image.attachments)].concat(), Some(image)));
-    let signatures = lock.catalogs.iter().map(|entry| (&entry.reference, attached(&entry.attachments), None));
+    let signatures = lock.originals().map(|original| (original.reference, attached(original.attachments), None));
     let mut fetched = stream::iter(images.chain(signatures))
         .map(|(reference, roots, image)| async move {
             let is_absent = |digest: &Digest| image.is_some_and(|image| image.absent.contains(digest));
@@ -109,7 +112,30 @@ pub async fn small_things(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
         }
     }
     faults.finish().map_err(|failure| failure.hint(COPY_THE_FOLDER))?;
+    graph::restore(upstream, lock).await?;
     rebuild_catalogs(upstream, lock).await
+}
+
+/// The layouts that a lock's images come from. Their layers are in no registry, so they must still be there.
+pub fn layouts(lock: &Lock) -> Result<Layouts, Failure> {
+    if !lock.all_images().any(|image| is_in_layout(&image.reference)) {
+        return Ok(Layouts::default());
+    }
+    let layouts = Layouts::of(&Request::of(lock)?.config);
+    let absent = |folder: &PathBuf| {
+        Finding::error(
+            "layout-missing",
+            format!("the lock takes images from `{}`, which is not there", folder.display()),
+        )
+        .hint("put the layout back; a relative path starts in the current folder")
+    };
+    Failure::if_errors(Exit::Usage, layouts.absent_folders().iter().map(absent).collect()).map(|_| layouts)
+}
+
+/// Whether `store` has an image that ferry built, and the manifest of the one that it was built from.
+pub fn is_whole(store: &dyn Store, original: Digest, built: &lock::Image) -> bool {
+    let top_layer = store.image(&built.digest).ok().and_then(|image| image.layers().last().cloned());
+    store.manifest(&original).is_ok() && top_layer.is_some_and(|layer| store.open(&layer.digest).is_ok())
 }
 
 async fn fetch_below(
@@ -133,17 +159,13 @@ async fn fetch_below(
 /// Selects again from the very catalogs that the lock pins, and accepts the result only if its digests are the lock's.
 async fn rebuild_catalogs(upstream: &Upstream, lock: &Lock) -> Result<(), Failure> {
     let store = upstream.store();
-    let is_whole = |entry: &lock::Catalog| {
-        let top_layer = store.image(&entry.mirrored.digest).ok().and_then(|image| image.layers().last().cloned());
-        store.manifest(&entry.digest).is_ok() && top_layer.is_some_and(|layer| store.open(&layer.digest).is_ok())
-    };
-    if lock.catalogs.iter().all(is_whole) {
+    if lock.catalogs.iter().all(|entry| is_whole(&*store, entry.digest, &entry.mirrored)) {
         return Ok(());
     }
     let request = Request::of(lock)?;
     let mut sources = Vec::new();
-    for entry in &lock.catalogs {
-        let source = Source::open(upstream, &entry.reference.with_digest(entry.digest), None).await;
+    for (entry, operator) in lock.catalogs.iter().zip(&request.config.operators) {
+        let source = Source::open(upstream, (&request.config, operator), Some(entry.digest), None).await;
         let source = source.map_err(|failure| failure.hint(COPY_THE_FOLDER))?;
         let earlier = as_locked(source.catalog(), entry.bundles.iter().filter(|bundle| bundle.earlier))?;
         sources.push((source, [earlier]));
@@ -156,8 +178,15 @@ async fn rebuild_catalogs(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
         };
         lock.gaps.iter().any(is_about)
     };
+    let is_fallback = |bundle: &lock::Bundle| {
+        let mut fallbacks = bundle.channels.iter().map(|channel| Reason::Fallback { channel: channel.clone() });
+        fallbacks.any(|reason| bundle.reasons.contains(&reason.to_string()))
+    };
+    // A lock of ferry 0.1 has none, even where a head was left out.
+    let falls_back = lock.catalogs.iter().flat_map(|entry| &entry.bundles).any(is_fallback);
     let requests = request.config.operators.iter().zip(&sources).map(|(operator, (source, earlier))| {
         let mut request = filters::request(operator, source.catalog(), earlier);
+        request.falls_back = falls_back;
         request
             .leave_out
             .extend(source.catalog().bundles().filter(|bundle| is_left_out(bundle)).map(|bundle| BundleId::of(bundle)));

@@ -18,6 +18,10 @@ use crate::table::Table;
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     catalogs: Vec<CatalogSummary>,
+    releases: Vec<ReleaseSummary>,
+    /// The digest of the graph image.
+    graph: Option<Digest>,
+    charts: Vec<ChartSummary>,
     images: usize,
     attachments: usize,
     bytes: u64,
@@ -46,6 +50,28 @@ struct CatalogSummary {
 }
 
 #[derive(Serialize)]
+struct ReleaseSummary {
+    version: String,
+    architecture: String,
+    digest: Digest,
+    /// With its payload.
+    images: usize,
+    bytes: u64,
+    reasons: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ChartSummary {
+    name: String,
+    version: String,
+    images: usize,
+    bytes: u64,
+}
+
+/// The digests and sizes of all that each image is made of.
+type Parts = HashMap<Digest, Vec<(Digest, u64)>>;
+
+#[derive(Serialize)]
 struct PackageSummary {
     name: String,
     versions: Vec<String>,
@@ -63,7 +89,7 @@ impl Summary {
         publishers: Option<&[Verdict]>,
         warnings: Vec<Finding>,
     ) -> Result<Self, StoreError> {
-        let mut parts: HashMap<Digest, Vec<(Digest, u64)>> = HashMap::new();
+        let mut parts: Parts = HashMap::new();
         for image in &lock.images {
             for manifest in image.manifests(&**store)? {
                 let blobs = manifest.blobs().map(|blob| (blob.digest, blob.size));
@@ -88,9 +114,26 @@ impl Summary {
                 packages: packages.collect(),
             }
         });
+        let releases = lock.releases.iter().map(|release| ReleaseSummary {
+            version: release.version.clone(),
+            architecture: release.architecture.clone(),
+            digest: release.digest,
+            images: release.images.len() + 1,
+            bytes: size_of(release.images.iter().chain([&release.digest]), &parts),
+            reasons: release.reasons.clone(),
+        });
+        let charts = lock.charts.iter().map(|chart| ChartSummary {
+            name: chart.name.clone(),
+            version: chart.version.clone(),
+            images: BTreeSet::from_iter(chart.images.values()).len(),
+            bytes: size_of(chart.images.values().chain([&chart.digest]), &parts),
+        });
         let bytes = total(lock.small_things(&**store)?.values().chain(lock.layers.values()));
         Ok(Self {
             catalogs: catalogs.collect(),
+            releases: releases.collect(),
+            graph: lock.graph.as_ref().map(|graph| graph.mirrored.digest),
+            charts: charts.collect(),
             images: lock.images.len(),
             attachments: lock.images.iter().map(|image| image.attachments.len()).sum(),
             bytes,
@@ -111,8 +154,11 @@ impl Summary {
     pub fn totals(&self) -> String {
         let bundles = self.catalogs.iter().flat_map(|catalog| &catalog.packages).map(|package| package.versions.len());
         let counts = [
+            (self.releases.len(), "release"),
+            (usize::from(self.graph.is_some()), "graph image"),
             (self.catalogs.len(), "catalog"),
             (bundles.sum(), "bundle"),
+            (self.charts.len(), "chart"),
             (self.images, "image"),
             (self.attachments, "attachment"),
         ];
@@ -142,6 +188,12 @@ fn total<'a>(sizes: impl Iterator<Item = &'a u64>) -> u64 {
     sizes.fold(0, |sum, size| size.saturating_add(sum))
 }
 
+fn size_of<'a>(images: impl IntoIterator<Item = &'a Digest>, parts: &Parts) -> u64 {
+    let sizes: BTreeMap<Digest, u64> =
+        images.into_iter().filter_map(|image| parts.get(image)).flatten().copied().collect();
+    total(sizes.values())
+}
+
 fn already_across(lock: &Lock, since: &[Content]) -> u64 {
     let is_across = |layer| !since.is_empty() && since.iter().all(|earlier| earlier.lock.layers.contains_key(layer));
     total(lock.layers.iter().filter(|(layer, _)| is_across(*layer)).map(|(_, size)| size))
@@ -149,16 +201,14 @@ fn already_across(lock: &Lock, since: &[Content]) -> u64 {
 
 impl PackageSummary {
     /// `bundles` are those of one package, and not none.
-    fn new(bundles: &[Bundle], parts: &HashMap<Digest, Vec<(Digest, u64)>>, warnings: BTreeSet<String>) -> Self {
+    fn new(bundles: &[Bundle], parts: &Parts, warnings: BTreeSet<String>) -> Self {
         let images = bundles.iter().flat_map(|bundle| bundle.images.values().copied().chain(bundle.image.digest()));
         let images: BTreeSet<Digest> = images.collect();
-        let sizes: BTreeMap<Digest, u64> =
-            images.iter().filter_map(|image| parts.get(image)).flatten().copied().collect();
         Self {
             name: bundles[0].package.clone(),
             versions: bundles.iter().map(|bundle| bundle.version.clone()).collect(),
             images: images.len(),
-            bytes: total(sizes.values()),
+            bytes: size_of(&images, parts),
             warnings,
         }
     }
@@ -166,6 +216,13 @@ impl PackageSummary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.releases.is_empty() {
+            let mut table = Table::new(["RELEASE", "ARCHITECTURE", "IMAGES", "SIZE", "BYTES", "WHY"]);
+            for ReleaseSummary { version, architecture, images, bytes, reasons, .. } in &self.releases {
+                table.row([version, architecture, images, &Size(*bytes), bytes, &reasons.join("; ")]);
+            }
+            writeln!(f, "{table}")?;
+        }
         for CatalogSummary { reference, digest, packages } in &self.catalogs {
             let mut table = Table::new(["PACKAGE", "VERSIONS", "IMAGES", "SIZE", "BYTES", "WARNINGS"]);
             for PackageSummary { name, versions, images, bytes, warnings } in packages {
@@ -177,6 +234,13 @@ impl fmt::Display for Summary {
                 table.row([name, &versions, images, &Size(*bytes), bytes, &warnings]);
             }
             writeln!(f, "catalog {reference} ({})\n{table}", digest.short())?;
+        }
+        if !self.charts.is_empty() {
+            let mut table = Table::new(["CHART", "VERSION", "IMAGES", "SIZE", "BYTES"]);
+            for ChartSummary { name, version, images, bytes } in &self.charts {
+                table.row([name, version, images, &Size(*bytes), bytes]);
+            }
+            writeln!(f, "{table}")?;
         }
         f.write_str(&self.totals())
     }

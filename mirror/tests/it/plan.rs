@@ -122,6 +122,23 @@ fn skip_missing_leaves_out_a_broken_bundle_with_its_dependants() {
 }
 
 #[test]
+fn skip_missing_falls_back_to_the_newest_whole_bundle() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let catalog = Catalog::new()
+        .versions("app", &["1.0.0", "1.1.0"])
+        .bundle(Bundle::new("app", "1.2.0").requires_package("absent", ">=1.0.0"))
+        .bundle(Bundle::new("app", "1.3.0").related_image(&format!("{}/team/gone:1", bastion.host())));
+    bastion.select(&catalog, "{name: app}");
+    let output = bastion.ferry("plan -c imageset.yaml --skip-missing").exits(3);
+    output.stdout_has("left out: app.v1.2.0").stdout_has("left out: app.v1.3.0");
+    assert_eq!(bundle_names(&bastion.lock("ferry.lock")), ["app.v1.1.0"]);
+
+    std::fs::remove_dir_all(bastion.path("ferry.lock.d")).unwrap();
+    bastion.ferry("mirror --lock ferry.lock file://out").exits(3);
+    bastion.ferry("verify out --allow-unsigned").succeeds();
+}
+
+#[test]
 fn a_passing_failure_is_never_taken_for_a_missing_image() {
     let Some(bastion) = Bastion::with(&[]) else { return };
     let proxy = Proxy::start(&bastion.upstream, |_| Response::new(503));

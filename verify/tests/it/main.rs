@@ -3,4 +3,5 @@
 mod archive;
 mod blob;
 mod installs;
+mod samples;
 mod transfer;

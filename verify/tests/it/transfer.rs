@@ -78,6 +78,9 @@ impl Transfer {
         let layers = operators.flat_map(|digest| store.manifest(digest).unwrap().layers().to_vec());
         let others = digests.iter().filter(|(name, _)| **name != upstream.catalog);
         let lock = Lock {
+            releases: Vec::new(),
+            graph: None,
+            charts: Vec::new(),
             version: LOCK_VERSION,
             request: serde_json::json!({}),
             catalogs: vec![entry],

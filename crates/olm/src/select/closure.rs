@@ -11,6 +11,9 @@ use super::{BundleId, Reason, Report, Request, Selection, earlier, judge};
 use crate::catalog::{Bundle, Catalog};
 use crate::resolve::{Choice, Resolver, Source, Standing};
 
+/// How many bundles below a head are tried in its place. Each try may cost a round of downloads.
+const MOST_FALLBACKS: usize = 5;
+
 /// Selects from all catalogs at once, since a dependency may come from any of them.
 ///
 /// A missing package, channel, version or dependency is an error. With `skip_missing` it is a warning, and what it
@@ -78,8 +81,28 @@ impl<'a> Share<'a> {
     fn start(&self) -> BTreeMap<String, Growing> {
         self.wishes
             .iter()
-            .map(|(name, wish)| (name.clone(), Growing { wish: wish.clone(), ..Growing::default() }))
+            .map(|(name, wish)| (name.clone(), Growing { wish: self.with_fallbacks(name, wish), ..Growing::default() }))
             .collect()
+    }
+
+    fn with_fallbacks(&self, name: &str, wish: &Wish) -> Wish {
+        let mut grown = wish.clone();
+        let Some(package) = self.request.catalog.packages.get(name).filter(|_| self.request.falls_back) else {
+            return grown;
+        };
+        let is_left_out = |bundle: &Bundle| self.left_out.contains(&BundleId::of(bundle));
+        for (channel, seeds) in wish.seeds.iter().filter_map(|(name, seeds)| Some((package.channels.get(name)?, seeds)))
+        {
+            let as_head = Reason::Head { channel: channel.name.clone() };
+            let is_wished =
+                |head: &&Arc<Bundle>| seeds.get(&head.name).is_some_and(|reasons| reasons.contains(&as_head));
+            let Some(head) = package.head(channel).filter(is_wished).filter(|head| is_left_out(head)) else { continue };
+            let older = package.bundles_in(channel).into_iter().rev().filter(|bundle| bundle.cmp_version(head).is_lt());
+            if let Some(bundle) = older.take(MOST_FALLBACKS).find(|bundle| !is_left_out(bundle)) {
+                grown.add(&channel.name, &bundle.name, Reason::Fallback { channel: channel.name.clone() });
+            }
+        }
+        grown
     }
 
     pub fn is_earlier(&self, bundle: &Bundle) -> bool {

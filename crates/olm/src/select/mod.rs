@@ -34,6 +34,8 @@ pub struct Request<'a> {
     pub earlier: Vec<&'a Catalog>,
     /// Bundles that cannot cross, such as for a missing image. What depends on them is left out too.
     pub leave_out: BTreeSet<BundleId>,
+    /// Whether a channel whose head is left out gives the newest bundle that is not.
+    pub falls_back: bool,
 }
 
 /// oc-mirror's filter. With no packages it takes every package.
@@ -138,6 +140,10 @@ pub enum Reason {
         channel: String,
         from: String,
     },
+    /// It stands in for the head of `channel`, which is left out.
+    Fallback {
+        channel: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -160,7 +166,7 @@ pub struct Place {
 
 impl<'a> Request<'a> {
     pub fn new(name: impl Into<String>, catalog: &'a Catalog, filter: Filter) -> Self {
-        Self { name: name.into(), catalog, filter, earlier: Vec::new(), leave_out: BTreeSet::new() }
+        Self { name: name.into(), catalog, filter, earlier: Vec::new(), leave_out: BTreeSet::new(), falls_back: false }
     }
 }
 
@@ -192,6 +198,7 @@ impl fmt::Display for Reason {
             Self::Dependency { of, requirement } => write!(f, "dependency of {of}, which requires {requirement}"),
             Self::Earlier => f.write_str("carried by an earlier transfer"),
             Self::UpgradeStep { channel, from } => write!(f, "upgrade step from {from} in channel {channel}"),
+            Self::Fallback { channel } => write!(f, "newest whole bundle of channel {channel}"),
         }
     }
 }

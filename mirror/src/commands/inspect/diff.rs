@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use ferry_archive::lock::{Gap, Lock};
 use ferry_oci::Digest;
-use ferry_report::{Exit, Failure, Size, count};
+use ferry_report::{Exit, Failure, Size, count, shell_word};
 use serde::Serialize;
 
 use crate::content::Content;
@@ -24,14 +24,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit, Failure> {
-    super::show(args.json, &Diff::between(&Content::load(&args.old)?.lock, &Content::load(&args.new)?.lock))
+    let diff = Diff::between(&Content::load(&args.old)?.lock, &Content::load(&args.new)?.lock);
+    let [old, new] = [&args.old, &args.new].map(|path| shell_word(path.display()));
+    super::show(args.json, &diff, &format!("ferry mirror --lock {new} --since {old} --sign-key KEY file://DIR"))
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Diff {
+    releases: Changes,
     catalogs: Changes,
     bundles: Changes,
+    charts: Changes,
     images: Changes,
     attachments: Changes,
     gaps: Changes,
@@ -63,8 +67,10 @@ impl Diff {
         let changes = |describe: fn(&Lock) -> Described| Changes::between(&describe(old), &describe(new));
         let new_layers = || new.layers.iter().filter(|(digest, _)| !old.layers.contains_key(digest));
         Self {
+            releases: changes(releases),
             catalogs: changes(catalogs),
             bundles: changes(bundles),
+            charts: changes(charts),
             images: changes(images),
             attachments: changes(attachments),
             gaps: changes(gaps),
@@ -78,6 +84,22 @@ fn described(facts: impl Iterator<Item = (String, String)>) -> Described {
     let mut described = Described::new();
     facts.for_each(|(name, fact)| _ = described.entry(name).or_default().insert(fact));
     described
+}
+
+fn releases(lock: &Lock) -> Described {
+    let releases = lock.releases.iter().flat_map(|release| {
+        let counts = [count(release.images.len() + 1, "image"), count(release.signatures.len(), "signature")];
+        let facts = counts.into_iter().chain([release.digest.short()]);
+        facts.map(|fact| (format!("{} ({})", release.version, release.architecture), fact))
+    });
+    described(releases.chain(lock.graph.iter().map(|graph| ("graph image".to_owned(), graph.mirrored.digest.short()))))
+}
+
+fn charts(lock: &Lock) -> Described {
+    described(lock.charts.iter().flat_map(|chart| {
+        [chart.digest.short(), count(chart.images.len(), "image")]
+            .map(|fact| (format!("{} {}", chart.name, chart.version), fact))
+    }))
 }
 
 fn catalogs(lock: &Lock) -> Described {
@@ -152,8 +174,10 @@ impl Changes {
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sections = [
+            ("releases", &self.releases),
             ("catalogs", &self.catalogs),
             ("bundles", &self.bundles),
+            ("charts", &self.charts),
             ("images", &self.images),
             ("signatures and other attachments", &self.attachments),
             ("left out", &self.gaps),

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use ferry_archive::lock::Lock;
-use ferry_report::{Exit, Failure, Size};
+use ferry_archive::lock::{Chart, Graph, Lock, Release};
+use ferry_report::{Exit, Failure, Size, shell_word};
 use serde::Serialize;
 
 use crate::table::Table;
@@ -19,7 +19,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit, Failure> {
-    super::show(args.json, &Listing(args.subject.load()?))
+    let next = format!("ferry why IMAGE {}", shell_word(args.subject.path().display()));
+    super::show(args.json, &Listing(args.subject.load()?), &next)
 }
 
 #[derive(Serialize)]
@@ -27,13 +28,37 @@ struct Listing(Lock);
 
 impl fmt::Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Lock { catalogs, images, gaps, .. } = &self.0;
+        let Lock { releases, graph, catalogs, charts, images, gaps, .. } = &self.0;
+        if !releases.is_empty() {
+            let mut table = Table::new(["VERSION", "ARCHITECTURE", "DIGEST", "IMAGES", "SIGNATURES", "WHY"]);
+            for Release { version, architecture, digest, images, signatures, reasons, .. } in releases {
+                table.row([
+                    version,
+                    architecture,
+                    &digest.short(),
+                    &(images.len() + 1),
+                    &signatures.len(),
+                    &reasons.join("; "),
+                ]);
+            }
+            writeln!(f, "releases\n{table}")?;
+        }
+        if let Some(Graph { reference, mirrored, .. }) = graph {
+            writeln!(f, "graph image {} ({}), built on {reference}\n", mirrored.path, mirrored.digest.short())?;
+        }
         for catalog in catalogs {
             let mut table = Table::new(["PACKAGE", "VERSION", "CHANNELS", "WHY"]);
             for bundle in &catalog.bundles {
                 table.row([&bundle.package, &bundle.version, &bundle.channels.join(", "), &bundle.reasons.join("; ")]);
             }
             writeln!(f, "catalog {} ({})\n{table}", catalog.reference, catalog.digest.short())?;
+        }
+        if !charts.is_empty() {
+            let mut table = Table::new(["NAME", "VERSION", "DIGEST", "IMAGES"]);
+            for Chart { name, version, digest, images, .. } in charts {
+                table.row([name, version, &digest.short(), &images.len()]);
+            }
+            writeln!(f, "charts\n{table}")?;
         }
         let mut table = Table::new(["DIGEST", "SIZE", "ATTACHED", "IMAGE"]);
         for image in images {

@@ -4,7 +4,7 @@ pub mod diff;
 pub mod list;
 pub mod why;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ferry_archive::lock::Lock;
 use ferry_report::{Exit, Failure};
@@ -23,11 +23,17 @@ struct Subject {
 }
 
 impl Subject {
-    fn load(self) -> Result<Lock, Failure> {
-        Ok(Content::load(&self.path.or(self.lock).unwrap_or_else(|| "ferry.lock".into()))?.lock)
+    fn path(&self) -> &Path {
+        self.path.as_deref().or(self.lock.as_deref()).unwrap_or(Path::new("ferry.lock"))
+    }
+
+    fn load(&self) -> Result<Lock, Failure> {
+        Ok(Content::load(self.path())?.lock)
     }
 }
 
-fn show(json: bool, result: &(impl std::fmt::Display + serde::Serialize)) -> Result<Exit, Failure> {
-    if json { ferry_report::print_json(result) } else { ferry_report::print(result) }.map(|()| Exit::Done)
+fn show(json: bool, result: &(impl std::fmt::Display + serde::Serialize), next: &str) -> Result<Exit, Failure> {
+    if json { ferry_report::print_json(result) } else { ferry_report::print(result) }?;
+    ferry_report::next(next);
+    Ok(Exit::Done)
 }

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use ferry_archive::lock::{Bundle, Gap, Image, Lock};
+use ferry_archive::lock::{Bundle, Gap, Image, Lock, Release};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, nearest};
+use ferry_report::{Exit, Failure, Finding, nearest, shell_word};
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<Exit, Failure> {
         let finding = Finding::error("image-missing", format!("{asked} is not among the images")).hint(hint);
         return Err(Failure::new(Exit::Failed, finding));
     }
-    super::show(args.json, &answer)
+    super::show(args.json, &answer, &format!("ferry list {}", shell_word(args.subject.path().display())))
 }
 
 #[derive(Serialize)]
@@ -46,6 +46,15 @@ struct Explained<'a> {
     digest: Digest,
     reasons: &'a [String],
     bundles: Vec<Holder<'a>>,
+    releases: Vec<HoldingRelease<'a>>,
+}
+
+/// A release that the image is part of, and why that release crosses.
+#[derive(Serialize)]
+struct HoldingRelease<'a> {
+    version: &'a str,
+    architecture: &'a str,
+    reasons: &'a [String],
 }
 
 /// A bundle that needs the image, and why that bundle crosses.
@@ -67,7 +76,12 @@ fn answer<'a>(lock: &'a Lock, asked: &str) -> Answer<'a> {
         }
         (None, None) => false,
     };
-    let is_part = |image: &&Image| format!("{}@{}", image.reference, image.digest).contains(asked);
+    // Only its tag at the destination names a release's component.
+    let is_part = |image: &&Image| {
+        let place = format!("{}:{}", image.path, image.tag.as_deref().unwrap_or_default());
+        format!("{}@{}", image.reference, image.digest).contains(asked)
+            || (image.path != image.reference.repository() && place.contains(asked))
+    };
     // Its name in a mirror, under any host and prefix.
     let is_mirrored = |image: &&Image| {
         exact.as_ref().filter(|name| name.digest().is_none()).is_some_and(|name| {
@@ -85,7 +99,14 @@ fn answer<'a>(lock: &'a Lock, asked: &str) -> Answer<'a> {
         let holder =
             |Bundle { package, name, version, reasons, .. }: &'a Bundle| Holder { package, name, version, reasons };
         let bundles = lock.catalogs.iter().flat_map(|catalog| &catalog.bundles).filter(needs).map(holder).collect();
-        Explained { reference: &image.reference, digest: image.digest, reasons: &image.reasons, bundles }
+        let holds = |release: &&Release| release.digest == image.digest || release.images.contains(&image.digest);
+        let holder = |Release { version, architecture, reasons, .. }: &'a Release| HoldingRelease {
+            version,
+            architecture,
+            reasons,
+        };
+        let releases = lock.releases.iter().filter(holds).map(holder).collect();
+        Explained { reference: &image.reference, digest: image.digest, reasons: &image.reasons, bundles, releases }
     };
     Answer {
         images: images.into_iter().map(explain).collect(),
@@ -95,11 +116,14 @@ fn answer<'a>(lock: &'a Lock, asked: &str) -> Answer<'a> {
 
 impl fmt::Display for Answer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Explained { reference, digest, reasons, bundles } in &self.images {
+        for Explained { reference, digest, reasons, bundles, releases } in &self.images {
             writeln!(f, "{}", reference.with_digest(*digest))?;
             reasons.iter().try_for_each(|reason| writeln!(f, "  {reason}"))?;
             for Holder { package, version, reasons, .. } in bundles {
                 writeln!(f, "  {package} {version}: {}", reasons.join("; "))?;
+            }
+            for HoldingRelease { version, architecture, reasons } in releases {
+                writeln!(f, "  release {version} ({architecture}): {}", reasons.join("; "))?;
             }
         }
         self.left_out.iter().try_for_each(|gap| writeln!(f, "{} is left out: {}", gap.name, gap.reason))

@@ -1,24 +1,30 @@
 //! Pins images: resolves each tag once, and fetches manifests, signatures and other small things, but no layer.
 
+mod attachments;
+pub mod layouts;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Write;
 use std::sync::Arc;
 
-use ferry_archive::lock::{Attachment, Lock};
-use ferry_oci::{Descriptor, Digest, DirStore, Hasher, Manifest, Overlay, Platform, Reference, Store};
+use ferry_archive::lock::Attachment;
+use ferry_oci::{Descriptor, Digest, DirStore, Hasher, MAX_INDEX_DEPTH, Manifest, Overlay, Platform, Reference, Store};
 use ferry_registry::{Client, Error, ErrorKind};
 use ferry_report::{Size, some_of};
-use futures::future::{BoxFuture, join, join_all, try_join, try_join_all};
+use futures::future::{BoxFuture, join, join_all, try_join_all};
 use futures::{FutureExt, TryStreamExt};
 
+use self::layouts::Layouts;
 use super::memo::Memo;
+use crate::charts::Artifact;
+use crate::config::LAYOUT_HOST;
 use crate::content::Content;
+use crate::lookaside::Lookaside;
 
 /// A larger blob of a bundle or a signature is refused.
 const MAX_SMALL_THING_BYTES: u64 = 256 << 20;
-/// A larger blob of an attachment travels as a layer, which a delta can leave out, unless a policy could ask for it.
-const SMALL_ATTACHMENT_BYTES: u64 = 1 << 20;
-const MAX_INDEX_DEPTH: usize = 8;
+/// Wrong bytes are fetched again this often.
+pub const REFETCHES: usize = 2;
 
 /// Why an image cannot cross.
 #[derive(Clone, Debug)]
@@ -60,10 +66,12 @@ impl Tree {
         self.manifests.values().chain(self.blobs.values()).sum()
     }
 
-    fn merge(&mut self, other: &Self) {
+    /// A child that one of the two leaves out is absent only if the other does not take it.
+    pub fn merge(&mut self, other: &Self) {
         self.manifests.extend(&other.manifests);
         self.blobs.extend(&other.blobs);
         self.absent.extend(&other.absent);
+        self.absent.retain(|child| !self.manifests.contains_key(child));
         self.attachments.extend(other.attachments.iter().cloned());
         self.attached_layers.extend(&other.attached_layers);
     }
@@ -83,21 +91,29 @@ pub struct Upstream {
     /// The small things of earlier transfers, which are never fetched again.
     earlier: Overlay,
     earlier_attachments: HashMap<(String, Digest), Vec<Attachment>>,
-    platforms: Vec<Platform>,
+    pub layouts: Layouts,
+    lookaside: Arc<Lookaside>,
     tags: Memo<Reference, Fetched<Digest>>,
     manifests: Memo<Reference, Fetched<()>>,
-    trees: Memo<Reference, Fetched<Arc<Tree>>>,
+    trees: Memo<(Reference, Vec<Platform>), Fetched<Arc<Tree>>>,
     blobs: Memo<Reference, Fetched<()>>,
 }
 
 impl Upstream {
-    pub fn new(client: Client, scratch: DirStore, earlier: &[Content], platforms: Vec<Platform>) -> Self {
+    pub fn new(
+        client: Client,
+        scratch: DirStore,
+        earlier: &[Content],
+        layouts: Layouts,
+        lookaside: Arc<Lookaside>,
+    ) -> Self {
         Self {
             client,
             scratch,
             earlier: Overlay(earlier.iter().map(|content| content.store.clone()).collect()),
-            earlier_attachments: earlier.iter().flat_map(|content| attachments_by_subject(&content.lock)).collect(),
-            platforms,
+            earlier_attachments: earlier.iter().flat_map(|content| attachments::by_subject(&content.lock)).collect(),
+            layouts,
+            lookaside,
             tags: Memo::default(),
             manifests: Memo::default(),
             trees: Memo::default(),
@@ -105,14 +121,19 @@ impl Upstream {
         }
     }
 
-    /// All small things fetched so far, and those of earlier transfers.
+    /// All small things fetched so far, those of earlier transfers, and all that the layouts hold.
     pub fn store(&self) -> Arc<dyn Store> {
-        Arc::new(Overlay(vec![Arc::new(self.scratch.clone()), Arc::new(self.earlier.clone())]))
+        Arc::new(Overlay(vec![
+            Arc::new(self.scratch.clone()),
+            Arc::new(self.earlier.clone()),
+            Arc::new(self.layouts.store()),
+        ]))
     }
 
-    pub async fn pin(&self, image: &Reference) -> Fetched<Pinned> {
+    /// Of an index, only the children for `platforms` are taken; all, if there are none.
+    pub async fn pin(&self, image: &Reference, platforms: &[Platform]) -> Fetched<Pinned> {
         let digest = self.resolve(image).await?;
-        Ok(Pinned { digest, tree: self.tree(image.bare().with_digest(digest), 0).await? })
+        Ok(Pinned { digest, tree: self.tree(image.bare().with_digest(digest), platforms, 0).await? })
     }
 
     pub async fn resolve(&self, image: &Reference) -> Fetched<Digest> {
@@ -129,6 +150,12 @@ impl Upstream {
     pub async fn manifest(&self, repository: &Reference, digest: Digest) -> Fetched<Manifest> {
         if let Ok(manifest) = self.earlier.manifest(&digest) {
             return Ok(manifest);
+        }
+        if is_in_layout(repository) {
+            return self.layouts.manifest(&digest);
+        }
+        if Artifact::is_packed(repository) {
+            return self.scratch.manifest(&digest).map_err(|error| self.scratch_failed(error));
         }
         let name = repository.bare().with_digest(digest);
         let fetch = || async { self.write(&digest, self.client.manifest(&name).await?.bytes()) };
@@ -153,17 +180,30 @@ impl Upstream {
             if self.scratch.contains(digest) || self.earlier.bytes(digest, *size).is_ok() {
                 return Ok(());
             }
-            let mut body = self.client.blob(repository, digest, Some(*size), 0).await?;
-            let mut file = self.scratch.stage().map_err(|error| self.scratch_failed(error.kind()))?;
-            let mut hasher = Hasher::new(digest.algorithm());
-            while let Some(chunk) = body.try_next().await?.filter(|_| hasher.size() <= *size) {
-                hasher.update(&chunk);
-                file.write_all(&chunk).map_err(|error| self.scratch_failed(error.kind()))?;
+            if is_in_layout(repository) {
+                return self.layouts.check(blob);
             }
-            hasher.check(digest, *size).map_err(|wrong| Error::new(ErrorKind::Corrupt, wrong.to_string()))?;
-            self.scratch.commit(file, digest).map_err(|error| self.scratch_failed(error.kind()))
+            let mut refetches = 0..REFETCHES;
+            loop {
+                match self.download(repository, digest, *size).await {
+                    Err(fault) if fault.error.kind() == ErrorKind::Corrupt && refetches.next().is_some() => {}
+                    outcome => return outcome,
+                }
+            }
         };
         self.blobs.get(repository.bare().with_digest(*digest), fetch).await
+    }
+
+    async fn download(&self, repository: &Reference, digest: &Digest, size: u64) -> Fetched<()> {
+        let mut body = self.client.blob(repository, digest, Some(size), 0).await?;
+        let mut file = self.scratch.stage().map_err(|error| self.scratch_failed(error.kind()))?;
+        let mut hasher = Hasher::new(digest.algorithm());
+        while let Some(chunk) = body.try_next().await?.filter(|_| hasher.size() <= size) {
+            hasher.update(&chunk);
+            file.write_all(&chunk).map_err(|error| self.scratch_failed(error.kind()))?;
+        }
+        hasher.check(digest, size).map_err(|wrong| Error::new(ErrorKind::Corrupt, wrong.to_string()))?;
+        self.scratch.commit(file, digest).map_err(|error| self.scratch_failed(error.kind()))
     }
 
     /// Fetches all the blobs of a pinned image as small things.
@@ -172,35 +212,46 @@ impl Upstream {
         try_join_all(blobs.map(|blob| async move { self.small_blob(repository, &blob).await })).await.map(drop)
     }
 
-    fn tree(&self, name: Reference, depth: usize) -> BoxFuture<'_, Fetched<Arc<Tree>>> {
+    fn tree<'a>(
+        &'a self,
+        name: Reference,
+        platforms: &'a [Platform],
+        depth: usize,
+    ) -> BoxFuture<'a, Fetched<Arc<Tree>>> {
         async move {
             let Some(digest) = name.digest().filter(|_| depth <= MAX_INDEX_DEPTH) else {
-                return Err(Error::new(ErrorKind::Refused, format!("indexes nest over {MAX_INDEX_DEPTH} deep")).into());
+                return Err(too_deep());
             };
             let fetch = || async {
                 // Where both fail, the missing image is the cause and the signatures' error only its echo.
-                let (own, attached) = join(self.own_tree(&name, digest, depth), self.attachments(&name, digest)).await;
+                let (own, attached) =
+                    join(self.own_tree(&name, digest, platforms, depth), self.attachments(&name, digest)).await;
                 let mut tree = own?;
                 tree.merge(&attached?);
                 Ok(Arc::new(tree))
             };
-            self.trees.get(name.clone(), fetch).await
+            self.trees.get((name.clone(), platforms.to_vec()), fetch).await
         }
         .boxed()
     }
 
-    async fn own_tree(&self, name: &Reference, digest: Digest, depth: usize) -> Fetched<Tree> {
+    async fn own_tree(&self, name: &Reference, digest: Digest, platforms: &[Platform], depth: usize) -> Fetched<Tree> {
         let manifest = self.manifest(name, digest).await?;
         let mut tree = Tree::default();
         tree.manifests.insert(digest, manifest.size());
         tree.blobs.extend(manifest.blobs().map(|blob| (blob.digest, blob.size)));
-        let foreign = manifest.layers().iter().filter(|layer| !layer.urls.is_empty());
-        try_join_all(foreign.map(|layer| self.check_foreign_layer(name, layer))).await?;
+        if is_in_layout(name) {
+            manifest.blobs().try_for_each(|blob| self.layouts.check(blob))?;
+        } else {
+            let foreign = manifest.layers().iter().filter(|layer| !layer.urls.is_empty());
+            try_join_all(foreign.map(|layer| self.check_foreign_layer(name, layer))).await?;
+        }
 
-        let wanted = wanted_children(&manifest, &self.platforms)?;
+        let wanted = wanted_children(&manifest, platforms)?;
         let all = manifest.children().iter().map(|child| child.digest);
         tree.absent.extend(all.filter(|digest| !wanted.contains_key(digest)));
-        let below = join_all(wanted.keys().map(|child| self.tree(name.with_digest(*child), depth + 1))).await;
+        let below =
+            join_all(wanted.keys().map(|child| self.tree(name.with_digest(*child), platforms, depth + 1))).await;
         let (mut failed, mut first_fault) = (BTreeSet::new(), None);
         for (child, below) in wanted.values().zip(below) {
             match below {
@@ -225,55 +276,6 @@ impl Upstream {
         }
     }
 
-    /// What is attached to one manifest. What an earlier transfer carried stands in if upstream has withdrawn it.
-    pub async fn attachments(&self, repository: &Reference, subject: Digest) -> Fetched<Tree> {
-        let fetch = async {
-            let earlier = self.earlier_attachments.get(&(repository.name(), subject));
-            let attachments = match (self.client.attachments(repository, &subject).await, earlier) {
-                (Ok(found), Some(earlier)) if found.is_empty() => earlier.clone(),
-                // A deleted repository usually answers "denied".
-                (Err(error), Some(earlier)) if error.kind() == ErrorKind::Denied => earlier.clone(),
-                (found, _) => {
-                    let keep = async |found: ferry_registry::Attachment| {
-                        self.keep_manifest(repository, &found.manifest).await?;
-                        Fetched::Ok(Attachment {
-                            subject: found.subject,
-                            digest: found.manifest.digest(),
-                            tag: found.tag,
-                        })
-                    };
-                    try_join_all(found?.into_iter().map(keep)).await?
-                }
-            };
-            let contents = attachments.iter().map(|attached| self.attached_content(repository, attached.digest, 0));
-            let attached_layers = try_join_all(contents).await?.into_iter().flatten().collect();
-            Fetched::Ok(Tree { attachments: attachments.into_iter().collect(), attached_layers, ..Tree::default() })
-        };
-        fetch.await.map_err(|fault| fault.in_part("its signatures"))
-    }
-
-    /// Fetches an attachment's small things, and lists its other blobs.
-    fn attached_content<'a>(
-        &'a self,
-        repository: &'a Reference,
-        digest: Digest,
-        depth: usize,
-    ) -> BoxFuture<'a, Fetched<Vec<(Digest, u64)>>> {
-        async move {
-            if depth > MAX_INDEX_DEPTH {
-                return Err(Error::new(ErrorKind::Refused, format!("indexes nest over {MAX_INDEX_DEPTH} deep")).into());
-            }
-            let manifest = self.manifest(repository, digest).await?;
-            let (small, large): (Vec<_>, Vec<_>) = manifest.blobs().partition(|blob| is_small_attachment(blob));
-            let blobs = try_join_all(small.into_iter().map(|blob| self.small_blob(repository, blob)));
-            let children =
-                manifest.children().iter().map(|child| self.attached_content(repository, child.digest, depth + 1));
-            let (_, below) = try_join(blobs, try_join_all(children)).await?;
-            Ok(large.iter().map(|blob| (blob.digest, blob.size)).chain(below.into_iter().flatten()).collect())
-        }
-        .boxed()
-    }
-
     pub fn write(&self, digest: &Digest, content: &[u8]) -> Fetched<()> {
         self.scratch.put(digest, content).map_err(|error| self.scratch_failed(error.kind()))
     }
@@ -285,11 +287,15 @@ impl Upstream {
     }
 }
 
-fn is_small_attachment(blob: &Descriptor) -> bool {
-    blob.size <= SMALL_ATTACHMENT_BYTES || ferry_trust::is_signature_layer(blob)
+pub fn is_in_layout(image: &Reference) -> bool {
+    image.host() == LAYOUT_HOST
 }
 
-/// The children that `--platform` keeps, with the attestations that build tools file beside them.
+fn too_deep() -> Unavailable {
+    Error::new(ErrorKind::Refused, format!("indexes nest over {MAX_INDEX_DEPTH} deep")).into()
+}
+
+/// The children that `platforms` keep, with the attestations that build tools file beside them.
 fn wanted_children<'a>(index: &'a Manifest, platforms: &[Platform]) -> Fetched<BTreeMap<Digest, &'a Descriptor>> {
     let is_asked = |offered: &Platform| platforms.is_empty() || platforms.iter().any(|asked| asked.accepts(offered));
     let asked = index.children().iter().filter(|child| child.platform.as_ref().is_none_or(is_asked));
@@ -297,7 +303,9 @@ fn wanted_children<'a>(index: &'a Manifest, platforms: &[Platform]) -> Fetched<B
     if wanted.is_empty() && !index.children().is_empty() {
         let offered = index.children().iter().filter_map(|child| child.platform.as_ref()).filter(|p| !p.is_unknown());
         let cause = format!("it has no image for {}, only for {}", some_of(platforms, 8), some_of(offered, 8));
-        return Err(Error::new(ErrorKind::NotFound, cause).with_hint("add one of those with `--platform`").into());
+        return Err(Error::new(ErrorKind::NotFound, cause)
+            .with_hint("add one of those to `platforms`, or with `--platform`")
+            .into());
     }
     for child in index.children() {
         let attested = child.annotations.get("vnd.docker.reference.digest").and_then(|digest| digest.parse().ok());
@@ -306,24 +314,4 @@ fn wanted_children<'a>(index: &'a Manifest, platforms: &[Platform]) -> Fetched<B
         }
     }
     Ok(wanted)
-}
-
-/// For each image of a lock and each of its signed children, what is attached to it, directly or not.
-fn attachments_by_subject(lock: &Lock) -> HashMap<(String, Digest), Vec<Attachment>> {
-    let mut by_subject = HashMap::new();
-    for image in &lock.images {
-        let attached: BTreeSet<Digest> = image.attachments.iter().map(|attachment| attachment.digest).collect();
-        let subjects = image.attachments.iter().map(|attachment| attachment.subject);
-        for root in subjects.filter(|subject| !attached.contains(subject)).chain([image.digest]) {
-            let (mut below, mut pending, mut seen) = (Vec::new(), vec![root], BTreeSet::from([root]));
-            while let Some(subject) = pending.pop() {
-                for attachment in image.attachments.iter().filter(|attachment| attachment.subject == subject) {
-                    pending.extend(seen.insert(attachment.digest).then_some(attachment.digest));
-                    below.push(attachment.clone());
-                }
-            }
-            by_subject.insert((image.reference.name(), root), below);
-        }
-    }
-    by_subject
 }

@@ -1,0 +1,19 @@
+//! Whether each chart crosses with the images that it was found to render to.
+
+use std::collections::HashSet;
+
+use ferry_archive::lock::{Chart, Lock};
+use ferry_report::Finding;
+
+pub(crate) fn incomplete(lock: &Lock) -> Vec<Finding> {
+    let mirrored: HashSet<_> = lock.images.iter().map(|image| image.digest).collect();
+    let check = |Chart { name, version, reference, digest, images, .. }: &Chart| {
+        let needed = images.iter().map(|(spelling, digest)| (spelling.clone(), digest));
+        let lacking = needed.chain([(reference.to_string(), digest)]).filter(|(_, digest)| !mirrored.contains(digest));
+        let causes: Vec<_> = lacking.map(|(image, _)| image).collect();
+        let finding =
+            Finding::error("image-missing", format!("chart `{name} {version}` needs images that are not mirrored"));
+        (!causes.is_empty()).then(|| Finding { causes, ..finding.hint("plan and mirror again") })
+    };
+    lock.charts.iter().filter_map(check).collect()
+}
