@@ -58,6 +58,10 @@ pub fn render(
         let names = namer.name(catalog);
         let image = format!("{destination}/{}@{}", catalog.path, catalog.digest);
         add(own_catalogs, catalogs::ferry_catalog(&names.own, &image, &mirrors, insecure));
+        // oc-mirror's objects follow the tag, so its users do not apply them again; and polling needs a tag.
+        let is_polled = template.get("spec").is_some_and(|spec| spec["updateStrategy"]["registryPoll"].is_object());
+        let tag = catalog.tag.as_ref().filter(|_| oc_mirror.is_some() || is_polled);
+        let image = tag.map_or(image, |tag| format!("{destination}/{}:{tag}", catalog.path));
         add(&format!("cs-{}.yaml", names.olm), catalogs::catalog_source(&names.olm, &image, &template));
         add(&format!("cc-{}.yaml", names.olm), catalogs::cluster_catalog(&names.olm, &image));
     }

@@ -4,13 +4,14 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use ferry_report::{Exit, Failure, Finding, emit};
 
 /// A flag that takes a value ends in `=`.
-const WITHOUT_EFFECT: [(&[&str], &str); 7] = [
+const WITHOUT_EFFECT: [(&[&str], &str); 8] = [
     (&["cache-dir=", "force-cache-delete"], "ferry keeps no cache"),
     (&["log-level=", "loglevel=", "quiet"], "ferry has one level of output; results go to stdout, the rest to stderr"),
     (&["image-timeout="], "a transfer may take as long as it moves; `--idle-timeout` ends one that stalls"),
     (&["strict-archive"], "no volume is ever larger than `archiveSize`"),
     (&["remove-signatures"], "signatures always cross, since the inside checks them"),
     (&["rootless-storage-path="], "ferry builds catalogs without container storage"),
+    (&["max-parallel-downloads=", "parallel-batch-images="], "`--parallel-layers` has taken its place"),
     (&["force"], "a run always does all that is left to do"),
 ];
 

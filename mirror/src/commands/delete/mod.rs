@@ -19,7 +19,7 @@ use self::list::{Item, List};
 use self::stock::{Key, Stock, Thing, User, key};
 use super::prune::sweep;
 use crate::config::{AdditionalImage, Config};
-use crate::oc_mirror::{ForeignFlags, WORKING_DIR};
+use crate::oc_mirror::{ForeignFlags, WORKING_DIR, without_effect};
 use crate::options::RegistryArgs;
 use crate::publish::{Destination, OrExplain, ledger::Ledger};
 
@@ -54,6 +54,10 @@ pub struct Args {
     /// An image's signatures always go with it
     #[arg(long, hide = true)]
     delete_signatures: bool,
+    #[arg(long, hide = true)]
+    policy: Option<PathBuf>,
+    #[arg(short, long, hide = true)]
+    port: Option<u16>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -79,6 +83,8 @@ struct Outcome {
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     args.foreign.report()?;
+    emit(args.policy.as_ref().map(|_| without_effect("policy", "deleting checks no signatures")).as_ref());
+    emit(args.port.map(|_| without_effect("port", "ferry runs no registry of its own")).as_ref());
     let outcome = match (&args.delete_yaml_file, &args.config, &args.workspace) {
         (Some(list), ..) => delete(&args, &List::load(list)?).await?,
         (None, Some(config), Some(workspace)) => generate(&args, config, workspace).await?,

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ferry_testkit::{Bundle, Catalog, Image, Output, Program, Registry};
+use ferry_testkit::{Bundle, Catalog, Image, Node, Output, Program, Registry, tool};
 use serde_json::json;
 
 use super::{CATALOG, Site};
@@ -95,6 +95,25 @@ fn the_second_phase_looks_again() {
 }
 
 #[test]
+fn a_chart_gets_no_mirror_rule_and_goes_with_its_images() {
+    let (Some(helm), Some(site)) = (tool("helm"), Site::with(&[("web:1", &Image::made_up("web"))])) else { return };
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"},
+        "spec": {"containers": [{"name": "web", "image": format!("{}/web:1", site.host())}]}});
+    fs::create_dir_all(site.path("web/templates")).unwrap();
+    fs::write(site.path("web/templates/pod.yaml"), pod.to_string()).unwrap();
+    fs::write(site.path("web/Chart.yaml"), "{apiVersion: v2, name: web, version: 1.0.0}").unwrap();
+    let section = "helm: {local: [{name: web, path: web}]}";
+    site.configure(section);
+    let mirrored = site.mirror_to_mirror().env("PATH", helm.path().parent().unwrap()).succeeds();
+    mirrored.stderr_has(&format!("helm install web oci://{}/mirror/charts/web --version 1.0.0", site.proxy.host()));
+    assert!(!site.text("work/working-dir/cluster-resources/registries.conf").contains("invalid"));
+    assert!(site.has("x/web:1") && site.has("x/charts/web:1.0.0"));
+    site.generate(section);
+    site.delete().succeeds();
+    assert!(!site.has("x/web:1") && !site.has("x/charts/web:1.0.0"));
+}
+
+#[test]
 fn releases_are_covered_by_later_files_and_deleted_one_by_one() {
     let (Some(mut publisher), Some(inside)) = (Publisher::start(), Registry::start()) else { return };
     let versions = ["4.18.1", "4.18.2"];
@@ -121,6 +140,12 @@ fn releases_are_covered_by_later_files_and_deleted_one_by_one() {
     assert_eq!(object("signature-configmap.json"), object("signature-configmap.yaml"));
     let signatures = object("signature-configmap.yaml")["binaryData"].take();
     assert!([&old, &new].iter().all(|payload| signatures[format!("{}-1", payload.digest().as_tag())].is_string()));
+    if let Some(node) = Node::api_only() {
+        node.kubectl("create namespace openshift-config-managed").succeeds();
+        node.apply(object("signature-configmap.yaml"));
+        let stored = node.get("-n openshift-config-managed configmap/mirrored-release-signatures").unwrap();
+        assert_eq!(stored["binaryData"], signatures);
+    }
     assert!(object("itms-oc-mirror.yaml").to_string().contains(&releases));
 
     let section = "platform: {graph: true, channels: [{name: stable-4.18, minVersion: 4.18.1, maxVersion: 4.18.1}]}";

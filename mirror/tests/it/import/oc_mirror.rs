@@ -59,6 +59,8 @@ fn a_script_crosses_twice_through_one_folder() {
     let names: Vec<_> = applied.iter().map(|path| path.file_name().unwrap()).collect();
     assert_eq!(names, ["cc-community-v1.yaml", "cs-community-v1.yaml", "idms-oc-mirror.yaml"]);
     assert_eq!(site.object("media/working-dir/ferry-installer/catalogs.yaml")["kind"], "Catalog");
+    let source = site.object("media/working-dir/cluster-resources/cs-community-v1.yaml");
+    assert_eq!(source["spec"]["image"], format!("{}/mirror/{CATALOG}", site.proxy.host()));
 }
 
 #[test]
@@ -169,6 +171,20 @@ fn a_registry_that_oc_mirror_filled_gets_no_blob_twice_and_loses_no_image() {
     site.offer(Catalog::new().versions("beta", &["1.0.0"]));
     site.ferry(TO_DISK).succeeds();
     site.disk_to_mirror("out").exits(1).stderr_has("--allow-removal");
+}
+
+#[test]
+fn layers_of_docker_hub_are_mounted_from_oc_mirrors_shorter_path() {
+    let image = Image::made_up("nginx");
+    let Some(site) = Site::with(&[("library/nginx:1", &image)]) else { return };
+    site.inside.push("mirror/nginx:1", &image);
+    site.configure("additionalImages: [{name: 'docker.io/nginx:1'}]");
+    let in_its_place = format!("[[registry]]\nprefix = 'docker.io'\nlocation = '{}'\n", site.host());
+    fs::write(site.path("registries.conf"), in_its_place).unwrap();
+    site.ferry(TO_DISK).env("CONTAINERS_REGISTRIES_CONF", "registries.conf").succeeds();
+    site.disk_to_mirror("out").succeeds();
+    assert!(site.inside.pull("mirror/library/nginx:1").is_some());
+    assert!(image.blobs.keys().all(|blob| site.proxy.requests("PUT", &blob.hex()).is_empty()));
 }
 
 #[test]
