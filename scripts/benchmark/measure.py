@@ -19,6 +19,7 @@ class Sample:
     seconds: float = 0
     peak_bytes: int = 0  # of the largest single process
     disk_bytes: int = 0
+    written_bytes: int = 0  # to any file, kept or not
 
 
 class Meter:
@@ -39,8 +40,10 @@ class Meter:
 
     def run(self, command: Command, stdin: str = "") -> str:
         # GNU time, because a child of this process would start with this process's peak.
-        output = run(["time", "--format=%M", "--output=peak", *command], self.home, stdin)
-        self.sample.peak_bytes = max(self.sample.peak_bytes, int((self.home / "peak").read_text()) << 10)
+        output = run(["time", "--format=%M %O", "--output=peak", *command], self.home, stdin)
+        peak_kib, written_blocks = map(int, (self.home / "peak").read_text().split())
+        self.sample.peak_bytes = max(self.sample.peak_bytes, peak_kib << 10)
+        self.sample.written_bytes += written_blocks * 512
         return output
 
     def run_each(self, command: Command, arguments: Sequence[Command], processes: int = PROCESSES) -> None:
@@ -77,6 +80,15 @@ def record(samples: Samples, step: str, tool: str, sample: Sample) -> None:
     print(f"  {step}, {tool}: {sample.seconds:.2f} s", file=sys.stderr)
 
 
+def median_seconds(runs: list[Sample]) -> float:
+    return statistics.median(run.seconds for run in runs)
+
+
+def is_slow(samples: Samples, tool: str) -> bool:
+    """Whether a step has taken so long that noise matters little, and a second run is not worth the wait."""
+    return any(runs[0].seconds > 30 for (_, name), runs in samples.items() if name == tool)
+
+
 def report(title: str, samples: Samples, input_bytes: dict[str, int]) -> None:
     print(f"\n{title}\n")
     print("| step | tool | median s | min-max s | time / ferry's | MiB/s | peak MiB, one process | disk / input |")
@@ -84,7 +96,7 @@ def report(title: str, samples: Samples, input_bytes: dict[str, int]) -> None:
     for step in input_bytes:
         for tool, runs in ((tool, runs) for (at, tool), runs in samples.items() if at == step):
             times = [run.seconds for run in runs]
-            median, ours = statistics.median(times), statistics.median(run.seconds for run in samples[step, "ferry"])
+            median, ours = median_seconds(runs), median_seconds(samples[step, "ferry"])
             disk = max(run.disk_bytes for run in runs) / input_bytes[step]
             cells = [step, tool, f"{median:.2f}", f"{min(times):.2f}-{max(times):.2f}", f"{median / ours:.2f}"]
             cells += [f"{input_bytes[step] / MIB / median:.1f}", f"{max(run.peak_bytes for run in runs) / MIB:.0f}"]

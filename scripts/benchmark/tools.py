@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmark.measure import Command, Meter, Sample, disk_bytes, warm
-from benchmark.upstream import Job, Registry, Workload, empty_registry
+from benchmark.upstream import Job, Registry, Workload, destination
 
 
 class Tool:
@@ -173,7 +173,7 @@ def cross(kind: type[Tool], job: Job, workload: Workload, work: Path) -> Iterato
                 tool.verify(meter)
             yield "verify", meter.sample
         if "import" in tool.steps:
-            with empty_registry(work, workload.round_trip_ms) as registry:
+            with destination(work, workload) as registry:
                 with Meter(folder / "inside") as meter:
                     tool.load(meter, registry)
                 for image in job.images[:-1] if tool.pushes_manifests else []:  # ferry rebuilds the catalog

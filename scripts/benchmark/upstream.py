@@ -28,10 +28,11 @@ class Workload:
     packages: int | None
     image_kib: int
     round_trip_ms: int
+    in_memory: bool = False  # whether imports go to crane's registry, which waits for no disk
 
 
 @contextmanager
-def server(command: Command, port: int) -> Iterator[None]:
+def server(command: Command, port: int) -> Iterator[int]:
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             deadline = time.monotonic() + 60
@@ -39,7 +40,7 @@ def server(command: Command, port: int) -> Iterator[None]:
                 if process.poll() is not None or time.monotonic() > deadline:
                     sys.exit(f"bench: {command[0]} did not start")
                 time.sleep(0.05)
-            yield
+            yield process.pid
         finally:
             process.kill()
 
@@ -83,6 +84,18 @@ def empty_registry(work: Path, round_trip_ms: int) -> Iterator[Registry]:
             link = [str(SCRIPTS / "slow-link"), str(public), str(port), str(round_trip_ms)]
             stack.enter_context(server(link, public))
         yield Registry(f"127.0.0.1:{port}", f"127.0.0.1:{public}")
+
+
+@contextmanager
+def destination(work: Path, workload: Workload) -> Iterator[Registry]:
+    if workload.in_memory:
+        port = free_port()
+        host = f"127.0.0.1:{port}"
+        with server(["crane", "registry", "serve", "--address", host], port):
+            yield Registry(host, host)
+    else:
+        with empty_registry(work, workload.round_trip_ms) as registry:
+            yield registry
 
 
 @dataclass(frozen=True)
