@@ -15,7 +15,7 @@ use crate::{Checks, Depth, Report, Trust, html, judge};
 const EXAMPLES: &str = "\
 Examples:
   ferry verify /media/march --key ferry.pub
-  ferry verify /media/april --key ferry.pub --base /media/march --policy policy.yaml --report april.html";
+  ferry verify /media/april --key ferry.pub --base /media/march --report april.html";
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "verify")]

@@ -11,7 +11,7 @@ use ferry_report::{Size, count, note};
 const HELP: &str = "\
 Examples:
   ferry-verify /media/march --key ferry.pub
-  ferry-verify /media/april --key ferry.pub --base /media/march --policy policy.yaml --report april.html
+  ferry-verify /media/april --key ferry.pub --base /media/march --report april.html
 
 Exit codes:
    0  intact, trusted, and installs

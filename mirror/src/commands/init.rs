@@ -17,7 +17,7 @@ use crate::options::RegistryArgs;
 const EXAMPLES: &str = "\
 Examples:
   ferry init registry.redhat.io/redhat/redhat-operator-index:v4.18 loki-operator amq-streams
-  ferry init --catalog quay.io/operatorhubio/catalog:latest --package etcd:clusterwide-alpha --out etcd.yaml";
+  ferry init --catalog quay.io/operatorhubio/catalog:latest --package etcd:alpha -o etcd.yaml";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -56,8 +56,8 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             "made key {fingerprint}\n  {private}  stays on this side, for `ferry mirror --sign-key`\n  \
              {public}  goes inside apart from the archives, for `ferry verify --key`"
         ))?;
+        next(format_args!("ferry mirror -c imageset.yaml --sign-key {} file://DIR", shell_word(private)));
     }
-    next(format_args!("ferry mirror -c imageset.yaml --sign-key {} file://DIR", shell_word(private)));
     Ok(Exit::Done)
 }
 

@@ -24,8 +24,8 @@ const BUNDLES_AT_ONCE: usize = 4;
 
 const EXAMPLES: &str = "\
 Examples:
-  ferry catalog build docker://registry.example/acme/bundle:1.0.0 --out docker://registry.example/acme/catalog:v1
-  ferry catalog build docker://registry.example/acme/bundle:1.1.0 --from ./catalog --out ./catalog";
+  ferry catalog build docker://quay.io/acme/bundle:1.0.0 --out docker://quay.io/acme/catalog:v1
+  ferry catalog build docker://quay.io/acme/bundle:1.1.0 --from ./catalog --out ./catalog";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
