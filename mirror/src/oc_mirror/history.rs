@@ -98,8 +98,14 @@ impl History {
     }
 
     /// Removes volumes, finished or not, and their locks. oc-mirror's own volumes go too, as at each of its runs.
+    /// What `ferry plan` or `ferry mirror` left is no script's to replace: it stays, and writing refuses the folder.
     fn clear(&self) -> io::Result<()> {
-        for (name, path) in entries(&self.dir)? {
+        let entries = entries(&self.dir)?;
+        let has_own_names = entries.iter().any(|(name, _)| name.starts_with("ferry-") && is_volume_name(name));
+        if lock_file::load(&self.dir.join("ferry.lock")).is_ok_and(|lock| lock.archive.is_none() || has_own_names) {
+            return Ok(());
+        }
+        for (name, path) in entries {
             let name = name.replace(".partial", "");
             if name == "ferry.lock.d" {
                 fs::remove_dir_all(path)?;

@@ -45,7 +45,7 @@ pub fn roles(thing: &Thing) -> (&'static str, &'static str) {
         Thing::Bundle(..) => ("operatorBundle", "operatorRelatedImage"),
         Thing::Release(_) => ("ocpRelease", "ocpReleaseContent"),
         Thing::Chart(_) => ("helmChart", "helmImage"),
-        Thing::Image(..) => ("generic", "generic"),
+        Thing::Image(..) => ("generic", "operatorRelatedImage"),
         Thing::Graph => ("cincinnatiGraph", "cincinnatiGraph"),
         Thing::Catalog => ("operatorCatalog", "operatorCatalog"),
     }

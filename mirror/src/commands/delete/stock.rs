@@ -154,10 +154,18 @@ fn users_of(lock: &Lock, keys: &[Key], import: u32, replaced: &mut HashSet<(Stri
     let listed = Request::of(lock).map(|request| request.config.additional_images).unwrap_or_default();
     let listed: HashSet<_> = listed.iter().map(|image| &image.name.value).collect();
     let claimed: HashSet<_> = users.iter().flat_map(|user| user.uses.iter().chain([&user.own])).cloned().collect();
+    // A listed bundle image brings others, whose reasons name it.
+    let mut brought = HashMap::<_, BTreeSet<_>>::new();
+    for (image, key) in lock.images.iter().zip(keys) {
+        for word in image.reasons.iter().flat_map(|reason| reason.split(' ')).filter(|word| word.contains('/')) {
+            brought.entry(word).or_default().insert(key.clone());
+        }
+    }
     for (image, key) in lock.images.iter().zip(keys) {
         if listed.contains(&image.reference) || !claimed.contains(key) {
             let thing = Thing::Image(image.reference.clone(), image.tag.clone());
-            users.push(User { thing, own: key.clone(), uses: BTreeSet::new(), import });
+            let uses = brought.get(image.reference.to_string().as_str()).cloned().unwrap_or_default();
+            users.push(User { thing, own: key.clone(), uses, import });
         }
     }
     users

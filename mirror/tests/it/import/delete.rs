@@ -66,6 +66,16 @@ fn bundles_go_and_what_others_use_or_depend_on_stays() {
 }
 
 #[test]
+fn a_bundle_among_the_additional_images_keeps_what_it_runs() {
+    let Some(site) = Site::with(&[]) else { return };
+    let upstream = site.offer(Catalog::new().versions("alpha", &["1.0.0"]));
+    let (bundle, catalog) = (&upstream.bundles["alpha.v1.0.0"], format!("operators: [{{catalog: 'HOST/{CATALOG}'}}]"));
+    site.configure(&format!("{catalog}\n  additionalImages: [{{name: '{bundle}'}}]"));
+    site.mirror_to_mirror().succeeds();
+    site.generate(&catalog).stdout_has("nothing to delete");
+}
+
+#[test]
 fn the_second_phase_looks_again() {
     let [app, old, theirs] = ["app", "old", "theirs"].map(|seed| Image::multi_arch(seed, &["linux/amd64"]));
     let Some(site) = Site::with(&[("app:1", &app), ("app:latest", &app), ("old:1", &old)]) else { return };

@@ -86,6 +86,30 @@ fn since_picks_the_base_and_a_run_always_leaves_an_archive() {
     site.ferry(TO_DISK).line("--since 2001-01-01").succeeds();
     assert_eq!((site.omitted(), site.text("out/notes.tar").as_str()), (0, "mine"));
     site.ferry(TO_DISK).line("--since 01/02/2026").exits(2).stderr_has("write a date as");
+
+    site.mirror("own").succeeds();
+    site.ask_for(&[("app:new", &new)]);
+    site.ferry("-c imageset.yaml file://own").exits(2).stderr_has("already holds another archive");
+}
+
+#[test]
+fn a_failed_run_is_continued_or_gives_way_to_another_config() {
+    let (app, other) = (Image::sized("app", 2 << 20), Image::made_up("other"));
+    let Some(site) = Site::with(&[("app:1", &app)]) else { return };
+    let (layer, bytes) = crate::bastion::top_layer(&app);
+    for (folder, changes) in [("same", false), ("changed", true)] {
+        let run = site.ferry(format!("-c imageset.yaml file://{folder} --retry-times 0"));
+        fs::remove_file(site.upstream.blob_path(&layer)).unwrap();
+        run.exits(1).stderr_has("unfinished");
+        fs::write(site.upstream.blob_path(&layer), bytes).unwrap();
+        if changes {
+            site.ask_for(&[("other:1", &other)]);
+        }
+        assert_eq!(run.succeeds().stderr.contains("continuing"), !changes);
+        assert!(site.files(folder, "partial").is_empty());
+        site.disk_to_mirror(folder).succeeds();
+    }
+    assert!(site.has("x/app:1") && site.has("x/other:1"));
 }
 
 #[test]
