@@ -71,7 +71,10 @@ async fn delete_resources(cluster: &Cluster, crd: &ObjectId) -> Result<Vec<Probl
 }
 
 fn blocked(id: &ObjectId, finalizers: Option<Vec<String>>) -> Problem {
-    let message = match finalizers.unwrap_or_default().join(", ") {
+    let mut finalizers = finalizers.unwrap_or_default();
+    // The API server puts this on each CRD that it deletes. Taking it off would strand the resources in etcd.
+    finalizers.retain(|finalizer| finalizer != "customresourcecleanup.apiextensions.k8s.io");
+    let message = match finalizers.join(", ") {
         finalizers if finalizers.is_empty() => "it is being deleted.".to_owned(),
         finalizers => format!(
             "its deletion waits for the finalizers {finalizers}. If their controller cannot finish, empty its \
