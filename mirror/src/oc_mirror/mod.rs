@@ -44,9 +44,9 @@ Environment, for scripts that cannot be given flags:
   FERRY_ALLOW_UNSIGNED  `true` is as --allow-unsigned
 
 Examples:
-  ferry oc-mirror --v2 -c imageset.yaml file://archive
-  ferry oc-mirror --v2 -c imageset.yaml --from file://archive docker://registry.inside/mirror --key ferry.pub
-  ferry oc-mirror --v2 -c imageset.yaml --workspace file://work docker://registry.example/mirror";
+  ferry oc-mirror --v2 -c isc.yaml file://archive
+  ferry oc-mirror --v2 -c isc.yaml --from file://archive docker://reg.inside/m --key ferry.pub
+  ferry oc-mirror --v2 -c isc.yaml --workspace file://work docker://registry.example/mirror";
 
 #[derive(clap::Args)]
 #[group(id = "oc-mirror")]

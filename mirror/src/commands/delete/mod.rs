@@ -26,8 +26,8 @@ use crate::publish::{Destination, OrExplain, ledger::Ledger};
 const UNREADABLE: &str = "cannot read the registry, so nothing was deleted";
 const EXAMPLES: &str = "\
 Examples:
-  ferry delete -c delete.yaml --generate --workspace file://work docker://registry.inside/mirror
-  ferry delete --delete-yaml-file work/working-dir/delete/delete-images.yaml docker://registry.inside/mirror";
+  ferry delete -c delete.yaml --generate --workspace file://w docker://reg.inside/m
+  ferry delete --delete-yaml-file w/working-dir/delete/delete-images.yaml docker://reg.inside/m";
 
 #[derive(clap::Args)]
 #[group(id = "delete")]
