@@ -39,7 +39,10 @@ fn with_kinds(lock: &Lock) -> impl Iterator<Item = (&Image, bool)> {
 fn image_tags(image: &Image, is_catalog: bool) -> Vec<(String, Digest)> {
     let attached = image.attachments.iter().filter_map(|attachment| Some((attachment.tag.clone()?, attachment.digest)));
     let keep_alive = (is_catalog || image.tag.is_none()).then(|| keep_alive_tag(&image.digest));
-    attached.chain(keep_alive.into_iter().chain(image.tag.clone()).map(|tag| (tag, image.digest))).collect()
+    let own = keep_alive.into_iter().chain(image.tag.clone()).map(|tag| (tag, image.digest));
+    let mut tags: Vec<_> = attached.chain(own).collect();
+    tags.shrink_to_fit();
+    tags
 }
 
 /// Every image of `content`, catalogs last. It reads the store, so it may block.

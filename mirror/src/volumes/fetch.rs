@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferry_archive::{WantedLayer, Writer};
 use ferry_oci::{Digest, Manifest, Reference, StoreError};
-use ferry_registry::{Blob, Client, Error, ErrorKind, copy};
+use ferry_registry::{Blob, Client, Error, ErrorKind, Source, copy};
 use ferry_report::{Exit, Failure, Finding, OrFail, Size, count, some_of};
 use futures::{StreamExt, stream};
 
@@ -21,12 +21,17 @@ const WINDOW_BYTES: u64 = 32 << 20;
 type Users = HashMap<Digest, Vec<Arc<Reference>>>;
 
 /// A layer that fails does not stop the others.
-pub(super) async fn fetch(writer: &Arc<Writer>, content: &Arc<Content>, client: &Client) -> Result<(), Failure> {
+pub(super) async fn fetch(
+    writer: &Arc<Writer>,
+    content: &Arc<Content>,
+    source: Arc<dyn Source>,
+    client: &Client,
+) -> Result<(), Failure> {
     let wanted = writer.wanted_layers();
     if wanted.is_empty() {
         return Ok(());
     }
-    let (source, sink) = (content.layer_source(client), Arc::new(ArchiveSink(writer.clone())));
+    let sink = Arc::new(ArchiveSink(writer.clone()));
     let (content, digests) = (content.clone(), wanted.iter().map(|layer| layer.digest).collect());
     let users = blocking(move || users(&content, digests)).await.or_fail(Exit::Failed, "cannot read a manifest")?;
     let total = wanted.iter().map(|layer| layer.size).sum();

@@ -48,14 +48,15 @@ pub struct Summary {
 /// Writes `content` as volumes in `dir`, with `ferry.lock` last. It keeps whatever of them `dir` has intact, so it is
 /// safe to cancel and to repeat. With `options.only` it writes those volumes and no lock.
 pub async fn write(content: Content, dir: &Path, options: Options, source: &Client) -> Result<Outcome, Failure> {
-    let dir = dir.to_owned();
+    // Before `begin` replaces the store, which knows the layers that are on this disk.
+    let (dir, layers) = (dir.to_owned(), content.layer_source(source));
     let Job { folder, content, writer, summary, writes_lock } =
         match blocking(move || begin(content, &dir, options)).await? {
             Start::Job(job) => *job,
             Start::Done(outcome) => return Ok(outcome),
         };
     let finished = async {
-        fetch::fetch(&writer, &content, source).await?;
+        fetch::fetch(&writer, &content, layers, source).await?;
         blocking(move || {
             writer.finish(&*content.store).or_fail(Exit::Failed, "cannot finish the archive")?;
             if writes_lock { folder.finish() } else { Ok(()) }

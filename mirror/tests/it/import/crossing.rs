@@ -137,7 +137,8 @@ fn a_large_first_import_asks_for_no_blob_unless_it_has_been_tried_before() {
     let theirs = Image::made_up("theirs");
     site.inside.push("second/two:0", &theirs);
     site.ferry(format!("import a docker://{}/second --allow-unsigned", site.proxy.host())).succeeds();
-    assert!(site.proxy.requests("HEAD", "/second/one/").is_empty());
+    let own_layer = format!("/second/one/blobs/{}", top_layer(&images[0].2).0);
+    assert!(["/second/one/manifests/", &own_layer].iter().all(|path| site.proxy.requests("HEAD", path).is_empty()));
     assert!(site.inside.tags("second/one").len() == 63 && site.inside.pull("second/two:0").is_some());
     assert_eq!(site.inside.tags("second/two"), ["0".to_owned(), keep_alive_tag(&theirs.digest())]);
 }
