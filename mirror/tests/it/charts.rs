@@ -269,6 +269,22 @@ fn all_faults_are_listed_and_skip_missing_goes_on() {
 }
 
 #[test]
+fn an_index_may_point_to_a_registry_or_give_no_digest() {
+    let Some(shop) = Shop::with(&["web"]) else { return };
+    ["moved", "plain"].iter().for_each(|name| shop.chart(name, "1.0.0", "web"));
+    shop.helm("package moved plain -d site").succeeds();
+    let registry = format!("oci://{}/team", shop.bastion.upstream.host());
+    shop.helm(format!("push site/moved-1.0.0.tgz {registry} --plain-http")).succeeds();
+    let site = shop.repository();
+    let entry = |url: &str| json!([{"version": "1.0.0", "urls": [url]}]);
+    let entries = json!({"moved": entry(&format!("{registry}/moved:1.0.0")), "plain": entry("plain-1.0.0.tgz")});
+    shop.write("site/index.yaml", json!({"apiVersion": "v1", "entries": entries}));
+    shop.ask_for(json!({"repositories": [{"name": "acme", "url": format!("http://{}/site/index.yaml", site.host())}]}));
+    shop.plan().succeeds().stderr_has("chart plain 1.0.0: the index gives no digest");
+    assert_eq!(shop.planned(), set(&["apps/web:1", "team/moved:1.0.0", "charts/acme/plain:1.0.0"]));
+}
+
+#[test]
 fn a_repository_is_reached_through_the_proxy() {
     let Some(shop) = Shop::with(&["web"]) else { return };
     shop.chart("web", "1.0.0", "web");
