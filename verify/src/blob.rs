@@ -9,6 +9,7 @@ use serde_json::json;
 
 #[derive(clap::Args)]
 #[group(id = "blob")]
+#[command(after_help = "Example:\n  ferry-verify blob app.tar --bundle app.sigstore.json --key acme.pub")]
 pub struct Args {
     /// The signed file, or its digest as sha256:HEX
     file: PathBuf,
