@@ -59,7 +59,15 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             ferry_report::print("No Catalogs and no Extensions. Apply the catalogs.yaml that `ferry import` wrote.")
         }
         false => ferry_report::print(trees.join("\n")),
+    }?;
+    let is_ready = |extension: &&Extension| {
+        let ready = extension.status.as_ref().and_then(|status| conditions::find(&status.conditions, "Ready"));
+        ready.is_some_and(|ready| ready.status == "True")
+    };
+    if let Some(extension) = extensions.iter().min_by_key(is_ready) {
+        ferry_report::next(format_args!("kubectl describe extension {}", extension.name_any()));
     }
+    Ok(())
 }
 
 fn print_pinned(extensions: &[Extension], records: &Records, as_json: bool) -> Result<(), Failure> {

@@ -28,7 +28,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     images.found.sort_by_key(|image| image.role);
     emit(bundle.warnings.iter().chain(&images.findings));
     if args.json { print_json(&images.found) } else { print(images.found.iter().map(line).collect::<String>()) }?;
-    Ok(if images.findings.iter().any(|finding| finding.is_error()) { Exit::Invalid } else { Exit::Done })
+    if images.findings.iter().any(|finding| finding.is_error()) {
+        return Ok(Exit::Invalid);
+    }
+    ferry_report::next(format_args!("ferry bundle render {} --namespace operators", args.bundle.word()));
+    Ok(Exit::Done)
 }
 
 /// Separated by tabs, so that `cut -f1` gives the images.

@@ -17,6 +17,16 @@ pub enum Location {
     Image(Reference),
 }
 
+impl Location {
+    /// As it would be typed in a shell.
+    pub fn word(&self) -> String {
+        match self {
+            Self::Path(path) => ferry_report::shell_word(path.display()),
+            Self::Image(image) => format!("docker://{image}"),
+        }
+    }
+}
+
 impl FromStr for Location {
     type Err = ReferenceError;
 

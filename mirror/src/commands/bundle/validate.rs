@@ -49,5 +49,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             count(findings.len() - errors, "warning")
         ))?;
     }
+    if valid {
+        ferry_report::next(format_args!("ferry bundle render {} --namespace operators", args.bundle.word()));
+    }
     Ok(if valid { Exit::Done } else { Exit::Invalid })
 }
