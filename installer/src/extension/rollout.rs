@@ -19,6 +19,10 @@ impl Pass<'_> {
     pub(super) async fn maintain(&mut self) -> Result<(), Vec<Problem>> {
         let Some(mut revision) = self.record.installed.clone() else { return Ok(()) };
         self.follow_catalog(&mut revision);
+        // An update that was given up half-way may have changed the CRDs, and resources may rely on that.
+        if self.record.target.is_some() && !revision.keeps_crds {
+            (revision.keeps_crds, revision.is_update) = (true, true);
+        }
         let settings = self.settings(&revision).await?;
         if self.record.inputs
             != Some(desired::inputs(&self.extension.spec, &revision, &settings, &self.context.platform.now()))

@@ -41,6 +41,10 @@ fn any_order_gives_the_same_cluster(site: &mut Site) {
     for (row, package) in rows.iter().zip(&packages) {
         Program::new("cp").arg("-r").arg(corpus.path(text(&row["path"]))).arg(work.path().join(package)).succeeds();
     }
+    // The seeding passes over an image with a scheme, and reads dependencies only from a file of the usual name.
+    let adapt = "sed -i s,oci://,, kuadrant-operator/manifests/*clusterserviceversion* \
+                 && cd ndmspc-operator/metadata && mv dependency.yaml dependencies.yaml";
+    Program::new("sh").arg("-c").arg(adapt).dir(work.path()).succeeds();
     let (host, seed) = (site.mirror.host(), Program::new(repository_path("scripts/seed-registry")).arg(work.path()));
     seed.line(format!("--registry {host} --image-kib 1 --dependencies --out")).arg(work.path().join("out")).succeeds();
     catalog("providers", providers()).push(&site.mirror);
@@ -48,8 +52,7 @@ fn any_order_gives_the_same_cluster(site: &mut Site) {
     // With this rule, a name that the seeding has left as it was is looked up nowhere.
     let real = json!({"image": format!("{host}/catalogs/community:v1"), "mirrors": [{"source": host, "mirror": host}]});
     let written = packages.iter().copied().chain(["cert-manager"]);
-    let mut objects =
-        Vec::from_iter(written.map(|name| object("Extension", name, json!({"package": name, "namespace": name}))));
+    let mut objects = Vec::from_iter(written.map(|name| object("Extension", name, json!({}))));
     objects.push(object("Catalog", "real", real));
     objects.push(object("Catalog", "providers", catalog_spec(&site.mirror, "providers")));
     for object in &mut objects {
@@ -69,6 +72,18 @@ fn any_order_gives_the_same_cluster(site: &mut Site) {
     let mut outcomes = Vec::new();
     for round in 0..3 {
         objects.sort_by_key(|it| Digest::of(format!("{round}{}", it["metadata"]["name"]).as_bytes()));
+        // The second round has only the rights that `permissions` prints.
+        for extension in objects.iter_mut().filter(|it| it["kind"] == "Extension") {
+            let name = text(&extension["metadata"]["name"]);
+            extension["spec"] = match round {
+                1 => json!({"package": name, "namespace": name, "serviceAccount": "deployer"}),
+                _ => json!({"package": name, "namespace": name}),
+            };
+        }
+        if round == 1 {
+            let file = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+            site.node.apply(site.command("permissions -f -").stdin(file.to_string()).succeeds().stdout);
+        }
         // In the last round the providers are written only once the installer has created them.
         let is_late = |it: &&Value| round == 2 && [LIMITADOR, "cert-manager"].contains(&text(&it["metadata"]["name"]));
         objects.iter().filter(|it| !is_late(it)).for_each(|object| site.node.apply(object));
