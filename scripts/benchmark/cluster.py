@@ -37,8 +37,8 @@ class Cluster:
         return http.client.HTTPSConnection(self.address, context=self.tls, timeout=PATIENCE)
 
     def request(self, method: str, path: str, body: Object | None = None) -> str:
-        if not hasattr(self.local, "connection"):
-            self.local.connection = self.connect()
+        if time.monotonic() > getattr(self.local, "good_until", 0):  # the server closes idle connections
+            self.local.connection, self.local.good_until = self.connect(), time.monotonic() + 60
         self.local.connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
         reply = self.local.connection.getresponse()
         text: str = reply.read().decode()

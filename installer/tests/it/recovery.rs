@@ -4,17 +4,13 @@ use std::time::Duration;
 use ferry_testkit::{Auth, Catalog, Image, Registry, RegistryOptions, Tls, condition, eventually};
 use serde_json::json;
 
-use crate::site::{Alone, Scenario, Site, UPSTREAM, assert_has, catalog, catalog_spec, config_map, problems, ready};
+use crate::site::{
+    Alone, Scenario, Site, UPSTREAM, assert_has, catalog, catalog_spec, config_map, problems, ready, wait_for_catalog,
+};
 
 pub const SCENARIOS: &[Scenario] =
     scenarios![an_outage_moves_nothing, a_broken_package_spares_the_others, changed_secrets_take_effect];
 pub const ALONE: &[Alone] = scenarios![restarts];
-
-/// Returns the message.
-fn wait_for_catalog(site: &Site, name: &str, reason: &str) -> String {
-    let catalog = site.node.wait_until(&format!("catalog/{name}"), |it| condition(it, "Ready")["reason"] == reason);
-    condition(&catalog, "Ready")["message"].to_string()
-}
 
 fn an_outage_moves_nothing(site: &Site) {
     let registry = Registry::start().unwrap();

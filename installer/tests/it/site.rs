@@ -145,6 +145,12 @@ pub fn catalog(name: &str, bundles: impl IntoIterator<Item = Bundle>) -> Upstrea
     bundles.into_iter().fold(Catalog::new(), Catalog::bundle).build(UPSTREAM, &format!("catalogs/{name}:v1"))
 }
 
+/// Waits until a Catalog's Ready condition has this reason, and returns its message.
+pub fn wait_for_catalog(site: &Site, name: &str, reason: &str) -> String {
+    let catalog = site.node.wait_until(&format!("catalog/{name}"), |it| condition(it, "Ready")["reason"] == reason);
+    condition(&catalog, "Ready")["message"].to_string()
+}
+
 pub fn catalog_spec(mirror: &Registry, name: &str) -> Value {
     let (host, digest) = (mirror.host(), mirror.digest(&format!("catalogs/{name}:v1")).unwrap());
     json!({"image": format!("{host}/catalogs/{name}@{digest}"), "mirrors": [{"source": UPSTREAM, "mirror": host}]})
