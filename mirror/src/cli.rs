@@ -62,6 +62,9 @@ enum Command {
     /// Run a command line of oc-mirror v2
     #[command(after_help = oc_mirror::HELP)]
     OcMirror(Box<oc_mirror::Args>),
+    /// Run oc-mirror's `list operators` or `list releases`
+    #[command(hide = true)]
+    OcMirrorList(oc_mirror::list::Args),
     /// Validate, explore and build catalogs
     Catalog(commands::catalog::Args),
     /// Check, render and pack one operator bundle
@@ -93,6 +96,7 @@ impl Cli {
             Command::Prune(args) => commands::prune::run(args).await,
             Command::Delete(args) => commands::delete::run(args).await,
             Command::OcMirror(args) => oc_mirror::run(*args).await,
+            Command::OcMirrorList(args) => oc_mirror::list::run(args).await,
             Command::Bundle(args) => commands::bundle::run(args).await,
             Command::Catalog(args) => commands::catalog::run(args).await,
             Command::Keygen(args) => commands::keygen::run(&args),

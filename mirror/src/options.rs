@@ -3,8 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{builder::BoolishValueParser, value_parser};
-use ferry_registry::{Client, Options, Settings};
+use ferry_registry::{Client, GivenLogin, Options, Settings};
 use ferry_report::{Exit, Failure};
+
+use crate::logins::LoginArgs;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Registries")]
@@ -74,17 +76,25 @@ pub struct RegistryArgs {
     /// Upload in requests of at most this size, for a proxy that limits them [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub chunk_size: Option<u64>,
+
+    #[command(flatten)]
+    logins: LoginArgs,
 }
 
 impl RegistryArgs {
     /// The client for upstream registries. Make it once, since its clones share connections and limits.
     pub fn source(&self) -> Result<Client, Failure> {
-        self.client(self.src_tls_verify, self.src_cert_dir.clone(), self.src_authfile.as_ref())
+        self.client(self.src_tls_verify, self.src_cert_dir.clone(), self.src_authfile.as_ref(), self.logins.source()?)
     }
 
     /// The client for the registry that is written to.
     pub fn destination(&self) -> Result<Client, Failure> {
-        self.client(self.dest_tls_verify, self.dest_cert_dir.clone(), self.dest_authfile.as_ref())
+        self.client(
+            self.dest_tls_verify,
+            self.dest_cert_dir.clone(),
+            self.dest_authfile.as_ref(),
+            self.logins.destination()?,
+        )
     }
 
     fn client(
@@ -92,12 +102,14 @@ impl RegistryArgs {
         tls_verify: Option<bool>,
         cert_dir: Option<PathBuf>,
         authfile: Option<&PathBuf>,
+        login: Option<GivenLogin>,
     ) -> Result<Client, Failure> {
         let of_images = self.parallel_images.map(|images| (images * self.parallel_layers.unwrap_or(5)).min(64));
         let usual = Options::default();
         let options = Options {
             tls_verify,
             settings: Settings::Machine { authfile: authfile.or(self.authfile.as_ref()).cloned(), cert_dir },
+            login,
             retries: self.retry_times.unwrap_or(usual.retries),
             retry_delay: self.retry_delay.unwrap_or(usual.retry_delay),
             idle_timeout: self.idle_timeout.unwrap_or(usual.idle_timeout),

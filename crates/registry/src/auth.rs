@@ -112,6 +112,9 @@ impl Authenticator {
                     let extra: Vec<_> = demanded.filter(|scope| !scopes.iter().any(|own| own == scope)).collect();
                     scopes.extend(extra.into_iter().map(str::to_owned));
                     let secret = self.secret(&access.repository).await?;
+                    if let Some(Secret::RegistryToken(token)) = secret {
+                        return sensitive(format!("Bearer {token}")).map(Some);
+                    }
                     let token = self.fetch_token(transport, &realm, service.as_deref(), &scopes, secret).await;
                     grant.token = Some(token.map_err(|error| self.explain(error, &access.repository))?);
                 }

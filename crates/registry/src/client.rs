@@ -42,8 +42,12 @@ impl Client {
                 RegistriesConf::default()
             }
         };
+        let credentials = match &options.login {
+            Some(login) => Credentials::given(login),
+            None => Credentials::load(&options.settings, conf.credential_helpers.as_deref())?,
+        };
         Ok(Self(Arc::new(Shared {
-            credentials: Arc::new(Credentials::load(&options.settings, conf.credential_helpers.as_deref())?),
+            credentials: Arc::new(credentials),
             conf,
             bandwidth: options.max_bandwidth.map(|rate| Arc::new(Bandwidth::new(rate))),
             options: Arc::new(options),

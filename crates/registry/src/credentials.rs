@@ -10,8 +10,8 @@ use serde::Deserialize;
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::{
-    Error, Result, Settings,
-    options::{env_path, user_containers_dir},
+    Error, GivenLogin, Result, Settings,
+    options::{env_path, helm_config_dir, user_containers_dir},
 };
 
 const DOCKER_HUB: &str = "docker.io";
@@ -26,8 +26,14 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Secret {
-    Password { user: String, password: String },
+    Password {
+        user: String,
+        password: String,
+    },
+    /// For the token service.
     IdentityToken(String),
+    /// For the registry itself.
+    RegistryToken(String),
 }
 
 /// Where the login for a repository is.
@@ -43,9 +49,19 @@ pub(crate) struct Credentials {
     /// In order of precedence. A broken file matters only when a login is needed.
     files: Vec<(String, Result<AuthFile>)>,
     run_helpers: bool,
+    for_all_hosts: Option<Secret>,
 }
 
 impl Credentials {
+    pub(crate) fn given(login: &GivenLogin) -> Self {
+        let for_all_hosts = match login.clone() {
+            GivenLogin::Anonymous => None,
+            GivenLogin::Password { user, password } => Some(Secret::Password { user, password }),
+            GivenLogin::Token(token) => Some(Secret::RegistryToken(token)),
+        };
+        Self { files: Vec::new(), run_helpers: false, for_all_hosts }
+    }
+
     /// `helpers` is the `credential-helpers` of `registries.conf`.
     pub(crate) fn load(settings: &Settings, helpers: Option<&[String]>) -> Result<Self> {
         let files = match settings {
@@ -70,14 +86,15 @@ impl Credentials {
                 helpers.map_or_else(default_files, |helpers| helpers.iter().flat_map(source).collect())
             }
         };
-        Ok(Self { files, run_helpers: matches!(settings, Settings::Machine { .. }) })
+        Ok(Self { files, run_helpers: matches!(settings, Settings::Machine { .. }), for_all_hosts: None })
     }
 
     /// The logins to try for a repository, best first, each with the file that gives it. Only a helper can turn out
     /// to have none, so the list ends at the first stored one.
     pub(crate) fn find(&self, host: &str, repository: &str) -> Result<Vec<(&str, Login)>> {
         let host = canonical_host(host);
-        let mut logins = Vec::new();
+        let given = self.for_all_hosts.clone().map(|secret| ("the command line", Login::Stored(secret)));
+        let mut logins = Vec::from_iter(given);
         for (origin, file) in &self.files {
             let file = file.as_ref().map_err(Clone::clone)?;
             let helper = |name: &String| (origin.as_str(), Login::Helper(name.clone()));
@@ -122,6 +139,7 @@ fn default_paths() -> Vec<PathBuf> {
         user_containers_dir().map(|dir| dir.join("auth.json")),
         docker.map(|dir| dir.join("config.json")),
         home.map(|dir| dir.join(".dockercfg")),
+        env_path("HELM_REGISTRY_CONFIG").or_else(|| Some(helm_config_dir()?.join("registry/config.json"))),
     ];
     paths.into_iter().flatten().collect()
 }

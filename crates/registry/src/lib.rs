@@ -36,7 +36,7 @@ pub use client::Client;
 pub use copy::{Blob, ByteStream, Copied, CopyOptions, Need, Progress, Sink, Source, copy};
 pub use endpoints::{StoreSource, read_stream};
 pub use error::{Error, ErrorKind, Result};
-pub use options::{Options, Settings};
+pub use options::{GivenLogin, Options, Settings, helm_config_dir};
 pub use proxy::proxy_from_env;
 pub use repository::Repository;
 pub use store::RemoteStore;

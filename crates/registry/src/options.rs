@@ -10,6 +10,8 @@ pub struct Options {
     pub tls_verify: Option<bool>,
     /// Where credentials, CAs and mirrors come from.
     pub settings: Settings,
+    /// Goes to every host that asks for one, in place of the logins of `settings`.
+    pub login: Option<GivenLogin>,
     /// How often a request is repeated after a failure that may pass.
     pub retries: u32,
     /// The wait before the first repeat. It doubles each time.
@@ -31,6 +33,7 @@ impl Default for Options {
         Self {
             tls_verify: None,
             settings: Settings::Machine { authfile: None, cert_dir: None },
+            login: None,
             retries: 5,
             retry_delay: Duration::from_millis(250),
             idle_timeout: Duration::from_secs(60),
@@ -73,6 +76,28 @@ impl fmt::Debug for Settings {
     }
 }
 
+/// A login that is tied to no host, as a command line gives it.
+#[derive(Clone)]
+pub enum GivenLogin {
+    /// None is sent.
+    Anonymous,
+    /// For Basic, and for a token service.
+    Password {
+        /// The account.
+        user: String,
+        /// Its password.
+        password: String,
+    },
+    /// A bearer token that the registry itself takes.
+    Token(String),
+}
+
+impl fmt::Debug for GivenLogin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GivenLogin").finish_non_exhaustive()
+    }
+}
+
 /// A path from the environment. An empty value counts as none.
 pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
@@ -80,6 +105,14 @@ pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
 
 /// The user's own counterpart of `/etc/containers`.
 pub(crate) fn user_containers_dir() -> Option<PathBuf> {
-    let config = env_path("XDG_CONFIG_HOME").or_else(|| Some(env_path("HOME")?.join(".config")))?;
-    Some(config.join("containers"))
+    Some(user_config_dir()?.join("containers"))
+}
+
+/// Where Helm keeps its repositories and its logins.
+pub fn helm_config_dir() -> Option<PathBuf> {
+    env_path("HELM_CONFIG_HOME").or_else(|| Some(user_config_dir()?.join("helm")))
+}
+
+fn user_config_dir() -> Option<PathBuf> {
+    env_path("XDG_CONFIG_HOME").or_else(|| Some(env_path("HOME")?.join(".config")))
 }

@@ -2,6 +2,7 @@
 //!
 //! ferry fetches charts itself. The `helm` program only renders them and packs folders.
 
+mod added;
 mod artifact;
 mod helm;
 mod images;

@@ -133,9 +133,10 @@ impl Download {
 fn unfetched(url: &Url, error: &web::Error) -> Failure {
     let (code, hint) = match error {
         web::Error::Status(StatusCode::NOT_FOUND) => (MISSING, "check the repository's `url`"),
-        web::Error::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            ("chart-unavailable", "if it needs a login, write its `url` as https://USER:PASSWORD@HOST/PATH")
-        }
+        web::Error::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => (
+            "chart-unavailable",
+            "give a login with `helm repo add`, or in its `url` as https://USER:PASSWORD@HOST/PATH",
+        ),
         web::Error::Unreachable(cause) if cause.contains("certificate") => {
             ("chart-unavailable", "name its CA with `caFile`, or in SSL_CERT_FILE")
         }

@@ -11,6 +11,7 @@ use ferry_report::{Exit, Failure, OrFail, Size};
 use futures::future::join_all;
 use reqwest::{Certificate, Url};
 
+use super::added::Added;
 use super::repository::{Download, Entry, Index};
 use super::{Helm, MAX_PACKAGE_BYTES, Package, invalid, missing, versions};
 use crate::blocking;
@@ -91,8 +92,11 @@ async fn on_web<'a>(
     repository: &'a ChartRepository,
     client: &Client,
 ) -> Result<Vec<Wanted<'a>>, Failure> {
-    let base: Url = repository.url.value.parse().or_fail(Exit::Usage, "its `url` is not valid")?;
-    let authorities = repository.ca_file.as_ref().map(|path| read_authorities(&config.locate(path))).transpose()?;
+    let mut base: Url = repository.url.value.parse().or_fail(Exit::Usage, "its `url` is not valid")?;
+    let added = Added::at(&base)?;
+    added.log_in(&mut base);
+    let ca_file = repository.ca_file.as_ref().map(|path| config.locate(path)).or(added.ca_file());
+    let authorities = ca_file.as_deref().map(read_authorities).transpose()?;
     let web = Arc::new(Web::new(authorities.unwrap_or_default(), client.options().tls_verify == Some(false)));
     let index = Index::fetch(&web, &base).await?;
     let source = |name: &str, entry: &Entry| {

@@ -16,16 +16,8 @@ const WITHOUT_EFFECT: [(&[&str], &str); 8] = [
 ];
 
 /// Going on without these would do something else than was asked.
-const REFUSED: [(&[&str], &str); 6] = [
+const REFUSED: [(&[&str], &str); 4] = [
     (&["v1"], "use the commands of `--v2`; a v1alpha2 config is read as it is"),
-    (
-        &["src-creds=", "src-username=", "src-password=", "src-registry-token=", "src-no-creds"],
-        "give a credential file with `--src-authfile`; `podman login --authfile FILE` writes one",
-    ),
-    (
-        &["dest-creds=", "dest-username=", "dest-password=", "dest-registry-token=", "dest-no-creds"],
-        "give a credential file with `--dest-authfile`; `podman login --authfile FILE` writes one",
-    ),
     (&["source-skip-tls", "source-use-http"], "write `--src-tls-verify=false`"),
     (&["dest-skip-tls", "dest-use-http"], "write `--dest-tls-verify=false`"),
     (&["delete-v1-images"], "images are deleted by digest, whatever their tags; leave the flag out"),

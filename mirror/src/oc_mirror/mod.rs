@@ -3,6 +3,7 @@
 mod dry_run;
 mod foreign;
 mod history;
+pub mod list;
 mod words;
 
 use std::env;
@@ -20,6 +21,7 @@ use serde_json::{Value, json};
 use self::dry_run::DryRun;
 pub use self::foreign::{ForeignFlags, without_effect};
 pub use self::history::History;
+pub use self::list::RED_HAT_CATALOGS;
 pub use self::words::translate;
 use crate::blocking;
 use crate::commands::mirror::{self, Job, Target};

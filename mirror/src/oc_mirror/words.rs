@@ -5,6 +5,9 @@ use std::ffi::OsString;
 use clap::Command;
 
 const OWN_NAME: &str = "oc-mirror";
+const LIST: &str = "oc-mirror-list";
+/// These tell `list operators` from ferry's own command on a folder of that name.
+const LISTING_FLAGS: [&str; 6] = ["--v2", "--catalog", "--catalogs", "--channel", "--channels", "--version"];
 /// `oc mirror` with its first word changed is `ferry mirror`. These flags tell it from ferry's own command.
 const TELLING_FLAGS: [&str; 5] = ["--v2", "--v1", "--from", "--workspace", "--dry-run"];
 
@@ -15,13 +18,14 @@ pub fn translate(ferry: &Command, line: Vec<OsString>) -> Vec<OsString> {
     let skipped = match words.first().map(String::as_str) {
         None | Some("-h" | "--help" | "-V" | "--version") => return line,
         Some("mirror") if TELLING_FLAGS.iter().any(has_flag) => 1,
-        Some("mirror") if words.get(1).is_some_and(|word| word == "delete" || word == "version") => 1,
+        Some("mirror") if words.get(1).is_some_and(|word| ["delete", "list", "version"].contains(&&**word)) => 1,
+        Some("list") if LISTING_FLAGS.iter().any(has_flag) => 0,
         Some(first) if first.starts_with('-') || first.contains("://") => 0,
         Some(OWN_NAME) => 1,
         Some("delete" | "version") => 0,
         Some(_) => return line,
     };
-    let commands = || [OWN_NAME, "delete"].into_iter().filter_map(|name| ferry.find_subcommand(name));
+    let commands = || [OWN_NAME, "delete", LIST].into_iter().filter_map(|name| ferry.find_subcommand(name));
     let takes_value = |flag: &str| {
         let is_named = |arg: &&clap::Arg| match flag.strip_prefix("--") {
             Some(long) => arg.get_long() == Some(long),
@@ -37,6 +41,7 @@ pub fn translate(ferry: &Command, line: Vec<OsString>) -> Vec<OsString> {
         match (word.as_str(), word.split_once('=')) {
             _ if follows_flag => rest.push(original.clone()),
             ("delete", _) => command = "delete",
+            ("list", _) => command = LIST,
             ("version", _) => return vec![line[0].clone(), "--version".into()],
             // Go lets every switch have a value.
             (_, Some((flag, value))) if takes_value(flag).is_some_and(|(takes, _)| !takes) => {
@@ -68,6 +73,8 @@ mod tests {
             ("mirror -c f --from file://d docker://r", "oc-mirror -c f --from file://d docker://r"),
             ("mirror delete --src-tls-verify=false", "delete --src-tls-verify=false"),
             ("--v2 version", "--version"),
+            ("list operators --catalog list", "oc-mirror-list operators --catalog list"),
+            ("list operators --json", "list operators --json"),
             ("mirror -c f file://d", "mirror -c f file://d"),
             ("improt d docker://r", "improt d docker://r"),
             ("--help", "--help"),

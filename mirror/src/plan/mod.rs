@@ -32,7 +32,7 @@ use ferry_verify::KnownFacts;
 use self::draft::Draft;
 use self::faults::Faults;
 use self::gather::Gatherer;
-pub use self::releases::PAYLOAD_PATH;
+pub use self::releases::{COMPONENT_PATH, GRAPH_PATH, PAYLOAD_PATH, updates};
 pub use self::request::Request;
 pub use self::scratch::Scratch;
 pub use self::summary::Summary;

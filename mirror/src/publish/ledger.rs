@@ -79,6 +79,11 @@ impl Ledger {
         Ok(Self { client: client.clone(), destination: destination.clone(), repository, imports, pushing })
     }
 
+    /// The destination, with the depth of paths that the last import chose.
+    pub fn laid_out(&self) -> Result<Destination, Failure> {
+        self.destination.with_max_depth(self.imports.last().and_then(|last| last.record.max_nested_paths))
+    }
+
     /// The repository of an image that was placed here.
     pub fn repository_of(&self, name: &ferry_oci::Reference) -> ferry_registry::Result<Repository> {
         self.client.repository(name).map(|repository| if self.pushing { repository.for_push() } else { repository })

@@ -314,3 +314,29 @@ fn a_private_ca_is_trusted_only_when_named() {
     shop.ask_for(json!({"repositories": [{"name": "acme", "url": url, "caFile": pki.ca()}]}));
     shop.plan().succeeds();
 }
+
+#[test]
+fn the_login_of_helm_repo_add_is_used() {
+    let Some(shop) = Shop::with(&["web"]) else { return };
+    shop.chart("web", "1.0.0", "web");
+    shop.helm("package web -d site").succeeds();
+    shop.helm("repo index site").succeeds();
+    let root = shop.bastion.path("site");
+    let site = Proxy::start(&shop.bastion.upstream, move |request| {
+        // me:p%41@s
+        match (
+            request.headers.get("authorization").map(String::as_str),
+            fs::read(root.join(request.path.rsplit('/').next().unwrap())),
+        ) {
+            (Some("Basic bWU6cCU0MUBz"), Ok(content)) => Response::new(200).body(content),
+            _ => Response::new(401),
+        }
+    });
+    let url = format!("http://{}/site", site.host());
+    shop.ask_for(json!({"repositories": [{"name": "acme", "url": url, "charts": [{"name": "web"}]}]}));
+    let plan = shop.plan().env("HOME", shop.bastion.path("home"));
+    plan.exits(1).stderr_has("helm repo add");
+    shop.helm(format!("repo add other {url}/ --username me --password p%41@s")).succeeds();
+    plan.succeeds();
+    assert!(!fs::read_to_string(shop.bastion.path("ferry.lock")).unwrap().contains("me:p"));
+}

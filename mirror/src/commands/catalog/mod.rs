@@ -2,7 +2,7 @@
 
 mod build;
 mod graph;
-mod list;
+pub mod list;
 mod show;
 pub mod source;
 mod validate;

@@ -51,8 +51,7 @@ impl Chooser<'_> {
             return None;
         }
         let message = format!("{}: the registry has nothing that this selects of `{name}`", self.config.place(line));
-        let finding = Finding::warning("nothing-to-delete", message);
-        self.findings.push(finding.cause("ferry knows the bundles, releases and charts that it imported itself"));
+        self.findings.push(Finding::warning("nothing-to-delete", message));
         self.findings.last_mut()
     }
 
@@ -102,7 +101,8 @@ impl Chooser<'_> {
         if let Some(named) = &releases.release {
             let is_it = |release: &lock::Release| match named.value.digest() {
                 Some(digest) => digest == release.digest,
-                None => (named.value.name(), named.value.tag()) == (release.reference.name(), release.reference.tag()),
+                // All payloads land in one repository.
+                None => named.value.tag() == release.reference.tag(),
             };
             self.take(named.line, &named.value.to_string(), |thing| matches!(thing, Thing::Release(it) if is_it(it)));
         }

@@ -2,6 +2,7 @@
 
 mod choose;
 mod dependencies;
+mod inherited;
 mod list;
 mod stock;
 mod verdict;
@@ -107,6 +108,7 @@ async fn generate(args: &Args, path: &Path, workspace: &Path) -> Result<Outcome,
     emit(&warnings);
     let ledger = Ledger::open(&args.registry.destination()?, &args.destination, false).await?;
     let mut stock = Stock::read(&ledger).await?;
+    inherited::add_to(&mut stock, &ledger, &config.operators).await?;
     for image in &config.additional_images {
         if !stock.users.iter().any(|user| choose::is_image(image, &user.thing)) {
             look_for(image, &ledger, &mut stock).await?;
@@ -142,8 +144,7 @@ async fn generate(args: &Args, path: &Path, workspace: &Path) -> Result<Outcome,
 
 /// Finds an image that no import lists on its own: a bundle's, or one that oc-mirror put there.
 async fn look_for(image: &AdditionalImage, ledger: &Ledger, stock: &mut Stock) -> Result<(), Failure> {
-    let depth = ledger.imports.last().and_then(|last| last.record.max_nested_paths);
-    let (name, destination) = (&image.name.value, ledger.destination.with_max_depth(depth)?);
+    let (name, destination) = (&image.name.value, ledger.laid_out()?);
     let repository = destination.name(image.target_repo.as_deref().unwrap_or(name.repository()))?;
     let tag = image.target_tag.as_deref().or(name.tag());
     if let Some(own) = find(ledger, stock, name, (repository, tag, name.digest())).await? {
@@ -180,6 +181,7 @@ async fn delete(args: &Args, list: &List) -> Result<Outcome, Failure> {
     let items = list.named(&args.destination)?;
     let ledger = Ledger::open(&args.registry.destination()?, &args.destination, false).await?;
     let mut stock = Stock::read(&ledger).await?;
+    inherited::add_to(&mut stock, &ledger, &[]).await?;
     let mut listed = BTreeMap::<_, Vec<_>>::new();
     for (item, name) in &items {
         let key = find(&ledger, &mut stock, name, (name.bare(), name.tag(), name.digest())).await?;
@@ -206,6 +208,7 @@ async fn carry_out(
     asked: &BTreeSet<Key>,
     for_real: bool,
 ) -> Result<(Outcome, BTreeMap<Key, (Reference, Reference)>), Failure> {
+    stock.adopt_inherited(ledger, asked).await.or_explain(UNREADABLE)?;
     let verdict = verdict::decide(stock, chosen, asked);
     let sweeps = sweep::survey(ledger, &verdict.holdings).await?;
     let in_use = verdict.spared.iter().map(|(key, user)| (key.0.with_digest(key.1), format!("{user} uses it")));

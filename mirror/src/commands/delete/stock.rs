@@ -22,6 +22,8 @@ pub struct Stock {
     pub users: Vec<User>,
     /// The images of each content that was imported.
     pub contents: HashMap<Digest, BTreeSet<Key>>,
+    /// The original names and the tags of the images that oc-mirror's releases and bundles use.
+    pub inherited: BTreeMap<Key, BTreeSet<(Reference, Option<String>)>>,
 }
 
 /// Something that was mirrored for its own sake, and that can be named for deletion.
@@ -73,14 +75,36 @@ impl Stock {
             placed.into_iter().for_each(|image| stock.images.entry(key(&image)).or_default().push(image));
         }
         let present = present(ledger, users.values().flat_map(User::signs_of_life).collect()).await;
-        let present = present.or_explain("cannot read the registry, so nothing was deleted")?;
+        let present = present.or_explain(super::UNREADABLE)?;
         stock.users =
             users.into_values().filter(|user| user.signs_of_life().all(|key| present.contains(key))).collect();
         Ok(stock)
     }
 
-    /// Takes in an image that another tool put there, with its platforms and signatures.
+    pub fn has_user(&self, own: &Key) -> bool {
+        self.users.iter().any(|user| user.own == *own)
+    }
+
+    /// Reads the inherited images among `keys`, so that they can be deleted with all their tags.
+    pub async fn adopt_inherited(&mut self, ledger: &Ledger, keys: &BTreeSet<Key>) -> Result<()> {
+        let named = self.inherited.iter().filter(|(key, _)| keys.contains(key));
+        let named = named.flat_map(|(key, names)| names.iter().map(move |(name, tag)| (name, key, tag.as_deref())));
+        let read = stream::iter(named).map(|(name, key, tag)| Self::read_foreign(ledger, name, key, tag));
+        for image in read.buffered(AT_ONCE).try_collect::<Vec<_>>().await? {
+            self.images.entry(key(&image)).or_default().push(image);
+        }
+        Ok(())
+    }
+
+    /// Takes in an image that another tool put there.
     pub async fn adopt(&mut self, ledger: &Ledger, name: &Reference, here: &Key, tag: Option<&str>) -> Result<()> {
+        let image = Self::read_foreign(ledger, name, here, tag).await?;
+        self.images.entry(here.clone()).or_default().push(image);
+        Ok(())
+    }
+
+    /// With its platforms and signatures.
+    async fn read_foreign(ledger: &Ledger, name: &Reference, here: &Key, tag: Option<&str>) -> Result<Placed> {
         let (repository, digest) = (ledger.repository_of(&here.0)?, here.1);
         let (mut manifests, mut tags, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         let mut pending = vec![digest];
@@ -99,9 +123,7 @@ impl Stock {
         manifests.reverse();
         tags.extend(tag.map(|tag| (tag.to_owned(), digest)));
         let (reference, repository) = (name.clone(), here.0.clone());
-        let image = Placed { reference, repository, digest, manifests, tags, is_catalog: false, is_sparse: false };
-        self.images.entry(here.clone()).or_default().push(image);
-        Ok(())
+        Ok(Placed { reference, repository, digest, manifests, tags, is_catalog: false, is_sparse: false })
     }
 }
 

@@ -9,13 +9,12 @@ use ferry_oci::{Descriptor, Digest, ImageConfig, Manifest, MemoryStore, Platform
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use serde_json::json;
 
-use super::{asked_architectures, services};
+use super::{GRAPH_PATH, asked_architectures, services};
 use crate::blocking;
 use crate::config::Releases;
 use crate::plan::upstream::{Unavailable, Upstream};
 use crate::plan::{Request, restore};
 
-const PATH: &str = "openshift/graph-image";
 const DATA_FOLDER: &str = "var/lib/cincinnati-graph-data";
 /// Where the update service's pod mounts the volume that it reads.
 const VOLUME: &str = "/var/lib/cincinnati/graph-data";
@@ -86,7 +85,7 @@ async fn on_base(
         digest: built,
         size: small.values().map(|content| content.len() as u64).chain(layers.values().copied()).sum(),
         reasons: vec!["graph image for the update service, built on this base".to_owned()],
-        path: PATH.to_owned(),
+        path: GRAPH_PATH.to_owned(),
         tag: Some("latest".to_owned()),
         absent: Default::default(),
         attachments: Vec::new(),

@@ -14,6 +14,7 @@ use futures::{StreamExt, stream};
 
 use self::choice::Chosen;
 use self::open::{Opened, Unopened};
+pub use self::services::updates;
 use super::Planner;
 use super::draft::Draft;
 use super::placement::Claim;
@@ -21,7 +22,8 @@ use crate::config::Releases;
 use crate::progress::Progress;
 
 pub const PAYLOAD_PATH: &str = "openshift/release-images";
-const COMPONENT_PATH: &str = "openshift/release";
+pub const COMPONENT_PATH: &str = "openshift/release";
+pub const GRAPH_PATH: &str = "openshift/graph-image";
 /// Each has about two hundred components, which are pinned together.
 const RELEASES_AT_ONCE: usize = 3;
 

@@ -170,3 +170,56 @@ fn releases_are_covered_by_later_files_and_deleted_one_by_one() {
     }
     assert!(inside.pull("m/openshift/graph-image:latest").is_some());
 }
+
+#[test]
+fn bundles_that_oc_mirror_put_there_are_deleted_and_spared_alike() {
+    let shared = Image::made_up("shared");
+    let Some(site) = Site::with(&[("shared:1", &shared)]) else { return };
+    let name = format!("{}/shared@{}", site.host(), shared.digest());
+    let fill = |catalog: Catalog, place: &str| {
+        let theirs = catalog.build(site.host(), place);
+        for (reference, image) in theirs.images.iter().chain([(&name, &shared)]) {
+            let name = reference.split_once('/').unwrap().1.replace("@sha256:", ":sha256-");
+            site.inside.push(&format!("mirror/{name}"), image);
+        }
+        theirs
+    };
+    let using = |package| Catalog::new().bundle(Bundle::new(package, "0.5.0").related_image(&name));
+    let (old, other) = (fill(using("alpha"), CATALOG), fill(using("beta"), "catalogs/community:v0"));
+    let ours = site.offer(Catalog::new().versions("alpha", &["1.0.0"]));
+    site.mirror_to_mirror().succeeds();
+    let present = |of: &ferry_testkit::Upstream| {
+        of.bundles.values().chain(of.operators.values()).filter(|image| site.has(image)).count()
+    };
+
+    site.generate(&format!(
+        "operators: [{{catalog: 'HOST/{CATALOG}', packages: [{{name: alpha, maxVersion: 0.9.0}}]}}]"
+    ))
+    .stdout_has("beta.v0.5.0 of the catalog catalogs/community:v0 uses it");
+    site.delete().succeeds();
+    assert_eq!((present(&old), present(&other), present(&ours), site.has(&name)), (0, 2, 2, true));
+    site.generate("operators: [{catalog: 'HOST/catalogs/community:v0'}]");
+    site.delete().succeeds();
+    assert_eq!((present(&other), present(&ours), site.has(&name)), (0, 2, false));
+}
+
+#[test]
+fn releases_that_oc_mirror_put_there_are_known_by_their_tags() {
+    let Some(site) = Site::with(&[]) else { return };
+    let push = |name: String, seed: &str| site.inside.push(&format!("mirror/openshift/{name}"), &Image::made_up(seed));
+    push("graph-image:latest".into(), "graph");
+    for (version, shared) in [("4.18.1", "old"), ("4.18.2", "old"), ("4.18.10", "new")] {
+        push(format!("release-images:{version}-x86_64"), version);
+        for (part, seed) in [("cli", &*format!("cli {version}")), ("etcd", shared), ("pod", "same")] {
+            push(format!("release:{version}-x86_64-{part}"), seed);
+        }
+    }
+    site.generate("platform: {graph: true, channels: [{name: stable-4.18, minVersion: 4.18.1, maxVersion: 4.18.2}]}")
+        .stdout_has("the release 4.18.10 for amd64 uses it")
+        .stdout_has("would delete 5 images");
+    site.delete().succeeds().stdout_has("deleted 5 images");
+    assert_eq!(site.inside.tags("mirror/openshift/release-images"), ["4.18.10-x86_64"]);
+    let left = ["release:4.18.10-x86_64-cli", "release:4.18.10-x86_64-etcd", "release:4.18.10-x86_64-pod"];
+    assert!(left.iter().chain(&["graph-image:latest"]).all(|name| site.has(&format!("x/openshift/{name}"))));
+    assert!(!site.has("x/openshift/release:4.18.2-x86_64-etcd"));
+}

@@ -121,7 +121,8 @@ fn wrong_lines_say_what_to_write() {
         ("--v2 -c imageset.yaml", "needs `--from` or `--workspace`"),
         ("mirror -c imageset.yaml --from file://out", "FERRY_KEY"),
         ("--v1 -c imageset.yaml", "use the commands of `--v2`"),
-        ("-c imageset.yaml --workspace file://w --dest-creds me:hunter2", "--dest-authfile"),
+        ("-c imageset.yaml --workspace file://w --dest-creds hunter2", "USER:PASSWORD"),
+        ("-c imageset.yaml --workspace file://w --dest-creds me:hunter2 --dest-no-creds", "cannot be used with"),
     ] {
         site.on_registry(line).env("FERRY_ALLOW_UNSIGNED", "false").exits(2).stderr_has(advice).never_says("hunter2");
     }
@@ -258,4 +259,23 @@ fn a_v1_config_runs_and_says_what_differs() {
     site.disk_to_mirror("out").succeeds();
     assert_eq!(Vec::from_iter(upstream.bundles.values().map(|image| site.has(image))), [false, true, true]);
     assert!(site.inside.pull("mirror/catalogs/mine:v1").is_some());
+}
+
+#[test]
+fn list_shows_operators_and_releases() {
+    let Some(mut publisher) = crate::update_service::Publisher::start() else { return };
+    let versions = ["4.18.2", "4.18.10"];
+    versions.iter().for_each(|version| _ = publisher.release(version, "amd64", 1));
+    publisher.channel("stable-4.18", "amd64", &versions, &[(0, 1)]);
+    publisher.ferry("list releases --version=4.18").succeeds().stdout_has("4.18.2\n4.18.10");
+    assert_eq!(publisher.ferry("--v2 list releases --channels --version 4.18").succeeds().stdout, "stable-4.18\n");
+    publisher.ferry("list releases --channel fast-4.18").exits(2).stderr_has("no channel `fast-4.18`");
+
+    let catalog = Catalog::new().versions("alpha", &["1.0.0", "1.1.0"]).versions("beta", &["2.0.0"]);
+    let catalog = catalog.publish(&publisher.bastion.upstream, CATALOG).catalog;
+    let list = publisher.ferry(format!("list operators --catalog={catalog} --v2"));
+    list.succeeds().stdout_has("beta.v2.0.0");
+    list.clone().line("--package alpha --channel stable").succeeds().stdout_has("1.1.0").never_says("beta");
+    list.line("--package alpha --channel stabel").exits(2).stderr_has("did you mean `stable`");
+    publisher.ferry("list operators --catalogs --version 4.18").succeeds().stdout_has("redhat-operator-index:v4.18");
 }

@@ -156,3 +156,37 @@ fn max_bandwidth_holds_for_all_layers_together_in_both_directions() {
         assert!(start.elapsed() > Duration::from_millis(1900), "{:?}", start.elapsed());
     }
 }
+
+#[test]
+fn takes_a_login_from_the_command_line_or_from_helm() {
+    let private = |auth| Registry::with(RegistryOptions { tls: Tls::Off, auth });
+    let (Some(bastion), Some(source), Some(inside)) = (Bastion::with(&[]), private(Auth::Basic), private(Auth::Token))
+    else {
+        return;
+    };
+    source.push("app:1", &Image::made_up("app"));
+    ask_for(&bastion, &format!("{}/app:1", source.host()));
+    let run = |logins: String| {
+        let line = format!("--v2 -c imageset.yaml --workspace file://w docker://{}/m {logins}", inside.host());
+        bastion.ferry(line).env("HOME", bastion.path("home"))
+    };
+    let to_inside = format!("--dest-username {USER} --dest-password {PASSWORD}");
+    run(format!("--src-creds {USER}:hunter2 {to_inside}")).exits(1).stderr_has("command line").never_says("hunter2");
+    run(format!("--src-creds={USER}:{PASSWORD} {to_inside}")).succeeds().never_says(PASSWORD);
+    assert!(inside.pull("m/app:1").is_some());
+
+    write(&bastion, "home/.config/helm/registry/config.json", fs::read(source.auth_file()).unwrap());
+    run(to_inside.clone()).succeeds();
+    run(format!("--src-no-creds {to_inside}")).exits(1).stderr_has("401");
+}
+
+#[test]
+fn a_registry_token_goes_to_the_registry_as_it_is() {
+    let guard = |request: &Request| match request.headers.get("authorization").map(String::as_str) {
+        Some("Bearer t0ken") => request.forward(),
+        _ => ferry_testkit::Response::new(401).header("www-authenticate", r#"Bearer realm="http://127.0.0.1:1/""#),
+    };
+    let Some(site) = Site::behind(&[("app:1", &Image::made_up("app"))], guard) else { return };
+    site.mirror_to_mirror().line("--dest-registry-token t0ken").succeeds().never_says("t0ken");
+    assert!(site.has("x/app:1"));
+}
