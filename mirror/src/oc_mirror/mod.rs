@@ -159,7 +159,8 @@ async fn from_archive(args: Args, config: &Path, folder: PathBuf, destination: D
     let settled = args.mirror.making_flags().into_iter();
     emit(&Vec::from_iter(settled.map(|flag| without_effect(&flag[2..], "the archive is made already"))));
     let places = vec![folder.clone()];
-    let archive = Arc::new(blocking(move || Archive::open(&places)).await?);
+    let opened = blocking(move || Archive::open(&places)).await;
+    let archive = Arc::new(opened.map_err(|failure| explain_foreign_archive(failure, &folder))?);
     emit(another_config(&config, archive.lock()).as_ref());
 
     let mut publish = args.mirror.publishing.clone();
@@ -256,6 +257,18 @@ fn machine_policy() -> Result<PathBuf, Failure> {
         )
         .hint("name a policy with `--policy`")
     })
+}
+
+/// Both tools give their volumes the same names.
+fn explain_foreign_archive(failure: Failure, folder: &Path) -> Failure {
+    let first_path = || {
+        let mut archive = tar::Archive::new(std::fs::File::open(folder.join("mirror_000001.tar")).ok()?);
+        archive.entries().ok()?.next()?.ok()?.path().ok().map(|path| path.into_owned())
+    };
+    match first_path().is_some_and(|path| path.starts_with("docker") || path.starts_with(WORKING_DIR)) {
+        true => failure.hint("oc-mirror made this archive: load it with oc-mirror, or make it again with ferry"),
+        false => failure,
+    }
 }
 
 /// oc-mirror can publish a part of an archive, but a signed archive is judged and imported only as a whole.

@@ -41,6 +41,8 @@ pub fn translate(ferry: &Command, line: Vec<OsString>) -> Vec<OsString> {
         match (word.as_str(), word.split_once('=')) {
             _ if follows_flag => rest.push(original.clone()),
             ("delete", _) => command = "delete",
+            // Scripts write it after a switch, which Go has by then set.
+            ("true", _) => {}
             ("list", _) => command = LIST,
             ("version", _) => return vec![line[0].clone(), "--version".into()],
             // Go lets every switch have a value.
@@ -72,6 +74,7 @@ mod tests {
             ("--v2 -c f --dest-tls-verify delete --generate=1", "delete --v2 -c f --dest-tls-verify --generate"),
             ("mirror -c f --from file://d docker://r", "oc-mirror -c f --from file://d docker://r"),
             ("mirror delete --src-tls-verify=false", "delete --src-tls-verify=false"),
+            ("delete --force-cache-delete true --delete-id true", "delete --force-cache-delete --delete-id true"),
             ("--v2 version", "--version"),
             ("list operators --catalog list", "oc-mirror-list operators --catalog list"),
             ("list operators --json", "list operators --json"),

@@ -149,7 +149,14 @@ fn users_of(lock: &Lock, keys: &[Key], import: u32, replaced: &mut HashSet<(Stri
     };
     let mut users = Vec::new();
     let mut add = |thing, own: Option<Key>, uses| users.extend(own.map(|own| User { thing, own, uses, import }));
-    let usual = |digests: &BTreeMap<String, Digest>| digests.values().flat_map(|each| find(each, false)).collect();
+    // Of equal images in several repositories, the one that is spelled is meant. If none is, any may be.
+    let spelled = |(spelling, digest): (&String, &Digest)| {
+        let name = spelling.parse::<Reference>().ok();
+        let found = by_digest.get(digest).into_iter().flatten();
+        let mut named = found.filter(|(image, _)| name.as_ref().is_some_and(|name| name.repository() == image.path));
+        named.next().map_or_else(|| find(digest, false).collect(), |(_, key)| vec![(*key).clone()])
+    };
+    let usual = |digests: &BTreeMap<String, Digest>| digests.iter().flat_map(spelled).collect();
 
     let (graph, catalogs) = keys[lock.images.len()..].split_at(usize::from(lock.graph.is_some()));
     for (catalog, image) in lock.catalogs.iter().zip(catalogs) {

@@ -223,3 +223,16 @@ fn releases_that_oc_mirror_put_there_are_known_by_their_tags() {
     assert!(left.iter().chain(&["graph-image:latest"]).all(|name| site.has(&format!("x/openshift/{name}"))));
     assert!(!site.has("x/openshift/release:4.18.2-x86_64-etcd"));
 }
+
+#[test]
+fn a_bundle_does_not_hold_a_copy_of_its_image_in_another_repository() {
+    let image = Image::made_up("twice");
+    let Some(site) = Site::with(&[("used:1", &image), ("copy:1", &image)]) else { return };
+    site.offer(Catalog::new().bundle(Bundle::new("alpha", "1.0.0").related_image(&format!("{}/used:1", site.host()))));
+    let copy = "additionalImages: [{name: 'HOST/copy:1'}]";
+    site.configure(&format!("operators: [{{catalog: 'HOST/{CATALOG}'}}]\n  {copy}"));
+    site.mirror_to_mirror().succeeds();
+    site.generate(copy);
+    site.delete().succeeds();
+    assert!(site.has("x/used:1") && !site.has("x/copy:1"));
+}

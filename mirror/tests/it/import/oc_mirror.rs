@@ -128,6 +128,10 @@ fn wrong_lines_say_what_to_write() {
     }
     site.ferry(TO_DISK).line("--from file://out").exits(2).stderr_has("go with a registry");
     site.disk_to_mirror("out").env("FERRY_KEY", "ferry.pub").exits(11);
+    fs::create_dir(site.path("theirs")).unwrap();
+    let mut theirs = tar::Builder::new(fs::File::create(site.path("theirs/mirror_000001.tar")).unwrap());
+    theirs.append_dir("docker/registry/v2", site.path("theirs")).and_then(|()| theirs.finish()).unwrap();
+    site.disk_to_mirror("theirs").exits(10).stderr_has("oc-mirror made this archive");
     fs::create_dir_all(site.path(".config/containers")).unwrap();
     fs::write(site.path(".config/containers/policy.json"), r#"{"default": [{"type": "reject"}]}"#).unwrap();
     site.mirror_to_mirror().arg("--secure-policy").env("HOME", site.path("")).exits(11);
