@@ -5,18 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ferry_testkit::{Auth, Proxy, Registry, RegistryOptions, Response, Tls, condition, tool};
 use serde_json::json;
 
-use crate::site::{Site, UPSTREAM, assert_has, catalog, catalog_spec, problems, ready};
+use crate::site::{Site, UPSTREAM, assert_has, catalog, catalog_spec, problems, ready, wait_for_catalog};
 
 /// Stores a Secret or a ConfigMap in the installer's namespace.
 fn store(site: &Site, create: &str) {
     site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ferry-system"}}));
     site.node.kubectl(format!("create -n ferry-system {create}")).succeeds();
-}
-
-/// Returns the message.
-fn wait_for_catalog(site: &Site, name: &str, reason: &str) -> String {
-    let catalog = site.node.wait_until(&format!("catalog/{name}"), |it| condition(it, "Ready")["reason"] == reason);
-    condition(&catalog, "Ready")["message"].to_string()
 }
 
 pub fn private_mirror(site: &Site) {

@@ -36,8 +36,14 @@ fn any_order_gives_the_same_cluster(site: &mut Site) {
     let (Some(corpus), work) = (corpus(), tempfile::tempdir().unwrap()) else { return };
     let mut rows = corpus.rows("bundles");
     rows.retain(|row| row["newest"] == true && (row["has_dependencies"] == true || row["package"] == LIMITADOR));
+    assert_eq!(rows.len(), 8);
+    // The API server spends most of the time on the CRDs of these.
+    if std::env::var_os("FERRY_EVERY_OPERATOR").is_none() {
+        rows.retain(|row| {
+            !["alloydb-omni-operator", "eclipse-che", "kubedb-installer"].contains(&text(&row["package"]))
+        });
+    }
     let packages = Vec::from_iter(rows.iter().map(|row| text(&row["package"])));
-    assert_eq!(packages.len(), 8);
     for (row, package) in rows.iter().zip(&packages) {
         Program::new("cp").arg("-r").arg(corpus.path(text(&row["path"]))).arg(work.path().join(package)).succeeds();
     }
@@ -58,16 +64,18 @@ fn any_order_gives_the_same_cluster(site: &mut Site) {
     for object in &mut objects {
         object["metadata"]["labels"] = json!({"round": "shuffled"});
     }
-    let all = Vec::from_iter(packages.iter().copied().chain([
+    let mut all = Vec::from_iter(packages.iter().copied().chain([
         "cert-manager",
         "buckets",
         "nfd",
-        "devworkspace-operator",
         "authorino-operator",
         "dns-operator",
         "knative-operator",
         "sailoperator",
     ]));
+    all.extend(packages.contains(&"eclipse-che").then_some("devworkspace-operator"));
+    let late =
+        Vec::from_iter(packages.contains(&"kubedb-installer").then_some("cert-manager").into_iter().chain([LIMITADOR]));
 
     let mut outcomes = Vec::new();
     for round in 0..3 {
@@ -85,7 +93,7 @@ fn any_order_gives_the_same_cluster(site: &mut Site) {
             site.node.apply(site.command("permissions -f -").stdin(file.to_string()).succeeds().stdout);
         }
         // In the last round the providers are written only once the installer has created them.
-        let is_late = |it: &&Value| round == 2 && [LIMITADOR, "cert-manager"].contains(&text(&it["metadata"]["name"]));
+        let is_late = |it: &&Value| round == 2 && late.contains(&text(&it["metadata"]["name"]));
         objects.iter().filter(|it| !is_late(it)).for_each(|object| site.node.apply(object));
         installed(site, &all);
         objects.iter().filter(is_late).for_each(|object| site.node.apply(object));
