@@ -58,6 +58,10 @@ pub struct ExtensionSpec {
     /// Default: the newest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self.matches('[0-9*]|(^|[^a-zA-Z])v?[xX]($|[^a-zA-Z])')",
+        "message": "must be a version such as 1.2.3 or a range such as >=1.2 <2; leave it out for the newest",
+    }]))]
     pub version: Option<String>,
     /// The channels to follow. Default: the package's default channel at the time of the install.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -117,6 +121,7 @@ pub struct Updates {
     pub policy: UpdatePolicy,
     /// With the Manual policy, the highest version to update to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.matches('[0-9]')", "message": "must be a version such as 1.2.3"}]))]
     pub approved: Option<String>,
     /// When an update is not ready within `timeout`: Hold (default) leaves it; RollBack returns to the last version
     /// that was ready.

@@ -63,6 +63,10 @@ pub async fn objects(
     options.watch.clone_from(&spec.watch_namespaces);
     options.config =
         serde_json::from_value(json!(spec.config)).map_err(|e| Problem::new("InvalidSpec", e.to_string()))?;
+    let faults = Vec::from_iter(options.config.faults().into_iter().map(|fault| Problem::new("InvalidSpec", fault)));
+    if !faults.is_empty() {
+        return Err(faults);
+    }
 
     let about = About::of(&bundle);
     let (rendered, facts) =

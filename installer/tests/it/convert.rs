@@ -117,6 +117,13 @@ fn namespaces_decide_names_and_approval_in_any_order() {
 }
 
 #[test]
+fn a_misspelt_field_deep_in_config_is_named() {
+    let mut typed = subscription("a", "db");
+    typed["spec"]["config"] = json!({"env": [{"name": "LOG", "vaule": "debug"}]});
+    convert(typed).succeeds().stderr_has("`spec.config.env[0].vaule` is not a field");
+}
+
+#[test]
 fn mirror_rules_that_a_catalog_cannot_hold_are_named() {
     let rules = |group: &str, kind: &str, key: &str, rules: Value| json!({"apiVersion": format!("{group}.openshift.io/v1"), "kind": kind, "metadata": {"name": "m"}, "spec": {key: rules}});
     let by_tag = json!([

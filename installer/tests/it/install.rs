@@ -181,26 +181,26 @@ pub fn follows_the_spec(site: &Site) {
 }
 
 pub fn keeps_or_deletes_data(site: &Site) {
-    site.offer("vault", [ready("vault", "1.0.0").provides_api("Safe")]);
-    site.extension("vault", json!({}));
-    site.wait_for("vault", "Installed");
-    let mut safe = resource("Safe", "vault");
-    safe["metadata"]["finalizers"] = json!(["example.com/empty-it"]);
-    site.node.apply(safe);
-    site.remove("vault");
+    site.offer("cellar", [ready("cellar", "1.0.0").provides_api("Cask")]);
+    site.extension("cellar", json!({}));
+    site.wait_for("cellar", "Installed");
+    let mut cask = resource("Cask", "cellar");
+    cask["metadata"]["finalizers"] = json!(["example.com/empty-it"]);
+    site.node.apply(cask);
+    site.remove("cellar");
     let kinds = "deployments,serviceaccounts,clusterroles,clusterrolebindings,crds";
-    assert!(site.node.list(&format!("{kinds} -A -l ferry.airgap/extension=vault")).is_empty());
-    assert!(site.has("safe/data -n vault") && !site.has("installation/vault"));
+    assert!(site.node.list(&format!("{kinds} -A -l ferry.airgap/extension=cellar")).is_empty());
+    assert!(site.has("cask/data -n cellar") && !site.has("installation/cellar"));
 
-    site.extension("vault", json!({"removal": "DeleteAll"}));
-    site.wait_for("vault", "Installed");
-    site.node.kubectl("delete catalog/vault extension/vault --wait=false").succeeds();
-    assert_has(problems(&site.wait_for("vault", "RemovalBlocked")), &["Safe/vault/data", "example.com/empty-it"]);
-    assert!(site.has("deployment/vault -n vault"), "the operator has to finalize its resources");
-    site.node.kubectl(r#"patch safe data -n vault --type merge -p {"metadata":{"finalizers":null}}"#).succeeds();
-    site.node.wait_gone("extension/vault");
+    site.extension("cellar", json!({"removal": "DeleteAll"}));
+    site.wait_for("cellar", "Installed");
+    site.node.kubectl("delete catalog/cellar extension/cellar --wait=false").succeeds();
+    assert_has(problems(&site.wait_for("cellar", "RemovalBlocked")), &["Cask/cellar/data", "example.com/empty-it"]);
+    assert!(site.has("deployment/cellar -n cellar"), "the operator has to finalize its resources");
+    site.node.kubectl(r#"patch cask data -n cellar --type merge -p {"metadata":{"finalizers":null}}"#).succeeds();
+    site.node.wait_gone("extension/cellar");
     assert!(
-        !site.has("crd/safes.example.com") && !site.has("deployment/vault -n vault") && site.has("namespace/vault")
+        !site.has("crd/casks.example.com") && !site.has("deployment/cellar -n cellar") && site.has("namespace/cellar")
     );
 }
 
@@ -219,8 +219,15 @@ pub fn invalid_specs(site: &Site) {
     site.extension("speling", json!({}));
     site.wait_until("speling", |it| problems(it).contains("`spelling`"));
     refused("speling", json!({"namespace": "other", "package": "speling"}), "cannot be changed");
-    site.extension("spelling", json!({"version": "one"}));
+    refused("spelling", json!({"namespace": "a", "package": "a", "version": "latest"}), "leave it out for the newest");
+    refused("spelling", json!({"namespace": "a", "package": "a", "updates": {"approved": "yes"}}), "must be a version");
+    site.extension("spelling", json!({"version": "1.two"}));
     assert_has(problems(&site.wait_for("spelling", "InvalidSpec")), &["spec.version"]);
+    let config =
+        json!({"resources": {"limit": {"cpu": "1"}}, "tolerations": [{"operator": "Exists", "efect": "NoSchedule"}]});
+    site.extension("spelling", json!({"config": config}));
+    let misspelt = ["spec.config.resources.limit", "spec.config.tolerations[0].efect", "is it `effect`?"];
+    assert_has(problems(&site.wait_for("spelling", "InvalidSpec")), &misspelt);
 }
 
 pub const SCENARIOS: &[crate::site::Scenario] = scenarios![

@@ -16,16 +16,19 @@ pub struct Pods {
     pub site: Site,
 }
 
+type Scenario = (&'static str, fn(&Pods));
+type Alone = (&'static str, fn(&mut Pods));
+
 /// One node serves all. `FERRY_SCENARIO` chooses some by name.
 #[test]
 fn with_real_pods() {
-    let together: &[(&str, fn(&Pods))] = scenarios![
+    let together: &[Scenario] = scenarios![
         serves_through_rotation_and_reinstall,
         a_crashing_update_rolls_back,
         finds_its_condition,
         names_causes
     ];
-    let alone: &[(&str, fn(&mut Pods))] = scenarios![killed_at_each_phase, outlasts_its_leader_and_outages];
+    let alone: &[Alone] = scenarios![killed_at_each_phase, outlasts_its_leader_and_outages];
     let Some(node) = Node::full() else { return };
     let mut pods = Pods { site: Site { installer: None, mirror: node.registry(), node } };
     pods.site.node.apply(installer().arg("crds").succeeds().stdout);

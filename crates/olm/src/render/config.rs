@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::fields;
 use crate::bundle::Bundle;
 use crate::json::{self, edit_list, entries, slot};
 
@@ -37,6 +38,22 @@ pub(super) fn applies_to(bundle: &Bundle, object: &Value) -> bool {
 }
 
 impl Config {
+    /// The fields that Kubernetes does not know, or not in that form. Rendering drops unknown ones, as it must in a
+    /// bundle, and a toleration or a limit that has lost a field means something else.
+    pub fn faults(&self) -> Vec<String> {
+        let parts = [
+            ("env", json!(self.env), "[core.EnvVar]"),
+            ("envFrom", json!(self.env_from), "[core.EnvFromSource]"),
+            ("volumes", json!(self.volumes), "[core.Volume]"),
+            ("volumeMounts", json!(self.volume_mounts), "[core.VolumeMount]"),
+            ("tolerations", json!(self.tolerations), "[core.Toleration]"),
+            ("resources", json!(self.resources), "core.ResourceRequirements"),
+            ("affinity", json!(self.affinity), "core.Affinity"),
+        ];
+        let misfits = |(key, value, shape)| fields::misfits(&format!("spec.config.{key}"), value, shape);
+        parts.into_iter().flat_map(misfits).collect()
+    }
+
     pub(super) fn apply(&self, workload: &mut Value) {
         for (key, value) in &self.annotations {
             for path in [&["metadata"][..], &["spec", "template", "metadata"]] {

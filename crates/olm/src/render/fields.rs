@@ -72,10 +72,8 @@ pub(crate) fn conform(object: &mut Value, findings: &mut Vec<Finding>) {
         None => pass.field("metadata", json::slot(object, &["metadata"]), &Shape::parse("meta.ObjectMeta")),
     }
     let (mut wrong, mut dropped) = (Vec::new(), Vec::new());
-    for Note { mut path, what, is_fault } in pass.notes {
-        path.reverse();
-        let line = format!("`{}` {what}", path.concat().trim_start_matches('.'));
-        if is_fault { wrong.push(line) } else { dropped.push(line) }
+    for note in pass.notes {
+        if note.is_fault { wrong.push(note.line()) } else { dropped.push(note.line()) }
     }
     let wrong = (Finding::error("object-invalid", format!("{label} is not valid")), wrong);
     let dropped = (Finding::warning("field-dropped", format!("{label} has fields that are left out")), dropped);
@@ -88,6 +86,13 @@ pub(crate) fn conform(object: &mut Value, findings: &mut Vec<Finding>) {
     }
 }
 
+/// What [`conform`] would refuse or drop in `value`, which stands at `path`. `shape` is spelled as in the table.
+pub(super) fn misfits(path: &str, mut value: Value, shape: &'static str) -> Vec<String> {
+    let mut pass = Pass::default();
+    pass.field(path, &mut value, &Shape::parse(shape));
+    pass.notes.into_iter().map(Note::line).collect()
+}
+
 const MAX_CAUSES: usize = 8;
 
 struct Note {
@@ -95,6 +100,13 @@ struct Note {
     path: Vec<String>,
     what: String,
     is_fault: bool,
+}
+
+impl Note {
+    fn line(mut self) -> String {
+        self.path.reverse();
+        format!("`{}` {}", self.path.concat().trim_start_matches('.'), self.what)
+    }
 }
 
 #[derive(Default)]

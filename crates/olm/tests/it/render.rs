@@ -68,6 +68,7 @@ fn config_reaches_the_containers_as_in_a_subscription() {
         "affinity": {"podAffinity": {}},
     }))
     .unwrap();
+    assert_eq!(options.config.faults(), [""; 0]);
     let rendered = render(&bundle(&csv, ""), &options).unwrap();
     let pod = &of_kind(&rendered, "Deployment")[0]["spec"]["template"]["spec"];
     let values: Vec<_> =

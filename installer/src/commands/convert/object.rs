@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use ferry_olm::render;
 use ferry_report::Finding;
 use kube::api::ObjectMeta;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::Config;
@@ -168,7 +170,12 @@ impl Object {
             }
             self.take(&pointer);
         }
-        serde_json::from_value(known.into()).unwrap_or_default()
+        // OLM's API server drops a misspelt field, and the installer refuses it.
+        let known = Value::from(known);
+        let faults = render::Config::deserialize(&known).map(|config| config.faults()).unwrap_or_default();
+        self.notes
+            .extend(faults.into_iter().map(|fault| format!("correct the Extension before you apply it: {fault}")));
+        serde_json::from_value(known).unwrap_or_default()
     }
 
     /// The new object's labels and annotations. Those of a live object tie it to the tool that manages it, which would
