@@ -117,6 +117,8 @@ impl Pass<'_> {
         self.record.watched.clone_from(&change.desired.watched);
         if !purpose.is_repair() {
             self.announce(&mut change, &purpose).await?;
+            // Before the roles that let tenants in. The tenant controller retries and reports a failure.
+            _ = crate::tenants::draw_the_line(self.context, self.name).await;
         }
         let Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), deferred } = change;
         adoption.carry_out(&writer, self.name).await?;

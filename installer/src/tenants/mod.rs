@@ -29,6 +29,8 @@ pub struct Tenants {
     bindings: Derived,
     available: Derived,
     turns: available::Turns,
+    /// Held while a policy is worked out and written, so that an older one never follows a newer.
+    drawing: tokio::sync::Mutex<()>,
     namespaces: Mutex<Namespaces>,
     /// The listing of namespaces that is under way.
     listing: Mutex<Namespaces>,
@@ -44,6 +46,7 @@ impl Default for Tenants {
             bindings,
             available: Derived::new(ObjectId::ferry("AvailableExtension", "")),
             turns: available::Turns::default(),
+            drawing: tokio::sync::Mutex::default(),
             namespaces: Mutex::default(),
             listing: Mutex::default(),
             problems: Mutex::default(),
@@ -128,8 +131,10 @@ fn find(context: &Context, name: &str) -> Option<(Arc<Extension>, Arc<Record>)> 
     context.extension(name).zip(context.records.all().remove(name))
 }
 
-async fn draw_the_line(context: &Context, name: &str) -> Result<(), Error> {
+/// Writes the admission policy for the CRDs that are on record, whether or not they exist yet.
+pub async fn draw_the_line(context: &Context, name: &str) -> Result<(), Error> {
     let (cluster, tenants) = (&context.cluster, &context.tenants);
+    let _drawing = tenants.drawing.lock().await;
     let Some((extension, record)) = find(context, name) else {
         tenants.bindings.clear(cluster, name).await?;
         return tenants.policies.clear(cluster, name).await;

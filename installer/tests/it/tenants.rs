@@ -52,6 +52,10 @@ fn follow_labels(site: &Site) {
     site.offer("bakery", [bundle.edit_csv(|csv| csv["metadata"]["annotations"]["alm-examples"] = json!(examples))]);
     site.extension("bakery", json!({"visibleIn": {"matchLabels": {"team": "red"}}}));
     site.wait_for("bakery", "Installed");
+    // One etcd counts the writes of all kinds.
+    let written = |what| text(&site.node.get(what).unwrap()["metadata"]["resourceVersion"]).parse::<u64>().unwrap();
+    let role = "clusterrole/cakes.example.com-v1-edit";
+    assert!(written("validatingadmissionpolicybinding/ferry-tenants.bakery") < written(role));
     wait_until_shown_in(site, "bakery", &["red"]);
     let shown = "availableextension/bakery -n red --as view";
     let seen = site.node.wait_until(shown, |it| condition(it, "Ready")["status"] == "True");
