@@ -31,7 +31,7 @@ pub struct Release {
 
 impl Release {
     /// An unknown patch version counts as high enough.
-    fn is_below(self, other: Self) -> bool {
+    pub fn is_below(self, other: Self) -> bool {
         (self.major, self.minor, self.patch.unwrap_or(u64::MAX)) < (other.major, other.minor, other.patch.unwrap_or(0))
     }
 

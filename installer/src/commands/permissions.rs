@@ -80,6 +80,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     world.extensions.extend(asked.iter().map(|it| (it.name_any(), Arc::new(it.clone()))));
 
     let platform = Platform::read(&cluster, namespace).await.or_fail(Exit::Failed, UNREADABLE)?;
+    world.kube = platform.kube;
     let olm = world.olm.clone();
     let planner =
         Planner { cluster: &cluster, namespace, platform: &platform, records: &records, bundles: &bundles, olm: &olm };

@@ -17,6 +17,7 @@ mod solution;
 mod status;
 mod step;
 mod ties;
+mod too_new;
 mod uninstall;
 mod upgradeable;
 
@@ -132,8 +133,8 @@ impl Pass<'_> {
         let mut extensions = self.context.extensions();
         extensions.insert(self.name.to_owned(), self.extension.clone().into());
         let (records, catalogs, olm) = (self.context.records.all(), self.catalogs.clone(), self.olm.clone());
-        let requires_account = self.context.require_service_account;
-        World { extensions, records, catalogs, olm, requires_account, joints: BTreeMap::new() }.with_joints()
+        let (kube, requires_account) = (self.context.platform.now().kube, self.context.require_service_account);
+        World { extensions, records, catalogs, olm, kube, requires_account, joints: BTreeMap::new() }.with_joints()
     }
 
     async fn converge(&mut self) -> Result<(), Vec<Problem>> {

@@ -172,6 +172,10 @@ impl<'a> View<'a> {
     }
 
     fn conflict(&self, conflict: &Finding) -> Problem {
+        let is_dead_end = matches!(&*conflict.code, "version-missing" | "no-upgrade-path");
+        if let Some(cause) = self.passed_over().filter(|_| is_dead_end) {
+            return cause;
+        }
         let reason = match &*conflict.code {
             "package-missing" => "PackageNotFound",
             "duplicate-package" => "Clash",

@@ -47,7 +47,8 @@ impl<'a> View<'a> {
                     .filter(|_| !self.catalogs().iter().any(|(_, known)| has_it(known)))
             }
         };
-        self.held(solution).into_iter().chain(source).chain(self.leaving_providers(solution)).collect()
+        let against = [self.held(solution), self.passed_over(), source];
+        against.into_iter().flatten().chain(self.leaving_providers(solution)).collect()
     }
 
     pub fn available_updates(&self) -> Vec<AvailableUpdate> {

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use ferry_olm::catalog::{Bundle, Catalog};
+use ferry_olm::facts::Release;
 use ferry_olm::range::{UserRange, Version, parse_lenient_version};
 use ferry_olm::resolve::{self, Choice, Installed, Member, Movement, Resolution, Resolver, Source};
 use ferry_report::Finding;
@@ -25,6 +26,7 @@ pub struct World {
     pub records: BTreeMap<String, Arc<Record>>,
     pub catalogs: BTreeMap<String, Known>,
     pub olm: Arc<[Operator]>,
+    pub kube: Option<Release>,
     /// Whether an Extension must name a `serviceAccount`.
     pub requires_account: bool,
     /// Follows from the rest: see [`World::with_joints`].
@@ -100,6 +102,7 @@ impl World {
     /// Equal for two worlds that have the same solution.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
+        self.kube.map(|kube| (kube.major, kube.minor, kube.patch)).hash(&mut hasher);
         for (name, known) in &self.catalogs {
             (name, known.spec.priority, known.content.as_ref().map(|it| it.digest)).hash(&mut hasher);
         }
@@ -192,6 +195,7 @@ impl World {
         let is_barred = |bundle: &&Arc<Bundle>| {
             approved.as_ref().is_some_and(|approved| bundle.version.cmp_precedence(approved).is_gt())
                 || failed.is_some_and(|failed| failed.covers(&bundle.version.to_string()))
+                || self.too_old_for(bundle).is_some()
         };
         let avoid =
             offered.flat_map(|package| package.bundles.values()).filter(is_barred).map(|it| it.name.clone()).collect();

@@ -67,7 +67,8 @@ fn verdict(extension: &Extension, record: &Record, found: &Findings) -> Verdict 
         (Some(installed), None) => installed,
     };
     if let Some(cause) = found.health.problems.first().or(found.health.unready.first()) {
-        let (reason, advice) = match (found.overdue, record.history.first()) {
+        let last_ready = record.history.iter().find(|earlier| earlier.ready_at.is_some());
+        let (reason, advice) = match (found.overdue, last_ready) {
             (false, _) => ("WorkloadNotReady", String::new()),
             (true, None) => ("TimedOut", String::new()),
             (true, Some(earlier)) => ("TimedOut", format!(" To go back, set spec.version to {}.", earlier.version)),

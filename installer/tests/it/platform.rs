@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::site::{Alone, Scenario, Site, assert_has, problems, ready, text};
 
-pub const SCENARIOS: &[Scenario] = scenarios![an_operator_holds_its_update, min_kube_version];
+pub const SCENARIOS: &[Scenario] = scenarios![an_operator_holds_its_update, min_kube_version, the_newest_that_fits];
 pub const ALONE: &[Alone] = scenarios![proxy_and_trusted_ca, max_openshift_version];
 
 fn upgradeable(site: &Site, name: &str, reason: &str) -> Value {
@@ -63,6 +63,22 @@ fn min_kube_version(site: &Site) {
     site.wait_for("modern", "Installed");
     site.extension("modern", json!({}));
     site.wait_until("modern", |it| it["status"]["installed"]["version"] == "1.0.0" && problems(it).contains("1.99.0"));
+}
+
+/// Real catalogs state each bundle's `minKubeVersion`.
+fn the_newest_that_fits(site: &Site) {
+    let needs =
+        |version, kube: &str| ready("fits", version).property("olm.csv.metadata", json!({"minKubeVersion": kube}));
+    site.offer("fits", [needs("1.0.0", "1.25.0"), needs("1.1.0", "1.25.0"), needs("2.0.0", "1.99.0")]);
+    site.extension("fits", json!({"version": "2.0.0"}));
+    assert_has(problems(&site.wait_for("fits", "KubernetesTooOld")), &["fits.v2.0.0", "1.99.0"]);
+    site.extension("fits", json!({"version": "3.0.0"}));
+    site.wait_for("fits", "Unresolvable");
+    site.extension("fits", json!({}));
+    assert_has(problems(&site.wait_at("fits", "1.1.0", "Installed")), &["KubernetesTooOld", "1.99.0"]);
+    site.extension("fits", json!({"version": "2.0.0"}));
+    let asked = site.wait_at("fits", "1.1.0", "KubernetesTooOld");
+    assert_eq!(asked["status"]["problems"].as_array().unwrap().len(), 1, "{}", problems(&asked));
 }
 
 fn stand_in(site: &Site, kind: &str, plural: &str) {
