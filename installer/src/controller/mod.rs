@@ -100,8 +100,10 @@ impl Context {
         self.catalogs.all().keys().for_each(|name| self.catalog_queue.wake(name));
     }
 
+    /// Wakes each new one, since the tie is news to it too.
     pub fn set_peers(&self, name: &str, peers: BTreeSet<String>) {
-        locked(&self.peers).insert(name.to_owned(), peers);
+        let before = locked(&self.peers).insert(name.to_owned(), peers.clone()).unwrap_or_default();
+        peers.difference(&before).for_each(|other| self.extension_queue.wake(other));
     }
 
     /// Wakes the Extensions that dependencies tie to `name`.

@@ -124,9 +124,10 @@ impl Ties {
         }
     }
 
-    /// All that `name` has to hear from.
+    /// All that `name` has to hear from, and those that use it, which may have come first and not know of it.
     pub fn peers(&self, name: &str) -> impl Iterator<Item = &String> {
+        let users = self.uses.iter().filter(move |(_, used)| used.contains(name)).map(|(user, _)| user);
         let all = [&self.held_by, &self.awaits, &self.rollback_breaks, &self.rollback_lacks, &self.go_back_with];
-        all.into_iter().filter_map(move |others| others.get(name)).flatten()
+        all.into_iter().filter_map(move |others| others.get(name)).flatten().chain(users)
     }
 }
