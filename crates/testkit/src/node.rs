@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::tool::{cache_home, repository_path, unavailable};
-use crate::{Program, Registry, eventually};
+use crate::tool::{cache_home, repository_path, tool, unavailable};
+use crate::{Program, Registry, Running, eventually, http};
 
 /// A fresh cluster, taken down on drop. Starting one takes about ten seconds, so let one test cover much.
 pub struct Node {
     folder: TempDir,
+    /// A read-only `kubectl proxy` and its address. Polling with a kubectl each time takes more CPU than the cluster.
+    reader: Option<(Running, String)>,
 }
 
 impl Node {
@@ -20,7 +22,12 @@ impl Node {
     /// An API server and controller manager on loopback, which run no pods.
     #[must_use]
     pub fn api_only() -> Option<Self> {
-        Self::start(&["--api-only"])
+        let mut node = Self::start(&["--api-only"])?;
+        let proxy = tool("kubectl")?.env("KUBECONFIG", node.kubeconfig());
+        let mut proxy = proxy.line("proxy --port 0 --accept-paths ^/apis/ferry.airgap/ --reject-methods ^[^G]").spawn();
+        let address = proxy.wait_for("Starting to serve on ").rsplit(' ').next().unwrap().trim().to_owned();
+        node.reader = Some((proxy, address));
+        Some(node)
     }
 
     /// A node with real pods, in a network namespace with no way out. It needs root.
@@ -30,7 +37,7 @@ impl Node {
     }
 
     fn start(mode: &[&str]) -> Option<Self> {
-        let node = Self { folder: tempfile::Builder::new().prefix("ferry-node-").tempdir().unwrap() };
+        let node = Self { folder: tempfile::Builder::new().prefix("ferry-node-").tempdir().unwrap(), reader: None };
         let up = node.script("up").args(mode).env("XDG_CACHE_HOME", cache_home()).env("FERRY_NO_INSTALL", "1").run();
         if up.code == Some(0) { Some(node) } else { unavailable(format!("no cluster starts: {}", up.stderr.trim())) }
     }
@@ -76,8 +83,25 @@ impl Node {
     /// `kubectl get WHAT` as JSON, such as `deployment/web -n shop`. `None` if there is no such object.
     #[track_caller]
     pub fn get(&self, what: &str) -> Option<Value> {
+        if let Some(answer) = self.read_directly(what) {
+            return answer;
+        }
         let output = self.kubectl("get --ignore-not-found -o json").line(what).succeeds();
         (!output.stdout.trim().is_empty()).then(|| output.json())
+    }
+
+    /// What the proxy says of one of ferry's own objects, if it can tell.
+    fn read_directly(&self, what: &str) -> Option<Option<Value>> {
+        let ((_, address), (kind, name)) = (self.reader.as_ref()?, what.split_once('/')?);
+        if !["extension", "catalog", "installation"].contains(&kind) || name.contains(' ') {
+            return None;
+        }
+        let answer = http::request(address, "GET", &format!("/apis/ferry.airgap/v1/{kind}s/{name}"), &[], &[]);
+        match answer.status() {
+            200 => Some(Some(serde_json::from_slice(&answer.body).ok()?)),
+            404 => Some(None),
+            _ => None,
+        }
     }
 
     /// The objects of `kubectl get WHAT`, such as `deployments -A`.
@@ -90,8 +114,13 @@ impl Node {
     #[track_caller]
     pub fn wait_until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         eventually(what, || {
+            match self.read_directly(what) {
+                Some(Some(object)) if holds(&object) => return Ok(object),
+                Some(other) => return Err(format!("{:#}", other.unwrap_or_default())),
+                None => {}
+            }
             let output = self.kubectl("get -o json").line(what).run();
-            serde_json::from_str(&output.stdout).ok().filter(|object| holds(object)).ok_or(output)
+            serde_json::from_str(&output.stdout).ok().filter(|object| holds(object)).ok_or(output.to_string())
         })
     }
 

@@ -161,7 +161,9 @@ fn uninstall_leaves_operators_running(site: &mut Site) {
     site.installer = None;
     let kinds = "crds,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings,namespaces";
     let left = site.node.kubectl(format!("get {kinds} -o name")).succeeds().stdout;
-    assert_eq!(Vec::from_iter(left.lines().filter(|name| name.contains("ferry"))), [""; 0]);
+    // Other scenarios have applied what `permissions` prints, which is the admin's to remove.
+    let is_ours = |name: &&str| name.contains("ferry") && !name.contains("/ferry:extension:");
+    assert_eq!(Vec::from_iter(left.lines().filter(is_ours)), [""; 0]);
     assert!(site.has("stay/data -n stays") && site.has("operatorcondition/stays.v1.0.0 -n stays"));
     site.command("uninstall").succeeds().stdout_has("not in this cluster");
 

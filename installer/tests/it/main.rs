@@ -51,7 +51,6 @@ const TOGETHER: &[&[Scenario]] = &[
 /// In this order. `bootstrap` stores defaults that would apply to those after it.
 #[rustfmt::skip]
 const ALONE: &[&[Alone]] = &[
-    recovery::ALONE,
     accounts::ALONE,
     shuffled::ALONE,
     platform::ALONE,
@@ -63,10 +62,22 @@ const ALONE: &[&[Alone]] = &[
 
 /// A cluster takes long to start, so the scenarios share one. `FERRY_SCENARIO` chooses some by name.
 #[test]
-fn on_an_api_server() {
-    let together = Vec::from_iter(TOGETHER.concat().into_iter().filter(|(name, _)| is_chosen(name)));
-    let alone = Vec::from_iter(ALONE.concat().into_iter().filter(|(name, _)| is_chosen(name)));
-    assert!(together.len() + alone.len() > 0, "FERRY_SCENARIO matches no scenario");
+fn on_a_crowded_api_server() {
+    run(TOGETHER, &[recovery::ALONE]);
+}
+
+/// These restart the installer, which takes long in a crowded cluster.
+#[test]
+fn on_an_api_server_one_at_a_time() {
+    run(&[], ALONE);
+}
+
+fn run(together: &[&[Scenario]], alone: &[&[Alone]]) {
+    let together = Vec::from_iter(together.concat().into_iter().filter(|(name, _)| is_chosen(name)));
+    let alone = Vec::from_iter(alone.concat().into_iter().filter(|(name, _)| is_chosen(name)));
+    if together.is_empty() && alone.is_empty() {
+        return eprintln!("SKIPPED: FERRY_SCENARIO matches no scenario of this cluster");
+    }
     let Some(mut site) = Site::start() else { return };
     let mut failed = site.run_together(&together);
     for (name, scenario) in alone {
