@@ -126,10 +126,11 @@ async fn observe(cluster: &Cluster, namespace: &str, records: &Records, document
     }
     let extensions = cluster.list::<Extension>(&ObjectId::ferry("Extension", ""), &all).await;
     let extensions = extensions.or_fail(Exit::Failed, UNREADABLE)?.into_iter();
+    let olm = Olm::default().operators(cluster, Duration::ZERO).await;
     let mut world = World {
         extensions: extensions.map(|it| (it.name_any(), Arc::new(it))).collect(),
         records: records.all(),
-        olm: Olm::default().operators(cluster, Duration::ZERO).await,
+        olm: olm.or_fail(Exit::Failed, "cannot list the operators that OLM runs")?,
         ..World::default()
     };
     for (name, catalog) in BTreeMap::from_iter(catalogs.into_iter().map(|it| (it.name_any(), it))) {

@@ -91,7 +91,7 @@ async fn try_reconcile(context: &Context, name: &str) -> Result<Again, Problem> 
     };
     let (record, catalogs) = (stored.record().clone(), context.catalogs.all());
     let max_age = if record.installed.is_none() { OLM_AGES.0 } else { OLM_AGES.1 };
-    let (olm, found) = (context.solver.olm.operators(&context.cluster, max_age).await, Findings::default());
+    let (olm, found) = (context.solver.olm.operators(&context.cluster, max_age).await?, Findings::default());
     let mut pass = Pass { context, name, extension, record, stored, catalogs, olm, found, has_applied: false };
     let outcome = match (unreadable, pass.extension.metadata.deletion_timestamp.is_some()) {
         (Some(problem), _) => Err(vec![problem]),

@@ -42,16 +42,18 @@ struct Seen {
 pub struct Olm(tokio::sync::Mutex<Seen>);
 
 impl Olm {
-    /// While OLM's objects cannot be read, the last answer stands.
-    pub async fn operators(&self, cluster: &Cluster, max_age: Duration) -> Arc<[Operator]> {
+    /// While OLM's objects cannot be read, the last answer stands. Without one it is an error, never "none".
+    pub async fn operators(&self, cluster: &Cluster, max_age: Duration) -> Result<Arc<[Operator]>, Error> {
         let mut seen = self.0.lock().await;
         if seen.at.is_none_or(|at| at.elapsed() >= max_age) {
-            if let Err(error) = seen.refresh(cluster).await {
-                tracing::warn!(%error, "cannot list the operators that OLM runs");
+            match seen.refresh(cluster).await {
+                Ok(()) => {}
+                Err(error) if seen.at.is_none() => return Err(error),
+                Err(error) => tracing::warn!(%error, "cannot list the operators that OLM runs"),
             }
             seen.at = Some(Instant::now());
         }
-        seen.operators.clone()
+        Ok(seen.operators.clone())
     }
 }
 
