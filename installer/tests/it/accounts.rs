@@ -101,8 +101,9 @@ fn missing_rights_are_listed_and_may_come_later(site: &Site) {
     let rules = role["rules"].as_array_mut().unwrap();
     rules.retain(|rule| !rule.to_string().contains("nodes"));
     site.node.apply(&wide);
-    let only_nodes = site.wait_until("later", |it| problems(it).contains("lacks 1 RBAC rule,"));
-    assert_eq!(condition(&only_nodes, "Ready")["reason"], "Forbidden");
+    site.wait_until("later", |it| {
+        problems(it).contains("lacks 1 RBAC rule,") && condition(it, "Ready")["reason"] == "Forbidden"
+    });
     assert!(!site.has("crd/laters.example.com"));
     site.node
         .kubectl(format!("create clusterrole later-wide --verb escalate,bind --resource clusterroles.{RBAC}"))
