@@ -1,7 +1,7 @@
 use ferry_testkit::condition;
 use serde_json::json;
 
-use crate::site::{Scenario, Site, assert_has, object, problems, ready, resource};
+use crate::site::{Alone, Scenario, Site, assert_has, object, problems, ready, resource};
 
 pub fn come_and_go(site: &Site) {
     let mut bundles = vec![
@@ -103,7 +103,7 @@ fn written_later(site: &Site) {
     site.wait_until("blog", |it| it["status"]["dependencies"] == json!(["our-sql", "search"]));
 }
 
-fn a_provider_that_comes_just_before_its_dependant(site: &Site) {
+fn a_provider_that_comes_just_before_its_dependant(site: &mut Site) {
     let lamp = ready("lamp", "1.0.0").requires_package("socket", "<2.0.0");
     site.offer("lamp", [ready("socket", "1.0.0"), ready("socket", "2.0.0"), lamp]);
     site.node.wait_until("catalog/lamp", |it| condition(it, "Ready")["status"] == "True");
@@ -113,10 +113,7 @@ fn a_provider_that_comes_just_before_its_dependant(site: &Site) {
     assert!(site.wait_at("socket", "1.0.0", "Installed")["status"]["history"].is_null());
 }
 
-pub const SCENARIOS: &[Scenario] = scenarios![
-    come_and_go,
-    cycles_and_deadlocks,
-    never_downgraded_unless_forced,
-    written_later,
-    a_provider_that_comes_just_before_its_dependant
-];
+pub const SCENARIOS: &[Scenario] =
+    scenarios![come_and_go, cycles_and_deadlocks, never_downgraded_unless_forced, written_later];
+/// A crowded API server may take so long between two objects that they no longer count as created together.
+pub const ALONE: &[Alone] = scenarios![a_provider_that_comes_just_before_its_dependant];

@@ -61,6 +61,8 @@ fn a_deadlock_is_checked_and_rolled_back_as_one(site: &Site) {
     site.wait_until("left", is_back);
     assert_has(problems(&site.wait_at("left", "1.0.0", "Installed")), &["held by Extension right"]);
 
+    // A busy machine must not make the good version late.
+    site.extension("right", json!({"updates": {"onFailure": "RollBack"}}));
     let third =
         [left("3.0.0").replaces(Some("1.0.0")), right(ready("right", "3.0.0").replaces(Some("1.0.0")), "3.0.0")];
     site.offer("hands", [first, third].concat());

@@ -51,6 +51,7 @@ const TOGETHER: &[&[Scenario]] = &[
 /// In this order. `bootstrap` stores defaults that would apply to those after it.
 #[rustfmt::skip]
 const ALONE: &[&[Alone]] = &[
+    dependencies::ALONE,
     accounts::ALONE,
     shuffled::ALONE,
     platform::ALONE,
