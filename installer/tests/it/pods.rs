@@ -283,9 +283,12 @@ fn stop_at(node: &Node, phase: &str) {
     let (operation, resource) = phase.split_once(' ').unwrap();
     let rule = |operation, resource| json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [resource]});
     let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "stop"}, "spec": spec});
+    let mut rules = vec![rule(operation, resource), rule("CREATE", "podtemplates")];
+    // The API service follows once the pods are ready, which may be before its turn.
+    rules.extend((phase == "DELETE configmaps").then(|| rule("CREATE", "apiservices")));
     node.apply(object("ValidatingAdmissionPolicy", json!({
         "matchConstraints": {
-            "resourceRules": [rule(operation, resource), rule("CREATE", "podtemplates")],
+            "resourceRules": rules,
             "objectSelector": {"matchLabels": {"ferry.airgap/extension": "phased"}},
         },
         "validations": [{"expression": "request.dryRun && request.name != 'probe'", "message": format!("stopped at {phase}")}],
