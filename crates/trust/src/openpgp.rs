@@ -3,13 +3,12 @@
 //! Publishers keep them beside the registry, in a lookaside store. ferry wraps those of an image as one referrer,
 //! so that they cross and are found like any other signature.
 
-use ferry_oci::{Descriptor, Digest, Manifest, ManifestError, media_type};
+use ferry_oci::{Descriptor, Digest, Manifest, ManifestError};
 use ferry_openpgp::Keyring;
-use serde_json::json;
 
 use crate::ImageSignature;
 use crate::format::Payload;
-use crate::sign::canonical;
+use crate::sign::referrer;
 
 /// The referrer's artifact type, and the media type of its layers.
 pub(crate) const OPENPGP_LAYER: &str = "application/vnd.ferry.openpgp-signature.v1";
@@ -39,17 +38,7 @@ impl ImageSignature {
     pub fn openpgp(image: &Descriptor, mut signatures: Vec<Vec<u8>>) -> Result<Self, ManifestError> {
         signatures.sort();
         signatures.dedup();
-        let layers: Vec<_> = signatures.iter().map(|signature| Descriptor::of(OPENPGP_LAYER, signature)).collect();
-        let config = b"{}".to_vec();
-        let manifest = Manifest::parse(canonical(json!({
-            "schemaVersion": 2,
-            "mediaType": media_type::OCI_MANIFEST,
-            "artifactType": OPENPGP_LAYER,
-            "config": Descriptor::of(media_type::OCI_EMPTY, &config),
-            "layers": layers,
-            "subject": Descriptor::new(&image.media_type, image.digest, image.size),
-        })))?;
-        Ok(Self { manifest, blobs: [vec![config], signatures].concat(), tag: None })
+        referrer(image, OPENPGP_LAYER, signatures, None)
     }
 }
 

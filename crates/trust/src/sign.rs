@@ -102,22 +102,36 @@ impl SigningKey {
                 "signatures": [{"sig": BASE64_STANDARD.encode(self.sign(&sigstore::pae(STATEMENT_TYPE, &statement)))}],
             },
         }));
-        let config = b"{}".to_vec();
-        let manifest = Manifest::parse(canonical(json!({
-            "schemaVersion": 2,
-            "mediaType": media_type::OCI_MANIFEST,
-            "artifactType": BUNDLE_LAYER,
-            "config": Descriptor::of(media_type::OCI_EMPTY, &config),
-            "layers": [Descriptor::of(BUNDLE_LAYER, &bundle)],
-            "subject": Descriptor::new(&image.media_type, image.digest, image.size),
-            "annotations": {"dev.sigstore.bundle.content": "dsse-envelope", PREDICATE_ANNOTATION: SIGNATURE_PREDICATE},
-        })))?;
-        Ok(ImageSignature { manifest, blobs: vec![config, bundle], tag: None })
+        let labels = json!({"dev.sigstore.bundle.content": "dsse-envelope", PREDICATE_ANNOTATION: SIGNATURE_PREDICATE});
+        referrer(image, BUNDLE_LAYER, vec![bundle], Some(labels))
     }
 }
 
+/// An artifact that refers to `image`. `kind` is its type, and the media type of its layers.
+pub(crate) fn referrer(
+    image: &Descriptor,
+    kind: &str,
+    layers: Vec<Vec<u8>>,
+    annotations: Option<Value>,
+) -> Result<ImageSignature, ManifestError> {
+    let config = b"{}".to_vec();
+    let mut manifest = json!({
+        "schemaVersion": 2,
+        "mediaType": media_type::OCI_MANIFEST,
+        "artifactType": kind,
+        "config": Descriptor::of(media_type::OCI_EMPTY, &config),
+        "layers": Vec::from_iter(layers.iter().map(|layer| Descriptor::of(kind, layer))),
+        "subject": Descriptor::new(&image.media_type, image.digest, image.size),
+    });
+    if let Some(annotations) = annotations {
+        manifest["annotations"] = annotations;
+    }
+    let blobs = [config].into_iter().chain(layers).collect();
+    Ok(ImageSignature { manifest: Manifest::parse(canonical(manifest))?, blobs, tag: None })
+}
+
 /// Sorted, so that the bytes do not depend on which features of serde_json a build has.
-pub(crate) fn canonical(mut value: Value) -> Vec<u8> {
+fn canonical(mut value: Value) -> Vec<u8> {
     value.sort_all_objects();
     value.to_string().into_bytes()
 }
