@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use ferry_oci::{Descriptor, Digest};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::openpgp::OPENPGP_LAYER;
@@ -43,13 +44,19 @@ impl fmt::Display for Format {
 #[derive(Deserialize)]
 pub(crate) struct Payload {
     critical: Critical,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
 }
 
 impl Payload {
-    /// cosign and OpenPGP signatures differ only in the type that they state.
+    /// cosign and OpenPGP signatures sign the same document, but state different types.
     pub fn parse(payload: &[u8], kind: &str) -> Result<Critical, String> {
-        let Self { critical } =
+        let Self { critical, others } =
             serde_json::from_slice(payload).map_err(|error| format!("its payload is not valid: {error}"))?;
+        // containers-signature(5) allows only these two members, where cosign takes any.
+        if let Some(member) = others.keys().find(|member| kind != PAYLOAD_TYPE && *member != "optional") {
+            return Err(format!("its payload has the unknown member `{member}`"));
+        }
         match critical.kind == kind {
             true => Ok(critical),
             false => Err(format!("its payload is a `{}`, not a `{kind}`", critical.kind)),

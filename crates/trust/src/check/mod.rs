@@ -101,10 +101,10 @@ impl Policy {
                     found: Vec::new(),
                     fix: "give this scope a `signedBy` rule, or `sigstoreSigned` with keys or `fulcio`".to_owned(),
                 }),
-                Requirement::KeysMissing(cause) => faults.push(Fault {
-                    required: "asks for `signedBy`, which ferry cannot evaluate without its keys".to_owned(),
+                Requirement::KeysMissing { kind, cause } => faults.push(Fault {
+                    required: format!("asks for `{kind}`, which ferry cannot evaluate without its keys"),
                     found: vec![cause.clone()],
-                    fix: "put the publisher's OpenPGP public key where the rule names it".to_owned(),
+                    fix: "put the publisher's public key where the rule names it".to_owned(),
                 }),
                 Requirement::SignedBy { keys, name } => match search.meet_openpgp(keys, name.as_ref()) {
                     Ok(signature) => signatures.push(signature),

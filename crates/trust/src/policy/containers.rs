@@ -1,5 +1,6 @@
 //! containers-policy.json(5), the policy of podman, skopeo and CRI-O.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -18,7 +19,9 @@ use crate::sigstore::Checks;
 use crate::{PublicKey, TrustedRoot, armor};
 
 const REGISTRY_TRANSPORT: &str = "docker";
-const TYPES: [&str; 5] = ["insecureAcceptAnything", "reject", "sigstoreSigned", "signedBy", "signedBaseLayer"];
+const SIGSTORE_SIGNED: &str = "sigstoreSigned";
+const SIGNED_BY: &str = "signedBy";
+const TYPES: [&str; 5] = ["insecureAcceptAnything", "reject", SIGSTORE_SIGNED, SIGNED_BY, "signedBaseLayer"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -58,6 +61,19 @@ struct Fulcio {
     subject_email: String,
 }
 
+/// Why a `sigstoreSigned` requirement cannot be used.
+enum Flaw {
+    Invalid(String),
+    /// podman reads keys only when an image needs them, so a stock policy may name files that a machine lacks.
+    NoFile(String),
+}
+
+impl<T: Into<String>> From<T> for Flaw {
+    fn from(cause: T) -> Self {
+        Self::Invalid(cause.into())
+    }
+}
+
 impl File {
     pub fn compile(mut self, loader: &mut Loader<'_>) -> Rules {
         let mut rules = Rules { default: requirements("`default`", self.default, loader), scopes: Default::default() };
@@ -74,8 +90,22 @@ impl File {
             let hint = format!("images come from registries, so only `{REGISTRY_TRANSPORT}` and `default` apply");
             loader.warn("policy-unused", format!("the rules for the transport {others} are not used"), hint);
         }
+        refuse_if_useless(&rules, loader);
         rules
     }
+}
+
+/// A missing key that leaves no image a way to pass is a mistyped path, and no run need start to show it.
+fn refuse_if_useless(rules: &Rules, loader: &mut Loader<'_>) {
+    let lists = || rules.scopes.values().map(|list| &list[..]).chain([&rules.default[..]]);
+    if lists().any(|list| list.iter().all(Requirement::can_be_met)) {
+        return;
+    }
+    let causes = lists().flatten().filter_map(|requirement| match requirement {
+        Requirement::KeysMissing { kind: SIGSTORE_SIGNED, cause } => Some(cause),
+        _ => None,
+    });
+    BTreeSet::from_iter(causes).into_iter().for_each(|cause| loader.fault("a `sigstoreSigned` rule", cause));
 }
 
 fn requirements(place: &str, entries: Vec<Entry>, loader: &mut Loader<'_>) -> Vec<Requirement> {
@@ -92,8 +122,8 @@ fn requirements(place: &str, entries: Vec<Entry>, loader: &mut Loader<'_>) -> Ve
             };
             loader.warn("policy-unsupported", message, hint);
         }
-        if let Ok(Requirement::KeysMissing(cause)) = &requirement {
-            let message = format!("{place} asks for `signedBy` with keys that are not here, so its images are refused");
+        if let Ok(Requirement::KeysMissing { kind, cause }) = &requirement {
+            let message = format!("{place} asks for `{kind}` with keys that are not here, so its images are refused");
             loader.warn("policy-unsupported", message, cause);
         }
         loader.or_fault(place, requirement).unwrap_or(Requirement::Reject)
@@ -110,14 +140,17 @@ impl Entry {
         match self.kind.as_str() {
             "insecureAcceptAnything" => alone(Requirement::Accept),
             "reject" => alone(Requirement::Reject),
-            "sigstoreSigned" if self.pki.is_some() => Ok(Requirement::Unsupported("pki".to_owned())),
-            "sigstoreSigned" => self.sigstore_signed(loader).map(|demand| Requirement::Signed(Box::new(demand))),
-            "signedBy" => self.signed_by(loader),
+            SIGSTORE_SIGNED if self.pki.is_some() => Ok(Requirement::Unsupported("pki".to_owned())),
+            SIGSTORE_SIGNED => match self.sigstore_signed(loader) {
+                Ok(demand) => Ok(Requirement::Signed(Box::new(demand))),
+                Err(Flaw::NoFile(cause)) => Ok(Requirement::KeysMissing { kind: SIGSTORE_SIGNED, cause }),
+                Err(Flaw::Invalid(cause)) => Err(cause),
+            },
+            SIGNED_BY => self.signed_by(loader),
             _ => Ok(Requirement::Unsupported(self.kind)),
         }
     }
 
-    /// podman reads the keys only when an image needs them, so a stock policy may name files that a machine lacks.
     fn signed_by(self, loader: &mut Loader<'_>) -> Result<Requirement, String> {
         let Self { kind, key_type, key_path, key_paths, key_data, signed_identity, .. } = self.clone();
         if self != (Self { kind, key_type, key_path, key_paths, key_data, signed_identity, ..Self::default() }) {
@@ -143,12 +176,15 @@ impl Entry {
             }
             _ => return Err("give exactly one of `keyPath`, `keyPaths` and `keyData`".to_owned()),
         };
-        Ok(read.map_or_else(Requirement::KeysMissing, |keys| Requirement::SignedBy { keys, name: name.binding() }))
+        Ok(match read {
+            Ok(keys) => Requirement::SignedBy { keys, name: name.binding() },
+            Err(cause) => Requirement::KeysMissing { kind: SIGNED_BY, cause },
+        })
     }
 
-    fn sigstore_signed(self, loader: &mut Loader<'_>) -> Result<Demand, String> {
+    fn sigstore_signed(self, loader: &mut Loader<'_>) -> Result<Demand, Flaw> {
         if self.key_type.is_some() || self.base_layer_identity.is_some() {
-            return Err("`sigstoreSigned` takes neither `keyType` nor `baseLayerIdentity`".to_owned());
+            return Err("`sigstoreSigned` takes neither `keyType` nor `baseLayerIdentity`".into());
         }
         let name = self.signed_identity.unwrap_or(NameRule::MatchRepoDigestOrExact {});
         name.validate()?;
@@ -169,20 +205,23 @@ impl Entry {
                 Signers { keyless: Some(fulcio.compile(&log_keys, loader)?), ..Signers::default() }
             }
             (None, Some(_), None) => {
-                return Err("`fulcio` needs `rekorPublicKeyPath` or `rekorPublicKeyData`".to_owned());
+                return Err("`fulcio` needs `rekorPublicKeyPath` or `rekorPublicKeyData`".into());
             }
-            _ => return Err("give exactly one of `keyPath`, `keyPaths`, `keyData`, `keyDatas` and `fulcio`".to_owned()),
+            _ => return Err("give exactly one of `keyPath`, `keyPaths`, `keyData`, `keyDatas` and `fulcio`".into()),
         };
         Ok(Demand { predicate_type: SIGNATURE_PREDICATE.to_owned(), signers, name: name.binding() })
     }
 }
 
 impl Fulcio {
-    fn compile(self, log_keys: &[PublicKey], loader: &mut Loader<'_>) -> Result<Keyless, String> {
+    fn compile(self, log_keys: &[PublicKey], loader: &mut Loader<'_>) -> Result<Keyless, Flaw> {
         let pem = match (self.ca_path, self.ca_data) {
-            (Some(path), None) => loader.read(&path)?,
+            (Some(path), None) => {
+                require_file(&path, loader)?;
+                loader.read(&path)?
+            }
             (None, Some(data)) => decode("caData", &data)?,
-            _ => return Err("`fulcio` takes exactly one of `caPath` and `caData`".to_owned()),
+            _ => return Err("`fulcio` takes exactly one of `caPath` and `caData`".into()),
         };
         let authorities =
             armor::only(armor::CERTIFICATE, &pem).map_err(|cause| format!("cannot use the CA of `fulcio`: {cause}"))?;
@@ -201,6 +240,10 @@ fn root(authorities: &[Vec<u8>], log_keys: &[PublicKey]) -> Result<Arc<TrustedRo
     TrustedRoot::assemble(authorities, log_keys.iter().map(|key| &key.0)).map(Arc::new)
 }
 
+fn require_file(path: &str, loader: &Loader<'_>) -> Result<(), Flaw> {
+    loader.absence(path).map_or(Ok(()), |cause| Err(Flaw::NoFile(cause)))
+}
+
 fn one(value: Option<String>) -> Option<Vec<String>> {
     value.map(|value| vec![value])
 }
@@ -211,15 +254,16 @@ fn read_keys(
     paths: [Option<Vec<String>>; 2],
     data: [Option<Vec<String>>; 2],
     loader: &mut Loader<'_>,
-) -> Result<Option<Vec<PublicKey>>, String> {
+) -> Result<Option<Vec<PublicKey>>, Flaw> {
     match paths.iter().chain(&data).flatten().collect::<Vec<_>>()[..] {
         [] => return Ok(None),
-        [list] if list.is_empty() => return Err(format!("the list in `{stem}Paths` or `{stem}Datas` is empty")),
+        [list] if list.is_empty() => return Err(format!("the list in `{stem}Paths` or `{stem}Datas` is empty").into()),
         [_] => {}
-        _ => return Err(format!("give only one of `{stem}Path`, `{stem}Paths`, `{stem}Data` and `{stem}Datas`")),
+        _ => return Err(format!("give only one of `{stem}Path`, `{stem}Paths`, `{stem}Data` and `{stem}Datas`").into()),
     }
     let mut keys = Vec::new();
     for path in paths.iter().flatten().flatten() {
+        require_file(path, loader)?;
         keys.extend(loader.key_file(path)?);
     }
     let field = format!("{stem}Data");

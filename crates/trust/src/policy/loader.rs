@@ -1,7 +1,7 @@
 //! What both forms of a policy share while they are read: their files, their trusted root and their faults.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -52,6 +52,14 @@ impl<'a> Loader<'a> {
         Ok(text)
     }
 
+    /// Why a file that the policy names cannot be opened, if it cannot.
+    pub fn absence(&self, path: &str) -> Option<String> {
+        if self.document.files.contains_key(path) {
+            return None;
+        }
+        self.locate(path).and_then(|full| File::open(&full).map_err(|error| unreadable(&full, &error))).err()
+    }
+
     fn locate(&self, path: &str) -> Result<PathBuf, String> {
         let folder = self.folder.map(|folder| folder.join(path));
         folder.ok_or_else(|| format!("it names the file `{path}`, and a stored policy must hold its keys itself"))
@@ -65,7 +73,7 @@ impl<'a> Loader<'a> {
         }
         let (full, mut bytes) = (self.locate(path)?, Vec::new());
         let read = File::open(&full).and_then(|file| file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes));
-        read.map_err(|error| format!("cannot read `{}`: {}", full.display(), error.kind()))?;
+        read.map_err(|error| unreadable(&full, &error))?;
         let keys = match decode_text(&bytes) {
             Ok(text) => Keyring::parse(text.as_bytes()),
             Err(_) => Keyring::parse(&bytes),
@@ -110,4 +118,8 @@ impl<'a> Loader<'a> {
     pub fn used_trusted_root(&self) -> bool {
         self.root.is_some()
     }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> String {
+    format!("cannot read `{}`: {}", path.display(), error.kind())
 }

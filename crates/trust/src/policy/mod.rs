@@ -51,8 +51,11 @@ pub(crate) enum Requirement {
         keys: Keyring,
         name: Option<NameRule>,
     },
-    /// `signedBy` with keys that could not be read, and why. It refuses.
-    KeysMissing(String),
+    /// A type of requirement whose keys could not be read, and why. It refuses.
+    KeysMissing {
+        kind: &'static str,
+        cause: String,
+    },
 }
 
 /// A signature, or an attestation of one type.
@@ -169,6 +172,10 @@ impl Requirement {
             Self::Signed(demand) => Some(demand),
             _ => None,
         }
+    }
+
+    fn can_be_met(&self) -> bool {
+        matches!(self, Self::Accept | Self::Signed(_) | Self::SignedBy { .. })
     }
 
     pub fn is_openpgp(&self) -> bool {

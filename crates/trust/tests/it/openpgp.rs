@@ -49,7 +49,13 @@ fn binds_key_digest_and_name() {
     assert_refused(&judge(&policy, &image, &[signed(&gpg, "2", &image)]), "`signedIdentity` does not allow");
     let by_digest = format!("{REPOSITORY}@{}", image.digest());
     assert_accepted(&judge_as(&policy, &by_digest, &image, &[signed(&gpg, "2", &image)]));
+    let critical = json!({
+        "type": "atomic container signature",
+        "image": {"docker-manifest-digest": image.digest()},
+        "identity": {"docker-reference": name},
+    });
     for (signature, reason) in [
+        (gpg.sign(json!({"critical": critical, "optional": {}, "void": true}).to_string().as_bytes()), "`void`"),
         (gpg.sign_image(&name, other.digest()), "another image"),
         (gpg.sign(b"{}"), "payload is not valid"),
         (gpg.output("--store", b"{}"), "not an OpenPGP signed message"),
@@ -63,6 +69,25 @@ fn binds_key_digest_and_name() {
     let policy = signed_by(&folder, json!({"keyPath": "secret"}));
     assert_refused(&judge(&policy, &image, &[signed(&gpg, "1", &image)]), "holds a secret key");
     assert!(!policy.to_document().contains("BEGIN"));
+}
+
+/// RHEL's key file also holds a version 6 key for ML-DSA, an algorithm that ferry does not know.
+#[test]
+fn a_post_quantum_key_does_not_spoil_the_others_in_its_file() {
+    let Some(gpg) = Gpg::with_key("", "ed25519 sign never") else { return };
+    let (folder, image) = (Folder::new(), Image::made_up("app"));
+    let sized = |head: &[u8], body: &[u8]| [head, &(body.len() as u32).to_be_bytes(), body].concat();
+    let packet = |tag: u8, body: &[u8]| sized(&[0xc0 | tag, 0xff], body);
+    let signature = |kind: u8| {
+        let hashed = sized(&[6, kind, 31, 10], &[5, 2, 0x68, 0, 0, 0]);
+        packet(2, &[&hashed[..], &[0, 0, 0, 0, 1, 2, 32], &[7; 32 + 4741]].concat())
+    };
+    let key = packet(6, &sized(&[6, 0x68, 0, 0, 0, 31], &[7; 2649]));
+    let encoded = BASE64_STANDARD.encode([key, signature(0x1f), packet(13, b"next"), signature(0x13)].concat());
+    let block = format!("-----BEGIN PGP PUBLIC KEY BLOCK-----\n\n{encoded}\n-----END PGP PUBLIC KEY BLOCK-----\n");
+    folder.write("keys", [gpg.public_key(), block.into_bytes()].concat());
+    let stored = Policy::from_document(&signed_by(&folder, json!({"keyPath": "keys"})).to_document()).unwrap();
+    assert_accepted(&judge(&stored, &image, &[signed(&gpg, "1", &image)]));
 }
 
 #[test]

@@ -70,6 +70,33 @@ fn what_cannot_be_evaluated_refuses_its_own_scope_by_name() {
 }
 
 #[test]
+fn a_missing_sigstore_key_refuses_only_its_scope_unless_nothing_could_pass() {
+    let (folder, image) = (Folder::new(), Image::made_up("app"));
+    let signature = [signed(&folder.key("acme"), Format::Bundle, REPOSITORY, &image)];
+    let fulcio = json!({"caPath": "/absent/ca", "oidcIssuer": "i", "subjectEmail": "e"});
+    for mut rule in [
+        json!({"keyPath": "/absent/release", "rekorPublicKeyPath": "/absent/rekor"}),
+        json!({"keyPaths": ["acme.pub", "/absent/next"]}),
+        json!({"keyPath": "acme.pub", "rekorPublicKeyPath": "/absent/rekor"}),
+        json!({"fulcio": fulcio, "rekorPublicKeyPath": "acme.pub"}),
+    ] {
+        rule["type"] = "sigstoreSigned".into();
+        let load = |default: &str| {
+            let file = json!({"default": [{"type": default}], "transports": {"docker": {"quay.io": [rule]}}});
+            folder.load(file.to_string())
+        };
+        let policy = load("insecureAcceptAnything").unwrap();
+        assert!(policy.warnings()[0].to_string().contains("cannot read `/absent/"));
+        for policy in [Policy::from_document(&policy.to_document()).unwrap(), policy] {
+            assert_refused(&judge(&policy, &image, &signature), "`sigstoreSigned`, which ferry cannot evaluate");
+            assert_eq!(judge_as(&policy, "example.com/app", &image, &[]).outcome, Outcome::Unchecked);
+        }
+        let failure = load("reject").unwrap_err();
+        assert!(failure.exit == Exit::Usage && failure.to_string().contains("cannot read `/absent/"), "{failure}");
+    }
+}
+
+#[test]
 fn what_has_no_effect_is_a_warning() {
     let folder = Folder::new();
     let reject = json!([{"type": "reject"}]);
