@@ -1,6 +1,6 @@
 //! Making uploaded images visible: their manifests, then their tags.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use ferry_oci::{Digest, Manifest};
 use ferry_registry::{Blob, CopyOptions, Error, Repository, Result, Source, copy, keep_alive_tag};
@@ -29,20 +29,20 @@ impl Committer<'_> {
     /// Commits each image on its own, so one that fails holds up no other.
     pub async fn commit(&self, images: &[Placed], progress: &Progress) -> Committed {
         // distribution keeps one file for a manifest in all repositories, and two writers of it disturb each other.
-        let mut alike = BTreeMap::<Digest, Vec<&Placed>>::new();
-        images.iter().for_each(|image| alike.entry(image.digest).or_default().push(image));
-        let in_turn = alike.into_values().map(|images| async move {
+        let mut images: Vec<_> = images.iter().collect();
+        images.sort_by_key(|image| &image.digest);
+        let in_turn = images.chunk_by(|one, other| one.digest == other.digest).map(|alike| async move {
             let mut outcomes = Vec::new();
-            for image in images {
+            for image in alike {
                 outcomes.push((image, self.commit_image(image).await));
                 progress.advance(1);
             }
-            outcomes
+            stream::iter(outcomes)
         });
-        let outcomes = stream::iter(in_turn).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await;
+        let mut outcomes = stream::iter(in_turn).buffer_unordered(AT_ONCE).flatten();
 
         let mut committed = Committed::default();
-        for (image, outcome) in outcomes.into_iter().flatten() {
+        while let Some((image, outcome)) = outcomes.next().await {
             match outcome {
                 Ok(warnings) => committed.warnings.extend(warnings),
                 Err(error) => committed.failures.push((image.reference.to_string(), error)),

@@ -5,30 +5,29 @@
 
 mod commit;
 mod destination;
+mod explain;
 pub mod ledger;
 pub mod placement;
 pub mod preflight;
+mod published;
 pub mod record;
+mod source;
 pub mod survey;
 mod untouched;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    path::PathBuf,
-    sync::Arc,
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use ferry_registry::{Blob, Client, Copied, Source, copy};
+use ferry_report::{Exit, Failure, Finding, count, emit};
+
+use self::{
+    commit::Committer, ledger::Ledger, placement::Placed, record::Record, source::ContentSource, untouched::Untouched,
 };
-
-use ferry_oci::{Digest, Reference};
-use ferry_registry::{Blob, ByteStream, Client, Copied, Error, ErrorKind, Source, StoreSource, copy};
-use ferry_report::{Exit, Failure, Finding, Size, count, emit, some_of};
-use futures::future::BoxFuture;
-use serde::Serialize;
-
-use self::{commit::Committer, ledger::Ledger, placement::Placed, record::Record, untouched::Untouched};
 pub use self::{
     destination::Destination,
+    explain::{OrExplain, grouped, is_absent_or_damaged},
     ledger::stored,
+    published::Published,
     record::{Origin, SignedLock},
 };
 use crate::{blocking, cluster_resources, content::Content, progress::Progress};
@@ -125,11 +124,7 @@ impl Publication {
             // This only saves uploads, so a damaged record must not stop the import.
             let _ = preflight::add_earlier_places(&ledger, last, &mut blobs).await;
         }
-        let source = Arc::new(ContentSource {
-            content: content.clone(),
-            large: layers,
-            small: StoreSource(content.store.clone()),
-        });
+        let source = Arc::new(ContentSource::new(content.clone(), layers));
         Ok(Self { ledger, args: args.clone(), content, placed: placed.into(), blobs, source, untouched })
     }
 
@@ -139,9 +134,7 @@ impl Publication {
         let label = format!("uploading {}", count(self.blobs.len(), "blob"));
         let progress = Progress::bytes(label, self.blobs.iter().map(|blob| blob.size).sum());
         let options = progress.copy_options(client);
-        // The largest first, so that the run does not end with one connection at work.
-        let mut blobs = self.blobs.clone();
-        blobs.sort_by_key(|blob| std::cmp::Reverse(blob.size));
+        let blobs = placement::in_upload_order(&self.blobs, options.parallel);
         let copied = copy(blobs, self.source.clone(), self.untouched.clone(), &options).await;
         if copied.failures.is_empty() {
             return Ok(copied);
@@ -226,97 +219,5 @@ impl Publication {
             Ok((self.ledger.destination.name(&image.path)?, digests.collect()))
         });
         crate::lookaside::export(&self.args.out, attached.collect::<Result<Vec<_>, Failure>>()?, &*self.content.store)
-    }
-}
-
-/// Small things come from the content's store, where they have been judged, and never from upstream again.
-struct ContentSource {
-    content: Arc<Content>,
-    large: Arc<dyn Source>,
-    small: StoreSource,
-}
-
-impl ContentSource {
-    fn is_layer(&self, blob: &Blob) -> bool {
-        self.content.lock.layers.contains_key(&blob.digest)
-    }
-}
-
-impl Source for ContentSource {
-    fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, ferry_registry::Result<ByteStream>> {
-        if self.is_layer(blob) { self.large.open(blob, offset) } else { self.small.open(blob, offset) }
-    }
-
-    fn checks(&self, blob: &Blob) -> bool {
-        self.is_layer(blob) && self.large.checks(blob)
-    }
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Published {
-    pub destination: String,
-    /// Its number in `ferry history`.
-    pub import: u32,
-    pub content: Digest,
-    #[serde(flatten)]
-    pub origin: Origin,
-    pub images: usize,
-    pub catalogs: Vec<Reference>,
-    pub blobs_uploaded: usize,
-    pub bytes_uploaded: u64,
-    pub blobs_present: usize,
-    pub cluster_resources: PathBuf,
-    pub warnings: Vec<Finding>,
-    /// The commands that put the import to use.
-    #[serde(skip)]
-    pub next: Vec<String>,
-}
-
-impl fmt::Display for Published {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (images, catalogs) = (count(self.images, "image"), count(self.catalogs.len(), "catalog"));
-        writeln!(f, "imported {images} and {catalogs} into {} (import {})", self.destination, self.import)?;
-        let (blobs, bytes) = (count(self.blobs_uploaded, "blob"), Size(self.bytes_uploaded));
-        writeln!(f, "uploaded {blobs} ({bytes}); the registry already had {}", self.blobs_present)?;
-        self.catalogs.iter().try_for_each(|catalog| writeln!(f, "catalog {catalog}"))?;
-        write!(f, "cluster resources are in {}", self.cluster_resources.display())
-    }
-}
-
-/// One finding for each cause, with the images that it touches.
-pub fn grouped(what: &str, failures: impl IntoIterator<Item = (String, Error)>, next_step: &str) -> Failure {
-    let mut groups = BTreeMap::<_, (Error, BTreeSet<String>)>::new();
-    for (image, error) in failures {
-        groups.entry((error.kind(), error.cause().to_owned())).or_insert((error, BTreeSet::new())).1.insert(image);
-    }
-    let exit = if groups.keys().any(|(kind, _)| *kind == ErrorKind::Corrupt) { Exit::Damaged } else { Exit::Failed };
-    let findings = groups.into_values().map(|(error, images)| {
-        let finding = error.finding(format!("{what} {}: {}", count(images.len(), "image"), some_of(images, 50)));
-        finding.hint(error.hint().map_or_else(|| next_step.to_owned(), |hint| format!("{hint}\n{next_step}")))
-    });
-    Failure { exit, findings: findings.collect() }
-}
-
-/// The registry answered, and what it has is gone or wrong.
-pub fn is_absent_or_damaged(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt)
-}
-
-/// As `OrFail`, keeping the hint of a registry's error.
-pub trait OrExplain<T> {
-    fn or_explain(self, what: impl fmt::Display) -> Result<T, Failure>;
-}
-
-impl<T> OrExplain<T> for ferry_registry::Result<T> {
-    fn or_explain(self, what: impl fmt::Display) -> Result<T, Failure> {
-        self.map_err(|error| {
-            let exit = match error.kind() {
-                ErrorKind::Config => Exit::Usage,
-                ErrorKind::Corrupt => Exit::Damaged,
-                _ => Exit::Failed,
-            };
-            Failure::new(exit, error.finding(what.to_string()))
-        })
     }
 }

@@ -1,9 +1,9 @@
 //! Where a lock's content goes in a registry. Nothing here touches the network.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{cmp::Reverse, collections::HashMap};
 
 use ferry_archive::lock::{Image, Lock};
-use ferry_oci::{Digest, Manifest, Reference, Store};
+use ferry_oci::{Descriptor, Digest, Manifest, Reference, Store};
 use ferry_registry::{Blob, keep_alive_tag};
 use ferry_report::{Exit, Failure, Finding, OrFail};
 
@@ -86,20 +86,33 @@ fn clashes(placed: &[Placed]) -> Vec<Finding> {
 
 /// Each blob of these images once, sorted by digest as in an archive, with where it comes from and where it goes.
 pub fn blobs<'a>(images: impl IntoIterator<Item = &'a Placed>) -> Vec<Blob> {
-    let mut blobs = BTreeMap::new();
+    let mut uses = Vec::new();
     for image in images {
-        let source = image.reference.bare();
-        for part in image.manifests.iter().flat_map(Manifest::blobs) {
-            let new = || Blob { digest: part.digest, size: part.size, sources: Vec::new(), destinations: Vec::new() };
-            let blob = blobs.entry(part.digest).or_insert_with(new);
-            blob.sources.push(source.clone());
-            blob.destinations.push(image.repository.clone());
-        }
+        uses.extend(image.manifests.iter().flat_map(Manifest::blobs).map(|part| (part, image)));
     }
-    for names in blobs.values_mut().flat_map(|blob| [&mut blob.sources, &mut blob.destinations]) {
-        names.sort();
-        names.dedup();
-        names.shrink_to_fit();
-    }
-    blobs.into_values().collect()
+    uses.sort_by_key(|(part, _)| &part.digest);
+    let blob = |uses: &[(&Descriptor, &Placed)]| Blob {
+        digest: uses[0].0.digest,
+        size: uses[0].0.size,
+        sources: distinct(uses.iter().map(|(_, image)| image.reference.bare())),
+        destinations: distinct(uses.iter().map(|(_, image)| image.repository.clone())),
+    };
+    uses.chunk_by(|(one, _), (other, _)| one.digest == other.digest).map(blob).collect()
+}
+
+fn distinct(names: impl Iterator<Item = Reference>) -> Vec<Reference> {
+    let mut names: Vec<_> = names.collect();
+    names.sort();
+    names.dedup();
+    names.shrink_to_fit();
+    names
+}
+
+/// The blobs that could leave one connection at work alone go first. The rest keep the archive's order, which reads the
+/// medium in one pass, and mixes sizes so that the registry stores some blobs while it receives others.
+pub fn in_upload_order(blobs: &[Blob], connections: usize) -> Vec<Blob> {
+    let share = blobs.iter().map(|blob| blob.size).sum::<u64>() / connections.max(1) as u64;
+    let mut order: Vec<_> = blobs.iter().collect();
+    order.sort_by_key(|blob| Reverse(blob.size.max(share / 2)));
+    order.into_iter().cloned().collect()
 }

@@ -194,7 +194,9 @@ impl Record {
             kept.extend(manifests.iter().map(Manifest::digest).chain([original.digest]));
         }
 
-        let mut layer = LayerBuilder::new(Vec::new());
+        // Room for the usual case, as growing would copy tens of megabytes. What stays unused is never resident.
+        let room = 2 * signed.lock.len() + signed.table.as_ref().map_or(0, Bytes::len) + 4096 * kept.len();
+        let mut layer = LayerBuilder::new(Vec::with_capacity(room));
         let files = [
             ("lock.json", Some(&signed.lock)),
             ("table", signed.table.as_ref()),
