@@ -9,11 +9,12 @@ use ferry_oci::{Digest, ImageConfig, Reference, Store};
 use ferry_olm::bundle::{PACKAGE_ANNOTATION, UNREADABLE};
 use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Fault, Keep};
 use ferry_olm::facts::{BundleFacts, Cluster};
-use ferry_olm::resolve::{Member, Resolver, Source};
+use ferry_olm::resolve::{Resolver, Source};
 use ferry_report::{Finding, count, some_of};
 use rayon::prelude::*;
 use serde::Serialize;
 
+use crate::coexistence::{clashes, incompatible, offered_twice};
 use crate::pins::{Lacking, Mirrored};
 use crate::releases::{self, ReleaseVerdict};
 use crate::upgrades::{no_upgrade_path, unsafe_steps, without_upgrade_path};
@@ -109,10 +110,12 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
             }
         }
     }
+    let obstacles = crate::alone::obstacles(alone.iter().map(|image| image.digest), store, &resolver);
     for (image, facts) in alone.into_iter().filter_map(|image| Some((image, facts_of(image.digest)?))) {
         let package = if facts.package.is_empty() { image.reference.to_string() } else { facts.package.clone() };
         let verdict = BundleVerdict::new(&package, &facts.name, &facts.version);
-        judge.bundle(verdict, Some(facts), mirrored.lacking_alone(facts), Vec::new());
+        let findings = Vec::from_iter(obstacles.get(&image.digest).cloned());
+        judge.bundle(verdict, Some(facts), mirrored.lacking_alone(facts), findings);
     }
     for release in &lock.releases {
         let (verdict, findings) = releases::judge(release, lock, &mirrored, store);
@@ -205,18 +208,6 @@ impl Judge<'_> {
     }
 }
 
-/// One warning, with a line for each group of packages that ship the same CRDs.
-fn clashes(shippers: &BTreeMap<String, BTreeSet<String>>) -> Option<Finding> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (crd, packages) in shippers.iter().filter(|(_, packages)| packages.len() > 1) {
-        groups.entry(packages).or_default().push(crd);
-    }
-    let causes = groups.iter().map(|(packages, crds)| format!("{} ship {}", some_of(*packages, 4), some_of(crds, 2)));
-    let finding =
-        Finding::warning("crd-clash", "some packages ship the same CRD, so one cluster cannot have them both");
-    (!groups.is_empty()).then(|| Finding { causes: causes.collect(), ..finding })
-}
-
 fn read_facts(store: &dyn Store, digests: Vec<Digest>) -> KnownFacts {
     let read =
         || digests.par_iter().with_max_len(1).map(|digest| (*digest, BundleFacts::read_image(store, digest))).collect();
@@ -270,21 +261,6 @@ fn unresolved(resolver: &Resolver<'_>, bundle: &Arc<Bundle>, source: usize, is_e
     })
 }
 
-/// A warning for each package that installs alone, but whose dependencies cannot be met beside those of the others.
-fn incompatible<'a>(resolver: &Resolver<'_>, bundles: impl Iterator<Item = &'a Arc<Bundle>>) -> Vec<Finding> {
-    let needy: BTreeSet<_> = bundles.filter(|bundle| !bundle.requires.is_empty()).map(|b| &b.package).collect();
-    let mut members: Vec<_> = needy.into_iter().map(Member::new).collect();
-    members.retain(|member| resolver.resolve(std::slice::from_ref(member)).conflicts.is_empty());
-    let clash = |(position, finding): (usize, Finding)| Finding {
-        causes: finding.causes,
-        ..Finding::warning(
-            "dependency-clash",
-            format!("`{}` installs alone, but not in one cluster with all the others", members[position].package),
-        )
-    };
-    resolver.resolve(&members).conflicts.into_iter().map(clash).collect()
-}
-
 /// Publishers set `olm.maxOpenShiftVersion` in the catalog once a bundle is out, and that is where clusters read it.
 fn as_listed<'a>(bundle: &Bundle, facts: &'a BundleFacts) -> Cow<'a, BundleFacts> {
     let mut facts = Cow::Borrowed(facts);
@@ -306,27 +282,6 @@ fn forbidden(bundle: &Bundle) -> Finding {
     Finding::warning("install-forbidden", format!("`{bundle}` will not install"))
         .cause("its publisher has marked it `olm.deprecated`, which only allows upgrades away from it")
         .hint("select another version")
-}
-
-/// One warning, with a line for each group of catalogs that offer the same packages.
-fn offered_twice(lock: &Lock) -> Option<Finding> {
-    let mut offers = BTreeMap::<_, BTreeSet<_>>::new();
-    for (position, catalog) in lock.catalogs.iter().enumerate() {
-        catalog.bundles.iter().for_each(|bundle| _ = offers.entry(&bundle.package).or_default().insert(position));
-    }
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (package, catalogs) in offers.into_iter().filter(|(_, catalogs)| catalogs.len() > 1) {
-        groups.entry(catalogs).or_default().push(format!("`{package}`"));
-    }
-    let causes = groups.iter().map(|(catalogs, packages)| {
-        let catalogs = catalogs.iter().map(|position| &lock.catalogs[*position].reference);
-        format!("{} in {}", some_of(packages, 8), some_of(catalogs, 4))
-    });
-    let finding = Finding::warning("package-twice", "some packages cross in more than one catalog").hint(
-        "a cluster that has both takes the first by priority and name, whatever the versions; `catalogs` on the \
-         Extension chooses",
-    );
-    (!groups.is_empty()).then(|| Finding { causes: causes.collect(), ..finding })
 }
 
 fn no_image(bundle: &Bundle) -> Finding {

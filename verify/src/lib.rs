@@ -3,8 +3,10 @@
 //! [`judge`] answers all three. [`installs`] and [`publishers`] need only a lock and its small things, so the planner
 //! asks the same questions before anything crosses.
 
+mod alone;
 mod args;
 mod charts;
+mod coexistence;
 mod delta;
 mod html;
 mod installs;
@@ -18,6 +20,7 @@ use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, OnBytes};
 use ferry_olm::facts::Cluster;
 
+pub use alone::own_entry;
 pub use args::{Args, ClusterArgs, PolicyArgs, TrustArgs, place_parser, run};
 pub use delta::Delta;
 pub use installs::{BundleVerdict, HINDRANCES, Installs, KnownFacts, installs};

@@ -12,7 +12,9 @@ use ferry_report::Finding;
 /// A lock's images and gaps, for looking up.
 pub(crate) struct Mirrored<'a> {
     images: HashSet<(Reference, Digest)>,
-    by_reference: HashMap<&'a Reference, Digest>,
+    references: HashSet<&'a Reference>,
+    /// What each path and tag of the mirror will hold. Hosts share a path, so it may be another host's image.
+    tags: HashMap<(&'a str, &'a str), Digest>,
     /// Declared images that are knowingly absent.
     gaps: HashMap<Reference, &'a Gap>,
 }
@@ -34,7 +36,8 @@ impl<'a> Mirrored<'a> {
         let gaps = lock.gaps.iter().filter(|gap| matches!(gap.kind, GapKind::Blocked | GapKind::Skipped));
         Self {
             images: lock.images.iter().map(|image| (image.reference.bare(), image.digest)).collect(),
-            by_reference: lock.images.iter().map(|image| (&image.reference, image.digest)).collect(),
+            references: lock.images.iter().map(|image| &image.reference).collect(),
+            tags: lock.images.iter().filter_map(|it| Some(((&*it.path, it.tag.as_deref()?), it.digest))).collect(),
             gaps: gaps.filter_map(|gap| Some((gap.name.parse().ok()?, gap))).collect(),
         }
     }
@@ -45,9 +48,7 @@ impl<'a> Mirrored<'a> {
 
     /// Whether the mirror answers for this name, by its digest or else by its tag.
     pub fn serves(&self, reference: &Reference) -> bool {
-        reference
-            .digest()
-            .map_or_else(|| self.by_reference.contains_key(reference), |digest| self.has(reference, digest))
+        reference.digest().map_or_else(|| self.references.contains(reference), |digest| self.has(reference, digest))
     }
 
     pub fn blocked(&self, reference: &Reference) -> Option<&Gap> {
@@ -83,9 +84,8 @@ impl<'a> Mirrored<'a> {
     /// A bundle image outside any catalog has its tags looked up in the mirror.
     pub fn lacking_alone(&self, facts: &BundleFacts) -> Lacking {
         self.lacking(facts, false, |_, reference| {
-            let latest =
-                || self.by_reference.get(&reference.with_tag("latest").ok().filter(|_| reference.tag().is_none())?);
-            reference.digest().or_else(|| self.by_reference.get(reference).or_else(latest).copied())
+            let place = (reference.repository(), reference.tag().unwrap_or("latest"));
+            reference.digest().or_else(|| self.tags.get(&place).copied())
         })
     }
 
