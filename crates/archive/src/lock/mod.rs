@@ -1,12 +1,17 @@
 //! `ferry.lock`: everything that one transfer holds, pinned by digest.
 //!
-//! A lock and a [`Store`] with its *small things* describe a whole transfer. The small things are every manifest, and
+//! A lock and a [`Store`](ferry_oci::Store) with its *small things* describe a whole transfer. The small things are every manifest, and
 //! every blob that [`Lock::layers`] does not list: signatures, bundles and the mirrored catalog's content.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+mod json;
+mod walk;
 
-use ferry_oci::{Digest, Manifest, Reference, Store, StoreError};
+use std::collections::{BTreeMap, BTreeSet};
+
+use ferry_oci::{Digest, Reference};
 use serde::{Deserialize, Serialize};
+
+pub use self::json::LockError;
 
 /// The version of a lock that needs no later one, so that every ferry reads it.
 pub const LOCK_VERSION: u32 = 1;
@@ -231,99 +236,11 @@ impl ArchiveSettings {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum LockError {
-    #[error("it is not a valid ferry lock")]
-    Json(#[from] serde_json::Error),
-    #[error("it is a lock of version {0}, and this ferry reads up to version {NEWEST_LOCK_VERSION}; use a newer ferry")]
-    TooNew(u32),
-    #[error("`{0}` in the lock is not a valid repository or tag")]
-    BadName(String),
-}
-
 impl Lock {
-    pub fn parse(json: &[u8]) -> Result<Self, LockError> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        match serde_json::from_slice::<Versioned>(json)?.version {
-            version if version > NEWEST_LOCK_VERSION => return Err(LockError::TooNew(version)),
-            _ => {}
-        }
-        let lock: Self = serde_json::from_slice(json)?;
-        lock.check_names()?;
-        Ok(lock)
-    }
-
     /// The oldest version that has all of this lock's keys.
     pub fn least_version(&self) -> u32 {
         let is_plain = self.releases.is_empty() && self.graph.is_none() && self.charts.is_empty();
         if is_plain { LOCK_VERSION } else { NEWEST_LOCK_VERSION }
-    }
-
-    /// Paths and tags go into URLs.
-    fn check_names(&self) -> Result<(), LockError> {
-        let attachments =
-            self.all_images().map(|image| &image.attachments[..]).chain(self.originals().map(|each| each.attachments));
-        let tags =
-            attachments.flatten().map(|attachment| &attachment.tag).chain(self.all_images().map(|image| &image.tag));
-        let bad_path = self.all_images().map(|image| &image.path).find(|path| !ferry_oci::is_repository(path));
-        match bad_path.or(tags.flatten().find(|tag| !ferry_oci::is_tag(tag))) {
-            Some(name) => Err(LockError::BadName(name.clone())),
-            None => Ok(()),
-        }
-    }
-
-    /// Indented JSON that reads well in a diff. Equal locks give equal bytes.
-    pub fn to_json(&self) -> Vec<u8> {
-        self.to_json_with(self.archive.as_ref())
-    }
-
-    /// Names the content, however it is laid out in volumes.
-    pub fn content_id(&self) -> Digest {
-        Digest::of(&self.to_json_with(None))
-    }
-
-    /// Sorts the keys of one entry at a time, as a tree of the whole lock would take ten times its size.
-    fn to_json_with(&self, archive: Option<&ArchiveSettings>) -> Vec<u8> {
-        #[derive(Serialize)]
-        struct InOrder<'a> {
-            #[serde(skip_serializing_if = "Option::is_none")]
-            archive: Option<Sorted<'a, ArchiveSettings>>,
-            catalogs: Vec<Sorted<'a, Catalog>>,
-            #[serde(skip_serializing_if = "Vec::is_empty")]
-            charts: Vec<Sorted<'a, Chart>>,
-            #[serde(skip_serializing_if = "Vec::is_empty")]
-            gaps: Vec<Sorted<'a, Gap>>,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            graph: Option<Sorted<'a, Graph>>,
-            images: Vec<Sorted<'a, Image>>,
-            layers: &'a BTreeMap<Digest, u64>,
-            #[serde(skip_serializing_if = "Vec::is_empty")]
-            releases: Vec<Sorted<'a, Release>>,
-            request: Sorted<'a, serde_json::Value>,
-            version: u32,
-        }
-        let Self { version, request, catalogs, releases, graph, charts, images, layers, gaps, archive: _ } = self;
-        let in_order = InOrder {
-            archive: archive.map(Sorted),
-            catalogs: catalogs.iter().map(Sorted).collect(),
-            charts: charts.iter().map(Sorted).collect(),
-            gaps: gaps.iter().map(Sorted).collect(),
-            graph: graph.as_ref().map(Sorted),
-            images: images.iter().map(Sorted).collect(),
-            layers,
-            releases: releases.iter().map(Sorted).collect(),
-            request: Sorted(request),
-            version: *version,
-        };
-        // Every key is text, so this cannot fail.
-        let mut json = serde_json::to_vec_pretty(&in_order).unwrap_or_default();
-        json.push(b'\n');
-        json
     }
 
     /// Everything that a registry receives, in the order of committing: catalogs last.
@@ -338,91 +255,4 @@ impl Lock {
         let graph = self.graph.iter().map(|each| (&each.reference, each.digest, &each.attachments));
         catalogs.chain(graph).map(|(reference, digest, attachments)| Original { reference, digest, attachments })
     }
-
-    /// The digest and size of every small thing.
-    pub fn small_things(&self, store: &dyn Store) -> Result<BTreeMap<Digest, u64>, StoreError> {
-        let mut small = BTreeMap::new();
-        let mut add = |manifests: Vec<Manifest>| {
-            for manifest in manifests {
-                small.insert(manifest.digest(), manifest.size());
-                let blobs = manifest.blobs().filter(|blob| !self.layers.contains_key(&blob.digest));
-                small.extend(blobs.map(|blob| (blob.digest, blob.size)));
-            }
-        };
-        for image in self.all_images() {
-            add(image.manifests(store)?);
-        }
-        for original in self.originals() {
-            add(original.attachment_manifests(store)?);
-        }
-        for original in self.originals() {
-            small.insert(original.digest, store.manifest(&original.digest)?.size());
-        }
-        Ok(small)
-    }
-}
-
-/// Serialises with the keys of every object sorted.
-struct Sorted<'a, T>(&'a T);
-
-impl<T: Serialize> Serialize for Sorted<'_, T> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut tree = serde_json::to_value(self.0).map_err(serde::ser::Error::custom)?;
-        tree.sort_all_objects();
-        tree.serialize(serializer)
-    }
-}
-
-impl Catalog {
-    /// The manifests of the publisher's signatures, children before parents.
-    pub fn attachment_manifests(&self, store: &dyn Store) -> Result<Vec<Manifest>, StoreError> {
-        let Self { reference, digest, attachments, .. } = self;
-        Original { reference, digest: *digest, attachments }.attachment_manifests(store)
-    }
-}
-
-impl Original<'_> {
-    /// The manifests of the publisher's signatures, children before parents.
-    pub fn attachment_manifests(&self, store: &dyn Store) -> Result<Vec<Manifest>, StoreError> {
-        closure(store, self.attachments.iter().map(|attachment| attachment.digest), &BTreeSet::new())
-    }
-}
-
-impl Image {
-    /// Its manifests, then its attachments', each once and children before parents: the order for pushing.
-    pub fn manifests(&self, store: &dyn Store) -> Result<Vec<Manifest>, StoreError> {
-        let attached = self.attachments.iter().map(|attachment| attachment.digest);
-        closure(store, std::iter::once(self.digest).chain(attached), &self.absent)
-    }
-
-    /// As [`Self::manifests`], without the attachments.
-    pub fn own_manifests(&self, store: &dyn Store) -> Result<Vec<Manifest>, StoreError> {
-        closure(store, [self.digest], &self.absent)
-    }
-}
-
-fn closure(
-    store: &dyn Store,
-    roots: impl IntoIterator<Item = Digest>,
-    absent: &BTreeSet<Digest>,
-) -> Result<Vec<Manifest>, StoreError> {
-    enum Step {
-        Open(Digest),
-        Close(Manifest),
-    }
-    let mut steps: Vec<Step> = roots.into_iter().map(Step::Open).collect();
-    steps.reverse();
-    let (mut seen, mut ordered) = (HashSet::new(), Vec::new());
-    while let Some(step) = steps.pop() {
-        match step {
-            Step::Close(manifest) => ordered.push(manifest),
-            Step::Open(digest) if absent.contains(&digest) || !seen.insert(digest) => {}
-            Step::Open(digest) => {
-                let manifest = store.manifest(&digest)?;
-                steps.push(Step::Close(manifest.clone()));
-                steps.extend(manifest.children().iter().rev().map(|child| Step::Open(child.digest)));
-            }
-        }
-    }
-    Ok(ordered)
 }
