@@ -6,12 +6,7 @@ use std::{
     time::Duration,
 };
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use reqwest::{
-    Method, Url,
-    header::{self, HeaderMap, HeaderValue},
-};
-use serde::Deserialize;
+use reqwest::header::{self, HeaderMap, HeaderValue};
 use tokio::time::Instant;
 
 use crate::{
@@ -19,10 +14,10 @@ use crate::{
     credentials::{Credentials, Login, Secret, ask_helper},
     error::Retry,
     gate::lock,
-    transport::{Outgoing, Transport},
+    token::{Service, Token, basic, bearer},
+    transport::Transport,
 };
 
-const TOKEN_LIMIT: u64 = 1 << 20;
 /// A token has some KiB, and a large job needs one for each repository and each mount.
 const MAX_GRANTS: usize = 4096;
 /// What is refused this soon after it was obtained has not expired, so asking a helper again would not help.
@@ -37,10 +32,10 @@ pub(crate) struct Access {
     pub also_pull: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Challenge {
     Basic,
-    Bearer { realm: String, service: Option<String>, scope: Option<String> },
+    Bearer { service: Service, scope: Option<String> },
 }
 
 impl Challenge {
@@ -55,7 +50,10 @@ impl Challenge {
             };
             match (challenge.scheme.to_ascii_lowercase().as_str(), param("realm")) {
                 ("bearer", Some(realm)) => {
-                    return Some(Self::Bearer { realm, service: param("service"), scope: param("scope") });
+                    return Some(Self::Bearer {
+                        service: Service { realm, name: param("service") },
+                        scope: param("scope"),
+                    });
                 }
                 ("basic", _) => found = Some(Self::Basic),
                 _ => {}
@@ -70,7 +68,7 @@ type HelperAnswer = (Result<Option<Secret>>, Instant);
 
 #[derive(Default)]
 struct Grant {
-    token: Option<(HeaderValue, Instant)>,
+    token: Option<Token>,
     /// A scope that the registry named in place of the usual one.
     demanded: Option<String>,
 }
@@ -84,12 +82,14 @@ pub(crate) struct Authenticator {
     helper_answers: tokio::sync::Mutex<HashMap<String, HelperAnswer>>,
     /// A login that the token service refused. Repeating it for every image could lock the account.
     refused: Mutex<Option<(Option<Secret>, Error, Instant)>>,
+    /// For the registries that this one redirects to.
+    anonymous: Mutex<HashMap<Challenge, Token>>,
 }
 
 impl Authenticator {
     pub(crate) fn new(host: &str, credentials: Arc<Credentials>) -> Self {
-        let (challenge, grants, helper_answers, refused) = Default::default();
-        Self { host: host.to_owned(), credentials, challenge, grants, helper_answers, refused }
+        let (challenge, grants, helper_answers, refused, anonymous) = Default::default();
+        Self { host: host.to_owned(), credentials, challenge, grants, helper_answers, refused, anonymous }
     }
 
     pub(crate) fn challenged(&self, challenge: Challenge) {
@@ -102,10 +102,10 @@ impl Authenticator {
         match challenge {
             None => Ok(None),
             Some(Challenge::Basic) => self.secret(&access.repository).await?.as_ref().and_then(basic).transpose(),
-            Some(Challenge::Bearer { realm, service, .. }) => {
+            Some(Challenge::Bearer { service, .. }) => {
                 let grant = self.grant(access);
                 let mut grant = grant.lock().await;
-                if grant.token.as_ref().is_none_or(|(_, renew_at)| *renew_at <= Instant::now()) {
+                if grant.token.as_ref().is_none_or(Token::is_due) {
                     let mut scopes = vec![format!("repository:{}:{}", access.repository, access.actions)];
                     scopes.extend(access.also_pull.iter().map(|from| format!("repository:{from}:pull")));
                     let demanded = grant.demanded.iter().flat_map(|scopes| scopes.split(' '));
@@ -113,14 +113,35 @@ impl Authenticator {
                     scopes.extend(extra.into_iter().map(str::to_owned));
                     let secret = self.secret(&access.repository).await?;
                     if let Some(Secret::RegistryToken(token)) = secret {
-                        return sensitive(format!("Bearer {token}")).map(Some);
+                        return bearer(&token).map(Some);
                     }
-                    let token = self.fetch_token(transport, &realm, service.as_deref(), &scopes, secret).await;
+                    let token = self.fetch_token(transport, &service, &scopes, secret).await;
                     grant.token = Some(token.map_err(|error| self.explain(error, &access.repository))?);
                 }
-                Ok(grant.token.as_ref().map(|(token, _)| token.clone()))
+                Ok(grant.token.as_ref().map(|token| token.header.clone()))
             }
         }
+    }
+
+    /// Answers the challenge of a redirect's target with a token that anyone can get. Projects give their images a
+    /// host name of their own that only redirects to a public registry.
+    pub(crate) async fn anonymous_header(
+        &self,
+        transport: &Transport,
+        reply: &HeaderMap,
+    ) -> Result<Option<HeaderValue>> {
+        let Some(ref challenge @ Challenge::Bearer { ref service, ref scope }) = Challenge::parse(reply) else {
+            return Ok(None);
+        };
+        if let Some(token) = lock(&self.anonymous).get(challenge).filter(|token| !token.is_due()) {
+            return Ok(Some(token.header.clone()));
+        }
+        let scopes: Vec<_> = scope.iter().flat_map(|scopes| scopes.split(' ')).map(str::to_owned).collect();
+        let token = service.fetch(transport, &scopes, None).await?;
+        let (header, mut tokens) = (token.header.clone(), lock(&self.anonymous));
+        tokens.retain(|_, token| !token.is_due());
+        tokens.insert(challenge.clone(), token);
+        Ok(Some(header))
     }
 
     /// Takes note of a 401, so that the next [`Self::header`] is the best new try.
@@ -128,7 +149,7 @@ impl Authenticator {
         let challenge = Challenge::parse(reply);
         let grant = self.grant(access);
         let mut grant = grant.lock().await;
-        grant.token.take_if(|(token, _)| Some(&*token) == sent);
+        grant.token.take_if(|token| Some(&token.header) == sent);
         if let Some(Challenge::Bearer { scope, .. }) = &challenge {
             grant.demanded.clone_from(scope);
         }
@@ -196,85 +217,32 @@ impl Authenticator {
         Ok(None)
     }
 
-    /// Returns the header's value and the time to renew it.
     async fn fetch_token(
         &self,
         transport: &Transport,
-        realm: &str,
-        service: Option<&str>,
+        service: &Service,
         scopes: &[String],
         secret: Option<Secret>,
-    ) -> Result<(HeaderValue, Instant)> {
-        #[derive(Deserialize)]
-        struct Issued {
-            token: Option<String>,
-            access_token: Option<String>,
-            expires_in: Option<serde_json::Value>,
-        }
-
+    ) -> Result<Token> {
         if let Some((_, error, _)) =
             lock(&self.refused).as_ref().filter(|(s, _, at)| *s == secret && at.elapsed() < FRESH)
         {
             return Err(error.clone());
         }
-        let realm =
-            Url::parse(realm).map_err(|_| Error::refused(format!("{} names no valid token service", self.host)))?;
-        let asked = Instant::now();
-        let reply = transport.send(token_request(realm, service, scopes, secret.as_ref())?).await?;
-        if !reply.status().is_success() {
-            let error = reply.into_error().await;
-            return Err(match error.status() {
-                Some(400 | 401 | 403) if self.forget_helper_answers().await => {
-                    error.with_kind(ErrorKind::Denied).with_retry(Retry::After(Duration::ZERO))
-                }
-                // A 401 that does not name the password may be about this one repository.
-                Some(401) if secret.is_some() && error.cause().to_lowercase().contains("password") => {
-                    *lock(&self.refused) = Some((secret, error.clone(), Instant::now()));
-                    error
-                }
-                // The token service's 404 says nothing about the image.
-                Some(400 | 404) => error.with_kind(ErrorKind::Denied),
-                _ => error,
-            });
-        }
-        let issued = serde_json::from_slice::<Issued>(&reply.bytes(TOKEN_LIMIT).await?).ok();
-        let no_token = || Error::refused(format!("the token service of {} sent no token", self.host));
-        let issued = issued.ok_or_else(no_token)?;
-        let token = [issued.token, issued.access_token].into_iter().flatten().find(|token| !token.is_empty());
-        let life = issued.expires_in.and_then(|seconds| seconds.as_u64()).filter(|seconds| *seconds > 0).unwrap_or(60);
-        let renew_at = asked + Duration::from_secs(life.min(86_400)) * 3 / 4;
-        Ok((sensitive(format!("Bearer {}", token.ok_or_else(no_token)?))?, renew_at))
+        let fetched = service.fetch(transport, scopes, secret.as_ref()).await;
+        let Err(error) = fetched else { return fetched };
+        Err(match error.status() {
+            Some(400 | 401 | 403) if self.forget_helper_answers().await => {
+                error.with_retry(Retry::After(Duration::ZERO))
+            }
+            // A 401 that does not name the password may be about this one repository.
+            Some(401) if secret.is_some() && error.cause().to_lowercase().contains("password") => {
+                *lock(&self.refused) = Some((secret, error.clone(), Instant::now()));
+                error
+            }
+            _ => error,
+        })
     }
-}
-
-fn token_request(mut url: Url, service: Option<&str>, scopes: &[String], secret: Option<&Secret>) -> Result<Outgoing> {
-    let service = service.map(|service| ("service", service));
-    if let Some(Secret::IdentityToken(token)) = secret {
-        let scope = scopes.join(" ");
-        let fields =
-            [("grant_type", "refresh_token"), ("refresh_token", token), ("client_id", "ferry"), ("scope", &scope)];
-        let mut form = url.clone();
-        form.query_pairs_mut().clear().extend_pairs(fields).extend_pairs(service);
-        let form = form.query().unwrap_or_default().to_owned();
-        let mut request = Outgoing::new(Method::POST, url).body("application/x-www-form-urlencoded", form.into());
-        request.secret_body = true;
-        return Ok(request);
-    }
-    url.query_pairs_mut().extend_pairs(service).extend_pairs(scopes.iter().map(|scope| ("scope", scope)));
-    let mut request = Outgoing::new(Method::GET, url);
-    request.authorization = secret.and_then(basic).transpose()?;
-    Ok(request)
-}
-
-fn basic(secret: &Secret) -> Option<Result<HeaderValue>> {
-    let Secret::Password { user, password } = secret else { return None };
-    Some(sensitive(format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))))
-}
-
-fn sensitive(value: String) -> Result<HeaderValue> {
-    let mut value = HeaderValue::try_from(value).map_err(|_| Error::refused("a token holds control characters"))?;
-    value.set_sensitive(true);
-    Ok(value)
 }
 
 #[cfg(test)]
@@ -285,7 +253,8 @@ mod tests {
     fn finds_bearer_among_challenges_with_commas_in_values() {
         let value = r#"Basic realm="a,b", Bearer realm="https://t/x",service="s",scope="repository:a:pull,push""#;
         let headers = HeaderMap::from_iter([(header::WWW_AUTHENTICATE, HeaderValue::from_static(value))]);
-        let (service, scope) = (Some("s".to_owned()), Some("repository:a:pull,push".to_owned()));
-        assert_eq!(Challenge::parse(&headers), Some(Challenge::Bearer { realm: "https://t/x".into(), service, scope }));
+        let service = Service { realm: "https://t/x".into(), name: Some("s".into()) };
+        let scope = Some("repository:a:pull,push".to_owned());
+        assert_eq!(Challenge::parse(&headers), Some(Challenge::Bearer { service, scope }));
     }
 }

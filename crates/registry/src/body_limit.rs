@@ -1,11 +1,17 @@
 //! What is known of the upload requests that a host takes.
 
 use std::{
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    collections::HashMap,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use crate::Error;
+use ferry_oci::Digest;
+
+use crate::{Error, gate::lock};
 
 /// A larger blob goes in chunks even where it need not, since many servers keep nothing of a request that broke.
 const CHECKPOINT_BYTES: u64 = 64 << 20;
@@ -13,6 +19,8 @@ const CHECKPOINT_BYTES: u64 = 64 << 20;
 const CHUNK_SIZES: [u64; 6] = [CHECKPOINT_BYTES, 8 << 20, 4 << 20, 1_000_000, 250_000, 60_000];
 /// How long a request waits between its headers and its body when it may be refused for its size.
 const HESITATION: Duration = Duration::from_millis(500);
+/// An upload that fails this often from the same byte on does not fail by chance.
+const STRIKES: u32 = 3;
 
 pub(crate) struct BodyLimit {
     /// The largest that may be sent.
@@ -22,6 +30,8 @@ pub(crate) struct BodyLimit {
     /// An upload has failed. A proxy that refuses a body may hang up at once, and its 413 is lost if we are writing.
     wary: AtomicBool,
     refuses_checkpoints: AtomicBool,
+    /// By blob, and the byte from which it was sent.
+    strikes: Mutex<HashMap<(Digest, u64), u32>>,
 }
 
 /// How one blob is cut into requests.
@@ -35,8 +45,8 @@ pub(crate) struct Cut {
 
 impl BodyLimit {
     pub(crate) fn new(limit: Option<u64>) -> Self {
-        let (proven, wary, refuses_checkpoints) = Default::default();
-        Self { limit: limit.unwrap_or(u64::MAX).max(1).into(), proven, wary, refuses_checkpoints }
+        let (proven, wary, refuses_checkpoints, strikes) = Default::default();
+        Self { limit: limit.unwrap_or(u64::MAX).max(1).into(), proven, wary, refuses_checkpoints, strikes }
     }
 
     pub(crate) fn cut(&self, size: u64, min_chunk: u64) -> Cut {
@@ -53,6 +63,20 @@ impl BodyLimit {
             _ => return false,
         }
         true
+    }
+
+    /// A registry that cannot take a second chunk may lose the upload or fail, where it should refuse. Counts such a
+    /// failure, and returns whether blobs go whole from now on.
+    pub(crate) fn gives_up_checkpoints(&self, cut: Cut, start: (Digest, u64)) -> bool {
+        if !cut.by_choice {
+            return false;
+        }
+        let mut all = lock(&self.strikes);
+        let strikes = all.entry(start).or_default();
+        *strikes += 1;
+        let gives_up = *strikes >= STRIKES;
+        self.refuses_checkpoints.fetch_or(gives_up, Relaxed);
+        gives_up
     }
 
     pub(crate) fn hesitation(&self, length: u64) -> Option<Duration> {

@@ -1,7 +1,7 @@
 //! The client for all hosts, and reading by original name.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::{HashMap, HashSet, hash_map::Entry},
     path::Path,
     sync::{Arc, Mutex},
 };
@@ -15,7 +15,7 @@ use crate::{
     credentials::Credentials,
     gate::{Bandwidth, lock},
     host::Host,
-    registries_conf::RegistriesConf,
+    registries_conf::{Pull, RegistriesConf},
     tls::{Certificates, Leniency},
 };
 
@@ -30,6 +30,16 @@ struct Shared {
     bandwidth: Option<Arc<Bandwidth>>,
     bookmarks: Arc<Bookmarks>,
     hosts: Mutex<HashMap<(String, Leniency), Arc<Host>>>,
+    /// The repositories of which a tag has been asked for.
+    read_by_tag: Mutex<HashSet<Reference>>,
+}
+
+/// What a read names, which decides the mirrors that it may use.
+#[derive(Clone, Copy)]
+enum By {
+    Tag,
+    Digest,
+    Blob,
 }
 
 impl Client {
@@ -53,6 +63,7 @@ impl Client {
             options: Arc::new(options),
             bookmarks: Arc::default(),
             hosts: Mutex::default(),
+            read_by_tag: Mutex::default(),
         })))
     }
 
@@ -75,20 +86,21 @@ impl Client {
     /// The manifest that `reference` names: by its digest if it has one, else by its tag, else `latest`.
     pub async fn manifest(&self, reference: &Reference) -> Result<Manifest> {
         match (reference.digest(), reference.tag().unwrap_or("latest")) {
-            (Some(digest), _) => self.read(reference, true, |at| async move { at.manifest(&digest).await }).await,
-            (None, tag) => self.read(reference, false, |at| async move { at.tagged_manifest(tag).await }).await,
+            (Some(digest), _) => self.read(reference, By::Digest, |at| async move { at.manifest(&digest).await }).await,
+            (None, tag) => self.read(reference, By::Tag, |at| async move { at.tagged_manifest(tag).await }).await,
         }
     }
 
     /// The digest that `reference` names, if it exists, without fetching the manifest where the registry allows.
     pub async fn resolve(&self, reference: &Reference) -> Result<Digest> {
         let selector = &reference.selector();
-        self.read(reference, reference.digest().is_some(), |at| async move { at.head(selector).await }).await
+        let by = if reference.digest().is_some() { By::Digest } else { By::Tag };
+        self.read(reference, by, |at| async move { at.head(selector).await }).await
     }
 
     /// A whole blob of at most `limit` bytes, checked against its digest.
     pub async fn read_blob(&self, repository: &Reference, digest: &Digest, limit: u64) -> Result<Bytes> {
-        self.read(repository, true, |at| async move { at.read_blob(digest, limit).await }).await
+        self.read(repository, By::Blob, |at| async move { at.read_blob(digest, limit).await }).await
     }
 
     /// See [`Repository::blob`].
@@ -99,19 +111,20 @@ impl Client {
         size: Option<u64>,
         offset: u64,
     ) -> Result<ByteStream> {
-        self.read(repository, true, |at| async move { at.blob(digest, size, offset).await }).await
+        self.read(repository, By::Blob, |at| async move { at.blob(digest, size, offset).await }).await
     }
 
     pub async fn tags(&self, repository: &Reference) -> Result<Vec<String>> {
-        self.read(repository, false, |at| async move { at.tags().await }).await
+        self.read(repository, By::Tag, |at| async move { at.tags().await }).await
     }
 
     /// See [`Repository::attachments`]. With mirrors, they come from the first place that has the manifest.
     pub async fn attachments(&self, repository: &Reference, digest: &Digest) -> Result<Vec<Attachment>> {
-        let holder = match self.places(repository, true)?.as_slice() {
+        let holder = match self.places(repository, By::Digest)?.as_slice() {
             [only] => only.clone(),
             _ => {
-                self.read(repository, true, |at| async move { at.head(&digest.to_string()).await.map(|_| at) }).await?
+                self.read(repository, By::Digest, |at| async move { at.head(&digest.to_string()).await.map(|_| at) })
+                    .await?
             }
         };
         holder.attachments(digest).await
@@ -123,11 +136,11 @@ impl Client {
     }
 
     /// Tries the mirrors in order and the registry last, whose error is the one that counts.
-    async fn read<T, F>(&self, reference: &Reference, by_digest: bool, read: impl Fn(Repository) -> F) -> Result<T>
+    async fn read<T, F>(&self, reference: &Reference, by: By, read: impl Fn(Repository) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let mut places = self.places(reference, by_digest)?.into_iter().peekable();
+        let mut places = self.places(reference, by)?.into_iter().peekable();
         while let Some(place) = places.next() {
             match read(place).await {
                 Err(_) if places.peek().is_some() => {}
@@ -137,10 +150,23 @@ impl Client {
         Err(blocked(reference))
     }
 
-    fn places(&self, reference: &Reference, by_digest: bool) -> Result<Vec<Repository>> {
-        let mut locations = self.0.conf.locations(&reference.name(), by_digest);
+    fn places(&self, reference: &Reference, by: By) -> Result<Vec<Repository>> {
+        let name = reference.name();
+        let is_blocked = self.0.conf.is_blocked(&name);
+        // A mirror for tags serves whole images, though all below a tag is read by digest. A run from a lock reads no
+        // tag, and has nowhere else to go if the registry is blocked.
+        let wanted = match by {
+            By::Tag => {
+                lock(&self.0.read_by_tag).insert(reference.bare());
+                Pull::TagOnly
+            }
+            By::Blob if is_blocked => Pull::All,
+            _ if lock(&self.0.read_by_tag).contains(&reference.bare()) => Pull::All,
+            _ => Pull::DigestOnly,
+        };
+        let mut locations = self.0.conf.locations(&name, wanted);
         // A blocked registry's mirrors still serve.
-        if self.0.conf.is_blocked(&reference.name()) {
+        if is_blocked {
             locations.pop();
         }
         let open = |name: &str, insecure| {

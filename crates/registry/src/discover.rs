@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use futures::future::{Either, select};
+use futures::{
+    FutureExt,
+    future::{Either, select},
+};
 use reqwest::{Method, Url};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     Error, ErrorKind, Result,
@@ -14,6 +17,8 @@ use crate::{
 };
 
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// Everything waits for the first contact, so one connection that hangs must not decide it.
+const SECOND_PING_AFTER: Duration = Duration::from_secs(3);
 
 pub(crate) struct Contact {
     /// The URL of `/v2/`.
@@ -48,13 +53,21 @@ fn relevance(error: &Error) -> u8 {
 }
 
 async fn ping(transport: &Transport, root: &Url) -> Result<Contact> {
-    let Ok(reply) = timeout(PING_TIMEOUT, transport.send(Outgoing::new(Method::GET, root.clone()))).await else {
+    let send = || transport.send(Outgoing::new(Method::GET, root.clone()));
+    let either = async {
+        tokio::select! {
+            reply = send() => reply,
+            Ok(reply) = sleep(SECOND_PING_AFTER).then(|()| send()) => Ok(reply),
+        }
+    };
+    let Ok(reply) = timeout(PING_TIMEOUT, either).await else {
         return Err(Error::stalled(&host(root), PING_TIMEOUT).with_retry(Retry::Never));
     };
     let reply = reply?;
     match reply.status().as_u16() {
         200 | 401 | 403 => {
-            let challenge = Challenge::parse(reply.headers());
+            // The login must not go to a token service that only the target of a redirect names.
+            let challenge = Challenge::parse(reply.headers()).filter(|_| reply.url().origin() == root.origin());
             // Reading the body keeps the connection for the next request.
             let _ = reply.bytes(1 << 20).await;
             Ok(Contact { root: root.clone(), challenge })

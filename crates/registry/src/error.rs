@@ -4,7 +4,8 @@ use std::{io, path::Path, time::Duration};
 
 use ferry_report::{Finding, printable};
 use reqwest::StatusCode;
-use serde::Deserialize;
+
+use crate::error_body::Reported;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -139,11 +140,10 @@ impl Error {
 
     /// Reads a reply that is not the wanted one. The status decides: HEAD has no body, and proxies send HTML.
     pub(crate) fn from_reply(host: &str, status: StatusCode, body: &[u8]) -> Self {
-        let reported = serde_json::from_slice::<ErrorBody>(body).unwrap_or_default().errors;
+        let reported = Reported::read(body);
         let mut cause = format!("{host} answered {status}");
-        if let Some(first) = reported.first() {
-            let message: String = first.message.as_deref().unwrap_or_default().chars().take(300).collect();
-            cause += &format!(" ({}: {message})", first.code.chars().take(60).collect::<String>());
+        if !reported.words.is_empty() {
+            cause += &format!(" ({})", reported.words);
         }
         let mut error = match status.as_u16() {
             404 => Self::new(ErrorKind::NotFound, cause),
@@ -157,7 +157,7 @@ impl Error {
         };
         error.0.status = Some(status);
         error.0.unrouted = status == StatusCode::NOT_FOUND && body.trim_ascii() == b"404 page not found";
-        error.0.codes = reported.into_iter().map(|reported| reported.code).collect();
+        error.0.codes = reported.codes;
         error
     }
 
@@ -285,15 +285,4 @@ impl From<io::Error> for Error {
             Self::new(kind, error.to_string())
         })
     }
-}
-
-#[derive(Default, Deserialize)]
-struct ErrorBody {
-    errors: Vec<Reported>,
-}
-
-#[derive(Deserialize)]
-struct Reported {
-    code: String,
-    message: Option<String>,
 }

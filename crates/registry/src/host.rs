@@ -9,11 +9,12 @@ use std::{
 };
 
 use ferry_oci::Digest;
-use reqwest::{StatusCode, Url};
+use futures::TryFutureExt;
+use reqwest::{Method, StatusCode, Url};
 use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{
-    Error, Options, Result,
+    Error, ErrorKind, Options, Result,
     auth::{Access, Authenticator},
     body_limit::BodyLimit,
     credentials::Credentials,
@@ -24,11 +25,13 @@ use crate::{
     retry::Backoff,
     tag_cache::TagCache,
     tls::{Certificates, Leniency},
-    transport::{Outgoing, Reply, Streamed, Transport},
+    transport::{Outgoing, Reply, Streamed, Transport, host},
 };
 
 /// A host that has never answered is probably misspelt or out of reach, so connecting is tried for only this long.
 const FIRST_CONTACT: Duration = Duration::from_millis(500);
+/// A proxy or a name server can take longer than that to fail once, so it gets these tries, if they start in this time.
+const FEWEST_TRIES: (u32, Duration) = (3, Duration::from_secs(10));
 
 /// Each has its own limit. A copy within one host holds a download and an upload, so they must not share one.
 #[derive(Clone, Copy)]
@@ -110,10 +113,12 @@ impl Host {
 
     async fn first_contact(&self) -> Result<Url> {
         self.health.check()?;
-        let start = Instant::now();
-        let attempt = || async {
-            discover(&self.transport, &self.secure_root, self.plain_root.as_ref()).await.map_err(|error| {
-                let hopeless = error.is_unreachable() && start.elapsed() > FIRST_CONTACT;
+        let (start, mut tries) = (Instant::now(), 0);
+        let attempt = || {
+            tries += 1;
+            let patience = if tries < FEWEST_TRIES.0 { FEWEST_TRIES.1 } else { FIRST_CONTACT };
+            discover(&self.transport, &self.secure_root, self.plain_root.as_ref()).map_err(move |error| {
+                let hopeless = error.is_unreachable() && start.elapsed() > patience;
                 if hopeless { error.with_retry(Retry::Never) } else { error }
             })
         };
@@ -191,9 +196,11 @@ impl Host {
             Some(body) => self.transport.send_streamed(request.clone(), body).await?,
             None => self.transport.send(request.clone()).await?,
         };
-        // A challenge from a redirect's target is not answered with this registry's credentials.
-        if reply.status() != StatusCode::UNAUTHORIZED || !own || reply.url().origin() != origin {
+        if reply.status() != StatusCode::UNAUTHORIZED {
             return Ok(reply);
+        }
+        if !own || reply.url().origin() != origin {
+            return Box::pin(self.without_login(request, reply)).await;
         }
         self.auth.rejected(access, sent.as_ref(), reply.headers()).await;
         let refusal = self.explain(access, reply).await;
@@ -206,6 +213,27 @@ impl Host {
             Some(ref basic) if Some(basic) == sent.as_ref() && basic.as_bytes().starts_with(b"Basic") => Err(refusal),
             Some(_) => self.transport.send(request).await,
         }
+    }
+
+    /// The challenge of another host is not answered with this registry's credentials.
+    async fn without_login(&self, request: Outgoing, mut reply: Reply) -> Result<Reply> {
+        let (name, other) = (&self.name, host(reply.url()));
+        let explain = |error: Error| match error.kind() {
+            ErrorKind::Denied => error.with_hint(format!(
+                "{name} sends this request on to {other}, which never gets the login for {name}; if that is the \
+                 registry's own address, use it"
+            )),
+            _ => error,
+        };
+        if matches!(request.method, Method::GET | Method::HEAD)
+            && let Some(token) = self.auth.anonymous_header(&self.transport, reply.headers()).await.map_err(explain)?
+        {
+            reply = self
+                .transport
+                .send(Outgoing { url: reply.url().clone(), authorization: Some(token), ..request })
+                .await?;
+        }
+        if reply.status() == StatusCode::UNAUTHORIZED { Err(explain(reply.into_error().await)) } else { Ok(reply) }
     }
 
     async fn explain(&self, access: &Access, reply: Reply) -> Error {

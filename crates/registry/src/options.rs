@@ -1,6 +1,10 @@
 //! What a [`Client`](crate::Client) is made from.
 
-use std::{fmt, path::PathBuf, time::Duration};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 /// How a client authenticates, whom it trusts and how hard it tries. Start from `Options::default()`.
 #[derive(Clone, Debug)]
@@ -103,9 +107,11 @@ pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-/// The user's own counterpart of `/etc/containers`.
-pub(crate) fn user_containers_dir() -> Option<PathBuf> {
-    Some(user_config_dir()?.join("containers"))
+/// The user's own counterpart of `/etc/containers/NAME`, if it exists. podman's manual puts these under `~/.config`
+/// whatever `XDG_CONFIG_HOME` says, and people expect that to count, so both places do.
+pub fn user_containers_path(name: impl AsRef<Path>) -> Option<PathBuf> {
+    let folders = [user_config_dir(), env_path("HOME").map(|home| home.join(".config"))].into_iter().flatten();
+    folders.map(|folder| folder.join("containers").join(&name)).find(|path| path.exists())
 }
 
 /// Where Helm keeps its repositories and its logins.
@@ -113,6 +119,6 @@ pub fn helm_config_dir() -> Option<PathBuf> {
     env_path("HELM_CONFIG_HOME").or_else(|| Some(user_config_dir()?.join("helm")))
 }
 
-fn user_config_dir() -> Option<PathBuf> {
+pub(crate) fn user_config_dir() -> Option<PathBuf> {
     env_path("XDG_CONFIG_HOME").or_else(|| Some(env_path("HOME")?.join(".config")))
 }

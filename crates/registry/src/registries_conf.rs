@@ -10,12 +10,12 @@ use serde::Deserialize;
 
 use crate::{
     Error, Result,
-    options::{env_path, user_containers_dir},
+    options::{env_path, user_containers_path},
 };
 
 #[derive(Default)]
 pub(crate) struct RegistriesConf {
-    /// By prefix.
+    /// By prefix, in lower case as the names are.
     rules: BTreeMap<String, Rule>,
     pub credential_helpers: Option<Vec<String>>,
 }
@@ -67,9 +67,10 @@ struct Mirror {
     pull_from_mirror: Pull,
 }
 
+/// The reads that a mirror serves.
 #[derive(Clone, Copy, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "kebab-case")]
-enum Pull {
+pub(crate) enum Pull {
     #[default]
     #[serde(alias = "")]
     All,
@@ -99,7 +100,7 @@ impl RegistriesConf {
         self.credential_helpers = file.credential_helpers.or(self.credential_helpers.take());
         for (list, names) in file.registries.into_iter().filter(|(list, _)| list != "search") {
             for name in names.registries {
-                let rule = self.rules.entry(name.trim_end_matches('/').to_owned()).or_default();
+                let rule = self.rules.entry(name.trim_end_matches('/').to_ascii_lowercase()).or_default();
                 rule.insecure |= list == "insecure";
                 rule.blocked |= list == "block";
             }
@@ -113,7 +114,7 @@ impl RegistriesConf {
             if prefix.is_empty() {
                 return Err("a [[registry]] has neither `prefix` nor `location`".to_owned());
             }
-            self.rules.insert(prefix.to_owned(), rule);
+            self.rules.insert(prefix.to_ascii_lowercase(), rule);
         }
         Ok(())
     }
@@ -137,8 +138,8 @@ impl RegistriesConf {
         self.rule(name).is_some_and(|(rule, _)| rule.blocked)
     }
 
-    /// Where to read `name` from: its mirrors in order, then the registry itself.
-    pub(crate) fn locations(&self, name: &str, by_digest: bool) -> Vec<Location> {
+    /// Where to read `name` from: those of its mirrors that serve any of the `wanted` reads, then the registry itself.
+    pub(crate) fn locations(&self, name: &str, wanted: Pull) -> Vec<Location> {
         let Some((rule, rest)) = self.rule(name) else {
             return vec![Location { name: name.to_owned(), insecure: false }];
         };
@@ -146,10 +147,9 @@ impl RegistriesConf {
             "" => Location { name: name.to_owned(), insecure },
             location => Location { name: format!("{location}{rest}"), insecure },
         };
-        let serves = |mirror: &&Mirror| match mirror.pull_from_mirror {
-            Pull::All => by_digest || !rule.mirror_by_digest_only,
-            Pull::DigestOnly => by_digest,
-            Pull::TagOnly => !by_digest,
+        let serves = |mirror: &&Mirror| {
+            let served = if rule.mirror_by_digest_only { Pull::DigestOnly } else { mirror.pull_from_mirror };
+            served == wanted || served == Pull::All || wanted == Pull::All
         };
         let mirrors = rule.mirror.iter().filter(serves).map(|mirror| at(&mirror.location, mirror.insecure));
         mirrors.chain([at(&rule.location, rule.insecure)]).collect()
@@ -158,13 +158,12 @@ impl RegistriesConf {
 
 /// The main file, then the drop-ins. The user's main file hides the system's files.
 fn paths() -> Vec<PathBuf> {
+    const DROP_INS: &str = "registries.conf.d";
     let system = Path::new("/etc/containers");
-    let user = user_containers_dir();
-    let own = env_path("CONTAINERS_REGISTRIES_CONF")
-        .or_else(|| Some(user.as_ref()?.join("registries.conf")).filter(|path| path.exists()));
-    let folders = own.is_none().then_some(system).into_iter().chain(user.as_deref());
+    let own = env_path("CONTAINERS_REGISTRIES_CONF").or_else(|| user_containers_path("registries.conf"));
+    let folders = own.is_none().then(|| system.join(DROP_INS)).into_iter().chain(user_containers_path(DROP_INS));
     let drop_ins = folders.flat_map(|folder| {
-        let entries = fs::read_dir(folder.join("registries.conf.d")).into_iter().flatten().flatten();
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
         files.retain(|path| path.extension().is_some_and(|extension| extension == "conf"));
         files.sort();
@@ -187,7 +186,7 @@ mod tests {
         location = "cache.example/q"
         pull-from-mirror = "digest-only"
         [[registry]]
-        location = "quay.io"
+        location = "Quay.io"
         blocked = true
         [[registry]]
         prefix = "*.lab"
@@ -202,12 +201,12 @@ mod tests {
     #[test]
     fn only_the_longest_prefix_applies() {
         let conf = conf(CONF).unwrap();
-        let names = |name, by_digest| Vec::from_iter(conf.locations(name, by_digest).into_iter().map(|at| at.name));
-        assert_eq!(names("quay.io/acme/app", true), ["cache.example/q/app", "moved.example/a/app"]);
-        assert_eq!(names("quay.io/acme/app", false), ["moved.example/a/app"]);
+        let names = |name, wanted| Vec::from_iter(conf.locations(name, wanted).into_iter().map(|at| at.name));
+        assert_eq!(names("quay.io/acme/app", Pull::DigestOnly), ["cache.example/q/app", "moved.example/a/app"]);
+        assert_eq!(names("quay.io/acme/app", Pull::TagOnly), ["moved.example/a/app"]);
         assert!(!conf.is_blocked("quay.io/acme/app") && conf.is_blocked("quay.io/acme2/app"));
         assert!(conf.is_insecure("a.b.lab:5000/app") && !conf.is_insecure("a.label/app"));
-        assert_eq!(names("a.lab/app", true), ["a.lab/app"]);
+        assert_eq!(names("a.lab/app", Pull::DigestOnly), ["a.lab/app"]);
     }
 
     #[test]

@@ -21,7 +21,7 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-use crate::{Error, Result, options::user_containers_dir};
+use crate::{Error, Result, user_containers_path};
 
 /// Read at the first handshake, so plain HTTP never pays for it. Honours `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 static SYSTEM: LazyLock<Roots> = LazyLock::new(|| Roots::new(rustls_native_certs::load_native_certs().certs));
@@ -60,8 +60,9 @@ impl Certificates {
 
     /// Reads the first `certs.d/HOST` that exists.
     pub(crate) fn for_host(host: &str) -> Result<Self> {
-        let roots = user_containers_dir().into_iter().chain(["/etc/containers", "/etc/docker"].map(PathBuf::from));
-        let dir = roots.map(|root| root.join("certs.d").join(host)).find(|dir| fs::read_dir(dir).is_ok());
+        let name = Path::new("certs.d").join(host);
+        let system = ["/etc/containers", "/etc/docker"].map(|root| Path::new(root).join(&name));
+        let dir = user_containers_path(&name).into_iter().chain(system).find(|dir| fs::read_dir(dir).is_ok());
         dir.map_or_else(|| Ok(Self::default()), |dir| Self::from_dir(&dir))
     }
 

@@ -119,16 +119,16 @@ impl Repository {
                 (None, None) => self.begin().await?,
             };
             bookmark.iter_mut().for_each(|bookmark| bookmark.set(&session.location));
-            let (cut, was_resumed) = (limit.cut(size, session.min_chunk), session.offset > 0);
-            let body = paced(skip(body, session.offset).await?, self.bandwidth.clone());
+            let (cut, offset) = (limit.cut(size, session.min_chunk), session.offset);
+            let body = paced(skip(body, offset).await?, self.bandwidth.clone());
             let sent = match size {
-                _ if was_resumed || size > cut.length => {
+                _ if offset > 0 || size > cut.length => {
                     Box::pin(self.send_chunks(session, (digest, size), cut, body, &mut bookmark)).await
                 }
                 ..=SMALL_BLOB => self.send_small(&session, digest, size, body).await,
                 _ => self.send(session.closing(digest, size), size, body).await.map(drop),
             };
-            sent.map_err(|error| self.reconsider(error, cut, was_resumed))
+            sent.map_err(|error| self.reconsider(error, cut, (*digest, offset)))
         };
         let uploaded = upload.await;
         if !uploaded.as_ref().is_err_and(leaves_upload_usable) {
@@ -148,14 +148,17 @@ impl Repository {
     }
 
     /// Decides whether another try could succeed where this one has failed.
-    fn reconsider(&self, error: Error, cut: Cut, was_resumed: bool) -> Error {
-        let again = Retry::After(Duration::ZERO);
+    fn reconsider(&self, error: Error, cut: Cut, start: (Digest, u64)) -> Error {
+        let (again, was_resumed) = (Retry::After(Duration::ZERO), start.1 > 0);
         match error.status() {
             // An error that already names its subject is the source's.
             _ if error.has_subject() => error,
             // The registry did not have what it said, which tells nothing of the requests that it takes.
             Some(400 | 405 | 416) if was_resumed => error.with_retry(again),
             status if self.host.body_limit.adapt(cut, status) => error.with_retry(Retry::Now),
+            Some(404 | 500) if self.host.body_limit.gives_up_checkpoints(cut, start) => {
+                error.with_kind(ErrorKind::Refused).with_retry(Retry::Now)
+            }
             // The registry has lost the session, or the bytes changed on the way.
             Some(404 | 416) => error.with_kind(ErrorKind::Unavailable).with_retry(again),
             Some(400) if error.has_code("DIGEST_INVALID") => error.with_retry(again),

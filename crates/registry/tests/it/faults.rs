@@ -164,6 +164,16 @@ async fn a_failing_host_is_tried_once_for_all_who_wait() {
 }
 
 #[tokio::test]
+async fn a_first_connection_that_hangs_does_not_decide_about_the_host() {
+    let Some(registry) = Registry::start() else { return };
+    let proxy = Proxy::start(&registry, |request| match (request.path.as_str(), request.repeat) {
+        ("/v2/", 0) => Response::silence(),
+        _ => request.forward(),
+    });
+    assert!(client().manifest(&name(proxy.host(), "team/app")).await.unwrap_err().is_not_found());
+}
+
+#[tokio::test]
 async fn a_registry_that_has_stopped_is_unavailable() {
     let Some(registry) = Registry::start() else { return };
     let (earlier, app) = (client(), name(registry.host(), "team/app"));

@@ -143,3 +143,25 @@ async fn plain_http_is_refused_where_tls_is_verified() {
     let refused = strict.manifest(&name(registry.host(), "team/app")).await.unwrap_err();
     assert!(refused.hint().unwrap().contains("tls-verify=false"), "{refused:?}");
 }
+
+#[tokio::test]
+async fn a_host_that_only_redirects_is_read_with_an_anonymous_token_and_keeps_its_login() {
+    for auth in [Auth::TokenPublicPull, Auth::Token] {
+        let Some(registry) = Registry::with(RegistryOptions { auth, tls: Tls::Off }) else { return };
+        let (image, target) = (Image::made_up("app"), registry.host().to_owned());
+        registry.push("real/app:1", &image);
+        let front = Proxy::start(&registry, move |request| {
+            Response::new(307).header("location", &format!("http://{target}{}", request.path.replace("brand", "real")))
+        });
+        let (user, app) = (logged_in(front.host(), account()), name(front.host(), "brand/app:1"));
+        if auth == Auth::Token {
+            let denied = user.manifest(&app).await.unwrap_err();
+            assert!(denied.hint().unwrap().contains(&format!("on to {}", registry.host())), "{denied:?}");
+        } else {
+            assert_eq!(user.manifest(&app).await.unwrap().digest(), image.digest());
+            user.read_blob(&app, &image.manifest.layers()[0].digest, 1 << 20).await.unwrap();
+        }
+        let asked = registry.token_requests().into_iter().map(|request| (request.scopes, request.logged_in));
+        assert_eq!(Vec::from_iter(asked), [(vec!["repository:real/app:pull".to_owned()], false)]);
+    }
+}

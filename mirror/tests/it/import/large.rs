@@ -93,19 +93,18 @@ fn wrong_bytes_in_a_kept_upload_are_sent_again() {
 
 #[test]
 fn a_layer_over_64_mib_goes_in_chunks_unasked_and_whole_where_those_are_refused() {
-    let refuses = Arc::new(AtomicBool::new(false));
-    let switch = refuses.clone();
-    let fault = move |request: &Request| match start(request) {
-        Some(1..) if switch.load(SeqCst) => Response::new(416),
+    let fault = |request: &Request| match start(request) {
+        Some(1..) if request.path.starts_with("/v2/refused/") => Response::new(416),
+        Some(1..) if request.path.starts_with("/v2/failing/") => Response::new(500),
         _ => request.forward(),
     };
     let Some(site) = Site::behind(&[("app:1", &Image::sized("large", 64 << 20))], fault) else { return };
     site.mirror("a").succeeds();
-    for (prefix, is_whole) in [("taken", false), ("refused", true)] {
-        refuses.store(is_whole, SeqCst);
+    for (prefix, second_chunks, is_whole) in [("taken", 1, false), ("refused", 1, true), ("failing", 4, true)] {
         site.proxy.reset();
-        site.ferry(format!("import a docker://{}/{prefix} --allow-unsigned", site.proxy.host())).succeeds();
-        assert_eq!(starts(&site), [0, 64 << 20]);
+        let import = format!("import a docker://{}/{prefix} --allow-unsigned --retry-delay 2ms", site.proxy.host());
+        site.ferry(import).succeeds();
+        assert_eq!(starts(&site), [vec![0], vec![64 << 20; second_chunks]].concat());
         assert_eq!(site.proxy.requests("PUT", "").iter().any(|put| put.body.len() > 64 << 20), is_whole);
     }
 }

@@ -103,6 +103,26 @@ fn reads_through_the_mirrors_of_registries_conf() {
 }
 
 #[test]
+fn a_mirror_for_tags_serves_all_of_an_image_that_is_named_by_tag() {
+    let image = Image::multi_arch("app", &["linux/amd64", "linux/arm64"]);
+    let (Some(bastion), Some(cache)) = (Bastion::with(&[]), Registry::start()) else { return };
+    let upstream = bastion.upstream.host();
+    cache.push("team/app:1", &image);
+    let mirror = format!("[[registry.mirror]]\nlocation = '{}'\npull-from-mirror = 'tag-only'", cache.host());
+    let conf = format!("[[registry]]\nlocation = '{upstream}'\nblocked = true\n{mirror}");
+    write(&bastion, "home/.config/containers/registries.conf", conf);
+    // podman reads that file wherever the user's other settings are.
+    let run = |line| bastion.ferry(line).env("HOME", bastion.path("home")).env("XDG_CONFIG_HOME", bastion.path("xdg"));
+
+    ask_for(&bastion, &format!("{upstream}/team/app:1"));
+    run("mirror -c imageset.yaml file://a").succeeds();
+    run("mirror --lock a/ferry.lock file://b").succeeds();
+    ask_for(&bastion, &format!("{upstream}/team/app@{}", image.digest()));
+    run("mirror -c imageset.yaml file://c").exits(2).stderr_has("blocks");
+    assert_eq!(bastion.upstream.requests(), [""; 0]);
+}
+
+#[test]
 fn uses_a_proxy_but_never_for_loopback_and_plain_http_only_when_told() {
     let Some(site) = Site::with(&[("app:1", &Image::made_up("app"))]) else { return };
     let outside = Proxy::start(&site.upstream, Request::forward);
