@@ -2,15 +2,17 @@
 
 use std::{
     collections::HashSet,
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
 };
 
-use ferry_archive::{Archive, lock::Lock, lock_file};
+use ferry_archive::lock::{Lock, MAX_LOCK_BYTES};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, OrFail, read_text};
+use ferry_report::{Exit, Failure, OrFail, decode_text};
 use serde::Deserialize;
 
-use crate::publish::placement::Placed;
+use crate::{content::Content, publish::placement::Placed};
 
 /// What `ferry-installer status --images --json` prints. Without `--json`, each line starts with one of these words.
 #[derive(Deserialize)]
@@ -31,31 +33,47 @@ impl Keep {
     pub fn load(paths: &[PathBuf]) -> Result<Self, Failure> {
         let mut keep = Self::default();
         for path in paths {
-            if path.is_dir() {
-                keep.add_lock(Archive::open(std::slice::from_ref(path))?.lock());
-                continue;
-            }
-            match lock_file::load(path) {
-                Ok(lock) => keep.add_lock(&lock),
-                Err(not_a_lock) => {
-                    let text = read_text(path).or_fail(Exit::Usage, format!("cannot read `{}`", path.display()))?;
-                    match serde_json::from_str::<Status>(&text) {
-                        Ok(status) => keep.add_list(&[status.installed, status.rollback].concat().join("\n"), path)?,
-                        Err(_) if text.trim_start().starts_with('{') => return Err(not_a_lock),
-                        Err(_) => keep.add_list(&text, path)?,
-                    }
-                }
+            if path.is_dir() || path.extension().is_some_and(|extension| extension == "tar") {
+                keep.add_lock(&Content::load(path)?.lock);
+            } else {
+                keep.add_file(path)?;
             }
         }
         Ok(keep)
+    }
+
+    /// Reads the file only once, since it may be a pipe.
+    fn add_file(&mut self, path: &Path) -> Result<(), Failure> {
+        let what = format!("cannot read `{}`", path.display());
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_LOCK_BYTES).read_to_end(&mut bytes))
+            .or_fail(Exit::Usage, &what)?;
+        if bytes.len() as u64 == MAX_LOCK_BYTES {
+            return Err(Failure::message(Exit::Usage, format!("{what}: it is too large for a lock or a list")));
+        }
+        let text = decode_text(&bytes).or_fail(Exit::Usage, &what)?;
+        if !text.trim_start().starts_with('{') {
+            // This is what a failed `ferry-installer status --images > FILE` leaves.
+            if self.add_list(&text, path)? == 0 {
+                return Err(Failure::message(Exit::Usage, format!("`{}` lists no image", path.display()))
+                    .hint("check the command that wrote it; leave out --keep if nothing is to be kept"));
+            }
+        } else if let Ok(Status { installed, rollback }) = serde_json::from_str(&text) {
+            self.add_list(&[installed, rollback].concat().join("\n"), path)?;
+        } else {
+            self.add_lock(&Lock::parse(text.as_bytes()).or_fail(Exit::Usage, &what)?);
+        }
+        Ok(())
     }
 
     fn add_lock(&mut self, lock: &Lock) {
         self.digests.extend(lock.all_images().map(|image| image.digest));
     }
 
-    /// A line that cannot be read is an error: skipping it would delete an image that someone meant to keep.
-    fn add_list(&mut self, text: &str, path: &Path) -> Result<(), Failure> {
+    /// Returns the number of images. A line that cannot be read is an error: skipping it would delete an image that
+    /// someone meant to keep.
+    fn add_list(&mut self, text: &str, path: &Path) -> Result<usize, Failure> {
         let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
         let mut images = 0;
         for (index, line) in lines.enumerate().filter(|(_, line)| !line.is_empty()) {
@@ -81,12 +99,7 @@ impl Keep {
             };
             images += 1;
         }
-        // This is what a failed `ferry-installer status --images > FILE` leaves.
-        if images == 0 {
-            return Err(Failure::message(Exit::Usage, format!("`{}` lists no image", path.display()))
-                .hint("check the command that wrote it; leave out --keep if nothing is to be kept"));
-        }
-        Ok(())
+        Ok(images)
     }
 
     /// Whether `image`, or one of its platforms, is listed.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use ferry_oci::{Descriptor, build, media_type};
-use ferry_testkit::{Catalog, Image, Upstream, tool};
+use ferry_testkit::{Catalog, Image, Program, Upstream, tool};
 use serde_json::json;
 
 use super::Site;
@@ -29,6 +29,17 @@ fn shows_first_and_keeps_what_clusters_and_locks_need() {
     site.proxy.reset();
     assert_eq!(site.on_registry("prune --json").succeeds().json()["images"].as_array().unwrap().len(), 5);
     site.on_registry("prune --yes --keep a/ferry.lock").succeeds().stdout_has("nothing to prune");
+    // The volumes have left the bastion, and only the lock has stayed.
+    fs::create_dir(site.path("locks")).unwrap();
+    fs::copy(site.path("a/ferry.lock"), site.path("locks/ferry.lock")).unwrap();
+    site.on_registry("prune --yes --keep locks").succeeds().stdout_has("nothing to prune");
+    for (list, images) in
+        [(old.bundles.values().next().unwrap().clone(), 3), (json!({"installed": [], "rollback": []}).to_string(), 5)]
+    {
+        let pipe = Program::new("sh").args(["-c", r#"cat | "$@""#, "sh"]);
+        let piped = site.on_registry("prune --json --keep /dev/stdin").through(pipe).stdin(list).succeeds();
+        assert_eq!(piped.json()["images"].as_array().unwrap().len(), images);
+    }
     for (list, fault) in [("", "lists no image"), ("alpha\n", "keep.txt:1")] {
         fs::write(site.path("keep.txt"), list).unwrap();
         site.on_registry("prune --yes --keep keep.txt").exits(2).stderr_has(fault);
