@@ -94,7 +94,11 @@ impl Repository {
 
     /// Whether the referrers API answers for `subject`, which should exist.
     pub async fn has_referrers_api(&self, subject: &Digest) -> Result<bool> {
-        Ok(self.listed_referrers(subject).await?.is_some())
+        match self.listed_referrers(subject).await {
+            // Harbor before 2.8, and proxies that list the paths they allow, deny what they do not know.
+            Err(error) if error.kind() == ErrorKind::Denied => Ok(false),
+            listed => Ok(listed?.is_some()),
+        }
     }
 
     /// What the referrers API lists, or `None` if there is no such API.

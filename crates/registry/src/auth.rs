@@ -144,7 +144,7 @@ impl Authenticator {
         Ok(Some(header))
     }
 
-    /// Takes note of a 401, so that the next [`Self::header`] is the best new try.
+    /// Takes note of a refused login, so that the next [`Self::header`] is the best new try.
     pub(crate) async fn rejected(&self, access: &Access, sent: Option<&HeaderValue>, reply: &HeaderMap) {
         let challenge = Challenge::parse(reply);
         let grant = self.grant(access);

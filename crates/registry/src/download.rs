@@ -158,11 +158,13 @@ impl Download {
     }
 
     async fn connect(&mut self) -> Result<(Reply, u64)> {
-        let Self { repository, digest, offset, lane, .. } = &*self;
+        let Self { repository, digest, size, offset, lane, .. } = &*self;
         let whole = repository.request(Method::GET, &format!("blobs/{digest}")).await?;
         let access = repository.access("pull");
-        if *offset > 0 {
-            let ranged = whole.clone().header(header::RANGE, &format!("bytes={offset}-"));
+        // crane's registry refuses a range that has no end.
+        let ends = [Some(String::new()), size.filter(|size| size > offset).map(|size| (size - 1).to_string())];
+        for end in ends.into_iter().flatten().filter(|_| *offset > 0) {
+            let ranged = whole.clone().header(header::RANGE, &format!("bytes={offset}-{end}"));
             match repository.host.send(*lane, &access, ranged).await {
                 // Ranges are optional, and a server that ignores one starts from the first byte.
                 Ok(reply) if reply.status() != StatusCode::PARTIAL_CONTENT => return Ok((reply, 0)),

@@ -8,6 +8,8 @@ use crate::{Error, Options, Result, error::Retry, gate::lock, retry::LONGEST_WAI
 
 /// How long a host that is down is not asked again, so that all who wait for it fail at once.
 const DOWN_FOR: Duration = Duration::from_secs(3);
+/// Of the last 32 replies, this many 503s are a limit on requests and no accident.
+const CROWDED: u32 = 8;
 
 pub(crate) struct Health {
     retries: u32,
@@ -24,6 +26,8 @@ struct State {
     /// When connecting first failed, since the last answer.
     unreachable_since: Option<Instant>,
     answers: u64,
+    /// A bit for each of the last replies, set for a 503.
+    turned_away: u32,
 }
 
 impl Health {
@@ -57,6 +61,17 @@ impl Health {
         let mut state = lock(&self.state);
         (state.pauses, state.unreachable_since) = (0, None);
         state.answers += 1;
+        state.turned_away <<= 1;
+    }
+
+    pub(crate) fn turned_away(&self) {
+        let mut state = lock(&self.state);
+        state.turned_away = state.turned_away << 1 | 1;
+    }
+
+    /// nginx and S3 say 503 where a registry would say 429.
+    pub(crate) fn is_crowded(&self) -> bool {
+        lock(&self.state).turned_away.count_ones() >= CROWDED
     }
 
     /// How many requests have got an answer other than 429 or a server's error.

@@ -11,7 +11,10 @@ use std::{
 use ferry_oci::Digest;
 use futures::TryFutureExt;
 use reqwest::{Method, StatusCode, Url};
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep},
+};
 
 use crate::{
     Error, ErrorKind, Options, Result,
@@ -22,7 +25,7 @@ use crate::{
     error::Retry,
     gate::{Gate, Permit},
     health::Health,
-    retry::Backoff,
+    retry::{Backoff, LONGEST_WAIT},
     tag_cache::TagCache,
     tls::{Certificates, Leniency},
     transport::{Outgoing, Reply, Streamed, Transport, host},
@@ -152,6 +155,17 @@ impl Host {
             }
             // While others get through, this request was only unlucky, and the host's pause is its wait.
             Err(error) if is_throttled(&error) && self.health.answers() > answers => Err(error.with_retry(Retry::Now)),
+            Err(error)
+                if error.status() == Some(503) && self.health.is_crowded() && self.health.answers() > answers =>
+            {
+                permit.throttled();
+                drop(permit);
+                match error.retry() {
+                    Retry::After(wait) if wait <= LONGEST_WAIT => sleep(wait.max(self.options.retry_delay)).await,
+                    _ => return Err(error),
+                }
+                Err(error.with_retry(Retry::Now))
+            }
             Err(error) => Err(error),
         }
     }
@@ -175,6 +189,7 @@ impl Host {
                 return Err(self.health.throttled(&self.name, error));
             }
             Err(ref error) if error.is_unreachable() => self.health.unreachable(error),
+            Err(ref error) if error.status() == Some(503) => self.health.turned_away(),
             Err(ref error) if error.status().is_none_or(|status| status >= 500) => {}
             _ => {
                 permit.succeeded();
@@ -196,23 +211,23 @@ impl Host {
             Some(body) => self.transport.send_streamed(request.clone(), body).await?,
             None => self.transport.send(request.clone()).await?,
         };
-        if reply.status() != StatusCode::UNAUTHORIZED {
-            return Ok(reply);
-        }
-        if !own || reply.url().origin() != origin {
-            return Box::pin(self.without_login(request, reply)).await;
+        let is_own = own && reply.url().origin() == origin;
+        let is_basic = sent.as_ref().is_some_and(|sent| sent.as_bytes().starts_with(b"Basic"));
+        match reply.status() {
+            StatusCode::UNAUTHORIZED if !is_own => return Box::pin(self.without_login(request, reply)).await,
+            StatusCode::UNAUTHORIZED => {}
+            // ECR says this of a password that has expired.
+            StatusCode::FORBIDDEN if is_own && is_basic => {}
+            _ => return Ok(reply),
         }
         self.auth.rejected(access, sent.as_ref(), reply.headers()).await;
         let refusal = self.explain(access, reply).await;
-        if streamed {
+        request.authorization = self.auth.header(&self.transport, access).await?;
+        let is_new = request.authorization.is_some() && !(is_basic && request.authorization == sent);
+        if streamed && (is_new || refusal.status() == Some(401)) {
             return Err(refusal.with_retry(Retry::After(Duration::ZERO)));
         }
-        request.authorization = self.auth.header(&self.transport, access).await?;
-        match request.authorization {
-            None => Err(refusal),
-            Some(ref basic) if Some(basic) == sent.as_ref() && basic.as_bytes().starts_with(b"Basic") => Err(refusal),
-            Some(_) => self.transport.send(request).await,
-        }
+        if is_new { self.transport.send(request).await } else { Err(refusal) }
     }
 
     /// The challenge of another host is not answered with this registry's credentials.

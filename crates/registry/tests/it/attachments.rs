@@ -111,6 +111,18 @@ async fn only_not_found_means_unsigned() {
 }
 
 #[tokio::test]
+async fn a_destination_that_denies_the_api_gets_the_fallback_tag() {
+    let Some(registry) = Registry::start() else { return };
+    let deny =
+        |request: &Request| if request.is("GET", "/referrers/") { Response::new(401) } else { request.forward() };
+    let (proxy, image) = (Proxy::start(&registry, deny), Image::made_up("app"));
+    let signature = referrer(&image, "signature");
+    registry.push("team/app", &image);
+    push(&client(), &signature, &name(proxy.host(), "team/app")).await.unwrap();
+    assert_eq!(found(registry.host(), &image).await, [(image.digest(), signature.digest())]);
+}
+
+#[tokio::test]
 async fn a_registry_without_the_api_is_asked_for_it_once() {
     let Some(registry) = Registry::start() else { return };
     let (proxy, client) = (Proxy::start(&registry, Request::forward), client());

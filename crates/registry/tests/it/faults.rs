@@ -27,7 +27,7 @@ async fn a_download_survives_each_fault() {
     let Some(registry) = Registry::start() else { return };
     let image = Image::sized("large", 1_000_000);
     registry.push("up/app:1", &image);
-    let faults: [(&str, Fault); 9] = [
+    let faults: [(&str, Fault); 10] = [
         ("502", |request| twice(request, || Response::new(502).body("<html>"))),
         ("429", |request| twice(request, || Response::new(429).header("retry-after", "0"))),
         ("date", |request| {
@@ -42,6 +42,10 @@ async fn a_download_survives_each_fault() {
             0 => request.forward().cut_after(100_000),
             _ if request.headers.contains_key("range") => Response::new(416),
             _ => request.forward(),
+        }),
+        ("range-needs-an-end", |request| match request.headers.get("range") {
+            Some(range) if range.ends_with('-') => Response::new(416),
+            _ => request.forward().cut_after(400_000),
         }),
         ("wrong-bytes", |request| twice(request, || request.forward().corrupted())),
         ("short", |request| twice(request, || Response::new(200).body("oops"))),
@@ -112,17 +116,21 @@ async fn finds_the_limit_of_a_proxy_that_hangs_up_on_large_bodies() {
 async fn backs_off_to_what_a_registry_allows() {
     let Some(registry) = Registry::start() else { return };
     registry.push("team/app:1", &Image::made_up("app"));
-    let (running, refused) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
-    let refusals = refused.clone();
-    let proxy = Proxy::start(&registry, move |request| {
-        let response = if running.fetch_add(1, SeqCst) < 3 { request.forward() } else { Response::new(429) };
-        refusals.fetch_add(usize::from(response.status == 429), SeqCst);
-        running.fetch_sub(1, SeqCst);
-        response
-    });
-    let (client, app) = (client(), name(proxy.host(), "team/app:1"));
-    try_join_all((0..400).map(|_| client.resolve(&app))).await.unwrap();
-    assert!(refused.load(SeqCst) < 250, "{refused:?} requests were refused");
+    // Nothing pauses the host after a 503, so the first wait must outlast an answer.
+    for (status, retry_delay, most) in [(429, 2, 250), (503, 250, 1000)] {
+        let (running, refused) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
+        let refusals = refused.clone();
+        let proxy = Proxy::start(&registry, move |request| {
+            let response = if running.fetch_add(1, SeqCst) < 3 { request.forward() } else { Response::new(status) };
+            refusals.fetch_add(usize::from(response.status == status), SeqCst);
+            running.fetch_sub(1, SeqCst);
+            response
+        });
+        let client = Client::new(Options { retry_delay: Duration::from_millis(retry_delay), ..options() }).unwrap();
+        let app = name(proxy.host(), "team/app:1");
+        try_join_all((0..400).map(|_| client.resolve(&app))).await.unwrap();
+        assert!(refused.load(SeqCst) < most, "{refused:?} requests got {status}");
+    }
 }
 
 #[tokio::test]

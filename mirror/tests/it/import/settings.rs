@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ferry_testkit::{Auth, Image, PASSWORD, Proxy, Registry, RegistryOptions, Request, Tls, USER, tool};
+use ferry_testkit::{Auth, Image, PASSWORD, Proxy, Registry, RegistryOptions, Request, Response, Tls, USER, tool};
 use serde_json::json;
 
 use super::Site;
@@ -57,6 +57,30 @@ fn finds_a_login_through_a_helper_and_a_ca_in_certs_d() {
         "credential-helpers = ['containers-auth.json', 'vault']",
     );
     check.succeeds();
+}
+
+#[test]
+fn a_helper_is_asked_again_when_its_password_has_expired() {
+    let fault = |request: &Request| match request.headers.get("authorization").map(String::as_str) {
+        None => Response::new(401).header("www-authenticate", "Basic realm=\"cloud\""),
+        // `user:old`. ferry takes an answer of the last ten seconds for current.
+        Some("Basic dXNlcjpvbGQ=") if request.body.len() > 500_000 => {
+            std::thread::sleep(Duration::from_secs(10));
+            Response::new(403)
+        }
+        Some(_) => request.forward(),
+    };
+    let Some(site) = Site::behind(&[("app:1", &Image::sized("large", 600_000))], fault) else { return };
+    site.mirror("a").succeeds();
+    write(&site, "home/.docker/config.json", json!({"credHelpers": {site.proxy.host(): "cloud"}}).to_string());
+    let script = r#"#!/bin/sh
+        [ -e "$HOME/asked" ] && secret=new || secret=old
+        : > "$HOME/asked"
+        echo "{\"Username\": \"user\", \"Secret\": \"$secret\"}""#;
+    fs::set_permissions(write(&site, "bin/docker-credential-cloud", script), fs::Permissions::from_mode(0o755))
+        .unwrap();
+    site.import("a").env("HOME", site.path("home")).env("PATH", site.path("bin")).succeeds();
+    assert!(site.inside.pull("mirror/app:1").is_some());
 }
 
 #[test]
