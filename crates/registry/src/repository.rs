@@ -107,6 +107,15 @@ impl Repository {
         Ok(())
     }
 
+    /// Fails if the registry or the login allows no deleting. It asks to delete a manifest that cannot exist, and any
+    /// other answer counts as yes.
+    pub async fn check_delete(&self) -> Result<()> {
+        match self.delete_manifest(&Digest::of(b"a probe")).await {
+            Err(error) if matches!(error.status(), Some(401 | 403 | 405)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Removes a manifest and every tag on it, but not its children or blobs. It is no error if it is not there.
     pub async fn delete_manifest(&self, digest: &Digest) -> Result<()> {
         self.delete(&digest.to_string()).await

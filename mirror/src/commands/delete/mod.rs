@@ -223,9 +223,7 @@ async fn carry_out(
     emit(verdict::still_offered(&stock.users, &keys).as_ref());
     if for_real {
         let is_touched = |content| stock.contents.get(content).is_some_and(|images| !images.is_disjoint(&keys));
-        for import in ledger.imports.iter().filter(|import| !import.pruned && is_touched(&import.record.content)) {
-            ledger.mark_pruned(import).await?;
-        }
+        sweep::mark(ledger, &sweeps, ledger.imports.iter().filter(|import| is_touched(&import.record.content))).await?;
         // No bundle, release or chart is left whose images have gone.
         let own: BTreeSet<_> = chosen.iter().map(|at| &stock.users[*at].own).collect();
         sweep::delete(sweeps, |image| own.contains(&key(image))).await?;

@@ -75,10 +75,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let mut pruned = summarize(&holdings, sweeps.iter().map(|(_, sweep)| sweep));
 
     if args.yes && pruned.manifests > 0 {
-        // The marks come first, so that an audit after an interrupted prune does not take it for damage.
-        for import in ledger.imports.iter().filter(|import| !import.pruned && !kept.contains(&import.record.content)) {
-            ledger.mark_pruned(import).await?;
-        }
+        let touched = ledger.imports.iter().filter(|import| !kept.contains(&import.record.content));
+        sweep::mark(&ledger, &sweeps, touched).await?;
         // No catalog is left offering an image that has gone.
         sweep::delete(sweeps, |image| image.is_catalog).await?;
     }

@@ -9,7 +9,11 @@ use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use crate::{
     progress::Progress,
-    publish::{AT_ONCE, OrExplain, ledger::Ledger, placement::Placed},
+    publish::{
+        AT_ONCE, OrExplain,
+        ledger::{Import, Ledger},
+        placement::Placed,
+    },
 };
 
 /// What ferry has put in one repository, over all imports.
@@ -45,6 +49,22 @@ pub async fn survey<'a>(
     let affected = holdings.iter().filter(|(_, holdings)| !holdings.unneeded.is_empty()).map(survey);
     let sweeps: Result<Vec<_>> = stream::iter(affected.collect::<Vec<_>>()).buffered(AT_ONCE).try_collect().await;
     sweeps.or_explain("cannot read the registry, so nothing was deleted")
+}
+
+/// Marks the imports that are about to lose images, so that an audit after an interruption does not take that for damage.
+/// A mark ends the audits of its import, so none is set where the registry would then refuse to delete.
+pub async fn mark<'a>(
+    ledger: &Ledger,
+    sweeps: &Sweeps<'_>,
+    imports: impl Iterator<Item = &'a Import>,
+) -> std::result::Result<(), Failure> {
+    if let Some((repository, _)) = sweeps.iter().find(|(_, sweep)| !sweep.manifests.is_empty()) {
+        repository.check_delete().await.or_explain("cannot delete, so nothing was changed")?;
+    }
+    for import in imports.filter(|import| !import.pruned) {
+        ledger.mark_pruned(import).await?;
+    }
+    Ok(())
 }
 
 /// Repositories that lose an image which `goes_first` are done before the others begin.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use ferry_oci::{Descriptor, build, media_type};
-use ferry_testkit::{Catalog, Image, Program, Upstream, tool};
+use ferry_testkit::{Catalog, Image, Program, Request, Response, Upstream, tool};
 use serde_json::json;
 
 use super::Site;
@@ -66,6 +66,18 @@ fn shows_first_and_keeps_what_clusters_and_locks_need() {
     site.import("a").arg("--allow-removal").succeeds();
     assert_eq!(present(&site, &old), [true; 4]);
     site.on_registry("audit").succeeds();
+}
+
+#[test]
+fn a_registry_that_refuses_to_delete_is_left_as_it_was() {
+    let fault =
+        |request: &Request| if request.is("DELETE", "/manifests/") { Response::new(405) } else { request.forward() };
+    let Some(site) = Site::behind(&[("app:old", &Image::made_up("old"))], fault) else { return };
+    site.cross("a");
+    site.ask_for(&[("app:new", &Image::made_up("new"))]);
+    site.cross("b");
+    site.on_registry("prune --yes").exits(1).stderr_has("storage.delete.enabled");
+    site.on_registry("audit").succeeds().never_says("pruned");
 }
 
 #[test]
