@@ -1,6 +1,7 @@
 //! Lookaside stores: the folders and web servers where podman looks for an image's OpenPGP signatures.
 
 mod export;
+mod folders;
 mod stores;
 
 use std::collections::HashSet;
@@ -15,6 +16,7 @@ use reqwest::Url;
 use tokio::sync::Semaphore;
 
 pub use self::export::export;
+pub use self::folders::podman_paths;
 use self::stores::Stores;
 use crate::web;
 

@@ -28,6 +28,7 @@ use crate::commands::mirror::{self, Job, Target};
 use crate::commands::{import, plan};
 use crate::config::Config;
 use crate::content::Content;
+use crate::lookaside::podman_paths;
 use crate::plan::{Planned, Scratch};
 use crate::publish::{DEFAULT_OUT, Destination};
 
@@ -249,13 +250,10 @@ fn take_date(since: &mut Vec<PathBuf>) -> Result<Option<Date>, Failure> {
 
 /// The file that podman and oc-mirror would use.
 fn machine_policy() -> Result<PathBuf, Failure> {
-    let own = env::var_os("HOME").map(|home| Path::new(&home).join(".config/containers/policy.json"));
-    own.into_iter().chain([PathBuf::from("/etc/containers/policy.json")]).find(|path| path.exists()).ok_or_else(|| {
-        Failure::message(
-            Exit::Usage,
-            "`--secure-policy` finds no policy.json in ~/.config/containers or /etc/containers",
-        )
-        .hint("name a policy with `--policy`")
+    podman_paths("policy.json").into_iter().next().ok_or_else(|| {
+        let places = "~/.config/containers, /etc/containers or /usr/share/containers";
+        Failure::message(Exit::Usage, format!("`--secure-policy` finds no policy.json in {places}"))
+            .hint("name a policy with `--policy`")
     })
 }
 

@@ -34,7 +34,8 @@ fn what_skopeo_signed_outside_it_accepts_inside() {
     let plain = "--src-tls-verify=false --dest-tls-verify=false --preserve-digests --all";
     let sign = format!("copy {plain} --sign-by {} docker://{name} docker://{name}", gpg.fingerprint);
     skopeo(format!("--insecure-policy --registries.d outside.d {sign}")).succeeds();
-    mirror("outside.d").succeeds();
+    name_store("settings/containers/registries.d", upstream, folder("store"));
+    bastion.mirror("out").line("--policy policy.json").env("XDG_CONFIG_HOME", bastion.path("settings")).succeeds();
     fs::remove_dir_all(bastion.path("store")).unwrap();
     bastion.ferry("verify out --allow-unsigned --policy policy.json").succeeds().says(&gpg.fingerprint);
 
