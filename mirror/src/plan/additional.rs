@@ -12,6 +12,7 @@ use super::gather::{Gathered, Need, Outcome, Subject};
 use super::placement::Claim;
 use super::upstream::{Fetched, layouts};
 use super::{AT_ONCE, Planner};
+use crate::blocking;
 use crate::config::AdditionalImage;
 use crate::progress::Progress;
 
@@ -47,7 +48,14 @@ impl Planner<'_> {
             Ok(false) => {}
             Ok(true) => {
                 let subject = Subject { name: name.clone(), image: name, related: Vec::new(), pins };
-                return (image, need, Some(gatherer.bundle(&subject, &HashSet::new()).await));
+                let mut bundle = gatherer.bundle(&subject, &HashSet::new()).await;
+                // Without --skip-missing, the verdict at the end of the plan reports this.
+                if let Some(digest) = need.pinned().map(|pinned| pinned.digest).filter(|_| self.skip_missing) {
+                    let store = self.upstream.store();
+                    let entry = blocking(move || ferry_verify::own_entry(&*store, &digest)).await;
+                    bundle.findings.extend(entry.and_then(Result::err));
+                }
+                return (image, need, Some(bundle));
             }
             Err(fault) => need.outcome = Outcome::Unavailable(fault),
         }

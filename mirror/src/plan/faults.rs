@@ -48,6 +48,12 @@ impl Faults {
         let mut by_cause: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let unavailable = std::mem::take(&mut self.unavailable);
         for (image, (fault, reasons)) in &unavailable {
+            if fault.error.kind() == ErrorKind::Storage {
+                let finding =
+                    Finding::error("image-unavailable", "cannot keep the plan's files").cause(fault.error.cause());
+                self.add(Exit::Failed, [finding.hint("make room in that folder, or write to another")]);
+                continue;
+            }
             let alone = matches!(fault.error.kind(), ErrorKind::NotFound | ErrorKind::Refused).then_some(image);
             by_cause.entry((image.host(), alone, fault.error.cause())).or_default().push((image, fault, reasons));
         }
@@ -121,4 +127,22 @@ fn many_images(host: &str, images: &[&Reference], fault: &Unavailable) -> Findin
     let repositories: BTreeSet<_> = images.iter().map(|image| image.repository()).collect();
     finding.causes.push(format!("in {}", some_of(repositories, most)));
     finding
+}
+
+#[cfg(test)]
+mod tests {
+    use ferry_registry::Error;
+
+    use super::*;
+
+    #[test]
+    fn a_full_disk_is_reported_once_and_blames_no_host() {
+        let (mut faults, full) = (Faults::default(), Error::new(ErrorKind::Storage, "cannot write in out").into());
+        for image in ["a.example/app:1", "b.example/app:1"] {
+            faults.unavailable(&image.parse().unwrap(), &full, String::new());
+        }
+        let failure = faults.finish().unwrap_err();
+        assert_eq!((failure.exit, failure.findings.len()), (Exit::Failed, 1));
+        assert!(failure.to_string().contains("make room") && !failure.to_string().contains(".example"), "{failure}");
+    }
 }

@@ -247,6 +247,19 @@ fn a_bundle_among_the_additional_images_brings_its_images() {
 }
 
 #[test]
+fn skip_missing_leaves_out_an_additional_bundle_that_the_installer_would_refuse() {
+    let Some(bastion) = Bastion::with(&[("team/db:1", &Image::made_up("db"))]) else { return };
+    let odd =
+        Bundle::new("app", "1.0.0").edit_csv(|csv| csv["metadata"]["annotations"]["olm.skipRange"] = "old".into());
+    let upstream = bastion.select(&Catalog::new().bundle(odd), "");
+    let bundle = &upstream.bundles["app.v1.0.0"];
+    bastion.configure(&format!("additionalImages: [{{name: '{bundle}'}}, {{name: 'HOST/team/db:1'}}]"));
+    bastion.ferry("plan -c imageset.yaml").exits(12).stderr_has("`olm.skipRange` is not valid");
+    bastion.ferry("plan -c imageset.yaml --skip-missing").exits(3).stderr_has("is left out");
+    assert_eq!(bastion.lock("ferry.lock").images.len(), 1);
+}
+
+#[test]
 fn platform_makes_an_index_sparse_and_keeps_its_digest() {
     let index = Image::multi_arch("multi", &["linux/amd64", "linux/arm64/v8"]);
     let Some(bastion) = Bastion::with(&[("team/multi:1", &index)]) else { return };

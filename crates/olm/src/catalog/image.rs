@@ -7,11 +7,11 @@ use ferry_oci::{Digest, ImageConfig, Store};
 
 use super::load::{Ignored, Loader, Parsed};
 use super::{Catalog, Keep, LoadError};
+use crate::bundle::PACKAGE_ANNOTATION;
 
 /// The label that names the catalog's folder in its image.
 pub const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 const DATABASE_LABEL: &str = "operators.operatorframework.io.index.database.v1";
-const BUNDLE_LABEL: &str = "operators.operatorframework.io.bundle.package.v1";
 
 /// Where opm's images keep the lookup store that they build from the catalog.
 const CACHE_FOLDER: &str = "tmp/cache";
@@ -57,7 +57,7 @@ pub(super) fn wanted<'a>(folders: &'a [&'a str]) -> Wanted<'a> {
 }
 
 fn configs_folder(labels: &BTreeMap<String, String>) -> Result<String, LoadError> {
-    match (labels.get(CONFIGS_LABEL), labels.get(BUNDLE_LABEL)) {
+    match (labels.get(CONFIGS_LABEL), labels.get(PACKAGE_ANNOTATION)) {
         (Some(folder), _) => {
             Ok(folder.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/"))
         }
