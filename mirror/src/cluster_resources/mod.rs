@@ -45,7 +45,8 @@ pub fn render(
     oc_mirror: Option<&Config>,
 ) -> Result<Files, Failure> {
     let newest_first = [record].into_iter().chain(earlier.iter().copied().rev());
-    let mirrors = rules::merge(newest_first.clone().map(|record| &record.mirrors), destination);
+    let imports = Vec::from_iter(newest_first.clone().map(|record| &record.mirrors));
+    let mirrors = rules::merge(&imports, &lock.images, destination);
     let mut namer = Namer::default();
     for catalog in earlier.iter().flat_map(|record| &record.catalogs) {
         namer.name(catalog);

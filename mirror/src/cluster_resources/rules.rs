@@ -47,8 +47,7 @@ fn for_images<'a>(images: impl Iterator<Item = &'a Image>, destination: &Destina
     for (image, path) in paths {
         let (name, tags) = (image.reference.name(), image.reference.tag().is_some());
         // A renamed repository's rule also matches those below it, which then need their own.
-        let mut above = name.match_indices('/').map(|(end, _)| &name[..end]).chain([name.as_str()]);
-        if above.any(|above| renamed.contains(above)) {
+        if at_and_above(&name).any(|above| renamed.contains(above)) {
             *rules.entry((name.clone(), path)).or_default() |= tags;
         }
         *rules.entry((image.reference.host().to_owned(), String::new())).or_default() |= tags;
@@ -64,26 +63,46 @@ pub struct Mirrors {
     pub tags: bool,
 }
 
-/// Joins the rules of several imports, given newest first.
+/// Joins the rules of several imports, given newest first. `images` are those of the newest.
+///
+/// One import's rule for a repository would hide what another put at the usual path, under the rule for its host.
+/// So that path is kept as a place too: first where the newest import needs it, and last where an earlier one may.
 pub fn merge<'a>(
-    imports: impl Iterator<Item = &'a BTreeSet<Rule>>,
+    imports: &[&'a BTreeSet<Rule>],
+    images: &[Image],
     destination: &Destination,
 ) -> BTreeMap<&'a str, Mirrors> {
-    let mut merged = BTreeMap::<_, Mirrors>::new();
-    for rules in imports {
+    let sources = imports.iter().copied().flatten().map(|rule| rule.source.as_str());
+    let repositories: BTreeSet<_> = sources.filter_map(|source| Some((source, source.split_once('/')?))).collect();
+    let hidden = |rules: &&BTreeSet<Rule>| {
+        let own: BTreeSet<_> = rules.iter().map(|rule| rule.source.as_str()).collect();
+        let hidden = repositories.iter().filter(|(source, (host, _))| own.contains(host) && !own.contains(source));
+        Vec::from_iter(hidden.map(|(source, (_, path))| (*source, destination.path(path), false)))
+    };
+    let names: Vec<_> = images.iter().map(|image| image.reference.name()).collect();
+    let covered: BTreeSet<_> = names.iter().flat_map(|name| at_and_above(name)).collect();
+    let needed = imports.iter().take(1).flat_map(hidden).filter(|(source, ..)| covered.contains(source));
+    let stated = imports.iter().flat_map(|rules| {
         // Bundles find their images at the usual path, so that comes before a renamed copy.
         let (usual, renamed): (Vec<_>, Vec<_>) =
             rules.iter().partition(|rule| rule.source.split_once('/').is_none_or(|(_, path)| path == rule.path));
-        for rule in usual.into_iter().chain(renamed) {
-            let place = format!("{destination}/{}", rule.path).trim_end_matches('/').to_owned();
-            let mirrors = merged.entry(rule.source.as_str()).or_default();
-            mirrors.tags |= rule.tags;
-            if !mirrors.places.contains(&place) {
-                mirrors.places.push(place);
-            }
+        usual.into_iter().chain(renamed).map(|rule| (rule.source.as_str(), rule.path.clone(), rule.tags))
+    });
+    let mut merged = BTreeMap::<_, Mirrors>::new();
+    for (source, path, tags) in needed.chain(stated).chain(imports.iter().skip(1).flat_map(hidden)) {
+        let place = format!("{destination}/{path}").trim_end_matches('/').to_owned();
+        let mirrors = merged.entry(source).or_default();
+        mirrors.tags |= tags;
+        if !mirrors.places.contains(&place) {
+            mirrors.places.push(place);
         }
     }
     merged
+}
+
+/// The sources whose rules match a name.
+fn at_and_above(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('/').map(|(end, _)| &name[..end]).chain([name])
 }
 
 #[cfg(test)]
@@ -93,6 +112,10 @@ mod tests {
     use super::*;
 
     fn places(images: &[(&str, &str)]) -> Vec<String> {
+        places_after(&[images])
+    }
+
+    fn places_after(newest_first: &[&[(&str, &str)]]) -> Vec<String> {
         let image = |(reference, path): &(&str, &str)| {
             let digest = ferry_oci::Digest::of(b"");
             serde_json::from_value(
@@ -100,9 +123,10 @@ mod tests {
             )
         };
         let destination = "docker://in.example/m".parse().unwrap();
-        let rules =
-            for_images(images.iter().map(|entry| image(entry).unwrap()).collect::<Vec<_>>().iter(), &destination);
-        let merged = merge([&rules].into_iter(), &destination);
+        let imports: Vec<Vec<Image>> =
+            newest_first.iter().map(|images| images.iter().map(|entry| image(entry).unwrap()).collect()).collect();
+        let rules = Vec::from_iter(imports.iter().map(|images| for_images(images.iter(), &destination)));
+        let merged = merge(&Vec::from_iter(&rules), &imports[0], &destination);
         merged.into_iter().map(|(source, mirrors)| format!("{source} {}", mirrors.places.join(" "))).collect()
     }
 
@@ -113,6 +137,14 @@ mod tests {
             places(&images),
             ["quay.io in.example/m", "quay.io/a in.example/m/x", "quay.io/a/b in.example/m/a/b"]
         );
+    }
+
+    #[test]
+    fn a_rename_in_one_import_does_not_hide_the_images_of_another() {
+        let (renamed, usual) = ([("quay.io/z:1", "a")], [("quay.io/z:2", "z")]);
+        assert_eq!(places_after(&[&usual, &renamed])[1], "quay.io/z in.example/m/z in.example/m/a");
+        assert_eq!(places_after(&[&renamed, &usual])[1], "quay.io/z in.example/m/a in.example/m/z");
+        assert_eq!(places_after(&[&[("quay.io/y:2", "y")], &renamed])[1], "quay.io/z in.example/m/a");
     }
 
     #[test]
