@@ -97,6 +97,11 @@ impl RegistryArgs {
         )
     }
 
+    /// What the next command needs to reach the same destination without TLS, with a space before it.
+    pub fn dest_tls_flag(&self) -> &'static str {
+        if self.dest_tls_verify == Some(false) { " --dest-tls-verify=false" } else { "" }
+    }
+
     fn client(
         &self,
         tls_verify: Option<bool>,

@@ -7,7 +7,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, lock_file};
 use ferry_olm::facts::{Cluster, Release};
-use ferry_report::{Exit, Failure, Finding, OrFail, emit, next, print, print_json, shell_word};
+use ferry_report::{Exit, Failure, Finding, OrFail, emit, local_path, next, print, print_json, shell_word};
 use ferry_trust::{Policy, PublicKey};
 
 use crate::{Checks, Depth, Report, Trust, html, judge};
@@ -75,8 +75,7 @@ pub struct ClusterArgs {
 
 /// Reads a path, which people also write as they did for `ferry mirror`: `file://DIR`.
 pub fn place_parser() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new()
-        .map(|place| place.to_str().and_then(|place| place.strip_prefix("file://")).map(PathBuf::from).unwrap_or(place))
+    PathBufValueParser::new().map(local_path)
 }
 
 impl TrustArgs {

@@ -43,7 +43,10 @@ impl Args {
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     match check(args).map_err(|failure| Failure { exit: exit_code(args, failure.exit), ..failure }) {
         Ok(signature) if args.json => ferry_report::print_json(&json!({"trusted": true, "signature": signature}))?,
-        Ok(signature) => ferry_report::print(describe(args, &signature))?,
+        Ok(signature) => {
+            ferry_report::print(describe(args, &signature))?;
+            ferry_report::next("use the file; to check an archive, ferry-verify DIR --key ferry.pub");
+        }
         Err(failure) => {
             if args.json && failure.exit == Exit::Untrusted {
                 ferry_report::print_json(&json!({"trusted": false, "findings": failure.findings}))?;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt::Write;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -44,9 +45,14 @@ fn completions(mut program: Command, args: &ArgMatches) -> Result<(), Failure> {
     let (name, mut script) = (program.get_name().to_owned(), Vec::new());
     if let Some(shell) = args.get_one::<Shell>("shell") {
         // Into memory, because the generator panics on a closed pipe.
-        clap_complete::generate(*shell, &mut program, name, &mut script);
+        clap_complete::generate(*shell, &mut program, &name, &mut script);
     }
-    print_data(&script)
+    print_data(&script)?;
+    // Only then, since a shell's start-up file may run this each time.
+    if std::io::stdout().is_terminal() {
+        next(format_args!("save this where your shell looks for completions; see {name} completions --help"));
+    }
+    Ok(())
 }
 
 fn manual(program: Command, args: &ArgMatches) -> Result<(), Failure> {

@@ -1,8 +1,8 @@
-//! Text files as editors save them: UTF-8 or UTF-16, with or without a byte order mark.
+//! Paths as people type them, and text files as editors save them: UTF-8 or UTF-16, with or without a byte order mark.
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::Size;
 
@@ -20,6 +20,18 @@ pub enum TextError {
     NotUtf8 { line: usize },
     #[error("it looks like UTF-16 but is not valid; save the file as UTF-8")]
     NotUtf16,
+}
+
+/// A path, which may be written `file://PATH`. No shell expands the `~` of `file://~/march`, so that is done here.
+pub fn local_path(typed: impl AsRef<Path>) -> PathBuf {
+    let typed = typed.as_ref();
+    let Some(path) = typed.to_str().and_then(|text| text.strip_prefix("file://")).map(Path::new) else {
+        return typed.to_owned();
+    };
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(below), Some(home)) => home.join(below),
+        _ => path.to_owned(),
+    }
 }
 
 /// Reads a file that a person wrote. The error does not name the path.

@@ -8,9 +8,10 @@ use std::{
 
 use bytes::Bytes;
 use ferry_archive::Archive;
-use ferry_report::{Exit, Failure, Finding, OrFail, emit, next, note, print, print_json};
+use ferry_report::{Exit, Failure, Finding, OrFail, emit, note, print, print_json};
 use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge, place_parser};
 
+use super::next_steps;
 use crate::{
     blocking,
     content::Content,
@@ -103,13 +104,17 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let mut published = publication.commit(uploaded?, signed, origin).await?;
     published.warnings.extend(warnings(&report));
     if args.json { print_json(&published) } else { print(&published) }?;
-    published.next.iter().for_each(next);
+    next_steps::after_import(&published, &args.publish, &args.registry);
     Ok(exit)
 }
 
 /// Shows what was found, and returns the exit code that the import will have if it may go on.
 pub fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failure> {
-    let exit = match report.failure() {
+    let failure = report.failure().map(|mut failure| {
+        failure.findings.retain(applies);
+        failure
+    });
+    let exit = match failure {
         None => Exit::Done,
         Some(failure) if failure.exit != Exit::Invalid => return Err(failure),
         Some(_) if allow_uninstallable => Exit::Partial,
@@ -125,8 +130,12 @@ pub fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failur
 }
 
 /// A delta's base is checked against the registry, so the verifier's warning about it does not apply.
+fn applies(finding: &Finding) -> bool {
+    finding.code != "base-unchecked"
+}
+
 fn warnings(report: &Report) -> Vec<Finding> {
-    report.findings().filter(|finding| finding.code != "base-unchecked").cloned().map(Finding::into_warning).collect()
+    report.findings().filter(|finding| applies(finding)).cloned().map(Finding::into_warning).collect()
 }
 
 fn signed_lock(archive: &Archive) -> Result<SignedLock, Failure> {

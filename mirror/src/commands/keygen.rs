@@ -56,7 +56,11 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             "made key {fingerprint}\n  {private}  stays on this side, for `ferry mirror --sign-key`\n  \
              {public}  goes inside apart from the archives, for `ferry verify --key`"
         ))?;
-        next(format_args!("ferry mirror -c imageset.yaml --sign-key {} file://DIR", shell_word(private)));
+        if Path::new("imageset.yaml").exists() {
+            next(format_args!("ferry mirror -c imageset.yaml --sign-key {} file://DIR", shell_word(private)));
+        } else {
+            next("ferry init CATALOG PACKAGE");
+        }
     }
     Ok(Exit::Done)
 }

@@ -10,10 +10,11 @@ use ferry_archive::lock::Attachment;
 use ferry_oci::{MemoryStore, Overlay};
 use ferry_olm::catalog::SOURCE_DIGEST_ANNOTATION;
 use ferry_registry::Client;
-use ferry_report::{Exit, Failure, Finding, OrFail, Size, count, emit, next, note, print, print_json, shell_word};
+use ferry_report::{Exit, Failure, Finding, OrFail, Size, count, emit, note, print, print_json};
 use ferry_trust::{Format, SigningKey};
 use serde_json::json;
 
+use super::next_steps;
 use super::plan::{PlanningArgs, exit, save};
 use super::receipt::Receipt;
 use crate::config::Config;
@@ -93,7 +94,7 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.strip_prefix("file://") {
             Some("") => Err("file:// needs a folder, as in file://archive".to_owned()),
-            Some(folder) => Ok(Self::Folder(folder.into())),
+            Some(_) => Ok(Self::Folder(ferry_report::local_path(text))),
             None if text.starts_with("docker://") => text.parse().map(Self::Registry),
             None => Err("write file://DIR for an archive, or docker://HOST/PREFIX for a registry".to_owned()),
         }
@@ -208,6 +209,11 @@ impl<'a> Job<'a> {
         let scratch = Scratch::near(folder)?;
         let Planned { content, summary } = self.content(unfinished, &scratch).await?;
         let ArchiveArgs { volume_size, volumes, .. } = &self.args.archive;
+        if !volumes.is_empty() && content.lock.archive.is_none() {
+            let message = "this lock is a plan's, so the volume may not fit an archive that was made earlier";
+            let hint = "to replace a damaged volume, give the lock in that archive's folder: `--lock DIR/ferry.lock`";
+            emit([&Finding::warning("lock-of-a-plan", message).hint(hint)]);
+        }
         let is_signed = self.key.is_some();
         let options = volumes::Options {
             volume_size: volume_size.or(self.request.and_then(|request| request.config.archive_size)),
@@ -231,14 +237,15 @@ impl<'a> Job<'a> {
             Some(archive) => print(format_args!("{}\n{verb} {}", summary.totals(), describe(archive, folder))),
             None => print("nothing new since the earlier transfer, so nothing was written"),
         }?;
-        if archive.is_some() {
+        if let Some(archive) = &archive {
             let unsigned =
                 Finding::warning("archive-unsigned", "the archive is not signed, so anyone on the way can change it");
             emit(
                 (!is_signed).then_some(&unsigned.hint("make a key with `ferry keygen`, and give it with `--sign-key`")),
             );
-            let trust = if is_signed { "--key ferry.pub" } else { "--allow-unsigned" };
-            next(format_args!("ferry verify {} {trust}", shell_word(folder.display())));
+            next_steps::after_archive(archive, folder, is_signed);
+        } else {
+            next_steps::after_nothing_new(self.args.config.is_none());
         }
         Ok(exit(&summary))
     }
@@ -269,7 +276,7 @@ impl<'a> Job<'a> {
         } else {
             print(format_args!("{}\n{published}", summary.totals()))?;
         }
-        published.next.iter().for_each(next);
+        next_steps::after_import(&published, publishing, registries);
         Ok(exit(&summary))
     }
 

@@ -11,6 +11,7 @@ pub mod init;
 pub mod inspect;
 pub mod keygen;
 pub mod mirror;
+mod next_steps;
 pub mod plan;
 pub mod prune;
 pub mod receipt;

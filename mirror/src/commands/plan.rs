@@ -34,7 +34,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct PlanningArgs {
     /// The lock or folder of an earlier transfer, whose bundles stay and get an upgrade path; can be repeated
-    #[arg(long, value_name = "LOCK")]
+    #[arg(long, value_name = "LOCK", value_parser = ferry_verify::place_parser())]
     pub since: Vec<PathBuf>,
     /// Take only this platform from multi-platform images; can be repeated
     #[arg(long = "platform", value_name = "OS/ARCH", value_delimiter = ',')]

@@ -96,6 +96,11 @@ impl<'a> Fields<'a> {
         (!matches!(value.value, Value::Null)).then_some(At { value, line: *line })
     }
 
+    /// The line of a key that is written with nothing below it.
+    pub fn line_if_blank(&self, key: &str) -> Option<usize> {
+        self.entries.iter().find(|(known, _, value)| *known == key && value.is_blank()).map(|(_, line, _)| *line)
+    }
+
     /// Reports a key's absence, unless a misspelling of it was reported already.
     pub fn require(&self, key: &str) {
         if self.entry(key).is_none_or(|entry| entry.value.text().is_some_and(|text| text.trim().is_empty()))

@@ -141,6 +141,10 @@ fn operator(reader: &Reader, node: &Node) -> Option<Operator> {
     let (full, skip_dependencies) = (fields.flag("full"), fields.flag("skipDependencies"));
     let (target_catalog, target_tag) = (repository(&fields, "targetCatalog"), target_tag(&fields));
     let packages = fields.list("packages", package);
+    if let Some(line) = fields.line_if_blank("packages") {
+        let finding = Finding::warning("config", "`packages` is empty, so every package of the catalog is taken");
+        reader.report(line, finding.hint("list the packages, or remove the key if you want them all"));
+    }
     let names = packages.iter().map(|package| (&package.name.value, package.name.line));
     unique(reader, "the package", names, "join the two entries");
     if full {

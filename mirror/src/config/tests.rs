@@ -140,3 +140,11 @@ fn chart_values_are_typed_and_no_secret_is_serialised() {
     let serialised = json!({"repositories": [{"name": "r", "url": "https://a.io/r", "charts": [{"name": "c"}]}]});
     assert_eq!(json!(config.helm), serialised);
 }
+
+#[test]
+fn a_list_of_packages_that_is_commented_out_warns_that_all_are_taken() {
+    let text = format!("{HEAD}mirror:\n  operators:\n  - catalog: a.io/c:1\n    packages:\n    # - name: p\n");
+    let (_, warnings) = Config::parse("c.yaml", &text).unwrap();
+    let messages: Vec<_> = warnings.iter().map(|warning| warning.message.as_str()).collect();
+    assert_eq!(messages, ["c.yaml:6: `packages` is empty, so every package of the catalog is taken"]);
+}

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 
-use ferry_testkit::{Bundle, Catalog, Program, binary, ferry, repository_path, tool};
+use ferry_testkit::{Bundle, Catalog, Program, Registry, binary, ferry, repository_path, tool};
 use serde_json::json;
 
 use crate::bastion::Bastion;
@@ -135,6 +135,8 @@ fn init_writes_a_config_that_plans_and_refuses_what_the_catalog_lacks() {
     fs::remove_file(bastion.path("imageset.yaml")).unwrap();
     init("").exits(2).stderr_has("ferry catalog list docker://");
     init("shopp db:stabel").exits(2).stderr_has("did you mean `shop`?").stderr_has("did you mean `stable`?");
+    let untagged = catalog.to_string().replace(":v1", "");
+    bastion.ferry(format!("init {untagged} shop")).exits(1).stderr_has("its tags are v1");
     ferry().line("init shop db").exits(2).stderr_has("the catalog comes first");
     assert!(!bastion.path("imageset.yaml").exists());
 
@@ -148,4 +150,35 @@ fn init_writes_a_config_that_plans_and_refuses_what_the_catalog_lacks() {
     let other = bastion.ferry(format!("init --catalog docker://{catalog} --package shop:4.10 --force --json"));
     assert_eq!(other.succeeds().json()["packages"], json!([{"name": "shop", "channels": ["4.10"]}]));
     assert_eq!(bundle_names(&bastion.planned("")), ["shop.v1.0.0"]);
+}
+
+#[test]
+fn each_step_of_a_crossing_names_one_that_can_follow() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let Some(inside) = Registry::start() else { return };
+    let catalog = Catalog::new().versions("db", &["1.0.0"]).publish(&bastion.upstream, "catalogs/main:v1").catalog;
+    let run = |line: &str| bastion.ferry(line).env("HOME", bastion.path("")).succeeds();
+    fs::remove_file(bastion.path("imageset.yaml")).unwrap();
+
+    run("keygen --out mine").stderr_has("next: ferry init");
+    run(&format!("init {catalog} db"));
+    run("plan -c imageset.yaml");
+    run("mirror --lock ferry.lock file://~/march");
+    assert!(bastion.path("march/ferry.lock").exists() && !bastion.path("~").exists());
+    run("mirror --lock ferry.lock --since file://march file://april").stderr_has("`-c imageset.yaml` in place of");
+    run("mirror --lock ferry.lock --volume 1 file://again").stderr_has("this lock is a plan's");
+    assert!(!run("mirror --lock march/ferry.lock --volume 1 file://repair").stderr.contains("a plan's"));
+    run("diff ferry.lock file://march").stderr_has("next: ferry verify march --base ferry.lock");
+
+    let destination = format!("docker://{}/mirror", inside.host());
+    run(&format!("import file://~/march {destination} --allow-unsigned --dest-tls-verify=false"))
+        .stderr_has(&format!("next: ferry-installer bootstrap {destination} --dest-tls-verify=false"))
+        .stderr_has("next: kubectl apply");
+
+    Catalog::new().versions("db", &["1.0.0", "1.1.0"]).publish(&bastion.upstream, "catalogs/main:v1");
+    run("mirror -c imageset.yaml --since march file://april").stdout_has("a delta");
+    let refused = bastion.ferry(format!("import april {destination} --key mine/ferry.pub")).exits(11);
+    assert!(!refused.stderr.contains("--base"), "import has no such flag: {}", refused.stderr);
+    let later = run(&format!("import april {destination} --allow-unsigned"));
+    assert!(!later.stderr.contains("bootstrap"), "{}", later.stderr);
 }

@@ -57,7 +57,7 @@ fn the_public_root_is_built_in_and_the_identity_must_be_exact() {
             .line("a.txt --bundle happy-path-v0.2/bundle.sigstore.json")
             .args(["--certificate-identity", identity, "--certificate-oidc-issuer", issuer])
     };
-    by(IDENTITY, ISSUER).succeeds().stdout_has("built-in public Sigstore root");
+    by(IDENTITY, ISSUER).succeeds().stdout_has("built-in public Sigstore root").stderr_has("next: ");
     by(IDENTITY.trim_end_matches("main"), ISSUER).exits(11).stderr_has(IDENTITY);
     by(IDENTITY, "https://accounts.google.com").exits(11).stderr_has(ISSUER);
 }

@@ -33,7 +33,7 @@ impl FromStr for Location {
     fn from_str(text: &str) -> Result<Self, ReferenceError> {
         match text.strip_prefix("docker://") {
             Some(image) => image.parse().map(Self::Image),
-            None => Ok(Self::Path(text.strip_prefix("file://").unwrap_or(text).into())),
+            None => Ok(Self::Path(ferry_report::local_path(text))),
         }
     }
 }

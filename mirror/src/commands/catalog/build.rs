@@ -61,7 +61,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         }
         Location::Path(folder) => {
             let shown = folder.display().to_string();
-            crate::blocking(move || write_folder(&catalog, &folder, args.from.as_deref().map(Path::new))).await?;
+            let from = args.from.map(ferry_report::local_path);
+            crate::blocking(move || write_folder(&catalog, &folder, from.as_deref())).await?;
             shown
         }
     };

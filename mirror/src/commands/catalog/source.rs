@@ -1,7 +1,5 @@
 //! The catalog, package and channel that a command line names.
 
-use std::path::PathBuf;
-
 use ferry_oci::Reference;
 use ferry_oci::layers::LayerError;
 use ferry_olm::catalog::{Catalog, CatalogImage, Channel, Keep, LoadError, Package};
@@ -58,13 +56,22 @@ impl Source {
             Some(image) => {
                 let reference: Reference = image.parse().or_fail(Exit::Usage, &what)?;
                 let client = self.registries.source()?;
-                let manifest = client.manifest(&reference).await;
-                let manifest = manifest.map_err(|error| Failure::new(Exit::Failed, error.finding(&what)))?;
+                let manifest = match client.manifest(&reference).await {
+                    Ok(manifest) => manifest,
+                    Err(error) => {
+                        let failure = Failure::new(Exit::Failed, error.finding(&what));
+                        let tags = if error.is_not_found() { client.tags(&reference).await.ok() } else { None };
+                        return Err(match tags.and_then(tags_hint) {
+                            Some(hint) => failure.hint(hint),
+                            None => failure,
+                        });
+                    }
+                };
                 let (digest, store) = (manifest.digest(), client.store(&reference).with_manifest(manifest));
                 crate::blocking(move || CatalogImage::read(&store, &digest, keep).map(|image| image.catalog)).await
             }
             None => {
-                let path = PathBuf::from(&self.source);
+                let path = ferry_report::local_path(&self.source);
                 if let Ok(false) = path.try_exists() {
                     let failure =
                         Failure::message(Exit::Usage, format!("there is no folder or file `{}`", self.source));
@@ -95,6 +102,13 @@ impl Source {
         }
         Ok(catalog)
     }
+}
+
+/// Catalogs seldom have a `latest`. The tags of signatures are left out.
+fn tags_hint(mut tags: Vec<String>) -> Option<String> {
+    tags.retain(|tag| !tag.starts_with("sha256-"));
+    tags.sort();
+    (!tags.is_empty()).then(|| format!("its tags are {}", some_of(tags.iter().rev(), 20)))
 }
 
 pub fn package<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Package, Failure> {

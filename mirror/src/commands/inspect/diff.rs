@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use ferry_archive::lock::{Gap, Lock};
 use ferry_oci::Digest;
 use ferry_report::{Exit, Failure, Size, count, shell_word};
+use ferry_verify::place_parser;
 use serde::Serialize;
 
 use crate::content::Content;
@@ -15,8 +16,10 @@ use crate::content::Content;
 #[command(after_help = "Example:\n  ferry diff march/ferry.lock ferry.lock")]
 pub struct Args {
     /// The earlier lock, or its archive's folder
+    #[arg(value_parser = place_parser())]
     old: PathBuf,
     /// The later one
+    #[arg(value_parser = place_parser())]
     new: PathBuf,
     /// Print the result as JSON
     #[arg(long)]
@@ -26,7 +29,12 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Exit, Failure> {
     let diff = Diff::between(&Content::load(&args.old)?.lock, &Content::load(&args.new)?.lock);
     let [old, new] = [&args.old, &args.new].map(|path| shell_word(path.display()));
-    super::show(args.json, &diff, &format!("ferry mirror --lock {new} --since {old} --sign-key KEY file://DIR"))
+    let next = if args.new.is_dir() {
+        format!("ferry verify {new} --base {old} --key ferry.pub")
+    } else {
+        format!("ferry mirror --lock {new} --since {old} --sign-key KEY file://DIR")
+    };
+    super::show(args.json, &diff, &next)
 }
 
 #[derive(Serialize)]

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use ferry_archive::lock::Lock;
 use ferry_report::{Exit, Failure};
+use ferry_verify::place_parser;
 
 use crate::content::Content;
 
@@ -15,10 +16,10 @@ use crate::content::Content;
 #[derive(clap::Args)]
 struct Subject {
     /// A lock, an archive's folder or one of its volumes [default: ferry.lock]
-    #[arg(value_name = "LOCK")]
+    #[arg(value_name = "LOCK", value_parser = place_parser())]
     path: Option<PathBuf>,
     /// The same, as `plan` and `mirror` spell it
-    #[arg(long, value_name = "LOCK", conflicts_with = "path")]
+    #[arg(long, value_name = "LOCK", conflicts_with = "path", value_parser = place_parser())]
     lock: Option<PathBuf>,
 }
 
