@@ -84,7 +84,8 @@ pub(crate) struct PayloadIdentity {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PayloadImage {
-    #[serde(rename = "docker-manifest-digest")]
+    /// cosign reads either case, and the example in its specification has the capital.
+    #[serde(rename = "docker-manifest-digest", alias = "Docker-manifest-digest")]
     pub digest: Digest,
 }
 
@@ -120,4 +121,23 @@ impl Statement {
 pub fn is_signature_layer(layer: &Descriptor) -> bool {
     [PAYLOAD_LAYER, ENVELOPE_LAYER, OPENPGP_LAYER].contains(&layer.media_type.as_str())
         || layer.media_type.starts_with(BUNDLE_FAMILY)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_names_its_digest_once_in_either_spelling() {
+        let digest = Digest::of(b"image");
+        let parse = |keys: &[&str]| {
+            let image = Vec::from_iter(keys.iter().map(|key| format!(r#""{key}": "{digest}""#))).join(",");
+            let critical = format!(r#""identity": {{"docker-reference": "a"}}, "image": {{{image}}}"#);
+            let payload = format!(r#"{{"critical": {{{critical}, "type": "{PAYLOAD_TYPE}"}}}}"#);
+            Payload::parse(payload.as_bytes(), PAYLOAD_TYPE).map(|critical| critical.image.digest)
+        };
+        assert_eq!(parse(&["docker-manifest-digest"]), Ok(digest));
+        assert_eq!(parse(&["Docker-manifest-digest"]), Ok(digest));
+        assert!(parse(&["docker-manifest-digest", "Docker-manifest-digest"]).unwrap_err().contains("duplicate"));
+    }
 }
