@@ -77,7 +77,7 @@ const KINDS: &[Kind] = &[
 ];
 
 /// API versions that Kubernetes 1.N no longer serves: the version, the kinds (all, if none), N, and whether the
-/// renderer converts them.
+/// renderer converts them. N is what `APILifecycleRemoved` returns in `k8s.io/api`, for future releases too.
 const REMOVED: &[(&str, &[&str], u64, bool)] = &[
     ("extensions/v1beta1", &["Ingress"], 22, false),
     ("extensions/v1beta1", &[], 16, false),
