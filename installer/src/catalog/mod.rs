@@ -46,6 +46,7 @@ pub struct Content {
 #[derive(Clone, Default)]
 pub struct Known {
     pub uid: String,
+    pub created: Option<Timestamp>,
     pub spec: CatalogSpec,
     pub content: Option<Content>,
     /// Why the content is not what the spec asks for.
@@ -57,7 +58,8 @@ pub struct Known {
 impl Known {
     fn of(catalog: &Catalog, content: Option<Content>, problem: Option<Problem>) -> Self {
         let uid = catalog.metadata.uid.clone().unwrap_or_default();
-        Self { uid, spec: catalog.spec.clone(), content, problem, announced: None }
+        let created = catalog.metadata.creation_timestamp.as_ref().map(|time| time.0);
+        Self { uid, created, spec: catalog.spec.clone(), content, problem, announced: None }
     }
 
     pub fn is_loading(&self) -> bool {

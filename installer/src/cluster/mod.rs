@@ -10,7 +10,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::http;
-use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{
+    ApiResource, DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::core::{GroupVersionKind, ListMeta, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -245,6 +247,12 @@ impl Cluster {
     /// Asks for the deletion of an object and its dependents. An object that is gone needs none.
     pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
         self.delete_with(id, &DeleteParams::background()).await
+    }
+
+    /// Like [`Self::delete`], but fails if the object has changed since it was `seen`.
+    pub async fn delete_if_unchanged(&self, id: &ObjectId, seen: &ObjectMeta) -> Result<(), Error> {
+        let unchanged = Preconditions { resource_version: seen.resource_version.clone(), uid: seen.uid.clone() };
+        self.delete_with(id, &DeleteParams::background().preconditions(unchanged)).await
     }
 
     /// Like [`Self::delete`], but its dependents stay.

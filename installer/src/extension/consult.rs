@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::bundles::{self, Bundles};
@@ -12,14 +12,11 @@ use super::offer::{self, View};
 use super::solution::{Solution, World};
 use super::step::{self, Offer, Step};
 use super::{Pass, dependencies, desired};
-use crate::api::{Access, ObjectId, Problem, Revision};
+use crate::api::{Access, Extension, ObjectId, Problem, Revision};
 use crate::cluster::Cluster;
 use crate::mirrors;
 use crate::objects::olm::Olm;
 use crate::settings::Settings;
-
-/// How long a new Extension leaves for its dependencies and its dependants to be written too. Manifests are applied one after another.
-const GRACE: SignedDuration = SignedDuration::from_secs(3);
 
 /// What all Extensions' passes remember together.
 #[derive(Default)]
@@ -55,14 +52,18 @@ impl Pass<'_> {
         self.found.dependencies = solution.dependencies(self.name).into_iter().map(str::to_owned).collect();
         self.context.set_peers(self.name, view.peers(&solution));
 
-        let obstacles = if spec.paused { Vec::new() } else { self.tend_dependencies(&world, &solution).await? };
+        let missing = if spec.paused { Vec::new() } else { dependencies::missing(&world, &solution, self.name) };
+        let is_early = !spec.paused && world.expects_more(&self.extension);
+        self.awaits_manifests = is_early && (missing.iter().any(Result::is_ok) || view.may_disappoint(&solution));
+        let obstacles =
+            if spec.paused { Vec::new() } else { self.tend_dependencies(&world, &solution, missing).await? };
         let offer = match &spec.bundle {
             Some(_) if view.facts.standing().is_some_and(|it| it.chosen_by == step::choice(spec)) => Offer::Stay,
             Some(image) => revision_of_image(&self.context.cluster, &self.context.namespace, self.name, image)
                 .await
                 .map_or_else(Offer::Refused, |revision| Offer::Move(Box::new(revision))),
-            None if self.is_brand_new() && view.may_disappoint(&solution) => {
-                let message = "it waits a moment, for any Extension that limits its version to be written too.";
+            None if self.awaits_manifests => {
+                let message = "it waits a moment, for its dependencies and its dependants to be written too.";
                 Offer::Refused(vec![Problem::new("DependencyPending", message)])
             }
             None => view.offer(&solution),
@@ -79,18 +80,17 @@ impl Pass<'_> {
         })
     }
 
-    /// Whether someone wrote it within [`GRACE`]. The API server's clock may be ahead.
-    fn is_brand_new(&self) -> bool {
-        let created = self.extension.metadata.creation_timestamp.as_ref();
-        created.is_some_and(|created| Timestamp::now().duration_since(created.0).abs() < GRACE)
-            && !dependencies::is_automatic(&self.extension)
-    }
-
     /// Looks after this Extension if it is a dependency, and creates those that it needs. Returns why one cannot be.
-    async fn tend_dependencies(&self, world: &World, solution: &Solution) -> Result<Vec<Problem>, Problem> {
+    async fn tend_dependencies(
+        &self,
+        world: &World,
+        solution: &Solution,
+        missing: Vec<Result<Extension, Problem>>,
+    ) -> Result<Vec<Problem>, Problem> {
         let (cluster, metadata) = (&self.context.cluster, &self.extension.metadata);
         if dependencies::is_orphan(world, solution, self.name) {
-            cluster.delete(&self.id()).await?;
+            // Someone may have taken it over since it was read.
+            cluster.delete_if_unchanged(&self.id(), metadata).await?;
             return Err(Problem::new("Terminating", "no Extension needs it any more, so it is being removed."));
         }
         if let Some(account) = dependencies::new_account(world, solution, &self.extension)? {
@@ -99,9 +99,9 @@ impl Pass<'_> {
             return Err(Problem::new("DependencyPending", format!("it changes to its dependants' account {account}.")));
         }
         let mut obstacles = Vec::new();
-        for dependency in dependencies::missing(world, solution, self.name) {
+        for dependency in missing {
             let dependency = match dependency {
-                Ok(_) if self.is_brand_new() => continue,
+                Ok(_) if self.awaits_manifests => continue,
                 Ok(dependency) => json!(dependency),
                 Err(obstacle) => {
                     obstacles.push(obstacle);

@@ -1,5 +1,6 @@
 //! The Extension controller. A pass observes, decides in [`step`], acts, and reports through one status writer.
 
+mod arrivals;
 mod bundles;
 mod consult;
 mod dependencies;
@@ -65,6 +66,8 @@ struct Pass<'a> {
     olm: Arc<[Operator]>,
     found: Findings,
     has_applied: bool,
+    /// Whether it has put off a choice that a further manifest could change.
+    awaits_manifests: bool,
 }
 
 pub async fn reconcile(context: &Context, name: &str) -> Again {
@@ -92,7 +95,18 @@ async fn try_reconcile(context: &Context, name: &str) -> Result<Again, Problem> 
     let (record, catalogs) = (stored.record().clone(), context.catalogs.all());
     let max_age = if record.installed.is_none() { OLM_AGES.0 } else { OLM_AGES.1 };
     let (olm, found) = (context.solver.olm.operators(&context.cluster, max_age).await?, Findings::default());
-    let mut pass = Pass { context, name, extension, record, stored, catalogs, olm, found, has_applied: false };
+    let mut pass = Pass {
+        context,
+        name,
+        extension,
+        record,
+        stored,
+        catalogs,
+        olm,
+        found,
+        has_applied: false,
+        awaits_manifests: false,
+    };
     let outcome = match (unreadable, pass.extension.metadata.deletion_timestamp.is_some()) {
         (Some(problem), _) => Err(vec![problem]),
         (None, true) => match pass.uninstall().await {
@@ -120,7 +134,7 @@ impl Pass<'_> {
         let Findings { blockers, warnings, health, .. } = &self.found;
         if self.has_applied && blockers.is_empty() {
             Again::After(Duration::ZERO)
-        } else if health.settling && health.problems.is_empty() {
+        } else if self.awaits_manifests || health.settling && health.problems.is_empty() {
             Again::After(Duration::from_secs(1))
         } else if blockers.is_empty() && warnings.is_empty() && health.is_ready() {
             Again::After(RESYNC)

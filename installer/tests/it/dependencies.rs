@@ -1,4 +1,4 @@
-use ferry_testkit::condition;
+use ferry_testkit::{Program, condition};
 use serde_json::json;
 
 use crate::site::{Alone, Scenario, Site, assert_has, object, problems, ready, resource};
@@ -103,17 +103,59 @@ fn written_later(site: &Site) {
     site.wait_until("blog", |it| it["status"]["dependencies"] == json!(["our-sql", "search"]));
 }
 
-fn a_provider_that_comes_just_before_its_dependant(site: &mut Site) {
+fn a_provider_that_comes_long_before_its_dependant_in_one_set(site: &mut Site) {
     let lamp = ready("lamp", "1.0.0").requires_package("socket", "<2.0.0");
     site.offer("lamp", [ready("socket", "1.0.0"), ready("socket", "2.0.0"), lamp]);
     site.node.wait_until("catalog/lamp", |it| condition(it, "Ready")["status"] == "True");
-    let both = ["socket", "lamp"].map(|name| object("Extension", name, json!({"package": name, "namespace": name})));
-    site.node.apply(json!({"apiVersion": "v1", "kind": "List", "items": both}));
+    // One kubectl reads them as they come, since starting one for each can take seconds on a busy machine.
+    let line =
+        |name: &str| format!("echo '{}'", object("Extension", name, json!({"package": name, "namespace": name})));
+    let between = (0..12).map(|n| format!("between-{n}"));
+    let names = Vec::from_iter(["socket".to_owned()].into_iter().chain(between).chain(["lamp".to_owned()]));
+    let script =
+        format!("({}) | kubectl create -f -", Vec::from_iter(names.iter().map(|it| line(it))).join("; sleep 0.5; "));
+    site.node.inside(Program::new("sh").arg("-c").arg(script)).succeeds();
     site.wait_for("lamp", "Installed");
     assert!(site.wait_at("socket", "1.0.0", "Installed")["status"]["history"].is_null());
+    site.node.kubectl("delete extensions --wait=false").args(&names).succeeds();
 }
 
-pub const SCENARIOS: &[Scenario] =
-    scenarios![come_and_go, cycles_and_deadlocks, never_downgraded_unless_forced, written_later];
-/// A crowded API server may take so long between two objects that they no longer count as created together.
-pub const ALONE: &[Alone] = scenarios![a_provider_that_comes_just_before_its_dependant];
+fn paused_extensions_count_at_any_pace(site: &Site) {
+    let needing = |name| ready(name, "1.0.0").requires_package("rope", "<2.0.0").requires_package("peg", ">=1.0.0");
+    site.offer(
+        "camp",
+        [ready("rope", "1.0.0"), ready("rope", "2.0.0"), ready("peg", "1.0.0"), needing("awning"), needing("tent")],
+    );
+    let names = ["rope", "tent", "awning"];
+    for name in names {
+        site.extension(name, json!({"paused": true}));
+        site.wait_until(name, |it| condition(it, "Progressing")["reason"] == "Paused");
+    }
+    for name in names {
+        site.extension(name, json!({}));
+        site.wait_at(name, "1.0.0", "Installed");
+    }
+    assert_eq!(site.wait_for("peg", "Installed")["spec"]["namespace"], "awning", "the first by name counts");
+}
+
+fn a_dependant_that_comes_too_late_names_the_way_back(site: &Site) {
+    let kite = ready("kite", "1.0.0").requires_package("wind", "<2.0.0");
+    site.offer("kite", [ready("wind", "1.0.0"), ready("wind", "2.0.0"), kite]);
+    site.extension("wind", json!({}));
+    site.wait_at("wind", "2.0.0", "Installed");
+    site.extension("kite", json!({}));
+    assert_has(problems(&site.wait_for("kite", "Unresolvable")), &["ask for `wind 1.0.0` and force the upgrade graph"]);
+    site.extension("wind", json!({"version": "1.0.0", "force": ["UpgradeGraph"]}));
+    site.wait_for("kite", "Installed");
+}
+
+pub const SCENARIOS: &[Scenario] = scenarios![
+    come_and_go,
+    cycles_and_deadlocks,
+    never_downgraded_unless_forced,
+    written_later,
+    paused_extensions_count_at_any_pace,
+    a_dependant_that_comes_too_late_names_the_way_back,
+];
+/// A crowded API server may take so long between two objects that they no longer count as one set.
+pub const ALONE: &[Alone] = scenarios![a_provider_that_comes_long_before_its_dependant_in_one_set];

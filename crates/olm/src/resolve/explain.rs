@@ -136,7 +136,7 @@ fn limit(problem: &Problem, seat: &Seat, wanted: &Offer) -> Obstacle {
     let (reason, hint) = match (&member.version, seat.stay.map(|stay| problem.nodes[stay].bundle)) {
         (_, Some(installed)) if bundle.cmp_version(installed).is_lt() => (
             format!("`{installed}` is installed, and is never downgraded"),
-            format!("wait for a version that accepts `{installed}`"),
+            format!("wait for a version that accepts `{installed}`, or ask for `{bundle}` and force the upgrade graph"),
         ),
         (Some(range), _) if !member.admits(bundle) => {
             (format!("`{name}` is limited to `{range}`"), format!("allow `{bundle}`"))

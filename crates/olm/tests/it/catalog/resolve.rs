@@ -121,7 +121,7 @@ fn a_held_update_names_both_sides() {
         resolution.choice("b").unwrap().held.as_ref().unwrap().to_string(),
         "warning: `b` cannot move to 2.0.0
   `b 2.0.0` requires `a <1.2.0`, but `a 1.2.0` is installed, and is never downgraded
-  hint: wait for a version that accepts `a 1.2.0`"
+  hint: wait for a version that accepts `a 1.2.0`, or ask for `a 1.0.0` and force the upgrade graph"
     );
     let resolution = solve("a 1; a 2 replaces=1", &[installed("a 1"), installed("b 1 needs=a:<2.0.0")]);
     let held = resolution.choice("a").unwrap().held.as_ref().unwrap();
