@@ -140,6 +140,12 @@ impl Derived {
         outcome
     }
 
+    /// Writes one object of `source` at once, even before the first listing has ended.
+    pub async fn put(&self, cluster: &Cluster, source: &Source<'_>, mut object: Value) -> Result<(), Error> {
+        stamp(&mut object, source);
+        self.write(cluster, object, false).await
+    }
+
     /// Deletes all objects of the source of this name.
     pub async fn clear(&self, cluster: &Cluster, name: &str) -> Result<(), Error> {
         self.sync(cluster, &Source { kind: "", name, uid: "" }, std::iter::empty()).await

@@ -45,7 +45,7 @@ pub struct AvailableSpec {
 /// The operator's health.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AvailableStatus {
-    /// Ready, as the Extension has it.
+    /// Ready: whether the installed version runs, as the Extension's Healthy has it.
     #[serde(default)]
     pub conditions: Vec<Condition>,
 }

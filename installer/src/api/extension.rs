@@ -215,6 +215,7 @@ pub struct ExtensionStatus {
     /// Ready: the operator runs as the spec asks. Progressing: waiting may help; if it and Ready are both false,
     /// someone has to act. Deprecated: the catalog advises against the package, channel or version.
     /// Upgradeable: false while the operator holds its own update, or stands against the cluster's next minor one.
+    /// Healthy: the installed version runs, even if the spec asks for another that is blocked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this status describes.

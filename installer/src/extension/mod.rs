@@ -229,6 +229,7 @@ impl Pass<'_> {
     async fn observe(&mut self) -> Result<(), Vec<Problem>> {
         let applied = self.record.objects(EntryState::Applied);
         self.found.health = health::check(&self.context.cluster, &applied).await.map_err(Problem::from)?;
+        self.found.is_observed = true;
         self.record.hold = operator_condition::hold(&self.context.cluster, &self.record).await?;
         let is_complete = self.record.inputs.is_some() && self.record.objects(EntryState::Waiting).is_empty();
         if let Some(installed) = self.record.installed.as_mut().filter(|_| is_complete && self.found.health.is_ready())

@@ -17,6 +17,7 @@ use crate::objects::rights::needs::{self, Need};
 use crate::objects::{Owner, apply, crds};
 use crate::platform::Platform;
 use crate::settings::Settings;
+use crate::tenants;
 
 /// Why objects are applied.
 #[derive(PartialEq)]
@@ -68,6 +69,15 @@ pub struct Change {
     pub bundle: (Digest, Option<Arc<Kept>>),
     /// The CRDs whose conversion waits for the operator.
     pub deferred: Vec<ObjectId>,
+}
+
+impl Change {
+    /// The CRDs that `record` has yet to apply.
+    pub fn new_crds<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a ObjectId> {
+        let applied = record.objects(EntryState::Applied);
+        let crds = self.writes.iter().map(|write| &write.id).filter(|id| id.is_crd());
+        crds.filter(move |id| !applied.iter().any(|applied| applied.key() == id.key()))
+    }
 }
 
 impl Planner<'_> {
@@ -143,6 +153,10 @@ impl Planner<'_> {
         problems.extend(clashes);
         if account.is_limited() {
             problems.extend(account.lacks(name, &self.needs(subject, &change).await?).await.map_err(Problem::from)?);
+        }
+        if !purpose.is_repair() {
+            let watched = &change.desired.watched;
+            problems.extend(tenants::preflight(cluster, name, spec, watched, change.new_crds(record)).await.err());
         }
         if change.revision.keeps_crds {
             crds::keep_versions(cluster, &mut change.writes).await.map_err(Problem::from)?;

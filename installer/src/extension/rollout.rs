@@ -117,8 +117,9 @@ impl Pass<'_> {
         self.record.watched.clone_from(&change.desired.watched);
         if !purpose.is_repair() {
             self.announce(&mut change, &purpose).await?;
-            // Before the roles that let tenants in. The tenant controller retries and reports a failure.
-            _ = crate::tenants::draw_the_line(self.context, self.name).await;
+            if change.new_crds(&self.record).next().is_some() {
+                crate::tenants::close_gate(self.context, &self.extension, &self.record).await?;
+            }
         }
         let Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), deferred } = change;
         adoption.carry_out(&writer, self.name).await?;

@@ -1,6 +1,7 @@
 //! Turns what a pass has found into the Extension's status. Nothing here does I/O.
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 
 use crate::api::{AvailableUpdate, EntryState, Extension, ExtensionStatus, Installed, Problem, Record, Revision};
@@ -17,6 +18,10 @@ pub struct Findings {
     /// What keeps updates away.
     pub about_updates: Vec<Problem>,
     pub health: Health,
+    /// Whether `health` was looked at.
+    pub is_observed: bool,
+    /// Whether the operator's objects are being removed.
+    pub is_removing: bool,
     /// Whether the installed version has used up its time to become ready.
     pub overdue: bool,
     /// The version that follows as soon as the installed one is ready.
@@ -86,6 +91,23 @@ fn verdict(extension: &Extension, record: &Record, found: &Findings) -> Verdict 
     Verdict { ready: true, progressing: false, reason: "Installed".to_owned(), message }
 }
 
+/// Whether the installed version runs, whatever keeps it from the version that the spec asks for.
+fn healthy(builder: &Conditions, record: &Record, found: &Findings) -> Option<Condition> {
+    record.installed.as_ref()?;
+    let set = |value, reason, message| Some(builder.set("Healthy", value, reason, message));
+    if found.is_removing {
+        set(false, "Terminating", "It is being removed.")
+    } else if !found.is_observed {
+        conditions::find(builder.before, "Healthy").cloned()
+    } else if !found.health.is_ready() {
+        set(false, if found.overdue { "TimedOut" } else { "WorkloadNotReady" }, "See status.problems.")
+    } else if !record.objects(EntryState::Waiting).is_empty() {
+        set(false, "Installing", "Its webhooks are being applied.")
+    } else {
+        set(true, "Installed", "")
+    }
+}
+
 pub fn status(extension: &Extension, record: &Record, found: &Findings, now: Timestamp) -> ExtensionStatus {
     let before = extension.status.as_ref().map(|status| status.conditions.as_slice()).unwrap_or_default();
     let builder = Conditions { before, generation: extension.metadata.generation, now };
@@ -102,6 +124,7 @@ pub fn status(extension: &Extension, record: &Record, found: &Findings, now: Tim
         false => builder.set("Deprecated", true, "Deprecated", &messages.join("\n")),
     }));
     conditions.extend(found.upgradeable.as_deref().map(|against| builder.upgradeable(against)));
+    conditions.extend(healthy(&builder, record, found));
 
     let skipped = record.objects(EntryState::Skipped).into_iter().map(|id| {
         Problem::new("Skipped", format!("it is optional, and the cluster does not serve {}.", id.api_version)).on(id)

@@ -51,13 +51,19 @@ pub fn object(extension: &Extension, record: &Record) -> Option<Value> {
         provided_apis: status.provided_apis.clone(),
         examples: about.examples.iter().filter(|example| fits(example)).cloned().collect(),
     };
-    // The Extension's own message can name what is in other namespaces.
-    let ready = conditions::find(&status.conditions, "Ready").map(|ready| {
-        let message = match ready.status.as_str() {
+    // An update that is blocked is no concern of tenants. Only an earlier release's status lacks Healthy.
+    let health = ["Healthy", "Ready"].into_iter().find_map(|kind| conditions::find(&status.conditions, kind));
+    let ready = health.map(|health| {
+        let message = match health.status.as_str() {
             "True" => "The operator is running.",
             _ => "A cluster admin finds the details in the Extension of this name.",
         };
-        Condition { message: message.to_owned(), observed_generation: None, ..ready.clone() }
+        Condition {
+            type_: "Ready".to_owned(),
+            message: message.to_owned(),
+            observed_generation: None,
+            ..health.clone()
+        }
     });
     Some(json!({
         "apiVersion": API_VERSION, "kind": "AvailableExtension", "metadata": {"name": extension.name_any()},

@@ -132,7 +132,7 @@ fn find(context: &Context, name: &str) -> Option<(Arc<Extension>, Arc<Record>)> 
 }
 
 /// Writes the admission policy for the CRDs that are on record, whether or not they exist yet.
-pub async fn draw_the_line(context: &Context, name: &str) -> Result<(), Error> {
+async fn draw_the_line(context: &Context, name: &str) -> Result<(), Error> {
     let (cluster, tenants) = (&context.cluster, &context.tenants);
     let _drawing = tenants.drawing.lock().await;
     let Some((extension, record)) = find(context, name) else {
@@ -140,12 +140,57 @@ pub async fn draw_the_line(context: &Context, name: &str) -> Result<(), Error> {
         return tenants.policies.clear(cluster, name).await;
     };
     let source = Source { kind: "Extension", name, uid: &extension.uid().unwrap_or_default() };
-    let crds = record.inventory.iter().filter(|entry| entry.id.is_crd()).map(|entry| entry.id.name.as_str());
-    let crds: Vec<_> = crds.collect();
-    let objects = policy::objects(name, &audience(&extension.spec, &record), &crds, &operators(context, name));
+    let objects = policy_on_record(context, name, &extension.spec, &record);
     let [policy, binding] = objects.map(|both| both.map(|it| Some(Wanted::in_cluster(it)))).unwrap_or_default();
     tenants.policies.sync(cluster, &source, policy.into_iter()).await?;
     tenants.bindings.sync(cluster, &source, binding.into_iter()).await
+}
+
+fn policy_on_record(context: &Context, name: &str, spec: &ExtensionSpec, record: &Record) -> Option<[Value; 2]> {
+    let ids = record.inventory.iter().map(|entry| &entry.id);
+    policy::objects(name, &audience(spec, &record.watched), ids, &operators(context, name))
+}
+
+/// Refuses the new CRDs among `ids` if the API server would not take the policy that keeps tenants from them.
+pub async fn preflight(
+    cluster: &Cluster,
+    name: &str,
+    spec: &ExtensionSpec,
+    watched: &[String],
+    ids: impl Iterator<Item = &ObjectId>,
+) -> Result<(), Problem> {
+    for object in policy::objects(name, &audience(spec, watched), ids, &BTreeSet::new()).into_iter().flatten() {
+        required(spec, &object, cluster.dry_run(&object).await.map(drop))?;
+    }
+    Ok(())
+}
+
+/// Writes the policy for `record`, which has been saved. It has to succeed before roles let tenants at a new CRD.
+pub async fn close_gate(context: &Context, extension: &Extension, record: &Record) -> Result<(), Problem> {
+    let (name, uid, tenants) = (&extension.name_any(), &extension.uid().unwrap_or_default(), &context.tenants);
+    let _drawing = tenants.drawing.lock().await;
+    let objects = policy_on_record(context, name, &extension.spec, record).into_iter().flatten();
+    for (kind, object) in [&tenants.policies, &tenants.bindings].into_iter().zip(objects) {
+        let written = kind.put(&context.cluster, &Source { kind: "Extension", name, uid }, object.clone()).await;
+        required(&extension.spec, &object, written)?;
+    }
+    Ok(())
+}
+
+fn required(spec: &ExtensionSpec, object: &Value, written: Result<(), Error>) -> Result<(), Problem> {
+    let Err(error) = written else { return Ok(()) };
+    let cause = match Problem::from(error) {
+        // Nobody asked for a line, and resources that the operator does not watch do nothing.
+        cause if cause.reason == "APINotServed" && spec.visible_in.is_none() => return Ok(()),
+        cause if cause.reason == "APIError" => return Err(cause.on(ObjectId::of(object))),
+        cause => cause.message,
+    };
+    let message = format!(
+        "it cannot be written, so tenants everywhere could create the operator's resources: {}. Let the installer \
+         write it, which takes Kubernetes 1.30, or set spec.visibleIn to {{}} to allow them.",
+        cause.trim_end_matches('.')
+    );
+    Err(Problem::new("TenantsNotSetUp", message).on(ObjectId::of(object)))
 }
 
 async fn show(context: &Context, name: &str) -> Result<(), Error> {
@@ -155,16 +200,16 @@ async fn show(context: &Context, name: &str) -> Result<(), Error> {
     let _turn = tenants.turns.take(|| context.is_rolling_out()).await;
     let Some((extension, record)) = find(context, name) else { return Ok(()) };
     let source = Source { kind: "Extension", name, uid: &extension.uid().unwrap_or_default() };
-    let namespaces = tenants.namespaces_in(&audience(&extension.spec, &record));
+    let namespaces = tenants.namespaces_in(&audience(&extension.spec, &record.watched));
     let wanted = available::object(&extension, &record).map(|object| Wanted { object, namespaces });
     tenants.available.sync(cluster, &source, wanted.into_iter()).await
 }
 
-fn audience(spec: &ExtensionSpec, record: &Record) -> Audience {
+fn audience(spec: &ExtensionSpec, watched: &[String]) -> Audience {
     match &spec.visible_in {
         Some(selector) => Audience::selected(selector).unwrap_or_else(|_| Audience::nobody()),
-        None if record.watched.is_empty() => Audience::watched(&spec.watch_namespaces),
-        None => Audience::watched(&record.watched),
+        None if watched.is_empty() => Audience::watched(&spec.watch_namespaces),
+        None => Audience::watched(watched),
     }
 }
 

@@ -20,15 +20,15 @@ pub fn policy_ids(extension: &str) -> [ObjectId; 2] {
         .map(|kind| ObjectId::new(API_VERSION, kind, None, &format!("ferry-tenants.{extension}")))
 }
 
-/// The objects of [`policy_ids`], if there is a line to draw. `operators` are users who pass in any case.
-pub fn objects(
+/// The objects of [`policy_ids`], if the CRDs among `ids` need a line drawn. `operators` are users who pass in any case.
+pub fn objects<'a>(
     extension: &str,
     audience: &Audience,
-    crds: &[&str],
+    ids: impl Iterator<Item = &'a ObjectId>,
     operators: &BTreeSet<String>,
 ) -> Option<[Value; 2]> {
     let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
-    for (plural, group) in crds.iter().filter_map(|crd| crd.split_once('.')) {
+    for (plural, group) in ids.filter(|id| id.is_crd()).filter_map(|crd| crd.name.split_once('.')) {
         groups.entry(group).or_default().insert(plural);
     }
     if groups.is_empty() || audience.is_everyone() {

@@ -53,6 +53,7 @@ const TOGETHER: &[&[Scenario]] = &[
 const ALONE: &[&[Alone]] = &[
     dependencies::ALONE,
     accounts::ALONE,
+    tenants::ALONE,
     shuffled::ALONE,
     platform::ALONE,
     discovery::ALONE,

@@ -1,11 +1,14 @@
 //! What the users of a namespace see and may do, by impersonation.
 
-use ferry_testkit::{Output, condition, eventually};
+use ferry_testkit::{Bundle, Output, condition, eventually};
 use serde_json::{Value, json};
 
-use crate::site::{Scenario, Site, assert_has, object, problems, ready, resource, text};
+use crate::site::{Alone, Scenario, Site, assert_has, object, problems, ready, resource, text};
 
-pub const SCENARIOS: &[Scenario] = scenarios![follow_labels, default_to_the_watched_namespaces];
+pub const SCENARIOS: &[Scenario] =
+    scenarios![follow_labels, default_to_the_watched_namespaces, a_blocked_update_is_not_an_outage];
+/// It changes the installer's rights.
+pub const ALONE: &[Alone] = scenarios![nothing_opens_without_its_policy];
 
 /// A namespace in which the users `admin`, `edit` and `view` have the roles of their names.
 fn namespace(site: &Site, name: &str, labels: Value) {
@@ -120,4 +123,49 @@ fn default_to_the_watched_namespaces(site: &Site) {
     creating_says(site, "edit", &resource("Loaf", "later"), CREATED);
     site.remove("mill");
     wait_until_shown_in(site, "mill", &[]);
+}
+
+fn a_blocked_update_is_not_an_outage(site: &Site) {
+    site.offer("well", [ready("well", "1.0.0"), Bundle::new("well", "2.0.0")]);
+    let seen = |version: &str, status: &str| {
+        let shown = |it: &Value| it["spec"]["version"] == version && condition(it, "Ready")["status"] == status;
+        site.node.wait_until("availableextension/well -n well", shown);
+    };
+    site.extension("well", json!({"version": "1.0.0", "visibleIn": {"matchLabels": {"water": "none"}}}));
+    site.wait_for("well", "Installed");
+    // The copy is first written once the update is blocked.
+    site.extension("well", json!({"version": "9.0.0", "visibleIn": {"matchLabels": {"water": "drawn"}}}));
+    assert_eq!(condition(&site.wait_for("well", "Unresolvable"), "Healthy")["status"], "True");
+    site.node.kubectl("label namespace well water=drawn").succeeds();
+    seen("1.0.0", "True");
+    site.extension("well", json!({"visibleIn": {"matchLabels": {"water": "drawn"}}}));
+    seen("2.0.0", "False");
+}
+
+fn nothing_opens_without_its_policy(site: &mut Site) {
+    let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+    let groups =
+        ["", "apps", "ferry.airgap", "apiextensions.k8s.io", "rbac.authorization.k8s.io", "operators.coreos.com"];
+    let mut rules = Vec::from(groups.map(|group| rule(group, &["*"], &["*"])));
+    rules.push(rule("*", &["*"], &["get", "list", "watch"]));
+    let (kind, metadata) = ("ClusterRole", json!({"name": "modest"}));
+    site.node.apply(
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata, "rules": rules}),
+    );
+    site.node.kubectl("create clusterrolebinding modest --clusterrole modest --user modest").succeeds();
+    let mut config = site.node.kubectl("config view --raw -o json").succeeds().json();
+    config["users"][0]["user"]["as"] = json!("modest");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config.to_string()).unwrap();
+    site.restart_with(site.command("run").env("KUBECONFIG", file.path()));
+
+    site.offer("vault", [ready("vault", "1.0.0").provides_api("Ingot")]);
+    site.extension("vault", json!({"visibleIn": {"matchLabels": {"team": "gold"}}}));
+    assert_has(problems(&site.wait_for("vault", "TenantsNotSetUp")), &["ferry-tenants.vault", "forbidden"]);
+    assert!(!site.has("crd/ingots.example.com") && !site.has("clusterrole/ingots.example.com-v1-edit"));
+
+    site.restart();
+    site.wait_for("vault", "Installed");
+    assert!(site.has("validatingadmissionpolicybinding/ferry-tenants.vault"));
+    site.remove("vault");
 }
