@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::json;
 
-use crate::api::{API_VERSION, Catalog, Extension, ExtensionSpec, Force, ObjectId, Revision};
+use crate::api::{API_VERSION, Catalog, Dependencies, Extension, ExtensionSpec, Force, ObjectId, Revision};
 use crate::conditions;
 use crate::extension::record::Records;
 
@@ -72,7 +72,12 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 
 fn print_pinned(extensions: &[Extension], records: &Records, as_json: bool) -> Result<(), Failure> {
     let (records, mut objects) = (records.all(), Vec::new());
-    for extension in extensions.iter().filter(|it| it.metadata.deletion_timestamp.is_none()) {
+    // One that was deleted runs for as long as others need it, and the other cluster needs it as much.
+    let stays = |it: &&Extension| {
+        let mut problems = it.status.iter().flat_map(|status| &status.problems);
+        it.metadata.deletion_timestamp.is_none() || problems.any(|problem| problem.reason == "StillNeeded")
+    };
+    for extension in extensions.iter().filter(stays) {
         let name = extension.name_any();
         match records.get(&name).and_then(|record| record.installed.as_ref()) {
             Some(installed) => objects.push(json!({
@@ -96,6 +101,10 @@ fn pinned(spec: &ExtensionSpec, installed: &Revision) -> ExtensionSpec {
     spec.updates.approved = None;
     // The others concern only updates.
     spec.force.retain(|force| *force == Force::Dependencies);
+    // Else a dependant that is applied first would bring the newest provider, which is never downgraded.
+    if installed.catalog_entry().is_some_and(|bundle| !bundle.requires.is_empty()) {
+        spec.dependencies = Dependencies::Require;
+    }
     if spec.bundle.is_some() {
         return ExtensionSpec { bundle: Some(installed.image.clone()), ..spec };
     }

@@ -4,7 +4,8 @@ use ferry_report::some_of;
 use kube::ResourceExt;
 
 use super::{Pass, dependencies, solution};
-use crate::api::{FINALIZER, Force, ObjectId, Problem};
+use crate::api::{FINALIZER, Force, ObjectId, Problem, Removal};
+use crate::objects::kept::{self, Finalized};
 use crate::objects::removal;
 use crate::objects::rights::account::Account;
 use crate::objects::rights::needs;
@@ -26,6 +27,7 @@ impl Pass<'_> {
             let failures = Box::pin(self.maintain()).await.err().unwrap_or_default();
             return Err([vec![needed], failures].concat());
         }
+        self.found.is_removing = true;
         let left = self.remove_objects().await?;
         if !left.is_empty() {
             return Err(left);
@@ -59,6 +61,18 @@ impl Pass<'_> {
                 return Ok(lacking);
             }
         }
-        removal::remove(&account.writer, self.name, &ids, spec.removal).await
+        let kept = match spec.removal {
+            Removal::KeepData => kept::with_finalizers(cluster, &ids).await,
+            Removal::DeleteAll => Vec::new(),
+        };
+        // Resources and their operator are often deleted in one go.
+        let mut left = Vec::from_iter(kept.iter().filter_map(Finalized::awaited));
+        if left.is_empty() {
+            left = removal::remove(&account.writer, self.name, &ids, spec.removal).await?;
+        }
+        for resources in kept.iter().filter(|_| left.is_empty()) {
+            self.event("Warning", "FinalizersLeft", &resources.warning()).await;
+        }
+        Ok(left)
     }
 }

@@ -7,6 +7,7 @@ pub mod certificates;
 pub mod crds;
 pub mod drift;
 pub mod health;
+pub mod kept;
 pub mod olm;
 pub mod phase;
 pub mod preflight;

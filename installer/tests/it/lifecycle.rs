@@ -5,8 +5,14 @@ use serde_json::{Value, json};
 
 use crate::site::{Alone, Scenario, Site, UPSTREAM, assert_has, problems, ready, resource};
 
-pub const SCENARIOS: &[Scenario] =
-    scenarios![presents_the_operator, refused_pods, validates_resources, any_workload_and_plain_manifests, pins];
+pub const SCENARIOS: &[Scenario] = scenarios![
+    presents_the_operator,
+    refused_pods,
+    validates_resources,
+    any_workload_and_plain_manifests,
+    pins,
+    kept_finalizers
+];
 /// It ends the cluster's use for others.
 pub const LAST: &[Alone] = scenarios![uninstall_leaves_operators_running];
 
@@ -129,6 +135,8 @@ fn pins(site: &Site) {
     site.extension("pin-top", json!({}));
     site.wait_for("pin-top", "Installed");
     site.wait_for("pin-base", "Installed");
+    site.node.kubectl("delete extension pin-base --wait=false").succeeds();
+    site.wait_for("pin-base", "StillNeeded");
     let printed = site.command("status --pin").succeeds().stdout;
     let pinned = Vec::from_iter(printed.split("---\n").filter(|document| document.contains("name: pin-")));
     assert!(pinned.len() == 2 && !printed.contains("createdFor"), "{printed}");
@@ -137,10 +145,36 @@ fn pins(site: &Site) {
     site.node.wait_gone("extension/pin-base");
     site.offer("pins", [top("1.0.0"), top("2.0.0"), base("1.0.0"), base("2.0.0")]);
     site.node.wait_until("catalog/pins", |it| condition(it, "Ready")["observedGeneration"] == 2);
-    site.node.apply(pinned.join("---\n"));
+    // However long before its provider the dependant comes.
+    site.node.apply(pinned[1]);
+    site.wait_until("pin-top", |it| problems(it).contains("nothing that is installed or asked for provides it"));
+    site.node.apply(pinned[0]);
     for name in ["pin-top", "pin-base"] {
         assert_eq!(site.wait_at(name, "1.0.0", "Installed")["status"]["availableUpdates"][0]["version"], "2.0.0");
     }
+}
+
+fn kept_finalizers(site: &Site) {
+    site.offer("attic", [ready("attic", "1.0.0").provides_api("Trunk")]);
+    site.extension("attic", json!({}));
+    site.wait_for("attic", "Installed");
+    for name in ["kept", "leaving"] {
+        let mut trunk = resource("Trunk", "attic");
+        trunk["metadata"] = json!({"namespace": "attic", "name": name, "finalizers": ["example.com/dust"]});
+        site.node.apply(trunk);
+    }
+    site.node.kubectl("delete trunk/leaving extension/attic -n attic --wait=false").succeeds();
+    assert_has(problems(&site.wait_for("attic", "RemovalBlocked")), &["Trunk/attic/leaving", "30s"]);
+    assert!(site.has("deployment/attic -n attic"));
+    let finalize = r#"--type merge -p {"metadata":{"finalizers":null}}"#;
+    site.node.kubectl(format!("patch trunk leaving -n attic {finalize}")).succeeds();
+    site.node.wait_gone("extension/attic");
+
+    let warning = site.events("attic").into_iter().find(|event| event.starts_with("FinalizersLeft")).unwrap();
+    assert_has(&warning, &["Trunk/attic/kept", "example.com/dust"]);
+    site.node.kubectl("delete trunk kept -n attic --wait=false").succeeds();
+    site.node.kubectl(warning.split_once("kubectl ").unwrap().1.replace('\'', "")).succeeds();
+    site.node.wait_gone("trunk/kept -n attic");
 }
 
 /// The installer keeps running beside the cluster meanwhile, which is the harder case.
