@@ -6,6 +6,7 @@ mod cluster_resources;
 mod commands;
 mod config;
 mod content;
+mod files;
 mod logins;
 mod lookaside;
 mod oc_mirror;

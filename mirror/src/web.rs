@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
-use ferry_report::{Finding, Size};
+use ferry_report::{Size, error_line};
 use reqwest::{Certificate, Client, StatusCode, Url, header};
 
 const ATTEMPTS: u32 = 4;
@@ -42,7 +42,7 @@ impl Error {
 
 impl From<reqwest::Error> for Error {
     fn from(error: reqwest::Error) -> Self {
-        Self::Unreachable(Finding::error("", "").caused_by(&error.without_url()).causes.join(": "))
+        Self::Unreachable(error_line(&error.without_url()))
     }
 }
 

@@ -59,7 +59,7 @@ impl Trust {
             _ => claimed
                 .iter()
                 .fold(finding, |finding, key| {
-                    finding.cause(format!("its lock says, unproven, that the key is {:.16}", key.hex()))
+                    finding.cause(format!("its lock says, unproven, that the key is {}", key.fingerprint()))
                 })
                 .hint("get the sender's `ferry.pub` by another way than the archive took, and name it with --key"),
         })

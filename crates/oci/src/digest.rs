@@ -75,6 +75,11 @@ impl Digest {
         hex::encode(self.as_bytes())
     }
 
+    /// The first 16 hex digits, by which people know the key that has this digest.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(&self.bytes[..8])
+    }
+
     /// `sha256:9f2c41d07be3`, for messages.
     pub fn short(&self) -> String {
         format!("{}:{}", self.algorithm.name(), hex::encode(&self.bytes[..6]))

@@ -54,14 +54,25 @@ impl Finding {
     /// Adds an error and its sources, less those that only repeat the one before.
     #[must_use]
     pub fn caused_by(mut self, error: &dyn Error) -> Self {
-        let mut next = Some(error);
-        while let Some(error) = next {
-            let text = error.to_string();
-            if !self.causes.last().is_some_and(|last| last.ends_with(&text)) {
-                self.causes.push(text);
-            }
-            next = error.source();
+        push_chain(&mut self.causes, error);
+        self
+    }
+
+    /// Adds the first `most` lines of explanation, and says how many more there are.
+    #[must_use]
+    pub fn some_causes(mut self, causes: impl IntoIterator<Item = impl Into<String>>, most: usize) -> Self {
+        let mut causes = causes.into_iter();
+        self.causes.extend(causes.by_ref().take(most).map(Into::into));
+        match causes.count() {
+            0 => self,
+            more => self.cause(format!("and {more} more")),
         }
+    }
+
+    /// Makes the message the first cause of `heading`.
+    #[must_use]
+    pub fn under(mut self, heading: impl Into<String>) -> Self {
+        self.causes.insert(0, std::mem::replace(&mut self.message, heading.into()));
         self
     }
 
@@ -82,6 +93,21 @@ impl Finding {
         match &self.hint {
             Some(hint) => format!("{what}; {hint}"),
             None => what,
+        }
+    }
+}
+
+/// An error and its sources as one line, less those that only repeat the one before.
+pub fn error_line(error: &dyn Error) -> String {
+    let mut texts = Vec::new();
+    push_chain(&mut texts, error);
+    texts.join(": ")
+}
+
+fn push_chain(texts: &mut Vec<String>, error: &dyn Error) {
+    for text in std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string) {
+        if !texts.last().is_some_and(|last| last.ends_with(&text)) {
+            texts.push(text);
         }
     }
 }
@@ -122,6 +148,22 @@ impl fmt::Display for Indented<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("{0}")]
+    struct Wrapped(&'static str, #[source] std::io::Error);
+
+    #[test]
+    fn a_chain_names_each_source_once() {
+        let line = |text| error_line(&Wrapped(text, std::io::Error::other("disk full")));
+        assert_eq!([line("cannot write"), line("cannot write: disk full")], ["cannot write: disk full"; 2]);
+    }
+
+    #[test]
+    fn a_long_list_of_causes_is_cut() {
+        let line = |most| Finding::error("x", "inner").some_causes(["a", "b", "c"], most).under("outer").one_line();
+        assert_eq!([line(1), line(3)], ["outer: inner: a: and 2 more", "outer: inner: a: b: c"]);
+    }
 
     #[test]
     fn quoted_text_cannot_forge_a_line_or_move_the_cursor() {

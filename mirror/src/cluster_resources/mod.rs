@@ -7,9 +7,7 @@ mod rules;
 
 use std::{
     collections::BTreeMap,
-    fs,
-    io::{self, Write},
-    os::unix::fs::PermissionsExt,
+    io,
     path::{Path, PathBuf},
 };
 
@@ -162,16 +160,9 @@ pub fn check_writable(out: &Path) -> Result<(), Failure> {
 /// Writes each file whole or not at all, leaves other files alone, and returns the folder.
 pub fn write(out: &Path, files: &Files) -> Result<PathBuf, Failure> {
     let folder = out.join(FOLDER);
-    let write = |path: &Path, text: &str| {
-        let parent = path.parent().unwrap_or(&folder);
-        fs::create_dir_all(parent)?;
-        let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(parent)?;
-        file.write_all(text.as_bytes())?;
-        file.persist(path).map(drop).map_err(|failed| failed.error)
-    };
     for (name, text) in files {
         let path = folder.join(name);
-        write(&path, text).map_err(|error| unwritable(&path, &error))?;
+        crate::files::replace(&path, text.as_bytes()).map_err(|error| unwritable(&path, &error))?;
     }
     Ok(folder)
 }

@@ -166,7 +166,9 @@ impl Audit {
             let finding =
                 Finding::error("import-untrusted", format!("import {number} is not signed by a key that you gave"));
             self.distrust.push(match record.origin.signer {
-                Some(key) => finding.cause(format!("its record says, unproven, that the key was {}", &key.hex()[..16])),
+                Some(key) => {
+                    finding.cause(format!("its record says, unproven, that the key was {}", key.fingerprint()))
+                }
                 None => finding.cause("its record says that no key was checked"),
             });
         }
@@ -227,7 +229,7 @@ impl fmt::Display for Audit {
         for import in &self.imports {
             let set = import.set.as_ref().map(|set| format!(", set {set}")).unwrap_or_default();
             let signer = match import.signer {
-                Some(key) => format!("signed by {}", &key.hex()[..16]),
+                Some(key) => format!("signed by {}", key.fingerprint()),
                 None if self.keys_checked => "NOT signed by a key that you gave".to_owned(),
                 None => "signature not checked, since no --key was given".to_owned(),
             };

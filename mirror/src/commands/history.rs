@@ -75,11 +75,7 @@ impl fmt::Display for Row<'_> {
             origin.set.as_ref().map_or_else(|| "straight from upstream".to_owned(), |set| format!("from set {set}"));
         writeln!(f, "import {} at {time}, {from}{}", self.import, if self.pruned { " (pruned)" } else { "" })?;
         writeln!(f, "  content  {}, {}", content.short(), count(*images, "image"))?;
-        writeln!(
-            f,
-            "  signer   {}",
-            origin.signer.map_or_else(|| "none checked".to_owned(), |key| key.hex()[..16].to_owned())
-        )?;
+        writeln!(f, "  signer   {}", origin.signer.map_or_else(|| "none checked".to_owned(), |key| key.fingerprint()))?;
         writeln!(
             f,
             "  policy   {}",

@@ -1,14 +1,13 @@
 //! `ferry keygen`: a key pair for signing archives, in cosign's format.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use ferry_report::{Exit, Failure, Finding, OrFail, next, shell_word};
 use ferry_trust::{PASSWORD_VARIABLE, SigningKey};
 use serde_json::json;
-use tempfile::NamedTempFile;
+
+use crate::files::stage;
 
 const HELP: &str = "\
 The private key is encrypted with the password in COSIGN_PASSWORD.
@@ -39,7 +38,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let password = SigningKey::password_from_environment();
     let key = SigningKey::generate()?;
     let encrypted = key.encrypt(password.as_deref().unwrap_or_default())?;
-    write_pair(&args.out, (&private, &encrypted), (&public, &key.public_key().to_pem()))
+    write_pair((&private, &encrypted), (&public, &key.public_key().to_pem()))
         .or_fail(Exit::Failed, format_args!("cannot write the keys to `{}`", args.out.display()))?;
 
     if password.is_none() {
@@ -66,20 +65,13 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 }
 
 /// Leaves both files or neither, and replaces nothing.
-fn write_pair(folder: &Path, private: (&Path, &str), public: (&Path, &str)) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    let (staged_private, staged_public) = (stage(folder, private.1, 0o600)?, stage(folder, public.1, 0o644)?);
+fn write_pair(private: (&Path, &str), public: (&Path, &str)) -> io::Result<()> {
+    let staged_private = stage(private.0, private.1.as_bytes(), 0o600)?;
+    let staged_public = stage(public.0, public.1.as_bytes(), 0o644)?;
     staged_private.persist_noclobber(private.0)?;
     if let Err(failed) = staged_public.persist_noclobber(public.0) {
         fs::remove_file(private.0)?;
         return Err(failed.error);
     }
     Ok(())
-}
-
-fn stage(folder: &Path, text: &str, mode: u32) -> io::Result<NamedTempFile> {
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
-    Ok(file)
 }

@@ -36,11 +36,9 @@ pub fn export(
         }
         for (digest, number) in missing.iter().zip(next..) {
             let signature = store.bytes(digest, MAX_MESSAGE_BYTES).or_fail(Exit::Damaged, "cannot read a signature")?;
-            let (path, partial) = (path(number), path(number).with_extension("partial"));
-            let written = path.parent().map_or(Ok(()), fs::create_dir_all);
-            let written =
-                written.and_then(|()| fs::write(&partial, signature)).and_then(|()| fs::rename(partial, &path));
-            written.or_fail(Exit::Failed, format!("cannot write `{}`", path.display()))?;
+            let path = path(number);
+            crate::files::replace(&path, &signature)
+                .or_fail(Exit::Failed, format!("cannot write `{}`", path.display()))?;
         }
     }
     Ok(())

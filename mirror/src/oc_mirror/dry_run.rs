@@ -1,7 +1,6 @@
 //! `--dry-run`: says what would go where, and copies nothing.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use ferry_archive::lock::{Image, Lock};
@@ -116,8 +115,8 @@ impl DryRun<'_> {
     fn write(&self, name: &str, lines: &BTreeSet<String>) -> Result<PathBuf, Failure> {
         let folder = self.working_dir.join("dry-run");
         let (path, text) = (folder.join(name), String::from_iter(lines.iter().map(String::as_str)));
-        let written = fs::create_dir_all(folder).and_then(|()| fs::write(&path, text));
-        written.or_fail(Exit::Failed, format!("cannot write `{}`", path.display()))?;
+        crate::files::replace(&path, text.as_bytes())
+            .or_fail(Exit::Failed, format!("cannot write `{}`", path.display()))?;
         Ok(path)
     }
 }

@@ -61,7 +61,7 @@ impl Planner<'_> {
                 (None, Ok(chart)) => add(chart, &place, draft),
                 (None, Err(Failure { exit, findings })) => {
                     let heading = format!("{place}: cannot mirror {title}");
-                    draft.faults.add(exit, findings.into_iter().map(|finding| under(&heading, finding)));
+                    draft.faults.add(exit, findings.into_iter().map(|finding| finding.under(&heading)));
                 }
             }
         }
@@ -190,10 +190,6 @@ fn add(Gathered { entry, pinned, needs, findings }: Gathered, place: &str, draft
     }
 }
 
-fn under(heading: &str, finding: Finding) -> Finding {
-    Finding { message: heading.to_owned(), causes: [vec![finding.message], finding.causes].concat(), ..finding }
-}
-
 /// Makes again the artifacts that ferry packed and the lock's folder lacks. It needs no `helm`.
 pub async fn restore(upstream: &Upstream, lock: &Lock) -> Result<(), Failure> {
     let (store, mut findings) = (upstream.store(), Vec::new());
@@ -206,7 +202,7 @@ pub async fn restore(upstream: &Upstream, lock: &Lock) -> Result<(), Failure> {
             let heading = format!("the lock alone does not give the chart {} {} again", chart.name, chart.version);
             let hint = "copy the `.d` folder that stands beside the lock too, or plan again";
             let incomplete =
-                |finding| Finding { code: "lock-incomplete".into(), ..under(&heading, finding).hint(hint) };
+                |finding: Finding| Finding { code: "lock-incomplete".into(), ..finding.under(&heading).hint(hint) };
             findings.extend(failure.findings.into_iter().map(incomplete));
         }
     }

@@ -108,10 +108,7 @@ impl Unavailable {
 }
 
 fn one_image(image: &Reference, fault: &Unavailable, reasons: &BTreeSet<String>) -> Finding {
-    let mut finding = fault.finding(format!("cannot mirror {image}"));
-    finding.causes.extend(reasons.iter().take(MOST_LISTED).cloned());
-    let more = reasons.len().saturating_sub(MOST_LISTED);
-    finding.causes.extend((more > 0).then(|| format!("and {more} more")));
+    let mut finding = fault.finding(format!("cannot mirror {image}")).some_causes(reasons, MOST_LISTED);
     if fault.is_lasting() {
         let skip = "`--skip-missing` goes on without what needs it";
         finding.hint = Some(finding.hint.map_or_else(|| skip.to_owned(), |hint| format!("{hint}; or {skip}")));

@@ -78,6 +78,5 @@ async fn next_batch(body: &mut ByteStream) -> (Vec<Bytes>, Option<Result<()>>) {
 }
 
 fn storage(error: WriteError) -> Error {
-    let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}")).unwrap_or_default();
-    Error::new(ErrorKind::Storage, format!("{error}{cause}"))
+    Error::new(ErrorKind::Storage, ferry_report::error_line(&error))
 }

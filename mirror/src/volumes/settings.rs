@@ -115,7 +115,7 @@ pub(super) fn differences(locked: &ArchiveSettings, asked: &ArchiveSettings) -> 
     }
     if locked.signer != asked.signer {
         sentences.push(match locked.signer {
-            Some(key) => format!("it is signed by the key {}, which `--sign-key` must name", &key.hex()[..16]),
+            Some(key) => format!("it is signed by the key {}, which `--sign-key` must name", key.fingerprint()),
             None => "it is not signed, so leave out `--sign-key`".to_owned(),
         });
     }

@@ -76,11 +76,7 @@ fn lacking(release: &Release, payload: &Payload, lock: &Lock, mirrored: &Mirrore
         Finding::warning("release-blocked", format!("{name} lacks {} on purpose", count(blocked.len(), "component")))
             .hint("a cluster that runs one of these can neither install this release nor update to it");
     let both = [(missing_finding, missing), (blocked_finding, blocked)].into_iter();
-    let listing = |(finding, mut causes): (Finding, Vec<String>)| {
-        let more = causes.len().saturating_sub(MOST_LISTED);
-        causes.truncate(MOST_LISTED);
-        causes.extend((more > 0).then(|| format!("and {more} more")));
-        Finding { causes, ..finding }
-    };
-    both.filter(|(_, causes)| !causes.is_empty()).map(listing).collect()
+    both.filter(|(_, causes)| !causes.is_empty())
+        .map(|(finding, causes)| finding.some_causes(causes, MOST_LISTED))
+        .collect()
 }

@@ -77,12 +77,8 @@ pub(crate) fn conform(object: &mut Value, findings: &mut Vec<Finding>) {
     }
     let wrong = (Finding::error("object-invalid", format!("{label} is not valid")), wrong);
     let dropped = (Finding::warning("field-dropped", format!("{label} has fields that are left out")), dropped);
-    for (finding, mut causes) in [wrong, dropped].into_iter().filter(|(_, causes)| !causes.is_empty()) {
-        if causes.len() > MAX_CAUSES {
-            let more = causes.drain(MAX_CAUSES..).count();
-            causes.push(format!("and {more} more"));
-        }
-        findings.push(Finding { causes, ..finding });
+    for (finding, causes) in [wrong, dropped].into_iter().filter(|(_, causes)| !causes.is_empty()) {
+        findings.push(finding.some_causes(causes, MAX_CAUSES));
     }
 }
 

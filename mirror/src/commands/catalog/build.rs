@@ -120,11 +120,7 @@ fn template(path: &Path) -> Result<Template, Failure> {
     }
     let what = format!("cannot use the template `{}`", path.display());
     Template::parse(&read_text(path).or_fail(Exit::Usage, &what)?)
-        .map_err(|finding| Failure::new(Exit::Usage, within(&what, finding)))
-}
-
-fn within(what: &str, finding: Finding) -> Finding {
-    Finding { message: what.to_owned(), causes: [vec![finding.message], finding.causes].concat(), ..finding }
+        .map_err(|finding| Failure::new(Exit::Usage, finding.under(what)))
 }
 
 /// Reads every bundle, and reports all that cannot be listed at once.
@@ -141,8 +137,7 @@ async fn entries(
             Err(Failure { exit, findings }) => {
                 let errors = findings.into_iter().filter(Finding::is_error);
                 let all = failed.get_or_insert(Failure { exit, findings: Vec::new() });
-                all.findings
-                    .extend(errors.map(|finding| within(&format!("cannot list the bundle `{image}`"), finding)));
+                all.findings.extend(errors.map(|finding| finding.under(format!("cannot list the bundle `{image}`"))));
             }
         }
     }

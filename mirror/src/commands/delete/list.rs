@@ -1,6 +1,5 @@
 //! oc-mirror's `DeleteImageList`: what the first phase writes and the second deletes.
 
-use std::fs;
 use std::path::Path;
 
 use ferry_oci::{Digest, Reference};
@@ -90,10 +89,7 @@ impl List {
     pub fn save(&self, path: &Path) -> Result<(), Failure> {
         let what = format!("cannot write `{}`", path.display());
         let text = ferry_olm::yaml::to_string(&json!(self)).or_fail(Exit::Failed, &what)?;
-        path.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::write(path, text))
-            .or_fail(Exit::Failed, what)
+        crate::files::replace(path, text.as_bytes()).or_fail(Exit::Failed, what)
     }
 
     /// Each item with its name in the registry, or every item that has none there.

@@ -2,10 +2,7 @@
 
 mod repository;
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use ferry_oci::Digest;
@@ -62,7 +59,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         Failure::new(Exit::Invalid, finding.cause(cause))
     })?;
     let out = args.out.display().to_string();
-    replace(&args.out, &bytes).or_fail(Exit::Failed, format_args!("cannot write `{out}`"))?;
+    crate::files::replace(&args.out, &bytes).or_fail(Exit::Failed, format_args!("cannot write `{out}`"))?;
 
     let digest = Digest::of(&bytes);
     if args.json {
@@ -96,13 +93,4 @@ fn refused(repository: &str, error: &Error) -> Failure {
     };
     let finding = Finding::error("trust-root-refused", format!("cannot fetch a trusted root from {repository}"));
     Failure::new(exit, finding.caused_by(error).hint(hint))
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    Ok(file.persist(path).map(drop)?)
 }

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ferry_archive::lock::{Gap, GapKind, Release};
 use ferry_oci::{Descriptor, Digest, ImageConfig, Reference, Store};
-use ferry_report::{Exit, Failure, Finding};
+use ferry_report::{Exit, Failure, Finding, error_line};
 use ferry_verify::{Payload, PayloadError, ReleaseKeys};
 use futures::future::join_all;
 
@@ -171,7 +171,7 @@ impl Planner<'_> {
                 Err(error) => error,
             };
             let Some((layer, size)) = error.lacks().and_then(|layer| unfetched.remove_entry(&layer)) else {
-                return Err(chosen.unreadable(&Finding::error("", "").caused_by(&error).causes.join(": ")).into());
+                return Err(chosen.unreadable(&error_line(&error)).into());
             };
             self.upstream.small_blob(&chosen.payload, &Descriptor::new("", layer, size)).await?;
         }
