@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{builder::BoolishValueParser, value_parser};
 use ferry_registry::{Client, GivenLogin, Options, Settings};
-use ferry_report::{Exit, Failure};
+use ferry_report::{Exit, Failure, shell_word};
 
 use crate::logins::LoginArgs;
 
@@ -97,7 +97,20 @@ impl RegistryArgs {
         )
     }
 
-    /// What the next command needs to reach the same destination without TLS, with a space before it.
+    /// What the next command needs to reach the same registries, each flag after a space. No password is among them.
+    pub fn flags(&self) -> String {
+        let source = side_flags("src", self.src_tls_verify, &self.src_cert_dir, &self.src_authfile);
+        let destination = side_flags("dest", self.dest_tls_verify, &self.dest_cert_dir, &self.dest_authfile);
+        path_flag("authfile", &self.authfile) + &source + &destination
+    }
+
+    /// The same, for a command that reads what this one has pushed.
+    pub fn flags_to_read_back(&self) -> String {
+        let authfile = self.dest_authfile.clone().or(self.authfile.clone());
+        path_flag("authfile", &authfile) + &side_flags("src", self.dest_tls_verify, &self.dest_cert_dir, &None)
+    }
+
+    /// What `ferry-installer bootstrap` needs to reach the same destination without TLS, with a space before it.
     pub fn dest_tls_flag(&self) -> &'static str {
         if self.dest_tls_verify == Some(false) { " --dest-tls-verify=false" } else { "" }
     }
@@ -126,6 +139,15 @@ impl RegistryArgs {
         Client::new(options)
             .map_err(|error| Failure::new(Exit::Usage, error.finding("cannot use the registry settings")))
     }
+}
+
+fn side_flags(side: &str, tls_verify: Option<bool>, cert_dir: &Option<PathBuf>, authfile: &Option<PathBuf>) -> String {
+    let tls = tls_verify.map(|verify| format!(" --{side}-tls-verify={verify}")).unwrap_or_default();
+    tls + &path_flag(&format!("{side}-cert-dir"), cert_dir) + &path_flag(&format!("{side}-authfile"), authfile)
+}
+
+fn path_flag(name: &str, path: &Option<PathBuf>) -> String {
+    path.as_ref().map(|path| format!(" --{name} {}", shell_word(path.display()))).unwrap_or_default()
 }
 
 /// `4GB` is decimal; `4GiB`, `4Gi` and `4G` are binary, as in `split` and `dd`.

@@ -135,7 +135,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     emit(audit.damage.iter().chain(&audit.distrust));
     if args.json { print_json(&audit) } else { print(&audit) }?;
     if audit.ok {
-        next(format_args!("ferry prune docker://{}{}", args.destination, args.registry.dest_tls_flag()));
+        next(format_args!("ferry prune docker://{}{}", args.destination, args.registry.flags()));
     }
     Ok(exit)
 }

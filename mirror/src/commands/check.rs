@@ -74,7 +74,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     }
     if args.json { print_json(&abilities) } else { print(&abilities) }?;
     let depth = abilities.max_nested_paths.map(|depth| format!(" --max-nested-paths {depth}")).unwrap_or_default();
-    next(format_args!("ferry import DIR docker://{destination} --key ferry.pub{depth}"));
+    next(format_args!("ferry import DIR docker://{destination} --key ferry.pub{depth}{}", args.registry.flags()));
     Ok(Exit::Done)
 }
 

@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         return Err(Failure::message(Exit::Failed, format!("no import into `{}` carried {digest}", args.destination)));
     }
     if args.json { print_json(&rows) } else { print(rows.iter().map(Row::to_string).collect::<Vec<_>>().join("\n")) }?;
-    next(format_args!("ferry audit docker://{} --key ferry.pub{}", args.destination, args.registry.dest_tls_flag()));
+    next(format_args!("ferry audit docker://{} --key ferry.pub{}", args.destination, args.registry.flags()));
     Ok(Exit::Done)
 }
 

@@ -72,7 +72,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let text = config(&image, &choices);
     if to_stdout {
         print_data(text.as_bytes())?;
-        next("save it as imageset.yaml, and run ferry plan -c imageset.yaml");
+        next(format_args!("save it as imageset.yaml, and run ferry plan -c imageset.yaml{}", args.registries.flags()));
         return Ok(Exit::Done);
     }
     write(&args.out, &text, args.force)?;
@@ -84,7 +84,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     } else {
         print(format_args!("wrote {out} with {} of {image}", count(choices.len(), "package")))?;
     }
-    next(format_args!("ferry plan -c {}", shell_word(out)));
+    next(format_args!("ferry plan -c {}{}", shell_word(out), args.registries.flags()));
     Ok(Exit::Done)
 }
 

@@ -243,7 +243,7 @@ impl<'a> Job<'a> {
             emit(
                 (!is_signed).then_some(&unsigned.hint("make a key with `ferry keygen`, and give it with `--sign-key`")),
             );
-            next_steps::after_archive(archive, folder, is_signed);
+            next_steps::after_archive(archive, folder, self.args.sign_key.as_deref(), &self.args.planning.since);
         } else {
             next_steps::after_nothing_new(self.args.config.is_none());
         }

@@ -1,6 +1,6 @@
 //! The command to name after an archive was written or a registry was loaded.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ferry_report::{next, shell_word};
 
@@ -8,13 +8,21 @@ use crate::options::RegistryArgs;
 use crate::publish::{self, Published};
 use crate::volumes::Summary;
 
-pub fn after_archive(archive: &Summary, folder: &Path, is_signed: bool) {
+pub fn after_archive(archive: &Summary, folder: &Path, sign_key: Option<&Path>, since: &[PathBuf]) {
     let folder = shell_word(folder.display());
-    let trust = if is_signed { "--key ferry.pub" } else { "--allow-unsigned" };
+    // `ferry keygen` and cosign put the public half beside the key.
+    let public = sign_key.map(|key| key.with_extension("pub")).filter(|public| public.is_file());
+    let mut flags = match archive.signer {
+        Some(_) => format!("--key {}", shell_word(public.as_deref().unwrap_or(Path::new("ferry.pub")).display())),
+        None => "--allow-unsigned".to_owned(),
+    };
+    if archive.omitted_layers > 0 {
+        flags.extend(since.iter().map(|base| format!(" --base {}", shell_word(base.display()))));
+    }
     if archive.volumes.len() < archive.volume_count as usize {
-        next(format_args!("carry it across, then ferry verify OTHER_VOLUMES {folder} {trust}"));
+        next(format_args!("carry it across, then ferry verify OTHER_VOLUMES {folder} {flags}"));
     } else {
-        next(format_args!("ferry verify {folder} {trust}"));
+        next(format_args!("ferry verify {folder} {flags}"));
     }
 }
 
@@ -27,13 +35,14 @@ pub fn after_nothing_new(is_from_lock: bool) {
 }
 
 pub fn after_import(published: &Published, args: &publish::Args, registries: &RegistryArgs) {
-    let destination = format!("docker://{}{}", published.destination, registries.dest_tls_flag());
+    let destination = format!("docker://{}", published.destination);
     // A cluster refuses a Catalog until it has the installer.
     if published.import == 1 && !published.catalogs.is_empty() && args.oc_mirror.is_none() {
-        next(format_args!("ferry-installer bootstrap {destination}  # once for each cluster"));
+        let remark = "once for each cluster; a private CA needs --ca-file, and a login --pull-secret";
+        next(format_args!("ferry-installer bootstrap {destination}{}  # {remark}", registries.dest_tls_flag()));
     }
     published.next.iter().for_each(next);
     if published.next.is_empty() {
-        next(format_args!("ferry history {destination}"));
+        next(format_args!("ferry history {destination}{}", registries.flags()));
     }
 }

@@ -77,7 +77,8 @@ async fn plan(Args { config, lock, planning, registries }: Args) -> Result<Exit,
     if planning.json { print_json(&summary) } else { print(&summary) }?;
     let since: String = planning.since.iter().map(|path| format!(" --since {}", shell_word(path.display()))).collect();
     note(format_args!("wrote {}", lock.display()));
-    next(format_args!("ferry mirror --lock {}{since} --sign-key KEY file://DIR", shell_word(lock.display())));
+    let (lock, flags) = (shell_word(lock.display()), registries.flags());
+    next(format_args!("ferry mirror --lock {lock}{since}{flags} --sign-key KEY file://DIR"));
     Ok(exit(&summary))
 }
 

@@ -1,7 +1,7 @@
 //! oc-mirror's `list operators` and `list releases`.
 
 use ferry_olm::catalog::Keep;
-use ferry_report::{Exit, Failure, next, print, shell_word};
+use ferry_report::{Exit, Failure, next, print};
 
 use super::ForeignFlags;
 use crate::commands::catalog::list::{Listing, table};
@@ -82,7 +82,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 
 async fn operators(args: &Args, image: &str) -> Result<(), Failure> {
     let image = image.trim_start_matches("docker://");
-    let catalog = Source::new(&format!("docker://{image}"), &args.registries).browse(Keep::Nothing).await?;
+    let source = Source::new(&format!("docker://{image}"), &args.registries);
+    let catalog = source.browse(Keep::Nothing).await?;
     let named = args.package.as_ref().map(|name| source::package(&catalog, name)).transpose()?;
     let packages = named.map_or_else(|| catalog.packages.values().collect(), |package| vec![package]);
     let mut listings: Vec<_> = packages.into_iter().map(|package| Listing::new(package, None)).collect();
@@ -91,7 +92,7 @@ async fn operators(args: &Args, image: &str) -> Result<(), Failure> {
         listings.iter_mut().for_each(|listing| listing.channels.retain(|it| it.name == channel));
     }
     print(table(&listings, if named.is_some() { usize::MAX } else { 4 }))?;
-    next(format_args!("ferry init {} {}", shell_word(image), shell_word(named.map_or("PACKAGE", |it| &it.name))));
+    next(source.how_to_mirror(named.map_or("PACKAGE", |it| &it.name)));
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 
-use ferry_testkit::{Bundle, Catalog, Program, Registry, binary, ferry, repository_path, tool};
+use ferry_testkit::{Auth, Bundle, Catalog, Program, Registry, RegistryOptions, binary, ferry, repository_path, tool};
 use serde_json::json;
 
 use crate::bastion::Bastion;
@@ -181,4 +181,43 @@ fn each_step_of_a_crossing_names_one_that_can_follow() {
     assert!(!refused.stderr.contains("--base"), "import has no such flag: {}", refused.stderr);
     let later = run(&format!("import april {destination} --allow-unsigned"));
     assert!(!later.stderr.contains("bootstrap"), "{}", later.stderr);
+}
+
+#[test]
+fn the_next_command_works_as_printed_with_a_login_given_by_flag() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let Some(registry) = Registry::with(RegistryOptions { auth: Auth::Basic, ..Default::default() }) else { return };
+    let catalog = Catalog::new().versions("db", &["1.0.0"]).publish(&registry, "catalogs/main:v1").catalog;
+    let (login, inside) = (registry.auth_file().display().to_string(), format!("docker://{}/mirror", registry.host()));
+    let bundle = repository_path("testdata/manual/notes").display().to_string();
+    fs::remove_file(bastion.path("imageset.yaml")).unwrap();
+    bastion.ferry("keygen --out keys").succeeds();
+    // Runs `line`, and then what each command names, with the placeholders filled in. Gives the last that was named.
+    let follow = |line: String, steps: usize| {
+        (0..steps).fold(line, |line, _| {
+            let stderr = bastion.ferry(line.trim_start_matches("ferry ")).succeeds().stderr;
+            let next = stderr.lines().find_map(|line| line.strip_prefix("next: ")).unwrap();
+            next.replace("KEY file://DIR", "keys/ferry.key file://march")
+                .replace("DIR", "march")
+                .replace("--key ferry.pub", "--key keys/ferry.pub")
+        })
+    };
+
+    // list, show, init, plan, mirror and verify.
+    let import = follow(format!("catalog list docker://{catalog} --src-authfile {login}"), 6);
+    assert_eq!(import, "ferry import march docker://HOST/PREFIX --key keys/ferry.pub");
+    assert!(follow(format!("check {inside} --dest-authfile {login}"), 2).starts_with("ferry-installer bootstrap"));
+    // history, audit and prune.
+    assert!(follow(format!("history {inside} --authfile {login}"), 3).starts_with("ferry history"));
+    follow(format!("bundle build {bundle} {inside}/notes --dest-authfile {login}"), 2);
+
+    Catalog::new().versions("db", &["1.0.0", "1.1.0"]).publish(&registry, "catalogs/main:v1");
+    let delta = format!("mirror -c imageset.yaml --since march --sign-key keys/ferry.key --authfile {login}");
+    let delta = bastion.ferry(delta).arg("file://april").succeeds();
+    delta.stderr_has("next: ferry verify april --key keys/ferry.pub --base march");
+
+    bastion.ferry(format!("import april {inside} --key keys/ferry.pub --authfile {login}")).succeeds();
+    let prune = format!("prune {inside} --authfile {login}");
+    assert!(follow(prune.clone(), 1).starts_with("ferry-installer status --images > running.txt && ferry prune"));
+    assert!(follow(format!("{prune} --keep april"), 2).contains("garbage collection"));
 }

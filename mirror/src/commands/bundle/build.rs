@@ -39,7 +39,10 @@ pub async fn run(Args { folder, destination, json, registry }: Args) -> Result<E
     let pushed =
         push(&destination, &version, &registry, move |store| author::bundle_image(&folder, &bundle, store)).await?;
     if json { print_json(&json!({"image": pushed, "digest": pushed.digest()})) } else { print(&pushed) }?;
-    ferry_report::next(format_args!("ferry catalog build docker://{pushed} --out ./catalog"));
+    ferry_report::next(format_args!(
+        "ferry catalog build docker://{pushed} --out ./catalog{}",
+        registry.flags_to_read_back()
+    ));
     Ok(Exit::Done)
 }
 

@@ -57,7 +57,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         print(format_args!("the upgrade is {verdict}: {} compared{validated}", count(shared, "CRD")))?;
     }
     if safe && !is_file(&args.new) {
-        ferry_report::next(format_args!("ferry bundle validate {}", args.new.word()));
+        ferry_report::next(format_args!("ferry bundle validate {}{}", args.new.word(), args.registry.flags()));
     }
     Ok(if safe { Exit::Done } else { Exit::Invalid })
 }

@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             yaml::to_stream(&rendered.objects).or_fail(Exit::Failed, "cannot write the objects as YAML")?.as_bytes(),
         )?;
     }
-    ferry_report::next(format_args!("ferry bundle images {}", args.bundle.word()));
+    ferry_report::next(format_args!("ferry bundle images {}{}", args.bundle.word(), args.registry.flags()));
     Ok(Exit::Done)
 }
 

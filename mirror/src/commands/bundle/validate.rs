@@ -50,7 +50,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         ))?;
     }
     if valid {
-        ferry_report::next(format_args!("ferry bundle render {} --namespace operators", args.bundle.word()));
+        ferry_report::next(format_args!(
+            "ferry bundle render {} --namespace operators{}",
+            args.bundle.word(),
+            args.registry.flags()
+        ));
     }
     Ok(if valid { Exit::Done } else { Exit::Invalid })
 }

@@ -72,7 +72,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     } else {
         print(&written)
     }?;
-    next(format_args!("ferry catalog list {}", shell_word(format_args!("{scheme}{written}"))));
+    let flags = args.registry.flags_to_read_back();
+    next(format_args!("ferry catalog list {}{flags}", shell_word(format_args!("{scheme}{written}"))));
     Ok(Exit::Done)
 }
 

@@ -2,7 +2,7 @@
 
 use ferry_olm::catalog::{Keep, Package};
 use ferry_olm::range::{UserRange, Version};
-use ferry_report::{Exit, Failure, Finding, emit, next, note, print, print_json, shell_word, some_of};
+use ferry_report::{Exit, Failure, Finding, emit, next, note, print, print_json, some_of};
 use serde::Serialize;
 
 use super::source::{self, Source};
@@ -80,7 +80,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     }
     let package = if let [only] = &listings[..] { only.name } else { "PACKAGE" };
     if !listings.is_empty() {
-        next(format_args!("ferry catalog show {} {}", shell_word(args.source.name()), shell_word(package)));
+        next(args.source.how_to_show(package));
     }
     Ok(Exit::Done)
 }

@@ -42,10 +42,17 @@ impl Source {
         &self.source
     }
 
+    /// The command that describes a package of this catalog.
+    pub fn how_to_show(&self, package: &str) -> String {
+        format!("ferry catalog show {} {}{}", shell_word(&self.source), shell_word(package), self.registries.flags())
+    }
+
     /// The command that takes a package of this catalog towards the gap.
     pub fn how_to_mirror(&self, package: &str) -> String {
         match self.source.strip_prefix("docker://") {
-            Some(image) => format!("ferry init {} {}", shell_word(image), shell_word(package)),
+            Some(image) => {
+                format!("ferry init {} {}{}", shell_word(image), shell_word(package), self.registries.flags())
+            }
             None => format!("ferry catalog build --from {} --out docker://IMAGE", shell_word(&self.source)),
         }
     }

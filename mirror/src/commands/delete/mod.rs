@@ -95,7 +95,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     match outcome.list.filter(|_| !outcome.images.is_empty()) {
         Some(list) => {
             let list = shell_word(list.display());
-            next(format_args!("ferry delete --delete-yaml-file {list} docker://{}", args.destination));
+            let flags = args.registry.flags();
+            next(format_args!("ferry delete --delete-yaml-file {list} docker://{}{flags}", args.destination));
         }
         None if outcome.images.is_empty() => {}
         None => next("run the registry's garbage collection, which frees the space"),

@@ -10,7 +10,7 @@ use std::{
 };
 
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Size, count, next, print, print_json};
+use ferry_report::{Exit, Failure, Size, count, next, print, print_json, shell_word};
 use serde::Serialize;
 
 use self::{
@@ -84,10 +84,21 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     pruned.kept_imports =
         ledger.imports.iter().filter(|i| kept.contains(&i.record.content)).map(|i| i.number).collect();
     if args.json { print_json(&pruned) } else { print(&pruned) }?;
-    if args.yes && pruned.manifests > 0 {
-        next("run the registry's garbage collection, which frees the space");
-    }
+    next(next_step(&args, &pruned));
     Ok(Exit::Done)
+}
+
+fn next_step(args: &Args, pruned: &Pruned) -> String {
+    let registry = format!("docker://{}{}", args.destination, args.registry.flags());
+    let keep: String = args.keep.iter().map(|path| format!(" --keep {}", shell_word(path.display()))).collect();
+    match () {
+        () if pruned.manifests == 0 => format!("ferry history {registry}"),
+        () if args.yes => "run the registry's garbage collection, which frees the space".to_owned(),
+        () if keep.is_empty() => {
+            format!("ferry-installer status --images > running.txt && ferry prune {registry} --keep running.txt")
+        }
+        () => format!("ferry prune {registry}{keep} --yes"),
+    }
 }
 
 /// Sorts every image that was ever imported into its repository, and says which transfers are kept whole.
@@ -184,17 +195,6 @@ impl fmt::Display for Pruned {
             return write!(f, "nothing to prune");
         }
         let (images, manifests) = (count(self.images.len(), "image"), count(self.manifests, "manifest"));
-        writeln!(
-            f,
-            "{verb} {images} ({manifests}); the registry's garbage collection can then free {}",
-            Size(self.bytes)
-        )?;
-        if !self.deleted {
-            write!(
-                f,
-                "pass --yes to delete them, and --keep with `ferry-installer status --images` for what clusters still run"
-            )?;
-        }
-        Ok(())
+        write!(f, "{verb} {images} ({manifests}); the registry's garbage collection can then free {}", Size(self.bytes))
     }
 }
