@@ -158,10 +158,17 @@ fn other_lock(folder: &Path, archive: &Archive) -> Option<Finding> {
     (!is_same).then(|| Finding::warning("lock-differs", message).hint(hint))
 }
 
+/// Takes what `ferry mirror --since` takes: a lock, a volume, or a folder with volumes or with only their lock.
 fn load_base(path: &Path) -> Result<Lock, Failure> {
-    if !path.is_dir() {
+    if !path.is_dir() && path.extension().is_none_or(|extension| extension != "tar") {
         return lock_file::load(path);
     }
-    let archive = Archive::open(&[path.to_owned()]).map_err(|failure| Failure { exit: Exit::Usage, ..failure })?;
-    Ok(archive.lock().clone())
+    let beside = path.join("ferry.lock");
+    match Archive::open(&[path.to_owned()]) {
+        Ok(archive) => Ok(archive.lock().clone()),
+        Err(failure) if failure.findings.iter().all(|finding| finding.code == "no-volumes") && beside.is_file() => {
+            lock_file::load(&beside)
+        }
+        Err(failure) => Err(Failure { exit: Exit::Usage, ..failure }),
+    }
 }

@@ -177,6 +177,11 @@ fn each_step_of_a_crossing_names_one_that_can_follow() {
 
     Catalog::new().versions("db", &["1.0.0", "1.1.0"]).publish(&bastion.upstream, "catalogs/main:v1");
     run("mirror -c imageset.yaml --since march file://april").stdout_has("a delta");
+    // The volumes of an earlier transfer may have left the bastion.
+    let volume = bastion.files("march", "tar").remove(0);
+    run(&format!("verify april --allow-unsigned --base {}", volume.display())).stdout_has("checked against --base");
+    fs::remove_file(volume).unwrap();
+    run("verify april --allow-unsigned --base march").stdout_has("checked against --base");
     let refused = bastion.ferry(format!("import april {destination} --key mine/ferry.pub")).exits(11);
     assert!(!refused.stderr.contains("--base"), "import has no such flag: {}", refused.stderr);
     let later = run(&format!("import april {destination} --allow-unsigned"));
