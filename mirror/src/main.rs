@@ -15,6 +15,7 @@ mod plan;
 mod progress;
 mod publish;
 mod serve;
+mod signing;
 mod table;
 mod tools;
 mod volumes;

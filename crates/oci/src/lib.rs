@@ -16,5 +16,5 @@ pub use digest::{Algorithm, Digest, DigestError};
 pub use hash::{Hasher, Mismatch, VerifyingReader};
 pub use manifest::{Descriptor, MAX_MANIFEST_BYTES, Manifest, ManifestError};
 pub use platform::{Platform, PlatformError};
-pub use reference::{Reference, ReferenceError, is_host, is_repository, is_tag};
+pub use reference::{Reference, ReferenceError, is_host, is_repository, is_tag, repository_part};
 pub use store::{DirStore, MAX_INDEX_DEPTH, MemoryStore, Overlay, Store, StoreError};

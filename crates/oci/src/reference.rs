@@ -162,6 +162,15 @@ pub fn is_repository(text: &str) -> bool {
             .all(|part| part.starts_with(plain) && part.ends_with(plain) && part.split(plain).all(is_separator))
 }
 
+/// Any name as one component of a repository. It is empty if the name has no ASCII letter or digit.
+pub fn repository_part(name: &str) -> String {
+    let name = name.to_ascii_lowercase();
+    if !name.contains('/') && is_repository(&name) {
+        return name;
+    }
+    Vec::from_iter(name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty())).join("-")
+}
+
 pub fn is_tag(text: &str) -> bool {
     (1..=128).contains(&text.len())
         && !text.starts_with(['.', '-'])

@@ -49,18 +49,11 @@ impl Artifact {
 
     /// `helm.invalid/charts/[REPOSITORY/]NAME:VERSION`.
     pub fn name(repository: Option<&str>, name: &str, version: &str) -> Result<Reference, Failure> {
-        let parts: Vec<_> = ["charts"].into_iter().chain(repository).chain([name]).map(path_part).collect();
+        let parts: Vec<_> =
+            ["charts"].into_iter().chain(repository).chain([name]).map(ferry_oci::repository_part).collect();
         let reference = Reference::new(PACKED_HOST, &parts.join("/")).and_then(|it| it.with_tag(&tag_of(version)));
         reference.map_err(|error| invalid(format!("its name and version make no name for a registry: {error}")))
     }
-}
-
-fn path_part(name: &str) -> String {
-    let name = name.to_ascii_lowercase();
-    if !name.contains('/') && ferry_oci::is_repository(&name) {
-        return name;
-    }
-    Vec::from_iter(name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty())).join("-")
 }
 
 /// The layer of a chart's manifest that holds its package.

@@ -55,20 +55,12 @@ fn layout(text: &str) -> Result<(Reference, Layout), String> {
         Some((dir, tag)) => (dir, Some(tag)),
         None => (text, None),
     };
-    let components: Vec<String> = dir.split('/').map(component).filter(|name| !name.is_empty()).collect();
+    let components: Vec<String> =
+        dir.split('/').map(ferry_oci::repository_part).filter(|name| !name.is_empty()).collect();
     let name = Reference::new(LAYOUT_HOST, &components.join("/"))
         .and_then(|name| name.with_tag(tag.unwrap_or("latest")))
         .map_err(|_| "name the layout's folder in at most 255 characters, as in `oci:///srv/catalog`".to_owned())?;
     Ok((name, Layout { dir: dir.into(), tag: tag.map(str::to_owned), digest }))
-}
-
-/// A folder's name as a part of a repository.
-fn component(folder: &str) -> String {
-    let folder = folder.to_ascii_lowercase();
-    if ferry_oci::is_repository(&folder) {
-        return folder;
-    }
-    folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-")
 }
 
 impl fmt::Display for Source {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ferry_report::Finding;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::bundle::{Bundle, Csv, Typed, scalar_text};
 use crate::catalog::{self, Dependency};
@@ -13,19 +13,6 @@ use crate::range::{self, CatalogRange};
 
 pub(super) const CHANNELS_ANNOTATION: &str = "operators.operatorframework.io.bundle.channels.v1";
 const DEFAULT_CHANNEL_ANNOTATION: &str = "operators.operatorframework.io.bundle.channel.default.v1";
-/// The fields of `olm.csv.metadata` that have the same name in the CSV's `spec`.
-const DISPLAY_FIELDS: [&str; 10] = [
-    "description",
-    "displayName",
-    "installModes",
-    "keywords",
-    "links",
-    "maintainers",
-    "maturity",
-    "minKubeVersion",
-    "nativeAPIs",
-    "provider",
-];
 
 /// An `olm.bundle` blob, with what the bundle says of its place in the package.
 #[derive(Clone, Debug)]
@@ -141,23 +128,15 @@ fn properties(bundle: &Bundle, csv: &Csv, faults: &mut Vec<Finding>) -> Vec<Type
     all
 }
 
+/// As opm does, this gives annotations and labels as text.
 fn display(csv: &Csv) -> Value {
-    let (metadata, spec) = (&csv.value["metadata"], csv.spec());
-    let as_text = |map: &Value| {
-        map.as_object().map(|map| map.iter().map(|(k, v)| (k.clone(), scalar_text(v))).collect::<Value>())
-    };
-    let renamed = [
-        ("annotations", as_text(&metadata["annotations"]).unwrap_or_default()),
-        ("labels", as_text(&metadata["labels"]).unwrap_or_default()),
-        ("apiServiceDefinitions", spec["apiservicedefinitions"].clone()),
-        ("crdDescriptions", spec["customresourcedefinitions"].clone()),
-    ];
-    let fields = renamed.into_iter().chain(DISPLAY_FIELDS.map(|field| (field, spec[field].clone())));
-    fields
-        .filter(|(_, value)| !value.is_null())
-        .map(|(field, value)| (field.to_owned(), value))
-        .collect::<Map<_, _>>()
-        .into()
+    let mut fields = catalog::csv_metadata(&csv.value);
+    fields.retain(|field, value| value.is_object() || !matches!(field.as_str(), "annotations" | "labels"));
+    for field in ["annotations", "labels"] {
+        let values = fields.get_mut(field).and_then(Value::as_object_mut).into_iter().flat_map(|map| map.values_mut());
+        values.for_each(|value| *value = scalar_text(value).into());
+    }
+    fields.into()
 }
 
 fn related_images(bundle: &Bundle, csv: &Csv, image: &str) -> Vec<Value> {

@@ -76,7 +76,7 @@ fn metadata(blob: &str) -> Result<Value, String> {
             ("olm.csv.metadata", Some(value)) => return parse(value.get()),
             ("olm.bundle.object", Some(value)) => {
                 if let Some(csv) = inlined_csv(&Object::parse(value.get())?)? {
-                    found = excerpt(&parse(&csv)?);
+                    found = csv_metadata(&parse(&csv)?).into();
                 }
             }
             _ => {}
@@ -85,7 +85,8 @@ fn metadata(blob: &str) -> Result<Value, String> {
     Ok(found)
 }
 
-fn excerpt(csv: &Value) -> Value {
+/// The fields of `olm.csv.metadata`, from a ClusterServiceVersion.
+pub(crate) fn csv_metadata(csv: &Value) -> Map<String, Value> {
     let (metadata, spec) = (&csv["metadata"], &csv["spec"]);
     let renamed = [
         ("annotations", &metadata["annotations"]),
@@ -97,5 +98,5 @@ fn excerpt(csv: &Value) -> Value {
         "description displayName installModes keywords links maintainers maturity minKubeVersion nativeAPIs provider";
     let fields = renamed.into_iter().chain(same.split(' ').map(|key| (key, &spec[key])));
     let present = fields.filter(|(_, value)| !value.is_null());
-    present.map(|(key, value)| (key.to_owned(), value.clone())).collect::<Map<_, _>>().into()
+    present.map(|(key, value)| (key.to_owned(), value.clone())).collect()
 }

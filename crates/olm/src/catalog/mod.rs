@@ -36,6 +36,7 @@ pub use rebuild::{MirroredImage, SOURCE_DIGEST_ANNOTATION};
 pub use spool::{Keep, Raw};
 pub use write::{Images, without_scheme};
 
+pub(crate) use metadata::csv_metadata;
 pub(crate) use validate::graph_faults;
 
 /// The schema of the blob that maps each image reference of a bundle to its digest.
