@@ -140,7 +140,7 @@ fn outages(site: &Site) {
     site.offer("away", [ready("loyal", "1.0.0"), ready("loyal", "2.0.0"), ready("unmoved", "1.0.0")]);
     site.extension("unmoved", json!({}));
     site.wait_for("unmoved", "Installed");
-    site.node.kubectl("delete deployment loyal -n loyal").succeeds();
+    site.delete("deployment loyal -n loyal");
     site.node.wait_until("deployment/loyal -n loyal", |_| true);
     let stayed = site.wait_at("loyal", "1.0.0", "Installed");
     assert_eq!(stayed["status"]["installed"]["catalog"], "home");

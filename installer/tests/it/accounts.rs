@@ -60,7 +60,7 @@ fn printed_rights_install_update_and_remove(site: &Site) {
     site.extension("least", spec.clone());
     site.wait_at("least", "1.0.0", "Installed");
     site.node.apply(resource("Least", "least-team"));
-    site.node.kubectl("delete configmap of-1.0.0 -n least").succeeds();
+    site.delete("configmap of-1.0.0 -n least");
     site.node.wait_until("configmap/of-1.0.0 -n least", |_| true);
     spec["version"] = json!("2.0.0");
     site.extension("least", spec);

@@ -23,7 +23,7 @@ fn a_cycle_of_three_installs_as_one(site: &Site) {
     site.wait_for("paper", "Clash");
     assert_eq!(site.node.list("deployments -n rock").len(), 0);
 
-    site.node.kubectl("delete configmap in-the-way -n rock").succeeds();
+    site.delete("configmap in-the-way -n rock");
     for name in ["rock", "paper", "scissors"] {
         site.wait_for(name, "Installed");
     }
@@ -53,7 +53,7 @@ fn a_deadlock_is_checked_and_rolled_back_as_one(site: &Site) {
     assert!(!site.events("left").join("\n").contains("2.0.0 is being applied"));
 
     // One never becomes ready, so both go back, and stay.
-    site.node.kubectl("delete configmap taken -n right").succeeds();
+    site.delete("configmap taken -n right");
     site.wait_until("right", |it| {
         problems(it).contains("RolledBack") && it["status"]["installed"]["version"] == "1.0.0"
     });

@@ -125,6 +125,11 @@ impl Site {
         self.node.wait_gone(&format!("extension/{name}"));
     }
 
+    /// For an object that the installer brings back. If that is quick, kubectl would wait for ever for it to go.
+    pub fn delete(&self, what: &str) {
+        self.node.kubectl(format!("delete {what} --wait=false --ignore-not-found")).succeeds();
+    }
+
     pub fn has(&self, what: &str) -> bool {
         self.node.get(what).is_some()
     }
