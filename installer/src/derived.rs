@@ -140,6 +140,16 @@ impl Derived {
         outcome
     }
 
+    /// How many requests [`Self::sync`] would take for `wanted` alone.
+    pub fn backlog(&self, source: &Source<'_>, wanted: Option<&Wanted>) -> usize {
+        let Some(mut stale) = self.hashes(source.name) else { return 0 };
+        let writes = wanted.map_or(0, |Wanted { object, namespaces }| {
+            let (name, hash) = (ObjectId::of(object).name, stamp(&mut object.clone(), source));
+            namespaces.iter().filter(|it| stale.remove(format!("{it}/{name}").as_str()) != Some(hash)).count()
+        });
+        writes + stale.len()
+    }
+
     /// Writes one object of `source` at once, even before the first listing has ended.
     pub async fn put(&self, cluster: &Cluster, source: &Source<'_>, mut object: Value) -> Result<(), Error> {
         stamp(&mut object, source);

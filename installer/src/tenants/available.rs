@@ -14,6 +14,8 @@ use crate::conditions;
 const MAX_DESCRIPTION: usize = 2 << 10;
 const MAX_EXAMPLE_BYTES: usize = 32 << 10;
 
+/// A change this small, such as one namespace's new label, does not wait behind the large ones.
+pub const FEW_WRITES: usize = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const SHARE: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(100);

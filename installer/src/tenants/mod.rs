@@ -29,6 +29,8 @@ pub struct Tenants {
     bindings: Derived,
     available: Derived,
     turns: available::Turns,
+    /// For changes of a few writes. One at a time bounds memory.
+    quick_turns: tokio::sync::Mutex<()>,
     /// Held while a policy is worked out and written, so that an older one never follows a newer.
     drawing: tokio::sync::Mutex<()>,
     namespaces: Mutex<Namespaces>,
@@ -46,6 +48,7 @@ impl Default for Tenants {
             bindings,
             available: Derived::new(ObjectId::ferry("AvailableExtension", "")),
             turns: available::Turns::default(),
+            quick_turns: tokio::sync::Mutex::default(),
             drawing: tokio::sync::Mutex::default(),
             namespaces: Mutex::default(),
             listing: Mutex::default(),
@@ -196,13 +199,27 @@ fn required(spec: &ExtensionSpec, object: &Value, written: Result<(), Error>) ->
 async fn show(context: &Context, name: &str) -> Result<(), Error> {
     let (cluster, tenants) = (&context.cluster, &context.tenants);
     let Some(_) = find(context, name) else { return tenants.available.clear(cluster, name).await };
-    // Looking only once it is its turn spares the copies the states that pass meanwhile.
+    let quick_turn = tenants.quick_turns.lock().await;
+    if show_within(context, name, available::FEW_WRITES).await? {
+        return Ok(());
+    }
+    drop(quick_turn);
+    // Looking again once it is its turn spares the copies the states that pass meanwhile.
     let _turn = tenants.turns.take(|| context.is_rolling_out()).await;
-    let Some((extension, record)) = find(context, name) else { return Ok(()) };
-    let source = Source { kind: "Extension", name, uid: &extension.uid().unwrap_or_default() };
+    show_within(context, name, usize::MAX).await.map(drop)
+}
+
+/// Brings the copies up to date unless that takes more than `most_writes`, and says whether it did.
+async fn show_within(context: &Context, name: &str, most_writes: usize) -> Result<bool, Error> {
+    let Some((extension, record)) = find(context, name) else { return Ok(true) };
+    let (tenants, source) =
+        (&context.tenants, Source { kind: "Extension", name, uid: &extension.uid().unwrap_or_default() });
     let namespaces = tenants.namespaces_in(&audience(&extension.spec, &record.watched));
     let wanted = available::object(&extension, &record).map(|object| Wanted { object, namespaces });
-    tenants.available.sync(cluster, &source, wanted.into_iter()).await
+    if tenants.available.backlog(&source, wanted.as_ref()) > most_writes {
+        return Ok(false);
+    }
+    tenants.available.sync(&context.cluster, &source, wanted.into_iter()).await.map(|()| true)
 }
 
 fn audience(spec: &ExtensionSpec, watched: &[String]) -> Audience {
