@@ -6,15 +6,21 @@ use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, printable, some_
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kube::api::ListParams;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::bootstrap::NAME;
 use crate::api::{API_VERSION, Catalog, Dependencies, Extension, ExtensionSpec, Force, ObjectId, Revision};
+use crate::cluster::Cluster;
 use crate::conditions;
 use crate::extension::record::Records;
+use crate::objects::health;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry-installer status --pin")]
 pub struct Args {
+    /// Show only the Catalogs and Extensions of these names
+    #[arg(value_name = "NAME", conflicts_with_all = ["images", "pin"])]
+    names: Vec<String>,
     /// List the images in the mirror that the operators use, and those that a rollback needs
     #[arg(long)]
     images: bool,
@@ -40,11 +46,23 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let all = ListParams::default();
     let catalogs = cluster.list::<Catalog>(&ObjectId::ferry("Catalog", ""), &all).await;
     let extensions = cluster.list::<Extension>(&ObjectId::ferry("Extension", ""), &all).await;
-    let (catalogs, extensions) =
+    let (mut catalogs, mut extensions) =
         (catalogs.or_fail(Exit::Failed, UNREADABLE)?, extensions.or_fail(Exit::Failed, UNREADABLE)?);
     if args.pin {
         return print_pinned(&extensions, &records, args.json);
     }
+    if !args.names.is_empty() {
+        let known =
+            Vec::from_iter(catalogs.iter().map(Catalog::name_any).chain(extensions.iter().map(Extension::name_any)));
+        if let Some(name) = args.names.iter().find(|name| !known.contains(name)) {
+            let meant = ferry_report::nearest(name, known.iter().map(String::as_str));
+            let failure = Failure::message(Exit::Failed, format!("there is no Catalog or Extension `{name}`"));
+            return Err(meant.into_iter().fold(failure, |it, meant| it.hint(format!("did you mean `{meant}`?"))));
+        }
+        catalogs.retain(|it| args.names.contains(&it.name_any()));
+        extensions.retain(|it| args.names.contains(&it.name_any()));
+    }
+    emit(&outage(&cluster).await);
     if args.json {
         let catalogs = catalogs.iter().map(|it| json!({"name": it.name_any(), "spec": it.spec, "status": it.status}));
         let extensions =
@@ -68,6 +86,21 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         ferry_report::next(format_args!("kubectl describe extension {}", extension.name_any()));
     }
     Ok(())
+}
+
+/// Statuses stay as they were while no installer runs. One that runs outside the cluster has no Deployment to ask.
+async fn outage(cluster: &Cluster) -> Option<Finding> {
+    let (like, own) = (ObjectId::new("apps/v1", "Deployment", None, ""), format!("metadata.name={NAME}"));
+    let all: Vec<Value> = cluster.list(&like, &ListParams::default().fields(&own)).await.ok()?;
+    let listed =
+        ObjectId::of(all.first().filter(|_| all.iter().all(|it| it["status"]["readyReplicas"].as_i64() < Some(1)))?);
+    // The items of a list name no kind.
+    let id = ObjectId { namespace: listed.namespace, name: listed.name, ..like };
+    let message = format!("no pod of {id} is ready, so nothing is installed or updated, and statuses may be old");
+    let causes = health::check(cluster, &[&id]).await.unwrap_or_default().problems;
+    let causes = Vec::from_iter(causes.iter().map(ToString::to_string));
+    let finding = Finding { causes, ..Finding::warning("installer-down", message) };
+    Some(finding.hint(format!("kubectl describe deployment {NAME} -n {}", id.namespace?)))
 }
 
 fn print_pinned(extensions: &[Extension], records: &Records, as_json: bool) -> Result<(), Failure> {

@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 
-use crate::api::{AvailableUpdate, EntryState, Extension, ExtensionStatus, Installed, Problem, Record, Revision};
+use super::solution::followed_channels;
+use crate::api::{
+    AvailableUpdate, EntryState, Extension, ExtensionSpec, ExtensionStatus, Installed, Problem, Record, Revision,
+};
 use crate::conditions::{self, Conditions};
 use crate::objects::health::Health;
 
@@ -76,7 +79,10 @@ fn verdict(extension: &Extension, record: &Record, found: &Findings) -> Verdict 
         let (reason, advice) = match (found.overdue, last_ready) {
             (false, _) => ("WorkloadNotReady", String::new()),
             (true, None) => ("TimedOut", String::new()),
-            (true, Some(earlier)) => ("TimedOut", format!(" To go back, set spec.version to {}.", earlier.version)),
+            (true, Some(earlier)) => {
+                let onward = way_on(&extension.spec, installed, found).unwrap_or_default();
+                ("TimedOut", format!(" To go back, set spec.version to {}.{onward}", earlier.version))
+            }
         };
         let message = format!("{} is applied but not ready. {cause}{advice}", name(installed));
         return not_ready(!found.overdue && !paused, reason, message);
@@ -89,6 +95,15 @@ fn verdict(extension: &Extension, record: &Record, found: &Findings) -> Verdict 
     }
     let message = format!("{} is ready.", name(installed));
     Verdict { ready: true, progressing: false, reason: "Installed".to_owned(), message }
+}
+
+/// How to get past a version that does not become ready. Any change to the spec's choice lifts the wait.
+fn way_on(spec: &ExtensionSpec, installed: &Revision, found: &Findings) -> Option<String> {
+    let followed = followed_channels(spec, Some(installed));
+    let next = &found.available_updates.iter().find(|it| it.channels.iter().any(|it| followed.contains(it)))?.version;
+    let fields = [("version", &spec.version), ("updates.approved", &spec.updates.approved)];
+    let (field, _) = fields.into_iter().find(|(_, value)| value.as_ref() != Some(next))?;
+    Some(format!(" To go on without waiting for it, set spec.{field} to {next}."))
 }
 
 /// Whether the installed version runs, whatever keeps it from the version that the spec asks for.
@@ -169,7 +184,6 @@ fn summary(revision: &Revision) -> Installed {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::ExtensionSpec;
 
     /// Ready and Progressing, with the reason and message of Ready.
     fn judge(found: &Findings) -> String {

@@ -88,8 +88,8 @@ fn container_problem(container: &Value, namespace: &str, pod: &str) -> Option<Pr
     let reason = text(&state["waiting"]["reason"]);
     if matches!(reason, "ErrImagePull" | "ImagePullBackOff") {
         let message = format!(
-            "the node cannot pull {}. Check that nodes reach the mirror and trust it; `kubectl describe pod -n \
-             {namespace} {pod}` shows the node's error.",
+            "the node cannot pull {}. Check that nodes reach the mirror and trust it, and that `bootstrap` had a \
+             --pull-secret if it needs a login; `kubectl describe pod -n {namespace} {pod}` shows the node's error.",
             text(&container["image"])
         );
         return Some(Problem::new("ImagePullBackOff", message));

@@ -47,7 +47,19 @@ fn applies_the_installer(site: &mut Site) {
     assert_eq!(registry.repositories(), ["mirror/ferry/installer"]);
     assert!(!site.has("deployment/ferry-installer -n ferry-system"));
 
-    site.command(&with_files).exits(1).stderr_has("did not become ready");
+    // What only this machine has is enough to push, and the cluster's lack of it is named at once.
+    let home = tempfile::tempdir().unwrap();
+    let trusted = home.path().join(".config/containers/certs.d").join(registry.host());
+    fs::create_dir_all(&trusted).unwrap();
+    fs::copy(&ca, trusted.join("ca.crt")).unwrap();
+    let print = |flags: String| {
+        installer().line(format!("{bootstrap} --print --dest-tls-verify {flags}")).env("HOME", home.path()).succeeds()
+    };
+    print(format!("--pull-secret {}", login.display())).stderr_has("again with --ca-file");
+    print(format!("--ca-file {} --authfile {}", ca.display(), login.display())).stderr_has("again with --pull-secret");
+
+    site.command(&with_files).exits(1).stderr_has("did not become ready").never_says("the cluster gets no");
+    site.command("status").succeeds().stderr_has("no pod of Deployment/ferry-system/ferry-installer is ready");
     let digest = registry.digest(&format!("mirror/ferry/installer:{}", env!("CARGO_PKG_VERSION"))).unwrap();
     // The pod exists, so the restricted profile of its namespace admits it.
     let pods = site.node.wait_until("pods -n ferry-system", |pods| pods["items"][0].is_object());

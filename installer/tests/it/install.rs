@@ -24,17 +24,19 @@ pub fn installs_from_the_mirror(site: &Site) {
     assert_eq!(container["env"][0]["value"], format!("{host}/acme/operand:1.0@{}", operand.digest()));
     site.node.kubectl("get extension shop").succeeds().stdout_has("1.0.0").stdout_has("True");
     site.command("status").succeeds().stdout_has("Extension shop: ready\n├─ installed: 1.0.0 in namespace shop");
+    site.command("status shop").succeeds().stdout_has("Extension shop");
+    site.command("status shopp").exits(1).stderr_has("did you mean `shop`?");
     site.command("status").env("HTTPS_PROXY", format!("http://{host}")).succeeds(); // loopback is not proxied
     site.command("status --images").succeeds().stdout_has(&format!("installed  {host}/acme/operand:1.0@"));
 
-    site.node.kubectl("delete serviceaccount shop -n shop").succeeds();
+    site.delete("serviceaccount shop -n shop");
     site.node.wait_until("serviceaccount/shop -n shop", |_| true);
     let edit = r#"{"data":{"key":"edited","added":"mine"},"metadata":{"labels":null}}"#;
     site.node.kubectl("patch configmap settings -n shop --type merge -p").arg(edit).succeeds();
     let repaired = site.node.wait_until("configmap/settings -n shop", |it| it["data"]["key"] == "shipped");
     assert_eq!(repaired["data"]["added"], "mine");
     eventually("a fight to be reported", || {
-        site.node.kubectl("delete configmap settings -n shop --ignore-not-found").succeeds();
+        site.delete("configmap settings -n shop");
         let found = problems(&site.node.get("extension/shop").unwrap());
         if found.contains("Contested") { Ok(()) } else { Err(found) }
     });

@@ -174,6 +174,7 @@ fn half_an_update_is_rolled_back(site: &Site) {
 }
 
 pub const SCENARIOS: &[crate::site::Scenario] = scenarios![
+    a_broken_step_names_the_way_on,
     one_edge_at_a_time,
     manual_and_pinned,
     rolls_back,
@@ -181,3 +182,13 @@ pub const SCENARIOS: &[crate::site::Scenario] = scenarios![
     skips_and_stops_at_the_top_of_a_range,
     half_an_update_is_rolled_back
 ];
+
+fn a_broken_step_names_the_way_on(site: &Site) {
+    site.offer("ford", [ready("ford", "1.0.0"), Bundle::new("ford", "2.0.0"), ready("ford", "3.0.0")]);
+    site.extension("ford", json!({"version": "1.0.0"}));
+    site.wait_for("ford", "Installed");
+    site.extension("ford", json!({"version": "3.0.0", "updates": {"timeout": "1s"}}));
+    assert_has(&site.wait_at("ford", "2.0.0", "TimedOut")["status"], &["set spec.updates.approved to 3.0.0"]);
+    site.extension("ford", json!({"version": "3.0.0", "updates": {"approved": "3.0.0"}}));
+    site.wait_at("ford", "3.0.0", "Installed");
+}

@@ -1,46 +1,59 @@
 //! The running executable as an image.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ferry_oci::build::{ImageBuilder, executable_layer};
 use ferry_oci::{Digest, MemoryStore, Platform, Reference};
 use ferry_registry::{Client, ErrorKind, Options, Settings};
-use ferry_report::{Exit, Failure, OrFail};
+use ferry_report::{Exit, Failure, Finding, OrFail};
 use serde_json::json;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::manifests::{NAME, Setup, USER};
 
-/// Pushes with what the cluster is given. A cluster's login should only pull, so the machine's own may step in.
+/// Pushes with the cluster's login. That should only pull, so the machine's own may step in.
 pub struct Pusher {
-    given: Option<Client>,
-    has_login: bool,
+    with_pull_secret: Option<Client>,
     machine: Client,
-    /// Holds `--ca-file` for `machine`.
-    _certificates: Option<TempDir>,
+    /// Has nothing from this machine, like the installer's pod.
+    pod: Client,
+    /// Hold `--ca-file` and `--pull-secret`, which may have been pipes.
+    _files: (Option<TempDir>, Option<NamedTempFile>),
 }
 
 impl Pusher {
-    pub fn new(setup: &Setup, tls_verify: Option<bool>) -> Result<Self, Failure> {
+    pub fn new(setup: &Setup, tls_verify: Option<bool>, authfile: Option<PathBuf>) -> Result<Self, Failure> {
+        const UNWRITTEN: &str = "cannot write a temporary file";
         let client = |settings| {
             Client::new(Options { tls_verify, settings, ..Options::default() })
                 .map_err(|error| Failure::new(Exit::Usage, error.finding("cannot use the registry's settings")))
         };
-        let given = (setup.ca_bundle.is_some() || setup.pull_secret.is_some()).then(|| Settings::Explicit {
-            docker_config: setup.pull_secret.as_ref().map(|config| config.to_string().into_bytes()),
-            ca_pem: setup.ca_bundle.clone().map(String::into_bytes),
-        });
+        let docker_config = setup.pull_secret.as_ref().map(|config| config.to_string().into_bytes());
         let folder =
             |pem| tempfile::tempdir().and_then(|it| std::fs::write(it.path().join("ca.crt"), pem).map(|()| it));
-        let certificates = setup.ca_bundle.as_ref().map(folder).transpose();
-        let certificates = certificates.or_fail(Exit::Failed, "cannot write a temporary file")?;
+        let certificates = setup.ca_bundle.as_ref().map(folder).transpose().or_fail(Exit::Failed, UNWRITTEN)?;
+        let file = |config| NamedTempFile::new().and_then(|it| std::fs::write(&it, config).map(|()| it));
+        let logins = docker_config.as_ref().map(file).transpose().or_fail(Exit::Failed, UNWRITTEN)?;
         let cert_dir = certificates.as_ref().map(|folder| folder.path().to_owned());
+        let here = |authfile| client(Settings::Machine { authfile, cert_dir: cert_dir.clone() });
         Ok(Self {
-            given: given.map(client).transpose()?,
-            has_login: setup.pull_secret.is_some(),
-            machine: client(Settings::Machine { authfile: None, cert_dir })?,
-            _certificates: certificates,
+            with_pull_secret: logins.as_ref().map(|file| here(Some(file.path().to_owned()))).transpose()?,
+            machine: here(authfile)?,
+            pod: client(Settings::Explicit { docker_config, ca_pem: setup.ca_bundle.clone().map(String::into_bytes) })?,
+            _files: (certificates, logins),
         })
+    }
+
+    /// What this machine has, and the installer in the cluster will lack, to read `image`.
+    pub async fn lacking_in_cluster(&self, setup: &Setup, image: &Reference) -> Option<Finding> {
+        let (code, what, flag) = match self.pod.resolve(image).await.err()?.kind() {
+            ErrorKind::Tls if !setup.had_ca_bundle => ("no-ca", "CA", "--ca-file"),
+            ErrorKind::Denied if !setup.had_pull_secret => ("no-login", "login", "--pull-secret"),
+            _ => return None,
+        };
+        let message = format!("the cluster gets no {what} for {}, so it cannot read the mirror", image.host());
+        Some(Finding::warning(code, message).hint(format!("run bootstrap again with {flag}")))
     }
 
     /// Pushes the image to `destination`, and returns its name with its digest.
@@ -54,12 +67,14 @@ impl Pusher {
                 ErrorKind::Tls => {
                     Some("give --ca-file the registry's CA, or allow plain HTTP with --dest-tls-verify=false")
                 }
-                ErrorKind::Denied => Some("log in as someone who may push, with `podman login` or `docker login`"),
+                ErrorKind::Denied => {
+                    Some("log in as someone who may push, with `podman login`, `docker login` or --authfile")
+                }
                 _ => None,
             };
             hint.into_iter().fold(failed("cannot push the installer's image", error), Failure::hint)
         };
-        if let Some(given) = &self.given {
+        if let Some(given) = &self.with_pull_secret {
             match given.push(store.clone(), &digest, destination).await {
                 Ok(_) => return Ok(image),
                 Err(error) if error.kind() == ErrorKind::Denied => {}
@@ -67,7 +82,7 @@ impl Pusher {
             }
         }
         self.machine.push(store, &digest, destination).await.map_err(unpushed)?;
-        if let Some(given) = self.given.as_ref().filter(|_| self.has_login) {
+        if let Some(given) = &self.with_pull_secret {
             given.resolve(&image).await.map_err(|error| {
                 failed("--pull-secret cannot pull the installer's image", error)
                     .hint(format!("give it a login that may read {}", image.host()))

@@ -33,6 +33,7 @@ pub struct Setup {
     pub pull_secret: Option<Value>,
     /// Whether an earlier bootstrap stored a pull secret, which then stays in use.
     pub had_pull_secret: bool,
+    pub had_ca_bundle: bool,
     /// A policy with its keys in it.
     pub policy: Option<String>,
     pub replicas: u16,

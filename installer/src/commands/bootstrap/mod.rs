@@ -13,10 +13,10 @@ use ferry_trust::Policy;
 use kube::api::ListParams;
 use serde_json::Value;
 
-use crate::api::{self, ObjectId};
+use crate::api::{self, ObjectId, Problem};
 use crate::cluster::{self, Cluster};
 use crate::objects::{apply, health, items};
-use crate::settings::{DEFAULT_NAMESPACE, PULL_SECRET};
+use crate::settings::{CA_BUNDLE, DEFAULT_NAMESPACE, PULL_SECRET};
 pub(super) use image::pack;
 use manifests::{LEADER_ELECT, REQUIRE_SERVICE_ACCOUNT, Setup};
 pub(super) use manifests::{NAME, own_objects};
@@ -36,6 +36,9 @@ pub struct Args {
     /// A Docker config.json with a login to pull, for the installer and the operators' pods
     #[arg(long, value_name = "FILE")]
     pull_secret: Option<PathBuf>,
+    /// A Docker config.json with a login to push, which stays on this machine [default: podman's and docker's]
+    #[arg(long, value_name = "FILE")]
+    authfile: Option<PathBuf>,
     /// The signature policy that catalogs, bundles and their images must meet
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -80,18 +83,23 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         ca_bundle: args.ca_file.as_deref().map(read_certificates).transpose()?,
         pull_secret: args.pull_secret.as_deref().map(read_logins).transpose()?,
         had_pull_secret: false,
+        had_ca_bundle: false,
         policy: policy.as_ref().map(Policy::to_document),
         replicas: args.replicas,
         require_service_account: args.require_service_account.unwrap_or(false),
         replaces_unelected: false,
     };
-    let pusher = image::Pusher::new(&setup, args.dest_tls_verify)?;
+    let pusher = image::Pusher::new(&setup, args.dest_tls_verify, args.authfile.clone())?;
 
     let cluster = if args.print { None } else { Some(super::connect().await?) };
     if let Some(cluster) = &cluster {
         check_nodes(cluster, setup.architecture.as_deref()).await?;
-        let stored = cluster.metadata(&ObjectId::new("v1", "Secret", Some(&setup.namespace), PULL_SECRET)).await;
-        setup.had_pull_secret = stored.or_fail(Exit::Failed, "cannot read the installer's namespace")?.is_some();
+        let is_stored = async |kind, name| {
+            let stored = cluster.metadata(&ObjectId::new("v1", kind, Some(&args.namespace), name)).await;
+            stored.map(|it| it.is_some()).or_fail(Exit::Failed, "cannot read the installer's namespace")
+        };
+        setup.had_pull_secret = is_stored("Secret", PULL_SECRET).await?;
+        setup.had_ca_bundle = is_stored("ConfigMap", CA_BUNDLE).await?;
         let live = cluster.get::<Value>(&setup.deployment_id()).await;
         if let Some(live) = live.or_fail(Exit::Failed, "cannot read the installer's Deployment")? {
             let has =
@@ -101,14 +109,21 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         }
     }
     if args.image.is_none() {
-        setup.image = pusher.push(&destination).await?.to_string();
-        note(format!("Pushed {}", setup.image));
+        let image = pusher.push(&destination).await?;
+        note(format!("Pushed {image}"));
+        ferry_report::emit(&pusher.lacking_in_cluster(&setup, &image).await);
+        setup.image = image.to_string();
     }
     let Some(cluster) = cluster else { return super::print_yaml(&setup.objects()) };
 
+    let deployment = setup.deployment_id();
+    let generation = async || cluster.metadata(&deployment).await.ok()??.generation;
+    let (before, old) = (generation().await, health::check(&cluster, &[&deployment]).await.unwrap_or_default());
     install(&cluster, &setup.objects()).await?;
+    // What is wrong with pods that are being replaced is no news.
+    let told = if generation().await == before { Vec::new() } else { old.problems };
     note("Waiting for the installer to be ready");
-    wait_until_ready(&cluster, &setup.deployment_id(), timeout).await?;
+    wait_until_ready(&cluster, &deployment, timeout, told).await?;
     if std::mem::take(&mut setup.replaces_unelected) {
         install(&cluster, &[setup.deployment()]).await?;
     }
@@ -182,8 +197,13 @@ async fn install(cluster: &Cluster, objects: &[Value]) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn wait_until_ready(cluster: &Cluster, deployment: &ObjectId, timeout: Duration) -> Result<(), Failure> {
-    let (started, mut told) = (Instant::now(), Vec::new());
+async fn wait_until_ready(
+    cluster: &Cluster,
+    deployment: &ObjectId,
+    timeout: Duration,
+    mut told: Vec<Problem>,
+) -> Result<(), Failure> {
+    let started = Instant::now();
     loop {
         let health = health::check(cluster, &[deployment]).await.or_fail(Exit::Failed, "cannot see the installer")?;
         // Its readiness probe passes only once it works, so it needs no time to settle.
