@@ -106,13 +106,17 @@ impl RegistryArgs {
 
     /// The same, for a command that reads what this one has pushed.
     pub fn flags_to_read_back(&self) -> String {
-        let authfile = self.dest_authfile.clone().or(self.authfile.clone());
-        path_flag("authfile", &authfile) + &side_flags("src", self.dest_tls_verify, &self.dest_cert_dir, &None)
+        self.dest_login_flag() + &side_flags("src", self.dest_tls_verify, &self.dest_cert_dir, &None)
     }
 
-    /// What `ferry-installer bootstrap` needs to reach the same destination without TLS, with a space before it.
-    pub fn dest_tls_flag(&self) -> &'static str {
-        if self.dest_tls_verify == Some(false) { " --dest-tls-verify=false" } else { "" }
+    /// The same, as `ferry-installer bootstrap` takes them.
+    pub fn bootstrap_flags(&self) -> String {
+        let tls = if self.dest_tls_verify == Some(false) { " --dest-tls-verify=false" } else { "" };
+        tls.to_owned() + &self.dest_login_flag()
+    }
+
+    fn dest_login_flag(&self) -> String {
+        path_flag("authfile", &self.dest_authfile.clone().or(self.authfile.clone()))
     }
 
     fn client(

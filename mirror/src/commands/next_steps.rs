@@ -39,7 +39,7 @@ pub fn after_import(published: &Published, args: &publish::Args, registries: &Re
     // A cluster refuses a Catalog until it has the installer.
     if published.import == 1 && !published.catalogs.is_empty() && args.oc_mirror.is_none() {
         let remark = "once for each cluster; a private CA needs --ca-file, and a login --pull-secret";
-        next(format_args!("ferry-installer bootstrap {destination}{}  # {remark}", registries.dest_tls_flag()));
+        next(format_args!("ferry-installer bootstrap {destination}{}  # {remark}", registries.bootstrap_flags()));
     }
     published.next.iter().for_each(next);
     if published.next.is_empty() {

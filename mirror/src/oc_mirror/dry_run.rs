@@ -76,7 +76,9 @@ impl DryRun<'_> {
         match self.json {
             true => print_json(&json!({"mapping": path, "images": lines.len()})),
             false => print(format_args!("would mirror {}; see {}", count(lines.len(), "image"), path.display())),
-        }
+        }?;
+        ferry_report::next("run the same command without the flag for a dry run");
+        Ok(())
     }
 
     fn lines<'i>(

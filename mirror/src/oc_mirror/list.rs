@@ -70,6 +70,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         (What::Operators, Some(catalog), ..) => operators(&args, catalog).await,
         (What::Operators, None, _, Some(version)) => {
             print(RED_HAT_CATALOGS.map(|path| format!("registry.redhat.io/{path}:v{version}")).join("\n"))
+                .map(|()| next("ferry list operators --catalog IMAGE"))
         }
         (What::Operators, ..) => usage("give `--catalog IMAGE`, or `--catalogs --version 4.18`"),
         (What::Releases, _, Some(channel), _) => releases(&args, channel).await,
@@ -106,6 +107,7 @@ async fn releases(args: &Args, channel: &str) -> Result<(), Failure> {
         let versions = Vec::from_iter(payloads.keys().map(ToString::to_string));
         print(format_args!("Channel: {channel}\nArchitecture: {architecture}\n{}", versions.join("\n")))?;
     }
+    next("name the channel under `platform.channels` in imageset.yaml, and run ferry plan -c imageset.yaml");
     Ok(())
 }
 
@@ -122,6 +124,6 @@ async fn channels(args: &Args, version: &str) -> Result<(), Failure> {
     match known.is_empty() {
         true => Err(Failure::message(Exit::Usage, format!("the update service knows no channel of `{version}`"))
             .hint("write a minor version, such as 4.18")),
-        false => print(known.join("\n")),
+        false => print(known.join("\n")).map(|()| next("ferry list releases --channel CHANNEL")),
     }
 }

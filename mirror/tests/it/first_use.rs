@@ -162,6 +162,13 @@ fn each_step_of_a_crossing_names_one_that_can_follow() {
 
     run("keygen --out mine").stderr_has("next: ferry init");
     run(&format!("init {catalog} db"));
+    for aside in [
+        &format!("catalog list docker://{catalog} --keyword nothing"),
+        "list operators --catalogs --version 4.18",
+        "-c imageset.yaml file://dry --v2 --dry-run",
+    ] {
+        run(aside).stderr_has("next: ");
+    }
     run("plan -c imageset.yaml");
     run("mirror --lock ferry.lock file://~/march");
     assert!(bastion.path("march/ferry.lock").exists() && !bastion.path("~").exists());
@@ -211,7 +218,8 @@ fn the_next_command_works_as_printed_with_a_login_given_by_flag() {
     // list, show, init, plan, mirror and verify.
     let import = follow(format!("catalog list docker://{catalog} --src-authfile {login}"), 6);
     assert_eq!(import, "ferry import march docker://HOST/PREFIX --key keys/ferry.pub");
-    assert!(follow(format!("check {inside} --dest-authfile {login}"), 2).starts_with("ferry-installer bootstrap"));
+    let bootstrap = follow(format!("check {inside} --dest-authfile {login}"), 2);
+    assert!(bootstrap.starts_with(&format!("ferry-installer bootstrap {inside} --authfile {login} ")), "{bootstrap}");
     // history, audit and prune.
     assert!(follow(format!("history {inside} --authfile {login}"), 3).starts_with("ferry history"));
     follow(format!("bundle build {bundle} {inside}/notes --dest-authfile {login}"), 2);

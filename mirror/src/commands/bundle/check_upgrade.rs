@@ -58,6 +58,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     }
     if safe && !is_file(&args.new) {
         ferry_report::next(format_args!("ferry bundle validate {}{}", args.new.word(), args.registry.flags()));
+    } else if safe {
+        ferry_report::next("ferry bundle validate BUNDLE");
     }
     Ok(if safe { Exit::Done } else { Exit::Invalid })
 }

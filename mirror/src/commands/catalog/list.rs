@@ -79,9 +79,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         false => print(table(&listings, if args.package.is_empty() { 4 } else { usize::MAX }))?,
     }
     let package = if let [only] = &listings[..] { only.name } else { "PACKAGE" };
-    if !listings.is_empty() {
-        next(args.source.how_to_show(package));
-    }
+    next(if listings.is_empty() { args.source.how_to_list() } else { args.source.how_to_show(package) });
     Ok(Exit::Done)
 }
 

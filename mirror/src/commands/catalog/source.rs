@@ -42,6 +42,11 @@ impl Source {
         &self.source
     }
 
+    /// The command that lists all of this catalog.
+    pub fn how_to_list(&self) -> String {
+        format!("ferry catalog list {}{}", shell_word(&self.source), self.registries.flags())
+    }
+
     /// The command that describes a package of this catalog.
     pub fn how_to_show(&self, package: &str) -> String {
         format!("ferry catalog show {} {}{}", shell_word(&self.source), shell_word(package), self.registries.flags())

@@ -98,7 +98,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             let flags = args.registry.flags();
             next(format_args!("ferry delete --delete-yaml-file {list} docker://{}{flags}", args.destination));
         }
-        None if outcome.images.is_empty() => {}
+        None if outcome.images.is_empty() => {
+            next(format_args!("ferry history docker://{}{}", args.destination, args.registry.flags()));
+        }
         None => next("run the registry's garbage collection, which frees the space"),
     }
     Ok(Exit::Done)
