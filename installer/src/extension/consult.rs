@@ -61,7 +61,7 @@ impl Pass<'_> {
             Some(_) if view.facts.standing().is_some_and(|it| it.chosen_by == step::choice(spec)) => Offer::Stay,
             Some(image) => revision_of_image(&self.context.cluster, &self.context.namespace, self.name, image)
                 .await
-                .map_or_else(Offer::Refused, |revision| Offer::Move(Box::new(revision))),
+                .map_or_else(Offer::Refused, |revision| view.offer_bundle(&solution, revision)),
             None if self.awaits_manifests => {
                 let message = "it waits a moment, for its dependencies and its dependants to be written too.";
                 Offer::Refused(vec![Problem::new("DependencyPending", message)])

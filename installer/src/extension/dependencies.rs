@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_olm::resolve::Choice;
 use ferry_report::some_of;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::solution::{Solution, World};
@@ -185,8 +186,11 @@ fn wanted<'a>(world: &'a World, solution: &'a Solution, counts: impl Fn(&Extensi
 
 /// Whether `name` is a dependency whose last dependant has gone, or whose place a written Extension takes.
 pub fn is_orphan(world: &World, solution: &Solution, name: &str) -> bool {
+    let has_version = |it: &Extension| world.records.get(&it.name_any()).is_some_and(|it| it.newest().is_some());
+    // A dependant that has been removed holds no update back, and its dependency must not take one on its way out.
+    let counts = |it: &Extension| it.metadata.deletion_timestamp.is_none() || has_version(it);
     world.extensions.get(name).is_some_and(|it| is_automatic(it))
-        && (solution.superseded.contains(name) || !wanted(world, solution, |_| true).contains(name))
+        && (solution.superseded.contains(name) || !wanted(world, solution, counts).contains(name))
 }
 
 /// The Extensions that stay and whose installed version needs `name`.

@@ -97,6 +97,27 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The move to `next`, which `spec.bundle` names, unless it would take away what an installed operator needs.
+    pub fn offer_bundle(&self, solution: &Solution, next: Revision) -> Offer {
+        let (resolver, entry) = (Resolver::new([]), next.catalog_entry());
+        let is_lost = |need: &Dependency| entry.as_ref().is_some_and(|entry| !resolver.passes(entry, need));
+        let own = solution.choice(self.name).filter(|_| !self.facts.spec.force.contains(&Force::Dependencies));
+        let held = |user: &Choice| {
+            let (need, _) =
+                user.needs.iter().find(|(need, by)| Some(&**by) == own.map(Choice::package) && is_lost(need))?;
+            let holder = solution.extension_of(user).map_or("OLM".to_owned(), |name| format!("Extension {name}"));
+            let (bundle, version) = (&user.candidate.bundle, &next.version);
+            let advice = "Update or remove that first, or add Dependencies to spec.force.";
+            Some(Problem::new(
+                "UpdateHeld",
+                format!("held by {holder}: `{bundle}` requires {need}, which {version} does not meet. {advice}"),
+            ))
+        };
+        let problems =
+            Vec::from_iter(solution.resolution.choices.iter().filter(|it| it.change != Change::New).filter_map(held));
+        if problems.is_empty() { Offer::Move(Box::new(next)) } else { Offer::Refused(problems) }
+    }
+
     /// Why it cannot return to the version in its history that the spec names.
     fn going_back(&self, solution: &Solution) -> Vec<Problem> {
         let breaks = solution

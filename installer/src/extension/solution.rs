@@ -181,7 +181,9 @@ impl World {
         let (standing, is_leaving) = (facts.standing(), extension.metadata.deletion_timestamp.is_some());
         let bundle = standing.and_then(Revision::catalog_entry).map(Arc::new);
         let dependencies = match spec.dependencies {
-            _ if is_leaving || spec.force.contains(&Force::Dependencies) => resolve::Dependencies::Ignore,
+            _ if spec.force.contains(&Force::Dependencies) => resolve::Dependencies::Ignore,
+            // It runs until it has gone, which can take long.
+            _ if is_leaving => resolve::Dependencies::Require,
             Dependencies::Install => resolve::Dependencies::Install,
             Dependencies::Require => resolve::Dependencies::Require,
         };

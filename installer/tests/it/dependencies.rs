@@ -1,5 +1,5 @@
-use ferry_testkit::{Program, condition};
-use serde_json::json;
+use ferry_testkit::{Image, Program, condition};
+use serde_json::{Value, json};
 
 use crate::site::{Alone, Scenario, Site, assert_has, object, problems, ready, resource};
 
@@ -28,7 +28,7 @@ pub fn come_and_go(site: &Site) {
     site.node.kubectl("delete extension store --wait=false").succeeds();
     assert_has(problems(&site.wait_for("store", "StillNeeded")), &["app"]);
     site.wait_until("app", |it| problems(it).contains("DependencyDeleted"));
-    site.node.kubectl("delete deployment store -n app").succeeds();
+    site.delete("deployment store -n app");
     site.node.wait_until("deployment/store -n app", |_| true);
     site.remove("app");
     site.node.wait_gone("extension/store");
@@ -149,11 +149,46 @@ fn a_dependant_that_comes_too_late_names_the_way_back(site: &Site) {
     site.wait_for("kite", "Installed");
 }
 
+fn a_deleted_dependant_holds_updates_while_it_runs(site: &Site) {
+    let first = [ready("pier", "1.0.0"), ready("crane", "1.0.0").requires_package("pier", "<2.0.0")];
+    site.offer("harbour", first.clone());
+    site.extension("pier", json!({}));
+    site.extension("crane", json!({}));
+    site.wait_for("crane", "Installed");
+    site.extension("crane", json!({"paused": true}));
+    site.delete("extension crane");
+    site.wait_for("crane", "Paused");
+    site.offer("harbour", first.into_iter().chain([ready("pier", "2.0.0")]));
+    let has_decided = |it: &Value| problems(it).contains("UpdateHeld") || it["status"]["history"].is_array();
+    assert_has(problems(&site.wait_until("pier", has_decided)), &["held by Extension crane"]);
+    site.extension("crane", json!({}));
+    site.wait_at("pier", "2.0.0", "Installed");
+}
+
+fn a_provider_without_a_catalog_is_held_too(site: &Site) {
+    let [first, second] = ["1.0.0", "2.0.0"].map(|version| {
+        let image = site.mirror.push("acme/anchor:1", &Image::made_up("anchor"));
+        let files = Image::with_files(ready("anchor", version).runs(&image).files(), [("a", "b"); 0]);
+        site.mirror.push(&format!("bundles/anchor:{version}"), &files)
+    });
+    site.extension("anchor", json!({"bundle": first}));
+    site.wait_for("anchor", "Installed");
+    site.offer("boat", [ready("boat", "1.0.0").requires_package("anchor", "<2.0.0")]);
+    site.extension("boat", json!({}));
+    site.wait_for("boat", "Installed");
+    site.extension("anchor", json!({"bundle": second}));
+    assert_has(problems(&site.wait_at("anchor", "1.0.0", "UpdateHeld")), &["held by Extension boat", "<2.0.0"]);
+    site.extension("anchor", json!({"bundle": second, "force": ["Dependencies"]}));
+    site.wait_at("anchor", "2.0.0", "Installed");
+}
+
 pub const SCENARIOS: &[Scenario] = scenarios![
     come_and_go,
     cycles_and_deadlocks,
     never_downgraded_unless_forced,
     written_later,
+    a_provider_without_a_catalog_is_held_too,
+    a_deleted_dependant_holds_updates_while_it_runs,
     paused_extensions_count_at_any_pace,
     a_dependant_that_comes_too_late_names_the_way_back,
 ];
