@@ -56,7 +56,9 @@ fn applies_the_installer(site: &mut Site) {
         installer().line(format!("{bootstrap} --print --dest-tls-verify {flags}")).env("HOME", home.path()).succeeds()
     };
     print(format!("--pull-secret {}", login.display())).stderr_has("again with --ca-file");
-    print(format!("--ca-file {} --authfile {}", ca.display(), login.display())).stderr_has("again with --pull-secret");
+    print(format!("--authfile {}", login.display()))
+        .stderr_has("again with --ca-file")
+        .stderr_has("again with --pull-secret");
 
     site.command(&with_files).exits(1).stderr_has("did not become ready").never_says("the cluster gets no");
     site.command("status").succeeds().stderr_has("no pod of Deployment/ferry-system/ferry-installer is ready");

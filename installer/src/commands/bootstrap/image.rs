@@ -14,12 +14,14 @@ use super::manifests::{NAME, Setup, USER};
 
 /// Pushes with the cluster's login. That should only pull, so the machine's own may step in.
 pub struct Pusher {
-    with_pull_secret: Option<Client>,
+    /// Has this machine's CAs, and no login but the cluster's.
+    with_pull_secret: Client,
+    has_login: bool,
     machine: Client,
     /// Has nothing from this machine, like the installer's pod.
     pod: Client,
     /// Hold `--ca-file` and `--pull-secret`, which may have been pipes.
-    _files: (Option<TempDir>, Option<NamedTempFile>),
+    _files: (Option<TempDir>, NamedTempFile),
 }
 
 impl Pusher {
@@ -34,11 +36,12 @@ impl Pusher {
             |pem| tempfile::tempdir().and_then(|it| std::fs::write(it.path().join("ca.crt"), pem).map(|()| it));
         let certificates = setup.ca_bundle.as_ref().map(folder).transpose().or_fail(Exit::Failed, UNWRITTEN)?;
         let file = |config| NamedTempFile::new().and_then(|it| std::fs::write(&it, config).map(|()| it));
-        let logins = docker_config.as_ref().map(file).transpose().or_fail(Exit::Failed, UNWRITTEN)?;
+        let logins = file(docker_config.as_deref().unwrap_or(b"{}")).or_fail(Exit::Failed, UNWRITTEN)?;
         let cert_dir = certificates.as_ref().map(|folder| folder.path().to_owned());
         let here = |authfile| client(Settings::Machine { authfile, cert_dir: cert_dir.clone() });
         Ok(Self {
-            with_pull_secret: logins.as_ref().map(|file| here(Some(file.path().to_owned()))).transpose()?,
+            with_pull_secret: here(Some(logins.path().to_owned()))?,
+            has_login: docker_config.is_some(),
             machine: here(authfile)?,
             pod: client(Settings::Explicit { docker_config, ca_pem: setup.ca_bundle.clone().map(String::into_bytes) })?,
             _files: (certificates, logins),
@@ -46,14 +49,20 @@ impl Pusher {
     }
 
     /// What this machine has, and the installer in the cluster will lack, to read `image`.
-    pub async fn lacking_in_cluster(&self, setup: &Setup, image: &Reference) -> Option<Finding> {
-        let (code, what, flag) = match self.pod.resolve(image).await.err()?.kind() {
-            ErrorKind::Tls if !setup.had_ca_bundle => ("no-ca", "CA", "--ca-file"),
-            ErrorKind::Denied if !setup.had_pull_secret => ("no-login", "login", "--pull-secret"),
-            _ => return None,
+    pub async fn lacking_in_cluster(&self, setup: &Setup, image: &Reference) -> Vec<Finding> {
+        let fails = async |client: &Client, kind| client.resolve(image).await.is_err_and(|error| error.kind() == kind);
+        let lacking = |code, what, flag| {
+            let message = format!("the cluster gets no {what} for {}, so it cannot read the mirror", image.host());
+            Finding::warning(code, message).hint(format!("run bootstrap again with {flag}"))
         };
-        let message = format!("the cluster gets no {what} for {}, so it cannot read the mirror", image.host());
-        Some(Finding::warning(code, message).hint(format!("run bootstrap again with {flag}")))
+        let mut findings = Vec::new();
+        if !setup.had_ca_bundle && fails(&self.pod, ErrorKind::Tls).await {
+            findings.push(lacking("no-ca", "CA", "--ca-file"));
+        }
+        if !setup.had_pull_secret && fails(&self.with_pull_secret, ErrorKind::Denied).await {
+            findings.push(lacking("no-login", "login", "--pull-secret"));
+        }
+        findings
     }
 
     /// Pushes the image to `destination`, and returns its name with its digest.
@@ -74,16 +83,16 @@ impl Pusher {
             };
             hint.into_iter().fold(failed("cannot push the installer's image", error), Failure::hint)
         };
-        if let Some(given) = &self.with_pull_secret {
-            match given.push(store.clone(), &digest, destination).await {
+        if self.has_login {
+            match self.with_pull_secret.push(store.clone(), &digest, destination).await {
                 Ok(_) => return Ok(image),
                 Err(error) if error.kind() == ErrorKind::Denied => {}
                 Err(error) => return Err(unpushed(error)),
             }
         }
         self.machine.push(store, &digest, destination).await.map_err(unpushed)?;
-        if let Some(given) = &self.with_pull_secret {
-            given.resolve(&image).await.map_err(|error| {
+        if self.has_login {
+            self.with_pull_secret.resolve(&image).await.map_err(|error| {
                 failed("--pull-secret cannot pull the installer's image", error)
                     .hint(format!("give it a login that may read {}", image.host()))
             })?;
