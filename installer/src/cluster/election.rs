@@ -1,128 +1,136 @@
 //! Chooses one of the replicas to lead, through a Lease.
+//!
+//! As in client-go, a lease has run out once it has been seen unchanged for its duration. The times in it are never
+//! compared with a clock, since nodes behind an air gap often disagree on the time of day.
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use kube::Api;
-use kube_lease_manager::{LeaseManager, LeaseManagerBuilder, LeaseManagerError};
-use tokio::time::{Instant, sleep, timeout_at};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde_json::json;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::Cluster;
+use super::{Cluster, Error};
+use crate::api::ObjectId;
 
 pub const LEASE: &str = "ferry-installer";
 
 /// How long a renewal lasts, and so how long a dead leader holds up the others.
-const LEASE_SECONDS: u64 = 15;
-/// How long before its end the lease is renewed.
-const GRACE_SECONDS: u64 = 10;
+const LEASE_SECONDS: i32 = 15;
+const RENEW_AFTER: Duration = Duration::from_secs(5);
+/// A leader gives up this long after it began its last renewal that succeeded, before another can take over.
+const PATIENCE: Duration = Duration::from_secs(12);
 const POLL: Duration = Duration::from_secs(2);
-/// A leader that has seen no renewal for this long gives up, before another can take over.
-const PATIENCE: Duration = Duration::from_secs(LEASE_SECONDS - 1 - POLL.as_secs());
 
-#[derive(Clone)]
 pub struct Candidate {
-    client: kube::Client,
-    namespace: String,
+    cluster: Cluster,
+    id: ObjectId,
     identity: String,
 }
 
 /// The time as leader.
 pub struct Term {
     candidate: Candidate,
-    manager: LeaseManager,
+    began: Instant,
 }
+
+/// A lease that was found, and since when it has been so.
+struct Observed(LeaseSpec, Instant);
 
 impl Cluster {
     pub fn candidate(&self, namespace: &str, identity: &str) -> Candidate {
-        Candidate { client: self.client.clone(), namespace: namespace.to_owned(), identity: identity.to_owned() }
+        let id = ObjectId::new("coordination.k8s.io/v1", "Lease", Some(namespace), LEASE);
+        Candidate { cluster: self.clone(), id, identity: identity.to_owned() }
     }
 }
 
 impl Candidate {
     pub async fn win(self) -> Term {
+        let mut observed = Observed(LeaseSpec::default(), Instant::now());
         loop {
-            // By itself, the manager would not look at another's lease again before that runs out.
-            tokio::select! {
-                outcome = self.acquire() => match outcome {
-                    Ok(manager) => return Term { candidate: self, manager },
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot take part in the election");
-                        sleep(POLL).await;
-                    }
-                },
-                () = self.released_by_another() => {}
-            }
-        }
-    }
-
-    async fn acquire(&self) -> Result<LeaseManager, LeaseManagerError> {
-        let builder = LeaseManagerBuilder::new(self.client.clone(), LEASE).with_namespace(&self.namespace);
-        let builder = builder.with_identity(&self.identity).with_duration(LEASE_SECONDS).with_grace(GRACE_SECONDS);
-        let manager = builder.build().await?;
-        // An earlier container of this pod may have left a lease in this name that has run out.
-        if self.read().await.is_some_and(|lease| self.holds(&lease)) {
-            manager.release().await?;
-        }
-        while !manager.changed().await? {}
-        Ok(manager)
-    }
-
-    async fn released_by_another(&self) {
-        let mut was_taken = false;
-        loop {
-            match self.read().await {
-                Some(lease) if lease.holder_identity.is_some() => was_taken = !self.holds(&lease),
-                Some(_) if was_taken => return,
-                _ => {}
+            let began = Instant::now();
+            match timeout(PATIENCE - RENEW_AFTER, self.take(&mut observed)).await {
+                Ok(Ok(true)) => return Term { candidate: self, began },
+                Ok(Ok(false) | Err(Error::Refused { code: 409, .. })) => {}
+                Ok(Err(error)) => tracing::warn!(%error, "cannot take part in the election"),
+                Err(_) => tracing::warn!("cannot take part in the election: the API server is too slow"),
             }
             sleep(POLL).await;
         }
     }
 
-    async fn read(&self) -> Option<LeaseSpec> {
-        Api::<Lease>::namespaced(self.client.clone(), &self.namespace).get(LEASE).await.ok()?.spec
+    /// Takes the lease if it is free. Of two that try at once, the API server refuses the second.
+    async fn take(&self, observed: &mut Observed) -> Result<bool, Error> {
+        let found = self.cluster.get::<Lease>(&self.id).await?;
+        // The holder of a deleted lease leads until it notices, so that one has to run out too.
+        if let Some(spec) = found.as_ref().and_then(|it| it.spec.as_ref()).filter(|spec| **spec != observed.0) {
+            *observed = Observed(spec.clone(), Instant::now());
+        }
+        let Observed(last, since) = observed;
+        // A lease in this name is that of an earlier container of this pod.
+        let is_anothers = last.holder_identity.as_ref().is_some_and(|it| !it.is_empty() && *it != self.identity);
+        let lasts = Duration::from_secs(last.lease_duration_seconds.unwrap_or(LEASE_SECONDS).unsigned_abs().into());
+        if is_anothers && since.elapsed() < lasts {
+            return Ok(false);
+        }
+        let now = Some(MicroTime(Timestamp::now()));
+        let spec = Some(LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(LEASE_SECONDS),
+            lease_transitions: Some(last.lease_transitions.map_or(0, |before| before.saturating_add(1))),
+            acquire_time: now.clone(),
+            renew_time: now,
+            ..LeaseSpec::default()
+        });
+        let ObjectId { api_version, kind, namespace, name } = &self.id;
+        let metadata = json!({"namespace": namespace, "name": name});
+        match found {
+            Some(lease) => self.cluster.replace(&json!(Lease { spec, ..lease })).await?,
+            None => {
+                self.cluster
+                    .create(&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}))
+                    .await?
+            }
+        };
+        Ok(true)
     }
 
-    fn holds(&self, lease: &LeaseSpec) -> bool {
-        lease.holder_identity.as_ref() == Some(&self.identity)
+    /// Changes the lease if this replica holds it, and says whether it does.
+    async fn update(&self, change: impl FnOnce(&mut LeaseSpec)) -> Result<bool, Error> {
+        let mut lease = self.cluster.get::<Lease>(&self.id).await?.unwrap_or_default();
+        let is_ours = |spec: &&mut LeaseSpec| spec.holder_identity.as_ref() == Some(&self.identity);
+        let Some(spec) = lease.spec.as_mut().filter(is_ours) else { return Ok(false) };
+        change(spec);
+        self.cluster.replace(&json!(lease)).await.map(|_| true)
     }
 }
 
 impl Term {
     /// Renews the lease, and returns once another replica has it or may soon.
     pub async fn hold(&self) {
-        let renew = async {
-            while !matches!(self.manager.changed().await, Ok(false)) {
-                sleep(POLL / 2).await;
-            }
-        };
-        tokio::select! {
-            () = renew => {}
-            () = self.unconfirmed() => {}
+        let mut renewed = self.began;
+        while let Ok(Some(again)) = timeout_at(renewed + PATIENCE, self.renew(renewed + RENEW_AFTER)).await {
+            renewed = again;
         }
     }
 
-    /// The manager goes on trying through an outage, and does not tell that its lease has run out meanwhile.
-    async fn unconfirmed(&self) {
-        let (mut renewed, mut deadline) = (None, Instant::now() + PATIENCE);
-        let look = || async {
-            sleep(POLL).await;
-            self.candidate.read().await
-        };
-        while let Ok(lease) = timeout_at(deadline, look()).await {
-            match lease {
-                Some(lease) if !self.candidate.holds(&lease) => return,
-                Some(lease) if lease.renew_time != renewed => {
-                    (renewed, deadline) = (lease.renew_time, Instant::now() + PATIENCE);
-                }
-                _ => {}
+    /// Returns when the attempt that succeeded began, or `None` if the lease is lost.
+    async fn renew(&self, due: Instant) -> Option<Instant> {
+        sleep_until(due).await;
+        loop {
+            let began = Instant::now();
+            match self.candidate.update(|spec| spec.renew_time = Some(MicroTime(Timestamp::now()))).await {
+                Ok(is_held) => return is_held.then_some(began),
+                Err(error) => tracing::warn!(%error, "cannot renew the lease"),
             }
+            sleep(POLL / 2).await;
         }
     }
 
     /// Lets the next replica take over without waiting.
     pub async fn release(self) {
-        if !matches!(tokio::time::timeout(POLL, self.manager.release()).await, Ok(Ok(()))) {
+        if !matches!(timeout(POLL, self.candidate.update(|spec| spec.holder_identity = None)).await, Ok(Ok(_))) {
             tracing::warn!("cannot release the lease, so the next leader waits until it runs out");
         }
     }

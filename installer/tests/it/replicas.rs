@@ -1,5 +1,8 @@
 //! Several installers at once, as processes beside an API server.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use ferry_testkit::{Program, Running, eventually, tool};
 use serde_json::{Value, json};
 
@@ -68,5 +71,21 @@ fn one_leads_and_hands_over(site: &mut Site) {
         .succeeds();
     second.running.wait_for("lost the lease");
     second.running.wait().exited(1);
+
+    // That holder's clock is years behind, but it renews. Then it dies with its clock years ahead.
+    let renew = |time: String| {
+        let patch = json!({"spec": {"renewTime": time, "leaseDurationSeconds": 8}});
+        site.node.kubectl("patch lease ferry-installer -n ferry-system -p").arg(patch.to_string()).succeeds();
+    };
+    renew("2001-01-01T00:00:00.000000Z".to_owned());
+    let mut fourth = Replica::start(site, "fourth");
+    for second in 1..=5 {
+        sleep(Duration::from_secs(2));
+        renew(format!("2001-01-01T00:00:0{second}.000000Z"));
+    }
+    assert_eq!(holder(site), "third");
+    renew("2999-01-01T00:00:00.000000Z".to_owned());
+    fourth.running.wait_for("the installer is running");
+    drop(fourth);
     site.restart();
 }
