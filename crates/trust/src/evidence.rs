@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferry_oci::{Descriptor, Digest, Manifest, Store, StoreError};
-use ferry_report::{Finding, Size};
+use ferry_report::{Size, error_line};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -154,5 +154,5 @@ fn decode(what: &str, base64: &str) -> Result<Vec<u8>, String> {
 }
 
 pub(crate) fn unreadable(error: StoreError) -> String {
-    Finding::error("", "").caused_by(&error).causes.join(": ")
+    error_line(&error)
 }

@@ -45,7 +45,7 @@ impl PublicKey {
 
     /// The first 16 hex digits of [`Self::digest`]. It names a key for people, and decides nothing.
     pub fn fingerprint(&self) -> String {
-        hex::encode(&self.digest().as_bytes()[..8])
+        self.digest().fingerprint()
     }
 
     /// Whether [`crate::SigningKey::sign`] made this signature of `message`.
