@@ -173,11 +173,9 @@ impl Cluster {
         Ok(serde_json::from_str::<List<T>>(&text)?.items.unwrap_or_default())
     }
 
-    /// One page of [`Self::list`], and the token for the next if there is one.
-    pub async fn page(&self, like: &ObjectId, token: Option<&str>) -> Result<(Vec<Value>, Option<String>), Error> {
-        let params = ListParams { continue_token: token.map(str::to_owned), ..ListParams::default().limit(PAGE) };
-        let list: List<Value> = serde_json::from_str(&self.send(self.collection(like).await?.list(&params)?).await?)?;
-        Ok((list.items.unwrap_or_default(), list.metadata.continue_.filter(|token| !token.is_empty())))
+    /// Like [`Self::list`], a page at a time.
+    pub fn pages<'a>(&'a self, like: &'a ObjectId) -> Pages<'a> {
+        Pages { cluster: self, like, next: Some(ListParams::default().limit(PAGE)) }
     }
 
     /// Like [`Self::list`], for their metadata alone.
@@ -264,6 +262,25 @@ impl Cluster {
         let Some(collection) = present(self.collection(id).await)? else { return Ok(()) };
         let request = collection.delete(&id.name, params)?;
         present(self.write(request).await).map(drop)
+    }
+}
+
+/// A listing that is under way.
+pub struct Pages<'a> {
+    cluster: &'a Cluster,
+    like: &'a ObjectId,
+    next: Option<ListParams>,
+}
+
+impl Pages<'_> {
+    /// `None` after the last page, or after an error.
+    pub async fn next(&mut self) -> Result<Option<Vec<Value>>, Error> {
+        let Some(params) = self.next.take() else { return Ok(None) };
+        let request = self.cluster.collection(self.like).await?.list(&params)?;
+        let list: List<Value> = serde_json::from_str(&self.cluster.send(request).await?)?;
+        self.next =
+            list.metadata.continue_.filter(|token| !token.is_empty()).map(|token| params.continue_token(&token));
+        Ok(Some(list.items.unwrap_or_default()))
     }
 }
 

@@ -88,10 +88,12 @@ pub async fn check_changes(cluster: &Cluster, writes: &[Write], force: bool) -> 
 async fn misfits(cluster: &Cluster, live: &Value, new: &Value) -> Vec<Problem> {
     let mut problems = Vec::new();
     for check in ResourceCheck::all(live, new) {
-        let (kind, mut token) = (resources_in(live, check.version), None);
+        let kind = resources_in(live, check.version);
+        let mut pages = cluster.pages(&kind);
         while problems.len() < MOST_MISFITS {
-            let (resources, next) = match cluster.page(&kind, token.as_deref()).await {
-                Ok(page) => page,
+            let resources = match pages.next().await {
+                Ok(Some(page)) => page,
+                Ok(None) => break,
                 Err(error) => {
                     let message = format!(
                         "its resources cannot be read in {} to validate them: {error}. To go on without that, add \
@@ -103,10 +105,6 @@ async fn misfits(cluster: &Cluster, live: &Value, new: &Value) -> Vec<Problem> {
                 }
             };
             problems.extend(resources.iter().filter_map(|resource| misfit(&check, resource)));
-            token = next;
-            if token.is_none() {
-                break;
-            }
         }
     }
     problems.truncate(MOST_MISFITS);
@@ -172,19 +170,15 @@ pub async fn stop_converting(cluster: &Cluster, id: &ObjectId) -> Result<(), Pro
 /// Brings each resource into the storage version while the webhook still converts. An empty patch does that.
 async fn store_anew(cluster: &Cluster, crd: &Value) -> Result<(), Error> {
     let Some(kind) = resources_of(crd) else { return Ok(()) };
-    let (mut token, nothing) = (None, json!({}));
-    loop {
-        let (resources, next) = cluster.page(&kind, token.as_deref()).await?;
+    let (mut pages, nothing) = (cluster.pages(&kind), json!({}));
+    while let Some(resources) = pages.next().await? {
         let ids = Vec::from_iter(resources.iter().map(ObjectId::of));
         each(ids.iter().map(|id| cluster.merge(id, &nothing)).collect())
             .await
             .into_iter()
             .collect::<Result<(), _>>()?;
-        token = next;
-        if token.is_none() {
-            return Ok(());
-        }
     }
+    Ok(())
 }
 
 fn converts(crd: &Value) -> bool {

@@ -59,9 +59,8 @@ pub async fn with_finalizers(cluster: &Cluster, ids: &[&ObjectId]) -> Vec<Finali
 
 async fn look_through(cluster: &Cluster, crd: &ObjectId) -> Result<Option<Finalized>, Error> {
     let Some(kind) = cluster.get::<Value>(crd).await?.as_ref().and_then(resources_of) else { return Ok(None) };
-    let (mut found, mut token) = (None, None);
-    loop {
-        let (resources, next) = cluster.page(&kind, token.as_deref()).await?;
+    let (mut found, mut pages) = (None, cluster.pages(&kind));
+    while let Some(resources) = pages.next().await? {
         for resource in &resources {
             let metadata = &resource["metadata"];
             let own = Vec::from_iter(items(&metadata["finalizers"]).map(text).filter(|it| !BUILT_IN.contains(it)));
@@ -81,9 +80,6 @@ async fn look_through(cluster: &Cluster, crd: &ObjectId) -> Result<Option<Finali
                 found.leaving.get_or_insert_with(|| ObjectId::of(resource));
             }
         }
-        token = next;
-        if token.is_none() {
-            return Ok(found);
-        }
     }
+    Ok(found)
 }

@@ -63,7 +63,7 @@ pub async fn ensure_api(cluster: &Cluster) -> Result<(), Problem> {
 pub async fn unused_api(cluster: &Cluster) -> Result<Option<ObjectId>, Error> {
     let live = cluster.metadata(&crd_id()).await?;
     let is_ours = live.is_some_and(|live| label(&live, MANAGED_BY.0) == Some(MANAGED_BY.1));
-    Ok((is_ours && cluster.page(&any(), None).await?.0.is_empty()).then(crd_id))
+    Ok((is_ours && cluster.pages(&any()).next().await?.is_none_or(|first| first.is_empty())).then(crd_id))
 }
 
 /// Adds the OperatorCondition of the ClusterServiceVersion `csv`, tells the pods its name and lets them write it.

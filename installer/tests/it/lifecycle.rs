@@ -158,6 +158,13 @@ fn kept_finalizers(site: &Site) {
     site.offer("attic", [ready("attic", "1.0.0").provides_api("Trunk")]);
     site.extension("attic", json!({}));
     site.wait_for("attic", "Installed");
+    // They fill the first page of the listing.
+    let plain = (0..100).map(|n| {
+        let mut trunk = resource("Trunk", "attic");
+        trunk["metadata"]["name"] = json!(format!("empty-{n}"));
+        trunk
+    });
+    site.node.apply(json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(plain)}));
     for name in ["kept", "leaving"] {
         let mut trunk = resource("Trunk", "attic");
         trunk["metadata"] = json!({"namespace": "attic", "name": name, "finalizers": ["example.com/dust"]});
