@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use ferry_report::Finding;
 use serde_json::Value;
 
+use super::crd::{APPROVAL, lacks_approval};
 use super::serving::{CONVERSION, MUTATING, VALIDATING, number, webhook_name};
 use super::{kinds, names, rbac};
 use crate::bundle::{Bundle, CRD, Csv};
@@ -128,7 +129,7 @@ pub(super) fn object(object: &Value) -> Option<Finding> {
         causes.push(NAME_RULE.to_owned());
     }
     match kinds::of(object).map(|kind| kind.name) {
-        Some(CRD) => crd(name, &object["spec"], &mut causes),
+        Some(CRD) => crd(object, &mut causes),
         Some("Deployment" | "DaemonSet" | "StatefulSet") => {
             selector(&object["spec"], &mut causes);
             pod(&object["spec"], &mut causes);
@@ -144,10 +145,16 @@ pub(super) fn object(object: &Value) -> Option<Finding> {
     (!causes.is_empty()).then_some(Finding { causes, ..finding })
 }
 
-fn crd(name: &str, spec: &Value, causes: &mut Vec<String>) {
+fn crd(crd: &Value, causes: &mut Vec<String>) {
+    let (name, spec) = (json::name(crd), &crd["spec"]);
     let expected = format!("{}.{}", text(&spec["names"]["plural"]), text(&spec["group"]));
     if name != expected {
         causes.push(format!("its plural and group make its name `{expected}`"));
+    }
+    if lacks_approval(crd) {
+        causes.push(format!(
+            "its group is Kubernetes' own, so it needs the annotation `{APPROVAL}`: a URL, or `unapproved`"
+        ));
     }
     if !matches!(text(&spec["scope"]), "Namespaced" | "Cluster") {
         causes.push("`spec.scope` must be Namespaced or Cluster".to_owned());

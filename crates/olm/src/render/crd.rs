@@ -2,10 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::json::{self, list, take, text};
+use crate::json::{self, list, take, text, texts};
 
 const V1: &str = "apiextensions.k8s.io/v1";
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+const MAP_KEYS: &str = "x-kubernetes-list-map-keys";
+pub(super) const APPROVAL: &str = "api-approved.kubernetes.io";
 /// kubebuilder's placeholder, a lone line break, which API servers refuse as a CA.
 const PLACEHOLDER_CA: &str = "Cg==";
 
@@ -17,6 +19,9 @@ pub fn to_v1(mut crd: Value) -> Value {
         other => other.ends_with("v1beta1") || !spec["version"].is_null() || !spec["validation"].is_null(),
     };
     *json::slot(&mut crd, &["apiVersion"]) = V1.into();
+    if is_old && lacks_approval(&crd) {
+        *json::slot(&mut crd, &["metadata", "annotations", APPROVAL]) = "unapproved, converted from v1beta1".into();
+    }
     let spec = json::slot(&mut crd, &["spec"]);
     if is_old {
         convert(spec);
@@ -32,6 +37,14 @@ pub fn to_v1(mut crd: Value) -> Value {
         take(client, "caBundle");
     }
     crd
+}
+
+/// In Kubernetes' own groups, `v1` wants an annotation with the address of the API's review, or `unapproved`.
+pub(super) fn lacks_approval(crd: &Value) -> bool {
+    let group = format!(".{}", text(&crd["spec"]["group"]));
+    let approval = text(&crd["metadata"]["annotations"][APPROVAL]);
+    (group.ends_with(".k8s.io") || group.ends_with(".kubernetes.io"))
+        && !(approval.starts_with("unapproved") || approval.contains("://"))
 }
 
 fn convert(spec: &mut Value) {
@@ -104,26 +117,41 @@ fn make_structural(schema: &mut Value, is_root: bool, keeps_unknown: bool) {
     } else if schema["type"].is_null() && !schema["items"].is_null() {
         schema["type"] = "array".into();
     }
+    let is_open = keeps_unknown || schema["additionalProperties"] == true;
     if is_root || schema["properties"].is_object() || schema["additionalProperties"].is_boolean() {
         take(schema, "additionalProperties");
     }
     if schema["type"] == "array" {
         make_structural(&mut schema["items"], false, keeps_unknown);
+        if has_optional_key(schema) {
+            take(schema, "x-kubernetes-list-type");
+            take(schema, MAP_KEYS);
+        }
     } else {
         take(schema, "items");
     }
     if let Some(values) = schema.get_mut("additionalProperties") {
         make_structural(values, false, keeps_unknown);
-    } else if schema["type"].is_null() || (schema["type"] == "object" && keeps_unknown) {
+    } else if schema["type"].is_null() || (schema["type"] == "object" && is_open) {
         schema[PRESERVE] = true.into();
     }
     for (name, field) in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
         if is_root && name == "metadata" {
             *field = json!({"type": "object"});
         } else {
+            if is_root && matches!(name.as_str(), "apiVersion" | "kind") {
+                *json::slot(field, &["type"]) = "string".into();
+            }
             make_structural(field, false, keeps_unknown);
         }
     }
+}
+
+/// Since 1.18 a list's keys must be required or have a default. Older generators left a port's `protocol` with neither.
+fn has_optional_key(array: &Value) -> bool {
+    let item = &array["items"];
+    let is_required = |key: &str| texts(&item["required"]).any(|required| required == key);
+    texts(&array[MAP_KEYS]).any(|key| !is_required(key) && item["properties"][key]["default"].is_null())
 }
 
 /// Branches that only list required fields are allowed in a structural schema.

@@ -122,6 +122,15 @@ pub(crate) fn of(object: &Value) -> Option<&'static Kind> {
     named(json::kind(object)).filter(in_group)
 }
 
+/// Where a workload has its pod template, as a JSON pointer.
+pub(super) fn pod_template(object: &Value) -> Option<&'static str> {
+    match of(object)?.name {
+        "Deployment" | "DaemonSet" | "StatefulSet" | "Job" => Some("/spec/template"),
+        "CronJob" => Some("/spec/jobTemplate/spec/template"),
+        _ => None,
+    }
+}
+
 /// The minor version of Kubernetes that dropped the object's API version, and whether the renderer converts it.
 pub(crate) fn removal(object: &Value) -> Option<(u64, bool)> {
     let (api_version, kind) = (text(&object["apiVersion"]), json::kind(object));

@@ -7,6 +7,7 @@ mod crd;
 pub(crate) mod fields;
 pub(crate) mod kinds;
 mod names;
+mod ports;
 mod rbac;
 mod serving;
 mod shipped;
@@ -92,6 +93,7 @@ pub fn render(bundle: &Bundle, options: &Options) -> Result<Rendered, Vec<Findin
     };
     let mut objects = Objects::default();
     shipped::add(&mut objects, bundle, &scope, &mut findings);
+    let mut lost_ports: Vec<_> = objects.0.values_mut().flat_map(ports::lost_names).collect();
     let mut certificates = Vec::new();
     if let Some(csv) = &bundle.csv {
         rbac::add_permissions(&mut objects, csv, &scope);
@@ -100,6 +102,7 @@ pub fn render(bundle: &Bundle, options: &Options) -> Result<Rendered, Vec<Findin
         }
         for entry in csv.deployments() {
             let mut deployment = deployment(csv, entry, &scope);
+            lost_ports.extend(ports::lost_names(&mut deployment));
             // Before anything is edited, so that a misshapen field is reported and not overwritten.
             fields::conform(&mut deployment, &mut findings);
             objects.insert(deployment);
@@ -111,6 +114,7 @@ pub fn render(bundle: &Bundle, options: &Options) -> Result<Rendered, Vec<Findin
     }
     let mut objects: Vec<_> = objects.0.into_values().collect();
     for object in &mut objects {
+        ports::follow(object, &lost_ports);
         fields::conform(object, &mut findings);
         findings.extend(check::object(object));
     }

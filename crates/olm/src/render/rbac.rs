@@ -11,16 +11,22 @@ use crate::json::{self, list, text};
 const GROUP: &str = "rbac.authorization.k8s.io";
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 
-/// The account of a permission entry, or of a pod.
-pub(super) fn account(holder: &Value) -> &str {
-    Some(text(&holder["serviceAccountName"])).filter(|name| !name.is_empty()).unwrap_or("default")
+/// The account of a permission entry.
+pub(super) fn account(entry: &Value) -> &str {
+    Some(text(&entry["serviceAccountName"])).filter(|name| !name.is_empty()).unwrap_or("default")
+}
+
+/// The account of a template's pods. The API server still honours the deprecated `serviceAccount`.
+pub(super) fn pod_account(template: &Value) -> &str {
+    let names = ["serviceAccountName", "serviceAccount"].map(|key| text(&template["spec"][key]));
+    names.into_iter().find(|name| !name.is_empty()).unwrap_or("default")
 }
 
 /// The accounts that an install creates for a CSV: those with permissions, and those that only its pods name.
 pub(super) fn accounts(csv: &Csv) -> BTreeSet<&str> {
-    let pods = csv.deployments().iter().map(|deployment| &deployment["spec"]["template"]["spec"]);
-    let holders = csv.permissions().iter().chain(csv.cluster_permissions()).chain(pods);
-    holders.map(account).filter(|&name| name != "default").collect()
+    let pods = csv.deployments().iter().map(|deployment| pod_account(&deployment["spec"]["template"]));
+    let holders = csv.permissions().iter().chain(csv.cluster_permissions()).map(account);
+    holders.chain(pods).filter(|&name| name != "default").collect()
 }
 
 pub(super) fn add_permissions(objects: &mut Objects, csv: &Csv, scope: &Scope) {
@@ -106,9 +112,11 @@ pub(super) fn add_user_roles(objects: &mut Objects, csv: &Csv) {
 }
 
 /// A shipped binding names the namespace that its author happened to use. The bundle's own accounts are in `namespace`.
-pub(super) fn move_subjects(binding: &mut Value, own_accounts: &BTreeSet<&str>, namespace: &str) {
+/// `is_own` takes a subject's namespace and name.
+pub(super) fn move_subjects(binding: &mut Value, is_own: impl Fn(&str, &str) -> bool, namespace: &str) {
     for subject in json::items_mut(binding, "/subjects").filter(|subject| subject["kind"] == "ServiceAccount") {
-        if own_accounts.contains(text(&subject["name"])) || text(&subject["namespace"]).is_empty() {
+        let written = text(&subject["namespace"]);
+        if written.is_empty() || is_own(written, text(&subject["name"])) {
             *json::slot(subject, &["namespace"]) = namespace.into();
         }
     }

@@ -119,7 +119,7 @@ fn add_api_service(objects: &mut Objects, csv: &Csv, api: &Value, scope: &Scope)
     let Some(deployment) = csv.deployments().iter().find(|entry| entry["name"] == api["deploymentName"]) else {
         return;
     };
-    let account = rbac::account(&deployment["spec"]["template"]["spec"]);
+    let account = rbac::pod_account(&deployment["spec"]["template"]);
     let service = names::service(text(&api["deploymentName"]));
     let delegator = ("ClusterRole", "system:auth-delegator");
     objects.insert(rbac::binding(&format!("{service}-system:auth-delegator"), None, delegator, account, scope));

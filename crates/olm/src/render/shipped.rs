@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Objects, Scope, crd, kinds, rbac};
 use crate::bundle::{Bundle, CRD, Object};
-use crate::json::{self, text};
+use crate::json::{self, entries, list, text};
 
 /// Other metadata only means something in the cluster from which a manifest was exported.
 const KEPT_METADATA: [&str; 4] = ["name", "namespace", "labels", "annotations"];
@@ -22,6 +22,9 @@ pub(super) fn add(objects: &mut Objects, bundle: &Bundle, scope: &Scope, finding
     let shipped_accounts =
         bundle.objects.iter().map(|o| &o.value).filter(|o| o["kind"] == "ServiceAccount").map(json::name);
     let accounts: BTreeSet<_> = bundle.csv.iter().flat_map(rbac::accounts).chain(shipped_accounts).collect();
+    // `default` is in every namespace, so it is the bundle's own only where a shipped workload runs as it.
+    let in_use: BTreeSet<_> = bundle.objects.iter().filter_map(|object| workload_account(&object.value)).collect();
+    let is_own = |namespace: &str, name: &str| accounts.contains(name) || in_use.contains(&(namespace, name));
 
     for Object { file, value } in &bundle.objects {
         let own_scope = own_kinds.get(&(json::group(value), json::kind(value))).copied();
@@ -40,7 +43,7 @@ pub(super) fn add(objects: &mut Objects, bundle: &Bundle, scope: &Scope, finding
         let namespaced = own_scope.or(kinds::of(&object).map(|kind| kind.namespaced)).unwrap_or(true);
         *json::slot(&mut object, &["metadata", "namespace"]) = namespaced.then_some(scope.namespace.as_str()).into();
         if matches!(kinds::of(&object).map(|kind| kind.name), Some("RoleBinding" | "ClusterRoleBinding")) {
-            rbac::move_subjects(&mut object, &accounts, &scope.namespace);
+            rbac::move_subjects(&mut object, is_own, &scope.namespace);
         }
         if bundle.csv.is_none() {
             move_services(&mut object, bundle, &scope.namespace);
@@ -53,6 +56,12 @@ pub(super) fn add(objects: &mut Objects, bundle: &Bundle, scope: &Scope, finding
     }
 }
 
+/// The namespace and name of the account that a workload runs as, as its author wrote them.
+fn workload_account(object: &Value) -> Option<(&str, &str)> {
+    let template = object.pointer(kinds::pod_template(object)?)?;
+    Some((text(&object["metadata"]["namespace"]), rbac::pod_account(template)))
+}
+
 /// Gives an object an API version that clusters serve, and takes away what a server would have written.
 fn modernise(mut object: Value) -> Value {
     json::take(&mut object, "status");
@@ -62,6 +71,9 @@ fn modernise(mut object: Value) -> Value {
     if object["kind"] == CRD {
         return crd::to_v1(object);
     }
+    if object["apiVersion"] == "policy/v1beta1" && object["kind"] == "PodDisruptionBudget" {
+        keep_selecting_nothing(&mut object);
+    }
     // OLM goes by the kind alone, so published bundles get away with a missing version or group.
     let is_vague = json::group(&object).is_empty() && kinds::of(&object).is_none();
     let is_outdated =
@@ -70,6 +82,15 @@ fn modernise(mut object: Value) -> Value {
         object["apiVersion"] = kind.api_version.into();
     }
     object
+}
+
+/// An empty selector took no pod in `policy/v1beta1`. In `v1` it takes them all, and a missing one takes none.
+fn keep_selecting_nothing(budget: &mut Value) {
+    let Some(spec) = budget.get_mut("spec") else { return };
+    let selector = &spec["selector"];
+    if entries(&selector["matchLabels"]).next().is_none() && list(&selector["matchExpressions"]).is_empty() {
+        json::take(spec, "selector");
+    }
 }
 
 /// Plain manifests bring their own webhooks and API services, whose Services move with everything else.

@@ -144,11 +144,92 @@ fn an_api_server_takes_a_sloppy_bundle_and_keeps_what_its_old_crd_kept() {
     apply("--dry-run=server", &objects);
     objects.retain(|object| object["kind"] == "CustomResourceDefinition");
     apply("--dry-run=none", &objects);
-    node.kubectl("wait --for=condition=Established crd/olds.example.com").succeeds();
+    node.kubectl("wait --for=condition=Established crd --all").succeeds();
     let spec = json!({"port": "http", "tags": [1, "a"], "free": {"x": 1}, "undeclared": true, "nested": {"other": 2}});
     let old = json!({"apiVersion": "example.com/v1", "kind": "Old", "metadata": {"name": "a", "namespace": "operators"}, "spec": spec});
-    apply("--dry-run=none", &[old]);
-    assert_eq!(node.get("olds.example.com a -n operators").unwrap()["spec"], spec);
+    let open = json!({"apiVersion": "app.k8s.io/v1", "kind": "Application", "metadata": old["metadata"], "spec": spec});
+    apply("--dry-run=none", &[old, open]);
+    for resource in ["olds.example.com", "applications.app.k8s.io"] {
+        assert_eq!(node.get(&format!("{resource} a -n operators")).unwrap()["spec"], spec);
+    }
+}
+
+#[test]
+fn a_crd_in_a_group_of_kubernetes_needs_its_annotation() {
+    let renders = |group: &str, approval: &str| {
+        let crd = json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("apps.{group}"), "annotations": {"api-approved.kubernetes.io": approval}},
+            "spec": {
+                "group": group, "scope": "Cluster", "names": {"kind": "App", "plural": "apps"},
+                "versions": [{"name": "v1", "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
+            },
+        });
+        render(&bundle(&csv(), &crd.to_string()), &watching(&[])).is_ok()
+    };
+    assert!(!renders("app.k8s.io", "") && !renders("kubernetes.io", "soon"));
+    assert!(
+        renders("app.k8s.io", "https://example.com/1") && renders("k8s.io", "unapproved") && renders("x-k8s.io", "")
+    );
+}
+
+#[test]
+fn a_converted_budget_with_an_empty_selector_still_guards_no_pod() {
+    for (version, selector) in [("v1beta1", Value::Null), ("v1", json!({}))] {
+        let budget = format!(
+            "{{apiVersion: policy/{version}, kind: PodDisruptionBudget, metadata: {{name: a}}, spec: {{selector: {{}}}}}}"
+        );
+        let rendered = render(&bundle(&csv(), &budget), &watching(&[])).unwrap();
+        assert_eq!(of_kind(&rendered, "PodDisruptionBudget")[0]["spec"]["selector"], selector);
+    }
+}
+
+#[test]
+fn what_names_a_repeated_port_gets_its_number() {
+    let mut csv = csv();
+    let container = &mut pod(&mut csv)["containers"][0];
+    container["ports"] = json!([{"name": "http", "containerPort": 80}, {"name": "metrics", "containerPort": 80}]);
+    container["readinessProbe"] = json!({"httpGet": {"port": "http"}});
+    container["livenessProbe"] = json!({"tcpSocket": {"port": "metrics"}});
+    let service = |app: &str| {
+        let spec = json!({"selector": {"app": app}, "ports": [{"port": 1, "targetPort": "http"}]});
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": app}, "spec": spec})
+    };
+    let policy = json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "a"},
+        "spec": {"podSelector": {}, "ingress": [{"ports": [{"port": "http"}]}]},
+    });
+    let manifests = json!({"kind": "List", "items": [service("demo"), service("other"), policy]});
+    let rendered = render(&bundle(&csv, &manifests.to_string()), &watching(&[])).unwrap();
+    let container = &of_kind(&rendered, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(container["readinessProbe"]["httpGet"]["port"], 80);
+    assert_eq!(container["livenessProbe"]["tcpSocket"]["port"], "metrics");
+    let targets: Vec<_> = of_kind(&rendered, "Service").iter().map(|o| &o["spec"]["ports"][0]["targetPort"]).collect();
+    assert_eq!(targets, [&json!(80), &json!("http")]);
+    assert_eq!(of_kind(&rendered, "NetworkPolicy")[0]["spec"]["ingress"][0]["ports"][0]["port"], 80);
+}
+
+#[test]
+fn a_pod_may_name_its_account_in_the_deprecated_field() {
+    let mut csv = csv();
+    pod(&mut csv)["serviceAccountName"] = Value::Null;
+    pod(&mut csv)["serviceAccount"] = json!("old");
+    csv["spec"]["apiservicedefinitions"] =
+        json!({"owned": [{"name": "widgets", "group": "api.example.com", "version": "v1", "deploymentName": "demo"}]});
+    let rendered = render(&bundle(&csv, ""), &watching(&[])).unwrap();
+    assert!(of_kind(&rendered, "ServiceAccount").iter().any(|account| account["metadata"]["name"] == "old"));
+    assert_eq!(of_kind(&rendered, "RoleBinding")[0]["subjects"][0]["name"], "old");
+}
+
+#[test]
+fn the_default_account_moves_with_the_workload_that_runs_as_it() {
+    let manifests = "{apiVersion: batch/v1, kind: Job, metadata: {name: a, namespace: old}, \
+        spec: {template: {spec: {containers: [{name: a, image: quay.io/acme/a:1}]}}}}\n---\n\
+        {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: a}, subjects: \
+        [{kind: ServiceAccount, name: default, namespace: old}, {kind: ServiceAccount, name: default, namespace: other}]}";
+    let bundle = Bundle::from_files([("manifests/all.yaml", manifests.as_bytes())]).unwrap();
+    let subjects = &render(&bundle, &watching(&[])).unwrap().objects[0]["subjects"];
+    assert_eq!([&subjects[0]["namespace"], &subjects[1]["namespace"]], ["operators", "other"]);
 }
 
 #[test]

@@ -13,6 +13,7 @@ spec:
   validation:
     openAPIV3Schema:
       properties:
+        kind: {description: It has no type.}
         metadata: {type: object, description: Not allowed in v1.}
         spec:
           oneOf: [{required: [port]}, {required: [socket]}]
@@ -20,9 +21,25 @@ spec:
             port: {anyOf: [{type: integer}, {type: string}]}
             socket: {type: string, x-ui-hint: text}
             tags: {type: array, uniqueItems: false}
+            ports:
+              type: array
+              x-kubernetes-list-type: map
+              x-kubernetes-list-map-keys: [port, protocol]
+              items: {type: object, required: [port], properties: {port: {type: integer}, protocol: {type: string}}}
             free: {description: Anything.}
             nested: {type: object, properties: {known: {type: string}}, additionalProperties: true}
 status: {storedVersions: null}
+---
+apiVersion: apiextensions.k8s.io/v1beta1
+kind: CustomResourceDefinition
+metadata: {name: applications.app.k8s.io}
+spec:
+  group: app.k8s.io
+  version: v1
+  names: {kind: Application, plural: applications}
+  preserveUnknownFields: false
+  validation:
+    openAPIV3Schema: {type: object, properties: {spec: {type: object, additionalProperties: true}}}
 ---
 kind: ClusterRole
 metadata: {name: reader, namespace: placeholder, resourceVersion: "12"}
