@@ -1,6 +1,6 @@
 //! Faults that keep a bundle from installing on any cluster.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use ferry_report::Finding;
 use serde_json::Value;
@@ -38,6 +38,7 @@ pub(super) fn bundle(bundle: &Bundle) -> Vec<Finding> {
         faults.extend(wrong.map(|port| format!("the `containerPort` {port} is not a port's number")));
         webhooks(csv, &mut faults);
         api_services(csv, &mut faults);
+        services(csv, &mut faults);
     }
     faults.into_iter().map(|fault| Finding::error("bundle-invalid", fault)).collect()
 }
@@ -116,6 +117,15 @@ fn api_services(csv: &Csv, faults: &mut Vec<String>) {
     }
 }
 
+/// A Service is named after its deployment, but with no dots and fewer characters.
+fn services(csv: &Csv, faults: &mut Vec<String>) {
+    let served = csv.webhooks().iter().chain(csv.owned_api_services());
+    let deployments: BTreeSet<_> = served.map(|served| text(&served["deploymentName"])).collect();
+    let services = Vec::from_iter(deployments.into_iter().map(names::service));
+    let shared = repeated(services.iter());
+    faults.extend(shared.map(|name| format!("two deployments would share the Service `{name}`; rename one")));
+}
+
 /// The commonest reasons for which an API server refuses a rendered object.
 pub(super) fn object(object: &Value) -> Option<Finding> {
     let mut causes = Vec::new();
@@ -133,6 +143,9 @@ pub(super) fn object(object: &Value) -> Option<Finding> {
         Some("Deployment" | "DaemonSet" | "StatefulSet") => {
             selector(&object["spec"], &mut causes);
             pod(&object["spec"], &mut causes);
+        }
+        Some("Service") if !names::is_label(name) || name.starts_with(|first: char| first.is_ascii_digit()) => {
+            causes.push("a Service's name starts with a letter, and has no `.` and at most 63 characters".to_owned());
         }
         Some("Job") => pod(&object["spec"], &mut causes),
         Some("CronJob") => pod(&object["spec"]["jobTemplate"]["spec"], &mut causes),

@@ -285,3 +285,24 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_webhooks_service_needs_a_name_of_its_own_that_a_cluster_takes() {
+    let refusal = |deployments: &[&str]| {
+        let mut csv = csv();
+        let template = csv["spec"]["install"]["spec"]["deployments"][0]["spec"].clone();
+        let webhook = |name| {
+            json!({
+                "type": "ValidatingAdmissionWebhook", "generateName": format!("{name}.example.com"),
+                "deploymentName": name, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            })
+        };
+        csv["spec"]["webhookdefinitions"] = deployments.iter().map(webhook).collect();
+        csv["spec"]["install"]["spec"]["deployments"] =
+            deployments.iter().map(|name| json!({"name": name, "spec": template})).collect();
+        render(&bundle(&csv, ""), &watching(&[])).err().map(|findings| said(&findings))
+    };
+    assert_eq!(refusal(&["a.b", "a-c"]), None);
+    assert!(refusal(&["a.b", "a-b"]).unwrap().contains("would share the Service `a-b-service`"));
+    assert!(refusal(&["3scale"]).unwrap().contains("starts with a letter"));
+}
