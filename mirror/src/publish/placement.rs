@@ -116,3 +116,16 @@ pub fn in_upload_order(blobs: &[Blob], connections: usize) -> Vec<Blob> {
     order.sort_by_key(|blob| Reverse(blob.size.max(share / 2)));
     order.into_iter().cloned().collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_blobs_that_would_finish_alone_leave_the_archives_order() {
+        let blob =
+            |size: u64| Blob { digest: Digest::of(&size.to_be_bytes()), size, sources: vec![], destinations: vec![] };
+        let order = in_upload_order(&[10, 30, 400, 20, 900, 40].map(blob), 4);
+        assert_eq!(Vec::from_iter(order.iter().map(|blob| blob.size)), [900, 400, 10, 30, 20, 40]);
+    }
+}
