@@ -111,7 +111,7 @@ impl Repository {
         open: Option<Session>,
     ) -> Result<()> {
         let limit = &self.host.body_limit;
-        let is_resumable = size > RESUMABLE_BYTES || size > limit.cut(size, 0).length;
+        let is_resumable = size > RESUMABLE_BYTES || size > limit.cut(digest, size, 0).length;
         let mut bookmark = is_resumable.then(|| self.bookmarks.take(&self.name, digest));
         let upload = async {
             let session = match (self.find_again(bookmark.as_ref(), size).await?, open) {
@@ -119,7 +119,7 @@ impl Repository {
                 (None, None) => self.begin().await?,
             };
             bookmark.iter_mut().for_each(|bookmark| bookmark.set(&session.location));
-            let (cut, offset) = (limit.cut(size, session.min_chunk), session.offset);
+            let (cut, offset) = (limit.cut(digest, size, session.min_chunk), session.offset);
             let body = paced(skip(body, offset).await?, self.bandwidth.clone());
             let sent = match size {
                 _ if offset > 0 || size > cut.length => {

@@ -104,7 +104,9 @@ fn a_layer_over_64_mib_goes_in_chunks_unasked_and_whole_where_those_are_refused(
         site.proxy.reset();
         let import = format!("import a docker://{}/{prefix} --allow-unsigned --retry-delay 2ms", site.proxy.host());
         site.ferry(import).succeeds();
-        assert_eq!(starts(&site), [vec![0], vec![64 << 20; second_chunks]].concat());
+        let first_chunk = site.proxy.requests("PATCH", "")[0].body.len() as u64;
+        assert!((33 << 20..=64 << 20).contains(&first_chunk), "{first_chunk}");
+        assert_eq!(starts(&site), [vec![0], vec![first_chunk; second_chunks]].concat());
         assert_eq!(site.proxy.requests("PUT", "").iter().any(|put| put.body.len() > 64 << 20), is_whole);
     }
 }
