@@ -1,12 +1,11 @@
 """ferry and its peers. Each works in a folder of its own, and leaves out the steps that it does not have."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmark.measure import Command, Meter, Sample, disk_bytes, warm
-from benchmark.upstream import Job, Registry, Workload, destination
+from benchmark.upstream import Job, Registry, Workload, destination, workspace
 
 
 class Tool:
@@ -159,8 +158,7 @@ PEERS: dict[str, type[Tool]] = {
 
 def cross(kind: type[Tool], job: Job, workload: Workload, work: Path) -> Iterator[tuple[str, Sample]]:
     """One tool's steps, once. Its caches count as its disk, and do not cross to the import."""
-    with tempfile.TemporaryDirectory(dir=work) as name:
-        folder = Path(name)
+    with workspace(work, workload) as folder:
         tool = kind(job, folder)
         tool.prepare()
         with Meter(folder / "outside") as meter:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -29,6 +30,16 @@ class Workload:
     image_kib: int
     round_trip_ms: int
     in_memory: bool = False  # whether imports go to crane's registry, which waits for no disk
+
+
+@contextmanager
+def workspace(work: Path, workload: Workload) -> Iterator[Path]:
+    """A new folder. Where files are small, it stays until `work` goes: for a minute after thousands of files are
+    removed, ext4 without a journal makes new ones far more slowly, and the next run would pay for that."""
+    folder = Path(tempfile.mkdtemp(dir=work))
+    yield folder
+    if workload.image_kib >= 1024:
+        shutil.rmtree(folder)
 
 
 @contextmanager
@@ -67,9 +78,9 @@ class Registry:
 
 
 @contextmanager
-def empty_registry(work: Path, round_trip_ms: int) -> Iterator[Registry]:
+def empty_registry(work: Path, workload: Workload) -> Iterator[Registry]:
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=work)))
+        folder = stack.enter_context(workspace(work, workload))
         public = port = free_port()
         config = {
             "version": "0.1",
@@ -79,9 +90,9 @@ def empty_registry(work: Path, round_trip_ms: int) -> Iterator[Registry]:
         }
         (folder / "config.yaml").write_text(json.dumps(config))
         stack.enter_context(server(["docker-registry", "serve", folder / "config.yaml"], port))
-        if round_trip_ms:
+        if workload.round_trip_ms:
             public = free_port()
-            link = [str(SCRIPTS / "slow-link"), str(public), str(port), str(round_trip_ms)]
+            link = [str(SCRIPTS / "slow-link"), str(public), str(port), str(workload.round_trip_ms)]
             stack.enter_context(server(link, public))
         yield Registry(f"127.0.0.1:{port}", f"127.0.0.1:{public}")
 
@@ -94,7 +105,7 @@ def destination(work: Path, workload: Workload) -> Iterator[Registry]:
         with server(["crane", "registry", "serve", "--address", host], port):
             yield Registry(host, host)
     else:
-        with empty_registry(work, workload.round_trip_ms) as registry:
+        with empty_registry(work, workload) as registry:
             yield registry
 
 
