@@ -1,10 +1,10 @@
 //! The flags of every command that talks to a registry.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Once, time::Duration};
 
 use clap::{builder::BoolishValueParser, value_parser};
 use ferry_registry::{Client, GivenLogin, Options, Settings};
-use ferry_report::{Exit, Failure, shell_word};
+use ferry_report::{Exit, Failure, emit, shell_word};
 
 use crate::logins::LoginArgs;
 
@@ -140,8 +140,12 @@ impl RegistryArgs {
             max_bandwidth: self.max_bandwidth,
             chunk_size: self.chunk_size,
         };
-        Client::new(options)
-            .map_err(|error| Failure::new(Exit::Usage, error.finding("cannot use the registry settings")))
+        let client = Client::new(options)
+            .map_err(|error| Failure::new(Exit::Usage, error.finding("cannot use the registry settings")))?;
+        // The clients of both sides read the same files.
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| emit(&client.warnings()));
+        Ok(client)
     }
 }
 

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use ferry_oci::{Digest, Manifest, Reference};
+use ferry_report::Finding;
 
 use crate::{
     Attachment, ByteStream, Error, Options, RemoteStore, Repository, Result, Settings,
@@ -69,6 +70,11 @@ impl Client {
 
     pub fn options(&self) -> &Options {
         &self.0.options
+    }
+
+    /// What the settings hold that this client does not follow.
+    pub fn warnings(&self) -> Vec<Finding> {
+        self.0.conf.warnings()
     }
 
     /// Notes in `folder` where each large upload is, for as long as it is unfinished. A later client with the same

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ferry_report::Finding;
 use serde::Deserialize;
 
 use crate::{
@@ -130,6 +131,16 @@ impl RegistriesConf {
         matches.max_by_key(|(length, ..)| *length).map(|(_, rule, rest)| (rule, rest))
     }
 
+    /// Rules are looked up by repository, so those for one tag or digest never apply.
+    pub(crate) fn warnings(&self) -> Vec<Finding> {
+        let names_image = |prefix: &&String| prefix.split_once('/').is_some_and(|(_, path)| path.contains([':', '@']));
+        let warning = |prefix| {
+            Finding::warning("rule-unused", format!("the rule for `{prefix}` in registries.conf is not applied"))
+                .hint("give a prefix with no tag or digest; to leave out one image, use `blockedImages`")
+        };
+        self.rules.keys().filter(names_image).map(warning).collect()
+    }
+
     pub(crate) fn is_insecure(&self, name: &str) -> bool {
         self.rule(name).is_some_and(|(rule, _)| rule.insecure)
     }
@@ -207,6 +218,15 @@ mod tests {
         assert!(!conf.is_blocked("quay.io/acme/app") && conf.is_blocked("quay.io/acme2/app"));
         assert!(conf.is_insecure("a.b.lab:5000/app") && !conf.is_insecure("a.label/app"));
         assert_eq!(names("a.lab/app", Pull::DigestOnly), ["a.lab/app"]);
+    }
+
+    #[test]
+    fn a_rule_for_one_image_is_named_as_unused() {
+        for (prefix, warnings) in [("a.lab:50/app:1", 1), ("a.lab/app@sha256", 1), ("a.lab:50/app", 0), ("a.lab:50", 0)]
+        {
+            let conf = conf(&format!("[[registry]]\nprefix = '{prefix}'\nblocked = true")).unwrap();
+            assert_eq!(conf.warnings().len(), warnings, "{prefix}");
+        }
     }
 
     #[test]
