@@ -9,17 +9,24 @@ use ferry_oci::Store;
 use ferry_registry::{Blob, ByteStream, Client, Source, StoreSource};
 use ferry_report::Failure;
 use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
 
+use crate::blocking;
 use crate::config::LAYOUT_HOST;
+use crate::plan::MAX_PACKED_BYTES;
 
 /// A lock with its small things: all that a transfer holds but the layers.
 #[derive(Clone)]
 pub struct Content {
-    pub lock: Lock,
+    pub lock: Arc<Lock>,
     pub store: Arc<dyn Store>,
 }
 
 impl Content {
+    pub fn of(archive: Arc<Archive>) -> Self {
+        Self { lock: archive.shared_lock(), store: archive }
+    }
+
     /// Opens a lock, an archive's folder or a volume. A lock that was copied alone has an empty store.
     pub fn load(path: &Path) -> Result<Self, Failure> {
         let inside = path.join("ferry.lock");
@@ -28,12 +35,12 @@ impl Content {
         }
         if path.is_dir() || path.extension().is_some_and(|extension| extension == "tar") {
             return match Archive::open(&[path.to_owned()]) {
-                Ok(archive) => Ok(Self { lock: archive.lock().clone(), store: Arc::new(archive) }),
+                Ok(archive) => Ok(Self::of(Arc::new(archive))),
                 Err(_) if inside.is_file() => Self::load(&inside),
                 Err(failure) => Err(failure),
             };
         }
-        Ok(Self { lock: lock_file::load(path)?, store: Arc::new(lock_file::store(path)) })
+        Ok(Self { lock: lock_file::load(path)?.into(), store: Arc::new(lock_file::store(path)) })
     }
 
     /// Where the layers of freshly planned or replayed content come from.
@@ -42,7 +49,8 @@ impl Content {
     }
 }
 
-/// The planner puts `oci://` folders behind the content's store. All other layers come from registries.
+/// The content's store has the `oci://` folders behind it, and the configs that the planner read to tell a bundle from
+/// another image. All other layers come from registries.
 struct LayerSource {
     local: StoreSource,
     client: Client,
@@ -50,9 +58,19 @@ struct LayerSource {
 
 impl Source for LayerSource {
     fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, ferry_registry::Result<ByteStream>> {
-        match blob.sources.iter().any(|source| source.host() == LAYOUT_HOST) {
-            true => self.local.open(blob, offset),
-            false => self.client.open(blob, offset),
+        if blob.sources.iter().any(|source| source.host() == LAYOUT_HOST) {
+            return self.local.open(blob, offset);
         }
+        async move {
+            let (store, digest, size) = (self.local.0.clone(), blob.digest, blob.size);
+            if offset == 0
+                && size <= MAX_PACKED_BYTES
+                && let Ok(content) = blocking(move || store.bytes(&digest, size)).await
+            {
+                return Ok(stream::iter([Ok(content)]).boxed());
+            }
+            self.client.open(blob, offset).await
+        }
+        .boxed()
     }
 }

@@ -19,7 +19,7 @@ pub fn sign_catalogs(content: &mut Content, key: Option<&SigningKey>) -> Result<
         return Ok(());
     }
     let signatures = MemoryStore::new();
-    for catalog in &mut content.lock.catalogs {
+    for catalog in &mut Arc::make_mut(&mut content.lock).catalogs {
         catalog.mirrored.attachments.clear();
         let Some(key) = key else { continue };
         let what = format!("cannot sign the mirrored catalog of {}", catalog.reference);

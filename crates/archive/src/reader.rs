@@ -23,7 +23,7 @@ use crate::table::{Kind, Table};
 /// One set of volumes. Opening it proves only that its table and lock are intact; see [`Self::check`].
 pub struct Archive {
     shared: Arc<Shared>,
-    lock: Lock,
+    lock: Arc<Lock>,
     unfinished: BTreeMap<u32, PathBuf>,
     /// About files that are no part of it.
     strangers: Vec<Finding>,
@@ -74,7 +74,8 @@ impl Archive {
         })?;
         strangers.extend(warnings);
         let proven = shelf.layout.items.iter().map(|_| AtomicBool::new(false)).collect();
-        Ok(Self { shared: Arc::new(Shared { shelf, proven }), lock, unfinished: candidates.unfinished, strangers })
+        let shared = Arc::new(Shared { shelf, proven });
+        Ok(Self { shared, lock: Arc::new(lock), unfinished: candidates.unfinished, strangers })
     }
 
     pub fn set(&self) -> SetId {
@@ -83,6 +84,11 @@ impl Archive {
 
     pub fn lock(&self) -> &Lock {
         &self.lock
+    }
+
+    /// As [`Self::lock`], for a holder that would otherwise copy it. A large lock takes tens of MiB.
+    pub fn shared_lock(&self) -> Arc<Lock> {
+        self.lock.clone()
     }
 
     /// The lock as it is stored, which is what the signed table names.

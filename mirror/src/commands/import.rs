@@ -17,7 +17,7 @@ use crate::{
     content::Content,
     options::RegistryArgs,
     progress::Progress,
-    publish::{self, Destination, Origin, Publication, SignedLock, ledger::Ledger},
+    publish::{self, Destination, Origin, Outlook, Publication, SignedLock, ledger::Ledger},
     volumes::ArchiveSource,
 };
 
@@ -61,26 +61,32 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let mut checks = Checks::new(args.trust.load()?);
     checks.cluster = args.cluster.cluster();
 
-    let judged = blocking(move || {
-        let archive = Archive::open(&places)?;
-        let report = judge(&archive, &checks, Depth::AllButLayers);
-        Ok::<_, Failure>((Arc::new(archive), report))
-    });
-    let (judged, ledger) = futures::join!(judged, Ledger::open(&client, &args.destination, true));
-    let accepted =
-        judged.and_then(|(archive, report)| Ok((accept(&report, args.allow_uninstallable)?, archive, report)));
-    let ((exit, archive, report), ledger) = match (accepted, ledger) {
-        (Ok(accepted), Ok(ledger)) => (accepted, ledger),
-        (Err(failure), Ok(_)) | (Ok(_), Err(failure)) => return Err(failure),
-        (Err(first), Err(second)) => {
-            return Err(Failure { findings: [first.findings, second.findings].concat(), ..first });
+    let ledger = Ledger::open(&client, &args.destination, true);
+    let archive = match blocking(move || Archive::open(&places)).await {
+        Ok(archive) => Arc::new(archive),
+        Err(failure) => return Err(together(failure, ledger.await.err())),
+    };
+    let (is_trusted, judged) = (checks.trust.signer(&archive).is_ok(), archive.clone());
+    let report = blocking(move || judge(&judged, &checks, Depth::AllButLayers));
+    let outlook = async {
+        let ledger = ledger.await?;
+        // An archive that anyone may have made does not decide what the registry is asked.
+        if !is_trusted {
+            return Err(Failure { exit: Exit::Untrusted, findings: Vec::new() });
         }
+        Outlook::new(ledger, &args.publish, Content::of(archive.clone())).await
+    };
+    let (report, outlook) = futures::join!(report, outlook);
+    let is_damaged = |failure: &Failure| failure.exit == Exit::Damaged;
+    let exit = match accept(&report, args.allow_uninstallable) {
+        Ok(exit) => exit,
+        // The report has the damage that kept a manifest from being read.
+        Err(failure) if is_damaged(&failure) && outlook.as_ref().is_err_and(is_damaged) => return Err(failure),
+        Err(failure) => return Err(together(failure, outlook.and_then(|outlook| outlook.objections).err())),
     };
 
     let signed = signed_lock(&archive)?;
-    let content = Content { lock: archive.lock().clone(), store: archive.clone() };
-    let publication =
-        Publication::prepare(ledger, &args.publish, content, Arc::new(ArchiveSource(archive.clone()))).await?;
+    let publication = Publication::prepare(outlook?, Arc::new(ArchiveSource(archive.clone()))).await?;
     let uploaded = match publication.upload().await {
         Err(failure) if failure.exit != Exit::Damaged => return Err(failure),
         uploaded => uploaded,
@@ -106,6 +112,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     if args.json { print_json(&published) } else { print(&published) }?;
     next_steps::after_import(&published, &args.publish, &args.registry);
     Ok(exit)
+}
+
+fn together(mut first: Failure, second: Option<Failure>) -> Failure {
+    first.findings.extend(second.into_iter().flat_map(|second| second.findings));
+    first
 }
 
 /// Shows what was found, and returns the exit code that the import will have if it may go on.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use ferry_archive::MIN_VOLUME_SIZE;
 use ferry_registry::Client;
@@ -254,7 +255,7 @@ impl<'a> Job<'a> {
         }
         let scratch = Scratch::near(&publishing.out)?;
         let Planned { mut content, summary } = self.content(None, &scratch).await?;
-        content.lock.archive = None;
+        Arc::make_mut(&mut content.lock).archive = None;
         let origin = Origin {
             signer: self.key.as_ref().map(|key| key.public_key().digest()),
             policy: self.setting.policy.map(|policy| policy.digest()),

@@ -66,7 +66,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         let papers = ledger.papers(import).await?;
         let first = images.len();
         images.extend(ledger.placed(import, &papers)?);
-        transfers.push((import.record.content, first..images.len(), papers.lock.layers));
+        transfers.push((import.record.content, first..images.len(), papers.lock.layers.clone()));
     }
     let mut missing = survey::missing(&ledger.client, &images).await?;
     missing.extend(survey::unlisted(&ledger.client, &images).await?);

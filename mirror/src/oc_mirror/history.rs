@@ -3,6 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, lock_file};
@@ -60,13 +61,13 @@ impl History {
         if !is_resumed {
             let is_own_delta = matches!(options.delta, Delta::AsLocked);
             if let Some(base) = self.base()?.filter(|_| is_own_delta) {
-                options.delta = Delta::Since(vec![base]);
+                options.delta = Delta::Since(vec![base.into()]);
             }
             if is_own_delta && options.has_nothing_new(&content.lock) && self.holds_base() {
                 return Ok(Outcome::NothingNew);
             }
             // A script goes on to copy the volumes, so even a delta with no layers is written.
-            content.lock.archive = Some(options.settings(&content.lock));
+            Arc::make_mut(&mut content.lock).archive = Some(options.settings(&content.lock));
             options.delta = Delta::AsLocked;
             self.clear()
                 .or_fail(Exit::Failed, format!("cannot remove the last archive in `{}`", self.dir.display()))?;
@@ -118,7 +119,7 @@ impl History {
 
     fn record(&self) -> Result<(), Failure> {
         let Content { mut lock, store } = Content::load(&self.dir.join("ferry.lock"))?;
-        lock.archive.iter_mut().for_each(|archive| archive.tools.clear());
+        Arc::make_mut(&mut lock).archive.iter_mut().for_each(|archive| archive.tools.clear());
         // A clock that was set back must not change the order.
         let after_last = self.runs.last().map(|(time, _)| time.saturating_add(jiff::SignedDuration::from_millis(1)));
         let now = jiff::tz::Offset::UTC.to_datetime(Timestamp::now());

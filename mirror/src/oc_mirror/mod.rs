@@ -187,7 +187,7 @@ async fn from_archive(args: Args, config: &Path, folder: PathBuf, destination: D
     checks.cluster = cluster.cluster();
     let report = blocking(move || judge(&judged, &checks, Depth::AllButLayers)).await;
     let exit = import::accept(&report, args.allow_uninstallable)?;
-    let content = Content { lock: archive.lock().clone(), store: archive };
+    let content = Content::of(archive);
     args.dry_run(&config, &content, &publish.out)?
         .to_registry(&registry.destination()?, &destination, &publish)
         .await?;

@@ -55,7 +55,7 @@ impl Source {
             false => Arc::new(upstream.client.store(reference).with_manifest(manifest)),
         };
         let read = async {
-            let (remote, scratch) = (remote.clone(), upstream.scratch.clone());
+            let (remote, scratch) = (remote.clone(), upstream.scratch.files.clone());
             blocking(move || rereading(|| CatalogImage::read(&*remote, &digest, spool(&scratch)?)))
                 .await
                 .map_err(|error| unreadable(&what, &error))

@@ -12,6 +12,7 @@ mod filters;
 mod gather;
 mod memo;
 mod operators;
+mod pack;
 mod placement;
 mod releases;
 mod request;
@@ -32,6 +33,7 @@ use ferry_verify::KnownFacts;
 use self::draft::Draft;
 use self::faults::Faults;
 use self::gather::Gatherer;
+pub use self::pack::MAX_PACKED_BYTES;
 pub use self::releases::{COMPONENT_PATH, GRAPH_PATH, PAYLOAD_PATH, updates};
 pub use self::request::Request;
 pub use self::scratch::Scratch;
@@ -95,7 +97,7 @@ pub async fn plan(
     planner.additional_images(&mut draft).await;
     planner.charts(&mut draft).await;
     let (lock, facts, faults) = draft.finish(request.to_json());
-    judge(Content { lock, store: upstream.store() }, setting, facts, faults).await
+    judge(Content { lock: lock.into(), store: upstream.store() }, setting, facts, faults).await
 }
 
 /// Takes a lock as it is, whatever upstream's tags say by now, and judges it afresh.

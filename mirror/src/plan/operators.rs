@@ -57,7 +57,8 @@ impl<'a> Planner<'a> {
             .then(|| Progress::items(format!("reading {}", count(operators.len(), "catalog")), operators.len()));
         let open = async |operator: &'a Operator| {
             let source = Source::open(self.upstream, (self.config, operator), None, self.policy).await?;
-            let earlier = restore::earlier_catalogs(self.since, operator, &source, &self.upstream.scratch).await?;
+            let earlier =
+                restore::earlier_catalogs(self.since, operator, &source, &self.upstream.scratch.files).await?;
             progress.iter().for_each(|progress| progress.advance(1));
             let hosts = source.hosts();
             Ok::<_, Failure>(Entry {
@@ -163,7 +164,7 @@ impl<'a> Planner<'a> {
             bundles.extend(locked_bundle(kept, gathered));
         }
         catalog.pin(|bundle| gathered.get(&BundleId::of(bundle)).map(Gathered::pins));
-        let mirrored = source.mirror(operator, catalog, self.platforms, &self.upstream.scratch).await?;
+        let mirrored = source.mirror(operator, catalog, self.platforms, &self.upstream.scratch.files).await?;
         if operator.catalog.layout.is_some() {
             let mut kept = mirrored.layers.iter().map(|(digest, size)| Descriptor::new("", *digest, *size));
             let incomplete = |fault: Unavailable| {

@@ -1,18 +1,22 @@
 //! Where small things wait until a lock or an archive takes them.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
 
-use ferry_oci::DirStore;
+use ferry_oci::{Digest, DirStore, Store, StoreError};
 use ferry_report::{Exit, Failure, OrFail};
 use tempfile::TempDir;
+
+use super::pack::Pack;
 
 const PREFIX: &str = ".ferry-scratch-";
 
 /// A hidden folder, removed on drop. One that a killed run left is removed by the next run.
 pub struct Scratch {
     folder: TempDir,
+    pack: Arc<Pack>,
     _in_use: File,
 }
 
@@ -36,10 +40,37 @@ impl Scratch {
         let in_use = File::open(folder.path())?;
         // Where a file system has no locks, no other run can get one either, and so none removes this folder.
         let _ = in_use.lock();
-        Ok(Self { folder, _in_use: in_use })
+        // Beside the folder, since NFS cannot remove one that holds an open file.
+        Ok(Self { folder, pack: Arc::new(Pack::within(parent)?), _in_use: in_use })
     }
 
-    pub fn store(&self) -> DirStore {
-        DirStore::new(self.folder.path())
+    pub fn store(&self) -> ScratchStore {
+        ScratchStore { pack: self.pack.clone(), files: DirStore::new(self.folder.path()) }
+    }
+}
+
+/// Its files go with the [`Scratch`]. What is packed stays for as long as any clone does.
+#[derive(Clone)]
+pub struct ScratchStore {
+    pack: Arc<Pack>,
+    pub files: DirStore,
+}
+
+impl ScratchStore {
+    pub fn contains(&self, digest: &Digest) -> bool {
+        self.pack.contains(digest) || self.files.contains(digest)
+    }
+
+    pub fn put(&self, digest: &Digest, content: &[u8]) -> io::Result<()> {
+        if self.pack.put(digest, content)? { Ok(()) } else { self.files.put(digest, content) }
+    }
+}
+
+impl Store for ScratchStore {
+    fn open(&self, digest: &Digest) -> Result<Box<dyn Read + Send + '_>, StoreError> {
+        match self.pack.open(digest) {
+            Err(StoreError::Missing(_)) => self.files.open(digest),
+            opened => opened,
+        }
     }
 }

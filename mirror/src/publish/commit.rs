@@ -1,6 +1,6 @@
 //! Making uploaded images visible: their manifests, then their tags.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use ferry_oci::{Digest, Manifest};
 use ferry_registry::{Blob, CopyOptions, Error, Repository, Result, Source, copy, keep_alive_tag};
@@ -79,14 +79,11 @@ impl Committer<'_> {
 }
 
 async fn put_image(repository: &Repository, image: &Placed, untouched: bool) -> Result<Vec<Finding>> {
-    // A lone manifest needs no push of its own: its tag brings it.
-    if image.manifests.len() > 1 {
-        let (leaves, indexes): (Vec<_>, Vec<_>) =
-            image.manifests.iter().partition(|manifest| !manifest.is_index() && manifest.subject().is_none());
-        try_join_all(leaves.into_iter().map(|manifest| repository.put_manifest(manifest, None))).await?;
-        for manifest in indexes {
-            repository.put_manifest(manifest, None).await?;
-        }
+    let (leaves, indexes): (Vec<_>, Vec<_>) =
+        pushed_by_digest(image).partition(|manifest| !manifest.is_index() && manifest.subject().is_none());
+    try_join_all(leaves.into_iter().map(|manifest| repository.put_manifest(manifest, None))).await?;
+    for manifest in indexes {
+        repository.put_manifest(manifest, None).await?;
     }
     let mut warnings = Vec::new();
     for (tag, digest) in &image.tags {
@@ -102,6 +99,16 @@ async fn put_image(repository: &Repository, image: &Placed, untouched: bool) -> 
         }
     }
     Ok(warnings)
+}
+
+/// A tag brings its manifest along, so one needs a push of its own only if it has none, or is tied to another.
+fn pushed_by_digest(image: &Placed) -> impl Iterator<Item = &Manifest> {
+    let named = image.manifests.iter().flat_map(|manifest| manifest.children().iter().chain(manifest.subject()));
+    let named: HashSet<_> = named.map(|other| other.digest).collect();
+    image.manifests.iter().filter(move |manifest| {
+        let is_tagged = image.tags.iter().any(|(_, digest)| *digest == manifest.digest());
+        !is_tagged || manifest.subject().is_some() || named.contains(&manifest.digest())
+    })
 }
 
 /// Points `tag` at `manifest`. What it held before gets a keep-alive tag first, and is returned.

@@ -182,7 +182,7 @@ pub async fn stored(client: &Client, destination: &Destination) -> Result<Vec<Co
     for import in ledger.current() {
         let papers = ledger.papers(import).await?;
         ledger.fetch_small_things(&papers, &ledger.placed(import, &papers)?).await?;
-        contents.push(Content { lock: papers.lock, store: papers.store });
+        contents.push(papers.content());
     }
     Ok(contents)
 }

@@ -1,12 +1,14 @@
 //! Putting a transfer into a registry, from an archive or straight from upstream.
 //!
-//! The steps are [`Publication::prepare`], which refuses what it can foresee; [`Publication::upload`], which sends
-//! blobs that nothing names yet; and [`Publication::commit`], the only one that a cluster can see.
+//! The steps are [`Outlook::new`], which only reads; [`Publication::prepare`], which refuses what can be foreseen;
+//! [`Publication::upload`], which sends blobs that nothing names yet; and [`Publication::commit`], the only one that a
+//! cluster can see.
 
 mod commit;
 mod destination;
 mod explain;
 pub mod ledger;
+mod outlook;
 pub mod placement;
 pub mod preflight;
 mod published;
@@ -18,7 +20,7 @@ mod untouched;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use ferry_registry::{Blob, Client, Copied, Source, copy};
-use ferry_report::{Exit, Failure, Finding, count, emit};
+use ferry_report::{Failure, count, emit};
 
 use self::{
     commit::Committer, ledger::Ledger, placement::Placed, record::Record, source::ContentSource, untouched::Untouched,
@@ -27,6 +29,7 @@ pub use self::{
     destination::Destination,
     explain::{OrExplain, grouped, is_absent_or_damaged},
     ledger::stored,
+    outlook::Outlook,
     published::Published,
     record::{Origin, SignedLock},
 };
@@ -57,7 +60,7 @@ pub struct Args {
     pub oc_mirror: Option<Arc<crate::config::Config>>,
 }
 
-/// All three steps, for content whose layers need no check beyond their digests.
+/// All the steps, for content whose layers need no check beyond their digests.
 pub async fn publish(
     client: &Client,
     destination: &Destination,
@@ -67,7 +70,7 @@ pub async fn publish(
     (signed, origin): (SignedLock, Origin),
 ) -> Result<Published, Failure> {
     let ledger = Ledger::open(client, destination, true).await?;
-    let publication = Publication::prepare(ledger, args, content, layers).await?;
+    let publication = Publication::prepare(Outlook::new(ledger, args, content).await?, layers).await?;
     let uploaded = publication.upload().await?;
     publication.commit(uploaded, signed, origin).await
 }
@@ -84,48 +87,19 @@ pub struct Publication {
 
 impl Publication {
     /// `layers` gives the blobs that the content's store does not have.
-    pub async fn prepare(
-        mut ledger: Ledger,
-        args: &Args,
-        content: Content,
-        layers: Arc<dyn Source>,
-    ) -> Result<Self, Failure> {
-        // A layout that earlier imports chose holds until it is changed, with 0 for none.
-        let depth = args.max_nested_paths.or(ledger.imports.last().and_then(|last| last.record.max_nested_paths));
-        ledger.destination = ledger.destination.with_max_depth(depth.filter(|depth| *depth > 0))?;
-        let content = Arc::new(content);
-        let (copy, destination) = (content.clone(), ledger.destination.clone());
-        let placed = blocking(move || placement::place(&copy, &destination)).await?;
-        let mut blobs = placement::blobs(&placed);
-        preflight::add_oc_mirror_places(&ledger.destination, &mut blobs);
-
-        let no_base = preflight::check_base(&ledger, &content.lock, &mut blobs, &placed).await?;
-        let allowed = |finding: Finding| Finding { hint: None, ..finding.into_warning() };
-        let mut removals = Vec::new();
-        for catalog in &content.lock.catalogs {
-            // An oc-mirror script has always replaced the catalog that its last run left.
-            let path = ledger.destination.path(&catalog.mirrored.path);
-            let mut recorded = ledger.imports.iter().flat_map(|import| &import.record.catalogs);
-            let takes_over =
-                args.oc_mirror.is_some() && !recorded.any(|old| old.path == path && old.tag == catalog.mirrored.tag);
-            let removal = preflight::check_removals(&ledger, catalog).await?;
-            removals.extend(removal.map(|found| if args.allow_removal || takes_over { allowed(found) } else { found }));
-        }
-        let exit = if no_base.is_some() { Exit::Damaged } else { Exit::Failed };
-        emit(&Failure::if_errors(exit, no_base.into_iter().chain(removals).collect())?);
+    pub async fn prepare(outlook: Outlook, layers: Arc<dyn Source>) -> Result<Self, Failure> {
+        let Outlook { ledger, args, content, placed, mut blobs, mut untouched, objections } = outlook;
+        emit(&objections?);
 
         cluster_resources::check_writable(&args.out)?;
-        let (checked, untouched) = futures::join!(
-            preflight::check_registry(&ledger, &placed),
-            Untouched::new(&ledger, &content.lock, &placed)
-        );
-        let untouched = checked.map(|()| Arc::new(untouched))?;
+        let (checked, ()) = futures::join!(preflight::check_registry(&ledger, &placed), untouched.begin(&ledger));
+        checked?;
         if let Some(last) = ledger.imports.last() {
             // This only saves uploads, so a damaged record must not stop the import.
             let _ = preflight::add_earlier_places(&ledger, last, &mut blobs).await;
         }
         let source = Arc::new(ContentSource::new(content.clone(), layers));
-        Ok(Self { ledger, args: args.clone(), content, placed: placed.into(), blobs, source, untouched })
+        Ok(Self { ledger, args, content, placed: placed.into(), blobs, source, untouched: Arc::new(untouched) })
     }
 
     pub async fn upload(&self) -> Result<Copied, Failure> {

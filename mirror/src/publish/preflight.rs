@@ -144,8 +144,9 @@ fn bundle_names(catalog: &Catalog) -> impl Iterator<Item = BundleName> {
 /// From the stored lock, or from the image itself if another tool put it there.
 async fn bundles_of(ledger: &Ledger, name: &Reference, digest: Digest) -> Result<BTreeSet<BundleName>, Failure> {
     if let Some(import) = ledger.distinct().find(|import| import.record.catalogs.iter().any(|c| c.digest == digest)) {
-        let catalogs = ledger.papers(import).await?.lock.catalogs;
-        return Ok(catalogs
+        let lock = ledger.papers(import).await?.lock;
+        return Ok(lock
+            .catalogs
             .iter()
             .filter(|catalog| catalog.mirrored.digest == digest)
             .flat_map(bundle_names)

@@ -99,7 +99,7 @@ impl SignedLock {
 /// What is stored with a record.
 pub struct Papers {
     pub signed: SignedLock,
-    pub lock: Lock,
+    pub lock: Arc<Lock>,
     /// Every manifest of the lock, and the publishers' catalog signatures, which no mirrored repository holds.
     pub store: Arc<MemoryStore>,
 }
@@ -135,7 +135,7 @@ impl Papers {
         };
         layers::walk(store, image, wanted, visit).or_fail(Exit::Damaged, WHAT)?;
         let lock = Lock::parse(&signed.lock).or_fail(Exit::Damaged, WHAT)?;
-        Ok(Self { signed, lock, store: Arc::new(kept) })
+        Ok(Self { signed, lock: Arc::new(lock), store: Arc::new(kept) })
     }
 }
 

@@ -14,21 +14,34 @@ use super::{AT_ONCE, ledger::Ledger, placement::Placed};
 
 /// Below this, the extra round trips cost more than they save.
 const FEWEST_IMAGES: usize = 32;
+/// So many repositories are asked about while the archive is being judged. For more, tokens might expire unused.
+const ASKED_AHEAD: usize = 512;
 /// An interrupted import leaves blobs in repositories that still look absent. This blob tells the next run so.
 const BEGUN: &[u8] = b"ferry has begun an import here\n";
 
 /// The destination, as a sink that asks for no blob in a repository that did not exist.
 pub struct Untouched {
     client: Client,
-    /// Each is asked about just before its first write. Empty where the shortcut does not apply.
+    /// Each is asked about before its first write. Empty where the shortcut does not apply.
     was_absent: HashMap<Reference, OnceCell<bool>>,
 }
 
 impl Untouched {
+    /// Only reads. [`Self::begin`] must come before the first upload.
     pub async fn new(ledger: &Ledger, lock: &Lock, placed: &[Placed]) -> Self {
         let names = if may_take_shortcut(ledger, lock, placed).await { placed } else { &[] };
         let was_absent = names.iter().map(|image| (image.repository.clone(), OnceCell::new())).collect();
-        Self { client: ledger.client.clone(), was_absent }
+        let untouched = Self { client: ledger.client.clone(), was_absent };
+        let ahead = stream::iter(untouched.was_absent.keys().take(ASKED_AHEAD));
+        ahead.for_each_concurrent(AT_ONCE, |name| untouched.includes(name).map(drop)).await;
+        untouched
+    }
+
+    /// Leaves the mark that a later run looks for. Without it, the shortcut is not taken.
+    pub async fn begin(&mut self, ledger: &Ledger) {
+        if !self.was_absent.is_empty() && ledger.repository.put_blob(Bytes::from_static(BEGUN)).await.is_err() {
+            self.was_absent.clear();
+        }
     }
 
     /// Whether the repository is known to have held nothing before this import. Any doubt counts as no.
@@ -48,7 +61,6 @@ async fn may_take_shortcut(ledger: &Ledger, lock: &Lock, placed: &[Placed]) -> b
         return false;
     }
     !ledger.repository.has_blob(&Digest::of(BEGUN)).await.unwrap_or(true)
-        && ledger.repository.put_blob(Bytes::from_static(BEGUN)).await.is_ok()
 }
 
 impl Sink for Untouched {

@@ -43,17 +43,20 @@ impl Sink for ArchiveSink {
     }
 
     fn write<'a>(&'a self, blob: &'a Blob, offset: u64, mut body: ByteStream) -> BoxFuture<'a, Result<()>> {
-        let (writer, digest) = (self.0.clone(), blob.digest);
         async move {
-            let mut layer = blocking(move || writer.layer(&digest, offset)).await.map_err(storage)?;
+            let mut begun = None;
             loop {
                 // What came before an error is written too, so that the next try starts after it.
                 let (chunks, end) = next_batch(&mut body).await;
-                let write = move || chunks.iter().try_for_each(|chunk| layer.write(chunk)).map(|()| layer);
-                layer = blocking(write).await.map_err(storage)?;
+                let (writer, digest, is_whole) = (self.0.clone(), blob.digest, matches!(end, Some(Ok(()))));
+                let write = move || {
+                    let mut layer = begun.map_or_else(|| writer.layer(&digest, offset), Ok)?;
+                    chunks.iter().try_for_each(|chunk| layer.write(chunk))?;
+                    if is_whole { layer.finish().map(|()| None) } else { Ok(Some(layer)) }
+                };
+                begun = blocking(write).await.map_err(storage)?;
                 if let Some(end) = end {
-                    end?;
-                    return blocking(move || layer.finish()).await.map_err(storage);
+                    return end;
                 }
             }
         }

@@ -22,7 +22,9 @@ const FAT: (u64, u64) = (0x4d44, u32::MAX as u64);
 /// if tags have moved since.
 pub fn unfinished(dir: &Path) -> Result<Option<Content>, Failure> {
     let path = dir.join(UNFINISHED_LOCK);
-    path.exists().then(|| Ok(Content { lock: lock_file::load(&path)?, store: Arc::new(small_things(dir)) })).transpose()
+    path.exists()
+        .then(|| Ok(Content { lock: lock_file::load(&path)?.into(), store: Arc::new(small_things(dir)) }))
+        .transpose()
 }
 
 /// They get their final name just before the lock does, so a run can stop with them in either place.

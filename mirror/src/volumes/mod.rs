@@ -90,7 +90,7 @@ fn begin(mut content: Content, dir: &Path, mut options: Options) -> Result<Start
     }
     let (folder, held) = Folder::claim(dir)?;
     let settings = options.settings(&content.lock);
-    content.lock.archive = Some(settings.clone());
+    Arc::make_mut(&mut content.lock).archive = Some(settings.clone());
     held.map_or(Ok(()), |held| folder.admit(&held, &content.lock))?;
 
     content.store =

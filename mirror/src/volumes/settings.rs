@@ -1,6 +1,7 @@
 //! From flags and earlier locks to the `archive` section of a lock. Nothing here touches a disk.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use ferry_archive::DEFAULT_VOLUME_SIZE;
 use ferry_archive::lock::{ArchiveSettings, Lock};
@@ -32,7 +33,7 @@ pub enum Delta {
     AsLocked,
     Full,
     /// Those that all of these locks name.
-    Since(Vec<Lock>),
+    Since(Vec<Arc<Lock>>),
     /// Those that a registry has, with the [`Lock::content_id`] of each transfer that it holds whole.
     Have {
         layers: BTreeSet<Digest>,
@@ -53,7 +54,7 @@ impl Options {
             Delta::AsLocked => return settings,
             Delta::Full => Default::default(),
             Delta::Since(bases) => (
-                bases.iter().map(Lock::content_id).collect(),
+                bases.iter().map(|base| base.content_id()).collect(),
                 layers.filter(|layer| all_of(bases, |base| base.layers.contains_key(layer))).collect(),
             ),
             Delta::Have { layers: had, contents } => {
@@ -84,8 +85,8 @@ impl Options {
     }
 }
 
-fn all_of(bases: &[Lock], holds: impl Fn(&Lock) -> bool) -> bool {
-    !bases.is_empty() && bases.iter().all(holds)
+fn all_of(bases: &[Arc<Lock>], holds: impl Fn(&Lock) -> bool) -> bool {
+    !bases.is_empty() && bases.iter().all(|base| holds(base))
 }
 
 /// Each manifest that a registry is given: its repository, tag and digest, and the children that it lacks.

@@ -83,6 +83,18 @@ fn one_dead_layer_fails_the_run_and_a_second_fetches_only_that() {
 }
 
 #[test]
+fn a_config_that_the_plan_has_read_is_not_fetched_again() {
+    let image = Image::sized("app", 500_000);
+    let Some(bastion) = Bastion::with(&[("acme/app:1", &image)]) else { return };
+    bastion.mirror("out").succeeds();
+    assert_eq!(fetches(&bastion, &image, 0, 1), ["200"]);
+    let config = image.manifest.config().unwrap().digest.to_string();
+    let requests = bastion.upstream.requests();
+    assert_eq!(requests.iter().filter(|request| request.starts_with("GET") && request.contains(&config)).count(), 1);
+    bastion.ferry("verify out --allow-unsigned").succeeds();
+}
+
+#[test]
 fn fifty_kills_at_seeded_points_change_no_byte() {
     let images = [3000, 40_000, 300_000, 1_500_000].map(|size| (format!("acme/app:{size}"), Image::sized("app", size)));
     let Some(bastion) = Bastion::with(&images.each_ref().map(|(name, image)| (name.as_str(), image))) else { return };

@@ -5,6 +5,7 @@ pub mod list;
 pub mod why;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ferry_archive::lock::Lock;
 use ferry_report::{Exit, Failure};
@@ -29,7 +30,8 @@ impl Subject {
     }
 
     fn load(&self) -> Result<Lock, Failure> {
-        Ok(Content::load(self.path())?.lock)
+        let lock = Content::load(self.path())?.lock;
+        Ok(Arc::unwrap_or_clone(lock))
     }
 }
 

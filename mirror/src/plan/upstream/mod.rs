@@ -8,7 +8,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use ferry_archive::lock::Attachment;
-use ferry_oci::{Descriptor, Digest, DirStore, Hasher, MAX_INDEX_DEPTH, Manifest, Overlay, Platform, Reference, Store};
+use ferry_oci::{Descriptor, Digest, Hasher, MAX_INDEX_DEPTH, Manifest, Overlay, Platform, Reference, Store};
 use ferry_registry::{Client, Error, ErrorKind};
 use ferry_report::{Size, some_of};
 use futures::future::{BoxFuture, join, join_all, try_join_all};
@@ -16,6 +16,8 @@ use futures::{FutureExt, TryStreamExt};
 
 use self::layouts::Layouts;
 use super::memo::Memo;
+use super::pack::MAX_PACKED_BYTES;
+use super::scratch::ScratchStore;
 use crate::charts::Artifact;
 use crate::config::LAYOUT_HOST;
 use crate::content::Content;
@@ -87,7 +89,7 @@ pub struct Pinned {
 pub struct Upstream {
     pub client: Client,
     /// Where fetched small things go.
-    pub scratch: DirStore,
+    pub scratch: ScratchStore,
     /// The small things of earlier transfers, which are never fetched again.
     earlier: Overlay,
     earlier_attachments: HashMap<(String, Digest), Vec<Attachment>>,
@@ -102,7 +104,7 @@ pub struct Upstream {
 impl Upstream {
     pub fn new(
         client: Client,
-        scratch: DirStore,
+        scratch: ScratchStore,
         earlier: &[Content],
         layouts: Layouts,
         lookaside: Arc<Lookaside>,
@@ -195,15 +197,24 @@ impl Upstream {
     }
 
     async fn download(&self, repository: &Reference, digest: &Digest, size: u64) -> Fetched<()> {
+        if size <= MAX_PACKED_BYTES {
+            let mut content = Vec::new();
+            self.receive(repository, digest, size, &mut content).await?;
+            return self.write(digest, &content);
+        }
+        let mut file = self.scratch.files.stage().map_err(|error| self.scratch_failed(error.kind()))?;
+        self.receive(repository, digest, size, &mut file).await?;
+        self.scratch.files.commit(file, digest).map_err(|error| self.scratch_failed(error.kind()))
+    }
+
+    async fn receive(&self, repository: &Reference, digest: &Digest, size: u64, into: &mut impl Write) -> Fetched<()> {
         let mut body = self.client.blob(repository, digest, Some(size), 0).await?;
-        let mut file = self.scratch.stage().map_err(|error| self.scratch_failed(error.kind()))?;
         let mut hasher = Hasher::new(digest.algorithm());
         while let Some(chunk) = body.try_next().await?.filter(|_| hasher.size() <= size) {
             hasher.update(&chunk);
-            file.write_all(&chunk).map_err(|error| self.scratch_failed(error.kind()))?;
+            into.write_all(&chunk).map_err(|error| self.scratch_failed(error.kind()))?;
         }
-        hasher.check(digest, size).map_err(|wrong| Error::new(ErrorKind::Corrupt, wrong.to_string()))?;
-        self.scratch.commit(file, digest).map_err(|error| self.scratch_failed(error.kind()))
+        hasher.check(digest, size).map_err(|wrong| Error::new(ErrorKind::Corrupt, wrong.to_string()).into())
     }
 
     /// Fetches all the blobs of a pinned image as small things.
@@ -282,7 +293,8 @@ impl Upstream {
 
     /// A cause that names no file is the same for every image, so a full disk is reported once.
     fn scratch_failed(&self, cause: impl std::fmt::Display) -> Unavailable {
-        let folder = self.scratch.root().parent().unwrap_or(self.scratch.root());
+        let root = self.scratch.files.root();
+        let folder = root.parent().unwrap_or(root);
         Error::new(ErrorKind::Storage, format!("cannot write in {}: {cause}", folder.display())).into()
     }
 }

@@ -166,4 +166,27 @@ fn what_would_not_install_crosses_only_when_allowed() {
     assert_eq!(site.writes(), 0);
     site.import("b").arg("--allow-uninstallable").exits(3).stderr_has("alpha");
     site.on_registry("history").succeeds().stdout_has("--allow-uninstallable");
+
+    site.offer(Catalog::new().versions("beta", &["1.0.0"]));
+    site.mirror("c").succeeds();
+    site.import("c").arg("--allow-removal").succeeds();
+    site.import("b").exits(12).stderr_has("--allow-uninstallable").stderr_has("--allow-removal");
+}
+
+#[test]
+fn a_damaged_delta_without_its_base_is_told_of_both_unless_nobody_vouches_for_it() {
+    let (first, second) = (Image::sized("first", 1000), Image::sized("second", 1000));
+    let Some(site) = Site::with(&[("first:1", &first)]) else { return };
+    site.mirror("a").succeeds();
+    site.ask_for(&[("first:1", &first), ("second:1", &second)]);
+    site.mirror("b").line("--since a").succeeds();
+    site.ferry("keygen --out keys").env("COSIGN_PASSWORD", "secret").succeeds();
+    site.on_registry("import b --key keys/ferry.pub").exits(11).never_says("never imported");
+    assert!(["GET", "HEAD"].iter().all(|method| site.proxy.requests(method, "/first/").is_empty()));
+
+    spoil(&site.files("b", "tar"), b"{\"imageLayoutVersion\":\"1.0.0\"}\0\0");
+    site.import("b").exits(10).stderr_has("oci-layout").stderr_has("never imported");
+    spoil(&site.files("b", "tar"), format!(r#""digest":"{}""#, top_layer(&second).0).as_bytes());
+    site.import("b").exits(10).stderr_has("/second:1").never_says("cannot read the manifests");
+    assert_eq!(site.writes(), 0);
 }
