@@ -35,12 +35,19 @@ pub fn installs_from_the_mirror(site: &Site) {
     site.node.kubectl("patch configmap settings -n shop --type merge -p").arg(edit).succeeds();
     let repaired = site.node.wait_until("configmap/settings -n shop", |it| it["data"]["key"] == "shipped");
     assert_eq!(repaired["data"]["added"], "mine");
+    site.remove("shop");
+}
+
+pub fn reports_a_fight(site: &mut Site) {
+    site.offer("duel", [ready("duel", "1.0.0").object(config_map("settings"))]);
+    site.extension("duel", json!({}));
+    site.wait_at("duel", "1.0.0", "Installed");
     eventually("a fight to be reported", || {
-        site.delete("configmap settings -n shop");
-        let found = problems(&site.node.get("extension/shop").unwrap());
+        site.delete("configmap settings -n duel");
+        let found = problems(&site.node.get("extension/duel").unwrap());
         if found.contains("Contested") { Ok(()) } else { Err(found) }
     });
-    site.remove("shop");
+    site.remove("duel");
 }
 
 pub fn refuses_before_any_change(site: &Site) {
@@ -241,3 +248,5 @@ pub const SCENARIOS: &[crate::site::Scenario] = scenarios![
     keeps_or_deletes_data,
     invalid_specs
 ];
+/// A crowded installer may repair too slowly for that to count as a fight.
+pub const ALONE: &[crate::site::Alone] = scenarios![reports_a_fight];

@@ -52,6 +52,7 @@ const TOGETHER: &[&[Scenario]] = &[
 #[rustfmt::skip]
 const ALONE: &[&[Alone]] = &[
     dependencies::ALONE,
+    install::ALONE,
     accounts::ALONE,
     tenants::ALONE,
     shuffled::ALONE,
