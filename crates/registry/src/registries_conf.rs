@@ -133,12 +133,14 @@ impl RegistriesConf {
 
     /// Rules are looked up by repository, so those for one tag or digest never apply.
     pub(crate) fn warnings(&self) -> Vec<Finding> {
-        let names_image = |prefix: &&String| prefix.split_once('/').is_some_and(|(_, path)| path.contains([':', '@']));
-        let warning = |prefix| {
-            Finding::warning("rule-unused", format!("the rule for `{prefix}` in registries.conf is not applied"))
-                .hint("give a prefix with no tag or digest; to leave out one image, use `blockedImages`")
+        let names_image = |prefix: &String| prefix.split_once('/').is_some_and(|(_, path)| path.contains([':', '@']));
+        let warning = |(key, rule): (&String, &Rule)| {
+            let prefix = [&rule.prefix, &rule.location].into_iter().find(|written| !written.is_empty()).unwrap_or(key);
+            Finding::warning("rule-unused", format!("the rule for `{prefix}` in registries.conf is not applied")).hint(
+                "give a prefix with no tag or digest; `blockedImages` in the config keeps one image out of a mirror",
+            )
         };
-        self.rules.keys().filter(names_image).map(warning).collect()
+        self.rules.iter().filter(|(key, _)| names_image(key)).map(warning).collect()
     }
 
     pub(crate) fn is_insecure(&self, name: &str) -> bool {

@@ -4,12 +4,17 @@ use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
 use ferry_archive::Archive;
 use ferry_report::{Exit, Failure, Finding, OrFail, emit, note, print, print_json};
 use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge, place_parser};
+use futures::{
+    FutureExt,
+    future::{Either, ready, select},
+};
 
 use super::next_steps;
 use crate::{
@@ -30,7 +35,7 @@ pub struct Args {
     pub places: Vec<PathBuf>,
 
     /// The registry, and the path below which images land
-    #[arg(value_name = "docker://HOST/PREFIX")]
+    #[arg(value_name = "docker://HOST/PREFIX", value_parser = parse_destination)]
     pub destination: Destination,
 
     #[command(flatten)]
@@ -54,6 +59,14 @@ pub struct Args {
     pub registry: RegistryArgs,
 }
 
+/// clap takes a folder that a flag follows for the destination.
+fn parse_destination(text: &str) -> Result<Destination, String> {
+    text.parse().map_err(|fault| match Path::new(text).exists() {
+        true => format!("{fault}; if that is the archive, put the registry right after it, and flags after both"),
+        false => fault,
+    })
+}
+
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let places = args.places.clone();
     keep_out_of_archive(&places, &args.publish.out)?;
@@ -64,7 +77,10 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let ledger = Ledger::open(&client, &args.destination, true);
     let archive = match blocking(move || Archive::open(&places)).await {
         Ok(archive) => Arc::new(archive),
-        Err(failure) => return Err(together(failure, ledger.await.err())),
+        Err(mut failure) => {
+            failure.findings.extend(ledger.await.err().into_iter().flat_map(|unusable| unusable.findings));
+            return Err(failure);
+        }
     };
     let (is_trusted, judged) = (checks.trust.signer(&archive).is_ok(), archive.clone());
     let report = blocking(move || judge(&judged, &checks, Depth::AllButLayers));
@@ -76,17 +92,21 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         }
         Outlook::new(ledger, &args.publish, Content::of(archive.clone())).await
     };
-    let (report, outlook) = futures::join!(report, outlook);
-    let is_damaged = |failure: &Failure| failure.exit == Exit::Damaged;
+    let (report, outlook) = match select(Box::pin(report), Box::pin(outlook)).await {
+        Either::Left((report, outlook)) => (report, outlook.left_future()),
+        Either::Right((outlook, report)) => (report.await, ready(outlook).right_future()),
+    };
     let exit = match accept(&report, args.allow_uninstallable) {
         Ok(exit) => exit,
-        // The report has the damage that kept a manifest from being read.
-        Err(failure) if is_damaged(&failure) && outlook.as_ref().is_err_and(is_damaged) => return Err(failure),
-        Err(failure) => return Err(together(failure, outlook.and_then(|outlook| outlook.objections).err())),
+        Err(mut refusal) => {
+            refusal.findings.extend(is_trusted.then(layers_unchecked));
+            refusal.findings.extend(objections(outlook, refusal.exit).await);
+            return Err(refusal);
+        }
     };
 
     let signed = signed_lock(&archive)?;
-    let publication = Publication::prepare(outlook?, Arc::new(ArchiveSource(archive.clone()))).await?;
+    let publication = Publication::prepare(outlook.await?, Arc::new(ArchiveSource(archive.clone()))).await?;
     let uploaded = match publication.upload().await {
         Err(failure) if failure.exit != Exit::Damaged => return Err(failure),
         uploaded => uploaded,
@@ -114,9 +134,24 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     Ok(exit)
 }
 
-fn together(mut first: Failure, second: Option<Failure>) -> Failure {
-    first.findings.extend(second.into_iter().flat_map(|second| second.findings));
-    first
+/// What else stands against an import that is refused already, as far as the registry says so soon.
+async fn objections(outlook: impl Future<Output = Result<Outlook, Failure>>, refused: Exit) -> Vec<Finding> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    match tokio::time::timeout(PATIENCE, outlook).await {
+        Ok(Ok(outlook)) => outlook.objections.err().map(|failure| failure.findings).unwrap_or_default(),
+        // The refusal has the damage that kept a manifest from being read.
+        Ok(Err(unread)) if unread.exit == Exit::Damaged && refused == Exit::Damaged => Vec::new(),
+        Ok(Err(failure)) => failure.findings,
+        Err(_) => vec![
+            Finding::warning("registry-unchecked", "the registry is slow to answer, so there may be more faults")
+                .hint("`ferry check` tests the registry, and `ferry verify --base LOCK` a delta's base"),
+        ],
+    }
+}
+
+fn layers_unchecked() -> Finding {
+    Finding::warning("layers-unchecked", "the content of layers was not read")
+        .hint("before you ask for new volumes, run `ferry verify`: it names every damaged one")
 }
 
 /// Shows what was found, and returns the exit code that the import will have if it may go on.

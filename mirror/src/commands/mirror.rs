@@ -19,7 +19,7 @@ use crate::oc_mirror::History;
 use crate::options::{RegistryArgs, parse_size};
 use crate::plan::{Planned, Request, Scratch, Setting};
 use crate::publish::{self, Destination, Origin, SignedLock};
-use crate::signing::sign_catalogs;
+use crate::signing::{sign_catalogs, take_lost_signatures};
 use crate::tools::Tools;
 use crate::volumes::{self, Delta, Outcome};
 
@@ -280,16 +280,21 @@ impl<'a> Job<'a> {
     /// The content to copy, judged and with its catalogs signed.
     pub async fn content(&self, unfinished: Option<Content>, scratch: &Scratch) -> Result<Planned, Failure> {
         let Self { setting, source, .. } = self;
+        let mut lost = Vec::new();
+        let mut replay = |mut content: Content| {
+            lost = take_lost_signatures(&mut content);
+            crate::plan::replay(content, setting, source, scratch)
+        };
         let mut planned = match (unfinished, &self.request, &self.args.lock) {
-            (Some(content), ..) => crate::plan::replay(content, setting, source, scratch).await,
+            (Some(content), ..) => replay(content).await,
             (None, Some(request), _) => crate::plan::plan(request, setting, source, scratch).await,
-            (None, None, Some(lock)) => crate::plan::replay(Content::load(lock)?, setting, source, scratch).await,
+            (None, None, Some(lock)) => replay(Content::load(lock)?).await,
             (None, None, None) => {
                 Err(Failure::message(Exit::Usage, "give a config with `-c`, or a lock with `--lock`"))
             }
         }?;
         emit(&planned.summary.warnings);
-        sign_catalogs(&mut planned.content, self.key.as_ref())?;
+        sign_catalogs(&mut planned.content, self.key.as_ref(), &lost)?;
         if let (Some(_), Some(copy)) = (&self.request, &self.args.lock) {
             save(planned.content.clone(), copy).await?;
         }

@@ -36,6 +36,7 @@ use self::gather::Gatherer;
 pub use self::pack::MAX_PACKED_BYTES;
 pub use self::releases::{COMPONENT_PATH, GRAPH_PATH, PAYLOAD_PATH, updates};
 pub use self::request::Request;
+pub use self::restore::COPY_THE_FOLDER;
 pub use self::scratch::Scratch;
 pub use self::summary::Summary;
 use self::upstream::Upstream;

@@ -24,18 +24,14 @@ impl Scratch {
     /// On the disk that `output` is for, since TMPDIR is often small; in TMPDIR only where that is read-only.
     pub fn near(output: &Path) -> Result<Self, Failure> {
         let parent = output.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
+        // The killed run may have begun before its output folder existed.
+        remove_leftovers(&parent.join(".."));
         let made = Self::within(parent).or_else(|error| Self::within(&std::env::temp_dir()).map_err(|_| error));
         made.or_fail(Exit::Failed, format!("cannot write in {}", parent.display()))
     }
 
     fn within(parent: &Path) -> io::Result<Self> {
-        let siblings = fs::read_dir(parent)?.flatten();
-        for sibling in siblings.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX)) {
-            if File::open(sibling.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
-                // Another user's leftovers are not ours to remove.
-                let _ = fs::remove_dir_all(sibling.path());
-            }
-        }
+        remove_leftovers(parent);
         let folder = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
         let in_use = File::open(folder.path())?;
         // Where a file system has no locks, no other run can get one either, and so none removes this folder.
@@ -46,6 +42,16 @@ impl Scratch {
 
     pub fn store(&self) -> ScratchStore {
         ScratchStore { pack: self.pack.clone(), files: DirStore::new(self.folder.path()) }
+    }
+}
+
+fn remove_leftovers(folder: &Path) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX)) {
+        if File::open(entry.path()).is_ok_and(|scratch| scratch.try_lock().is_ok()) {
+            // Another user's leftovers are not ours to remove.
+            let _ = fs::remove_dir_all(entry.path());
+        }
     }
 }
 
@@ -72,5 +78,20 @@ impl Store for ScratchStore {
             Err(StoreError::Missing(_)) => self.files.open(digest),
             opened => opened,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_killed_run_left_beside_the_output_goes_and_a_live_runs_stays() {
+        let parent = tempfile::tempdir().unwrap();
+        let output = parent.path().join("out");
+        let (live, left) = (Scratch::near(&output).unwrap(), parent.path().join(format!("{PREFIX}killed")));
+        [&output, &left].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
+        let _resumed = Scratch::near(&output).unwrap();
+        assert!(!left.exists() && live.folder.path().exists());
     }
 }

@@ -105,9 +105,15 @@ async fn put_image(repository: &Repository, image: &Placed, untouched: bool) -> 
 fn pushed_by_digest(image: &Placed) -> impl Iterator<Item = &Manifest> {
     let named = image.manifests.iter().flat_map(|manifest| manifest.children().iter().chain(manifest.subject()));
     let named: HashSet<_> = named.map(|other| other.digest).collect();
+    let tagged: HashSet<_> = image.tags.iter().map(|(_, digest)| *digest).collect();
+    // Harbor has refused a cosign tag, `sha256-<hex>.sig`, for an image that it does not have yet.
+    let signed =
+        image.tags.iter().filter_map(|(tag, digest)| tag.split_once('.').filter(|(stem, _)| *stem != digest.as_tag()));
+    let signed: HashSet<_> = signed.map(|(stem, _)| stem).collect();
     image.manifests.iter().filter(move |manifest| {
-        let is_tagged = image.tags.iter().any(|(_, digest)| *digest == manifest.digest());
-        !is_tagged || manifest.subject().is_some() || named.contains(&manifest.digest())
+        let digest = manifest.digest();
+        let is_tied = manifest.subject().is_some() || named.contains(&digest) || signed.contains(&*digest.as_tag());
+        is_tied || !tagged.contains(&digest)
     })
 }
 

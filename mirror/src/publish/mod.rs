@@ -91,7 +91,6 @@ impl Publication {
         let Outlook { ledger, args, content, placed, mut blobs, mut untouched, objections } = outlook;
         emit(&objections?);
 
-        cluster_resources::check_writable(&args.out)?;
         let (checked, ()) = futures::join!(preflight::check_registry(&ledger, &placed), untouched.begin(&ledger));
         checked?;
         if let Some(last) = ledger.imports.last() {

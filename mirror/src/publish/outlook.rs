@@ -1,4 +1,4 @@
-//! What can be known of an import by reading the registry. Nothing here writes, so it need not wait for a verdict.
+//! What can be known of an import by reading the registry. Nothing here writes to it, so it need not wait for a verdict.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::{
     preflight,
     untouched::Untouched,
 };
-use crate::{blocking, content::Content};
+use crate::{blocking, cluster_resources, content::Content};
 
 pub struct Outlook {
     pub(super) ledger: Ledger,
@@ -22,7 +22,7 @@ pub struct Outlook {
     pub(super) placed: Vec<Placed>,
     pub(super) blobs: Vec<Blob>,
     pub(super) untouched: Untouched,
-    /// Warnings, or the reasons for which this registry must not take this content.
+    /// Warnings, or the reasons for which the import must not begin.
     pub objections: Result<Vec<Finding>, Failure>,
 }
 
@@ -44,7 +44,8 @@ impl Outlook {
         );
         let no_base = no_base?;
         let exit = if no_base.is_some() { Exit::Damaged } else { Exit::Failed };
-        let objections = Failure::if_errors(exit, no_base.into_iter().chain(removals?).collect());
+        let unwritable = cluster_resources::check_writable(&args.out).err().into_iter().flat_map(|out| out.findings);
+        let objections = Failure::if_errors(exit, no_base.into_iter().chain(removals?).chain(unwritable).collect());
         Ok(Self { ledger, args: args.clone(), content, placed, blobs, untouched, objections })
     }
 }

@@ -21,6 +21,7 @@ pub use settings::{Delta, Options};
 
 use crate::blocking;
 use crate::content::Content;
+use crate::plan::Scratch;
 use crate::progress::Progress;
 
 pub enum Outcome {
@@ -50,7 +51,7 @@ pub struct Summary {
 pub async fn write(content: Content, dir: &Path, options: Options, source: &Client) -> Result<Outcome, Failure> {
     // Before `begin` replaces the store, which knows the layers that are on this disk.
     let (dir, layers) = (dir.to_owned(), content.layer_source(source));
-    let Job { folder, content, writer, summary, writes_lock } =
+    let Job { folder, content, writer, summary, writes_lock, _scratch } =
         match blocking(move || begin(content, &dir, options)).await? {
             Start::Job(job) => *job,
             Start::Done(outcome) => return Ok(outcome),
@@ -78,6 +79,8 @@ struct Job {
     writer: Arc<Writer>,
     summary: Summary,
     writes_lock: bool,
+    /// Where no lock is written, the small things may be nowhere else.
+    _scratch: Option<Scratch>,
 }
 
 /// All that comes before the first download.
@@ -122,7 +125,8 @@ fn begin(mut content: Content, dir: &Path, mut options: Options) -> Result<Start
     }
     let writer = Writer::begin(survey, &*content.store).or_fail(Exit::Failed, "cannot begin the archive");
     let writer = Arc::new(writer.map_err(resumable)?);
-    Ok(Start::Job(Box::new(Job { folder, content: Arc::new(content), writer, summary, writes_lock })))
+    let content = Arc::new(content);
+    Ok(Start::Job(Box::new(Job { folder, content, writer, summary, writes_lock, _scratch: options.scratch })))
 }
 
 fn survey(blueprint: Blueprint, dir: &Path, only: &BTreeSet<u32>) -> Result<Survey, Failure> {

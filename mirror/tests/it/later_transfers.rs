@@ -81,10 +81,18 @@ fn a_lock_gives_the_same_bytes_after_every_tag_has_moved() {
     bastion.upstream.push("team/db:1", &Image::made_up("new"));
     bastion.select(&app(&bastion, &["1.0.0", "2.0.0"]), "{name: app}");
     fs::copy(bastion.path("ferry.lock"), bastion.path("bare.lock")).unwrap();
-    for (lock, folder) in [("ferry.lock", "replayed"), ("bare.lock", "restored")] {
+    fs::copy(bastion.path("direct/ferry.lock"), bastion.path("signed.lock")).unwrap();
+    for (lock, folder) in [("ferry.lock", "replayed"), ("bare.lock", "restored"), ("signed.lock", "resigned")] {
         bastion.ferry(format!("mirror --lock {lock} --sign-key ferry.key file://{folder}")).succeeds();
         assert_eq!(bastion.snapshot(folder), bastion.snapshot("direct"), "{lock}");
     }
+    let repair = bastion.ferry("mirror --lock signed.lock --volume 1 file://repair");
+    repair.exits(2).stderr_has("--sign-key");
+    repair.line("--sign-key ferry.key").succeeds();
+    assert_eq!(
+        fs::read(&bastion.files("repair", "tar")[0]).unwrap(),
+        fs::read(&bastion.files("direct", "tar")[0]).unwrap()
+    );
     bastion.ferry("mirror --lock ferry.lock --platform linux/amd64 file://other").exits(2).stderr_has("cannot change");
 }
 

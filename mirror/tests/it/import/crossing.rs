@@ -46,14 +46,15 @@ fn a_catalog_comes_last_and_importing_again_sends_no_blob() {
 }
 
 #[test]
-fn a_signed_image_takes_one_write_for_each_tag_and_its_signature_comes_first() {
+fn a_signature_comes_once_after_its_image_and_before_its_tag() {
     let image = Image::made_up("app");
     let Some(site) = Site::with(&[("app:1", &image)]) else { return };
     let signature = format!("{}.sig", image.digest().as_tag());
     site.upstream.push(&format!("app:{signature}"), &Image::made_up("signature"));
     site.cross("a");
     let puts = site.proxy.requests("PUT", "/app/manifests/");
-    assert_eq!(Vec::from_iter(puts.iter().map(|put| put.path.rsplit('/').next().unwrap())), [&signature, "1"]);
+    let selectors = Vec::from_iter(puts.iter().map(|put| put.path.rsplit('/').next().unwrap()));
+    assert_eq!(selectors, [&image.digest().to_string(), &signature, "1"]);
     assert_eq!(site.inside.pull("mirror/app:1").unwrap().digest(), image.digest());
 }
 

@@ -8,6 +8,9 @@ use ferry_testkit::{Catalog, Image, Response};
 use super::{CATALOG, Site};
 use crate::bastion::{spoil, top_layer};
 
+/// That file in a volume, with the start of its padding.
+const OCI_LAYOUT: &[u8] = b"{\"imageLayoutVersion\":\"1.0.0\"}\0\0";
+
 #[test]
 fn a_delta_without_its_base_is_refused_before_any_write() {
     let (first, second) = (Image::sized("first", 1000), Image::sized("second", 1000));
@@ -174,6 +177,19 @@ fn what_would_not_install_crosses_only_when_allowed() {
 }
 
 #[test]
+fn a_refusal_does_not_wait_for_a_registry_that_has_fallen_silent() {
+    let fault = |request: &ferry_testkit::Request| match request.path.contains("/catalogs/") {
+        true => Response::silence(),
+        false => request.forward(),
+    };
+    let Some(site) = Site::behind(&[], fault) else { return };
+    site.offer(Catalog::new().versions("alpha", &["1.0.0"]));
+    site.mirror("a").succeeds();
+    spoil(&site.files("a", "tar"), OCI_LAYOUT);
+    site.import("a").exits(10).stderr_has("oci-layout").stderr_has("slow to answer");
+}
+
+#[test]
 fn a_damaged_delta_without_its_base_is_told_of_both_unless_nobody_vouches_for_it() {
     let (first, second) = (Image::sized("first", 1000), Image::sized("second", 1000));
     let Some(site) = Site::with(&[("first:1", &first)]) else { return };
@@ -181,11 +197,14 @@ fn a_damaged_delta_without_its_base_is_told_of_both_unless_nobody_vouches_for_it
     site.ask_for(&[("first:1", &first), ("second:1", &second)]);
     site.mirror("b").line("--since a").succeeds();
     site.ferry("keygen --out keys").env("COSIGN_PASSWORD", "secret").succeeds();
-    site.on_registry("import b --key keys/ferry.pub").exits(11).never_says("never imported");
+    site.on_registry("import b --key keys/ferry.pub").exits(2).stderr_has("flags after both");
+    site.on_registry("import --key keys/ferry.pub b").exits(11).never_says("never imported");
     assert!(["GET", "HEAD"].iter().all(|method| site.proxy.requests(method, "/first/").is_empty()));
 
-    spoil(&site.files("b", "tar"), b"{\"imageLayoutVersion\":\"1.0.0\"}\0\0");
-    site.import("b").exits(10).stderr_has("oci-layout").stderr_has("never imported");
+    spoil(&site.files("b", "tar"), OCI_LAYOUT);
+    fs::write(site.path("file"), "").unwrap();
+    let refused = site.import("b").line("--out file/out").exits(10);
+    refused.stderr_has("oci-layout").stderr_has("never imported").stderr_has("--out").stderr_has("`ferry verify`");
     spoil(&site.files("b", "tar"), format!(r#""digest":"{}""#, top_layer(&second).0).as_bytes());
     site.import("b").exits(10).stderr_has("/second:1").never_says("cannot read the manifests");
     assert_eq!(site.writes(), 0);

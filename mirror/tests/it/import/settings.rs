@@ -118,9 +118,13 @@ fn reads_through_the_mirrors_of_registries_conf() {
     ask_for(&bastion, &format!("{upstream}/team/app:1"));
     let mirror = |location: &str| format!("[[registry.mirror]]\nlocation = '{}/{location}'\n", cache.host());
     let conf = format!("[[registry]]\nlocation = '{upstream}'\n{}{}", mirror("empty"), mirror("cached"));
-    write(&bastion, "home/.config/containers/registries.conf", conf + "[[registry]]\nprefix = 'a.example/app:1'\n");
+    write(&bastion, "home/.config/containers/registries.conf", conf + "[[registry]]\nprefix = 'a.example/app:V1'\n");
 
-    bastion.mirror("a").env("HOME", bastion.path("home")).succeeds().stderr_has("`a.example/app:1` in registries.conf");
+    bastion
+        .mirror("a")
+        .env("HOME", bastion.path("home"))
+        .succeeds()
+        .stderr_has("`a.example/app:V1` in registries.conf");
     let locked = bastion.archive("a").lock().images[0].clone();
     assert_eq!((locked.reference.host(), locked.attachments[0].tag.clone()), (upstream, Some(signature)));
     assert_eq!(bastion.upstream.requests(), [""; 0]);
