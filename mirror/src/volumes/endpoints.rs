@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferry_archive::{Archive, WriteError, Writer};
-use ferry_registry::{Blob, ByteStream, Error, ErrorKind, Need, Result, Sink, Source, read_stream};
+use ferry_registry::{
+    Blob, ByteStream, Error, ErrorKind, Need, Result, Sink, Source, read_stream, read_stream_in_background,
+};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 
@@ -12,6 +14,8 @@ use crate::blocking;
 
 /// Bytes are handed to a thread that may block in batches of about this size, as each hand-over costs two wake-ups.
 const BATCH_BYTES: usize = 256 << 10;
+/// From this size on, a layer takes far longer to hash than a thread takes to start.
+const LONG_READ_BYTES: u64 = 1 << 20;
 
 /// The archive remembers each layer that was read whole, so that its final check need not read it again.
 pub struct ArchiveSource(pub Arc<Archive>);
@@ -20,7 +24,10 @@ impl Source for ArchiveSource {
     fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, Result<ByteStream>> {
         async move {
             let mut reader = self.0.read_blob(&blob.digest, offset)?;
-            Ok(read_stream(move |send| send(&mut reader)))
+            match blob.size {
+                LONG_READ_BYTES.. => read_stream_in_background(move |send| send(&mut reader)),
+                _ => Ok(read_stream(move |send| send(&mut reader))),
+            }
         }
         .boxed()
     }
