@@ -20,6 +20,13 @@ class Sample:
     peak_bytes: int = 0  # of the largest single process
     disk_bytes: int = 0
     written_bytes: int = 0  # to any file, kept or not
+    stolen_share: float = 0  # of the cores' time, which a hypervisor gave to other machines
+
+
+def stolen_seconds() -> float:
+    """Since boot, as the mean of all cores."""
+    ticks = int(Path("/proc/stat").read_text().split()[8])
+    return ticks / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1)
 
 
 class Meter:
@@ -31,12 +38,13 @@ class Meter:
 
     def __enter__(self) -> "Meter":
         os.sync()
-        self.start = time.monotonic()
+        self.start, self.stolen = time.monotonic(), stolen_seconds()
         return self
 
     def __exit__(self, *_: object) -> None:
         os.sync()
         self.sample.seconds = time.monotonic() - self.start
+        self.sample.stolen_share = (stolen_seconds() - self.stolen) / self.sample.seconds
 
     def run(self, command: Command, stdin: str = "") -> str:
         # GNU time, because a child of this process would start with this process's peak.
@@ -77,7 +85,7 @@ Samples = dict[tuple[str, str], list[Sample]]  # by step and tool
 
 def record(samples: Samples, step: str, tool: str, sample: Sample) -> None:
     samples[step, tool].append(sample)
-    print(f"  {step}, {tool}: {sample.seconds:.2f} s", file=sys.stderr)
+    print(f"  {step}, {tool}: {sample.seconds:.2f} s, {sample.stolen_share:.0%} of the cores stolen", file=sys.stderr)
 
 
 def median_seconds(runs: list[Sample]) -> float:
