@@ -180,10 +180,16 @@ fn is_constrained(schema: &Value) -> bool {
 pub(crate) fn keep_only_defaults(crd: &mut Value) {
     fn prune(schema: &mut Value, is_properties: bool) -> bool {
         let Value::Object(map) = schema else { return false };
-        map.retain(|key, child| match key.as_str() {
-            "default" if !is_properties => child.is_string() || child.is_object() || child.is_array(),
-            key => prune(child, key == "properties" && !is_properties),
-        });
+        // Nearly everything goes, and removing entries one by one would rebalance the map each time.
+        for (key, mut child) in std::mem::take(map) {
+            let stays = match key.as_str() {
+                "default" if !is_properties => child.is_string() || child.is_object() || child.is_array(),
+                key => prune(&mut child, key == "properties" && !is_properties),
+            };
+            if stays {
+                map.insert(key, child);
+            }
+        }
         !map.is_empty()
     }
     for version in json::items_mut(crd, "/spec/versions") {

@@ -32,10 +32,22 @@ pub(super) fn parse(text: &str, numbers: Numbers) -> Option<(Value, usize)> {
 
 /// Control characters, byte order marks and document end markers each have rules of their own.
 fn has_odd_characters(text: &str) -> bool {
-    static ODD: std::sync::LazyLock<Option<regex::Regex>> = std::sync::LazyLock::new(|| {
-        regex::Regex::new(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u{feff}\u{fffe}\u{ffff}]|\n\.\.\.").ok()
-    });
-    text.starts_with("...") || ODD.as_ref().is_none_or(|odd| odd.is_match(text))
+    const BLOCK: usize = 256;
+    let is_odd = |character: char| match character {
+        '\t' | '\n' => false,
+        '\u{feff}' | '\u{fffe}' | '\u{ffff}' => true,
+        _ => character.is_control(),
+    };
+    let is_usual = |byte: u8| matches!(byte, b' '..=b'~' | b'\n');
+    let has_odd = |(index, block): (usize, &[u8])| {
+        // With no early exit the compiler tests many bytes at once, and few blocks need the closer look.
+        let starts = (index * BLOCK..).take(block.len());
+        !block.iter().fold(true, |all, byte| all & is_usual(*byte))
+            && starts.filter_map(|at| text.get(at..)?.chars().next()).any(is_odd)
+    };
+    text.starts_with("...")
+        || memchr::memmem::find(text.as_bytes(), b"\n...").is_some()
+        || text.as_bytes().chunks(BLOCK).enumerate().any(has_odd)
 }
 
 #[derive(Clone, Copy)]
@@ -374,4 +386,20 @@ fn unescape<'a>(after: &'a str, text: &mut String) -> Option<&'a str> {
     };
     text.push(character);
     Some(&after[length..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn odd_characters_are_found_wherever_a_block_ends() {
+        let odd = ["\0", "\x08", "\x0b", "\r", "\x1f", "\x7f", "\u{85}", "\u{9f}", "\u{feff}", "\u{ffff}", "\n..."];
+        let usual = ["", "\t", "\n", "~", "\u{a0}", "é", "\u{fffd}", "🚢", "\n..", " ..."];
+        for (before, after) in (250..260).flat_map(|before| [(before, 0), (before, 300)]) {
+            let has = |middle| has_odd_characters(&format!("{}{middle}{}", "a".repeat(before), "a".repeat(after)));
+            assert_eq!(odd.map(has), odd.map(|_| true), "after {before} bytes");
+            assert_eq!(usual.map(has), usual.map(|_| false), "after {before} bytes");
+        }
+    }
 }
