@@ -56,6 +56,8 @@ struct Rule {
     blocked: bool,
     mirror_by_digest_only: bool,
     mirror: Vec<Mirror>,
+    #[serde(skip)]
+    file: PathBuf,
 }
 
 #[derive(Deserialize)]
@@ -83,8 +85,9 @@ impl RegistriesConf {
     pub(crate) fn load() -> Result<Self> {
         let mut conf = Self::default();
         for path in paths() {
-            let added =
-                ferry_report::read_text(&path).map_err(|error| error.to_string()).and_then(|text| conf.add(&text));
+            let added = ferry_report::read_text(&path)
+                .map_err(|error| error.to_string())
+                .and_then(|text| conf.add(&path, &text));
             added.map_err(|fault| {
                 Error::config(format!("cannot use `{}`: {fault}", path.display()))
                     .with_hint("correct it, or name another file in CONTAINERS_REGISTRIES_CONF")
@@ -93,7 +96,7 @@ impl RegistriesConf {
         Ok(conf)
     }
 
-    fn add(&mut self, text: &str) -> Result<(), String> {
+    fn add(&mut self, path: &Path, text: &str) -> Result<(), String> {
         let file: File = toml::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             format!("line {}: {}", before.matches('\n').count() + 1, error.message())
@@ -104,6 +107,7 @@ impl RegistriesConf {
                 let rule = self.rules.entry(name.trim_end_matches('/').to_ascii_lowercase()).or_default();
                 rule.insecure |= list == "insecure";
                 rule.blocked |= list == "block";
+                path.clone_into(&mut rule.file);
             }
         }
         for rule in file.registry {
@@ -115,7 +119,7 @@ impl RegistriesConf {
             if prefix.is_empty() {
                 return Err("a [[registry]] has neither `prefix` nor `location`".to_owned());
             }
-            self.rules.insert(prefix.to_ascii_lowercase(), rule);
+            self.rules.insert(prefix.to_ascii_lowercase(), Rule { file: path.to_owned(), ..rule });
         }
         Ok(())
     }
@@ -136,7 +140,8 @@ impl RegistriesConf {
         let names_image = |prefix: &String| prefix.split_once('/').is_some_and(|(_, path)| path.contains([':', '@']));
         let warning = |(key, rule): (&String, &Rule)| {
             let prefix = [&rule.prefix, &rule.location].into_iter().find(|written| !written.is_empty()).unwrap_or(key);
-            Finding::warning("rule-unused", format!("the rule for `{prefix}` in registries.conf is not applied")).hint(
+            let message = format!("the rule for `{prefix}` in `{}` is not applied", rule.file.display());
+            Finding::warning("rule-unused", message).hint(
                 "give a prefix with no tag or digest; `blockedImages` in the config keeps one image out of a mirror",
             )
         };
@@ -208,7 +213,7 @@ mod tests {
 
     fn conf(text: &str) -> Result<RegistriesConf, String> {
         let mut conf = RegistriesConf::default();
-        conf.add(text).map(|()| conf)
+        conf.add(Path::new("conf.d/lab.conf"), text).map(|()| conf)
     }
 
     #[test]
@@ -228,6 +233,7 @@ mod tests {
         {
             let conf = conf(&format!("[[registry]]\nprefix = '{prefix}'\nblocked = true")).unwrap();
             assert_eq!(conf.warnings().len(), warnings, "{prefix}");
+            assert!(conf.warnings().iter().all(|warning| warning.message.contains("`conf.d/lab.conf`")));
         }
     }
 

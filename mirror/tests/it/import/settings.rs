@@ -124,7 +124,8 @@ fn reads_through_the_mirrors_of_registries_conf() {
         .mirror("a")
         .env("HOME", bastion.path("home"))
         .succeeds()
-        .stderr_has("`a.example/app:V1` in registries.conf");
+        .stderr_has("the rule for `a.example/app:V1` in `")
+        .stderr_has("/home/.config/containers/registries.conf` is not applied");
     let locked = bastion.archive("a").lock().images[0].clone();
     assert_eq!((locked.reference.host(), locked.attachments[0].tag.clone()), (upstream, Some(signature)));
     assert_eq!(bastion.upstream.requests(), [""; 0]);
