@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use ferry_oci::build::{self, ImageBuilder, LayerBuilder};
-use ferry_oci::{Descriptor, Digest, Manifest, MemoryStore, Platform};
+use ferry_oci::{Descriptor, Digest, Manifest, MemoryStore, Platform, media_type};
+use serde_json::json;
 
 /// An image or an index with everything below it. The same arguments give the same digest.
 #[derive(Clone, Debug)]
@@ -81,6 +82,19 @@ impl Image {
         };
         let (entries, children): (Vec<_>, Vec<_>) = images.into_iter().map(entry).unzip();
         Self { manifest: build::index(&entries, &BTreeMap::new()).unwrap(), children, blobs: BTreeMap::new() }
+    }
+
+    /// An artifact of the media type `kind` whose `subject` is that image.
+    pub fn referrer_of(subject: &Self, kind: &str, content: &str) -> Self {
+        let manifest = build::manifest(json!({
+            "schemaVersion": 2,
+            "mediaType": media_type::OCI_MANIFEST,
+            "artifactType": kind,
+            "config": Descriptor::of(media_type::OCI_EMPTY, b"{}"),
+            "layers": [Descriptor::of(kind, content.as_bytes())],
+            "subject": subject.manifest.descriptor(),
+        }));
+        Self::from_parts(manifest.unwrap(), [b"{}".to_vec(), content.into()])
     }
 
     pub fn digest(&self) -> Digest {

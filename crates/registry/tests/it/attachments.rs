@@ -1,6 +1,6 @@
 //! Finding and keeping signatures.
 
-use ferry_oci::{Descriptor, Digest, build, media_type};
+use ferry_oci::{Descriptor, Digest};
 use ferry_registry::{ErrorKind, keep_alive_tag};
 use ferry_testkit::{Image, Proxy, Registry, Request, Response};
 use futures::future::try_join_all;
@@ -9,15 +9,7 @@ use serde_json::json;
 use crate::{client, name, push};
 
 fn referrer(subject: &Image, content: &str) -> Image {
-    let manifest = json!({
-        "schemaVersion": 2,
-        "mediaType": media_type::OCI_MANIFEST,
-        "artifactType": "application/example",
-        "config": Descriptor::of(media_type::OCI_EMPTY, b"{}"),
-        "layers": [Descriptor::of("text/plain", content.as_bytes())],
-        "subject": subject.manifest.descriptor(),
-    });
-    Image::from_parts(build::manifest(manifest).unwrap(), [b"{}".to_vec(), content.into()])
+    Image::referrer_of(subject, "application/example", content)
 }
 
 async fn found(host: &str, image: &Image) -> Vec<(Digest, Digest)> {

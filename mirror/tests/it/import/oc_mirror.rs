@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use ferry_oci::{Descriptor, build, media_type};
 use ferry_testkit::{Catalog, Image, Program};
 use serde_json::{Value, json};
 
@@ -179,11 +178,7 @@ fn a_registry_that_oc_mirror_filled_gets_no_blob_twice_and_loses_no_image() {
     let ours = site.offer(Catalog::new().versions("alpha", &["1.0.0"]));
     // Its list of referrers needs the very tag under which oc-mirror keeps the image.
     let operator = &ours.images[&ours.operators["alpha.v1.0.0"]];
-    let referrer = build::manifest(json!({
-        "schemaVersion": 2, "mediaType": media_type::OCI_MANIFEST, "subject": operator.manifest.descriptor(),
-        "config": Descriptor::of(media_type::OCI_EMPTY, b"{}"), "layers": [Descriptor::of("text/plain", b"sbom")],
-    }));
-    let referrer = Image::from_parts(referrer.unwrap(), [b"{}".to_vec(), b"sbom".to_vec()]);
+    let referrer = Image::referrer_of(operator, "text/plain", "sbom");
     let bare_tag = format!("operators/alpha:{}", operator.digest().as_tag());
     site.upstream.push(&bare_tag, &Image::index([("linux/amd64", referrer.clone())]));
 

@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use ferry_oci::{Descriptor, build, media_type};
 use ferry_testkit::{Catalog, Image, Program, Request, Response, Upstream, tool};
 use serde_json::json;
 
@@ -105,11 +104,7 @@ fn takes_signatures_along_and_nothing_of_anyone_else() {
     else {
         return;
     };
-    let referrer = build::manifest(json!({
-        "schemaVersion": 2, "mediaType": media_type::OCI_MANIFEST, "subject": signed.manifest.descriptor(),
-        "config": Descriptor::of(media_type::OCI_EMPTY, b"{}"), "layers": [Descriptor::of("text/plain", b"sbom")],
-    }));
-    let referrer = Image::from_parts(referrer.unwrap(), [b"{}".to_vec(), b"sbom".to_vec()]);
+    let referrer = Image::referrer_of(&signed, "text/plain", "sbom");
     site.upstream.push(&format!("app:{}.sig", signed.digest().as_tag()), &Image::made_up("signature"));
     site.upstream
         .push(&format!("app:{}", signed.digest().as_tag()), &Image::index([("linux/amd64", referrer.clone())]));

@@ -2,7 +2,7 @@
 
 use ferry_testkit::{Bundle, Catalog, Cosign, CosignFormat, Image, Program, Registry, Sigstore, tool};
 
-use super::{Site, artifact};
+use super::Site;
 
 const PROVENANCE: &str = "https://slsa.dev/provenance/v1";
 
@@ -19,8 +19,8 @@ fn everything_attached_crosses_and_the_usual_tools_find_it_inside() {
         cosign.sign("acme", format, &upstream);
         cosign.attest("acme", format, PROVENANCE, &upstream);
     }
-    let sbom = artifact("application/spdx+json", "the parts", &image);
-    let review = artifact("application/vnd.acme.review", "the parts are fine", &sbom);
+    let sbom = Image::referrer_of(&image, "application/spdx+json", "the parts");
+    let review = Image::referrer_of(&sbom, "application/vnd.acme.review", "the parts are fine");
     site.attach("acme/app", &image, &sbom);
     site.attach("acme/app", &sbom, &review);
     site.select([format!("{}/acme/app:1@{}", site.upstream.host(), image.digest())]);

@@ -7,7 +7,7 @@ mod refusals;
 use std::fs;
 use std::path::PathBuf;
 
-use ferry_oci::{Descriptor, Manifest, media_type};
+use ferry_oci::{Manifest, media_type};
 use ferry_testkit::{CosignFormat, Image, PASSWORD, Program, Registry, SigstoreSigner, ferry};
 use serde_json::json;
 use tempfile::TempDir;
@@ -82,16 +82,4 @@ impl Site {
         self.attach(repository, image, &signature);
         signature
     }
-}
-
-fn artifact(kind: &str, content: &str, subject: &Image) -> Image {
-    let manifest = json!({
-        "schemaVersion": 2,
-        "mediaType": media_type::OCI_MANIFEST,
-        "artifactType": kind,
-        "config": Descriptor::of(media_type::OCI_EMPTY, b"{}"),
-        "layers": [Descriptor::of(kind, content.as_bytes())],
-        "subject": subject.manifest.descriptor(),
-    });
-    Image::from_parts(Manifest::parse(manifest.to_string()).unwrap(), [b"{}".to_vec(), content.into()])
 }

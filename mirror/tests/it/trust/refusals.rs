@@ -10,7 +10,7 @@ use ferry_testkit::{CosignFormat, DeadProxy, Image, PASSWORD, Registry, Sigstore
 use ferry_trust::SigningKey;
 use serde_json::{Value, json};
 
-use super::{Site, artifact};
+use super::Site;
 
 const IDENTITY: &str = "https://ci.acme.test/release";
 const ISSUER: &str = "https://issuer.acme.test";
@@ -125,8 +125,12 @@ fn nothing_that_travels_with_the_archive_is_trusted() {
     site.select([site.upstream.push("app", &image)]);
     site.sign(&forger, CosignFormat::Bundle, "app", &image);
     let rogue_root = rogue.trusted_root().to_string();
-    site.attach("app", &image, &artifact("application/vnd.dev.sigstore.trustedroot+json", &rogue_root, &image));
-    site.attach("app", &image, &artifact("application/x-pem-file", &forger.public_key_pem(), &image));
+    site.attach(
+        "app",
+        &image,
+        &Image::referrer_of(&image, "application/vnd.dev.sigstore.trustedroot+json", &rogue_root),
+    );
+    site.attach("app", &image, &Image::referrer_of(&image, "application/x-pem-file", &forger.public_key_pem()));
     site.mirror("out").succeeds();
     site.write("out/trusted_root.json", &rogue_root);
     site.write("out/cosign.pub", forger.public_key_pem());
