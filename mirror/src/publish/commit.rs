@@ -1,13 +1,20 @@
 //! Making uploaded images visible: their manifests, then their tags.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use ferry_oci::{Digest, Manifest};
 use ferry_registry::{Blob, CopyOptions, Error, Repository, Result, Source, copy, keep_alive_tag};
 use ferry_report::Finding;
-use futures::{StreamExt, future::try_join_all, stream};
+use futures::{StreamExt, future::join_all, stream};
+use tokio::sync::Mutex;
 
-use super::{AT_ONCE, ledger::Ledger, placement::Placed, untouched::Untouched};
+use super::{
+    AT_ONCE,
+    ledger::Ledger,
+    placement::Placed,
+    rounds::{Push, rounds},
+    untouched::Untouched,
+};
 use crate::progress::Progress;
 
 pub struct Committer<'a> {
@@ -34,7 +41,9 @@ impl Committer<'_> {
         let in_turn = images.chunk_by(|one, other| one.digest == other.digest).map(|alike| async move {
             let mut outcomes = Vec::new();
             for image in alike {
-                outcomes.push((image, self.commit_image(image).await));
+                let mut warnings = Vec::new();
+                let outcome = self.commit_image(image, &mut warnings).await;
+                outcomes.push((image, warnings, outcome));
                 progress.advance(1);
             }
             stream::iter(outcomes)
@@ -42,22 +51,21 @@ impl Committer<'_> {
         let mut outcomes = stream::iter(in_turn).buffer_unordered(AT_ONCE).flatten();
 
         let mut committed = Committed::default();
-        while let Some((image, outcome)) = outcomes.next().await {
-            match outcome {
-                Ok(warnings) => committed.warnings.extend(warnings),
-                Err(error) => committed.failures.push((image.reference.to_string(), error)),
-            }
+        while let Some((image, warnings, outcome)) = outcomes.next().await {
+            committed.warnings.extend(warnings);
+            committed.failures.extend(outcome.err().map(|error| (image.reference.to_string(), error)));
         }
         committed
     }
 
-    async fn commit_image(&self, image: &Placed) -> Result<Vec<Finding>> {
+    /// A tag moves only once, so its warning must outlast a failure: no later try would give it again.
+    async fn commit_image(&self, image: &Placed, warnings: &mut Vec<Finding>) -> Result<()> {
         let repository = self.ledger.repository_of(&image.repository)?;
-        match put_image(&repository, image, self.untouched.includes(&image.repository).await).await {
+        match put_image(&repository, image, self.untouched.includes(&image.repository).await, warnings).await {
             // A long upload gives the registry time to collect the blobs that came first.
             Err(error) if error.is_missing_reference() => {
                 self.send_again(image).await?;
-                put_image(&repository, image, false).await
+                put_image(&repository, image, false, warnings).await
             }
             outcome => outcome,
         }
@@ -78,51 +86,52 @@ impl Committer<'_> {
     }
 }
 
-async fn put_image(repository: &Repository, image: &Placed, untouched: bool) -> Result<Vec<Finding>> {
-    let (leaves, indexes): (Vec<_>, Vec<_>) =
-        pushed_by_digest(image).partition(|manifest| !manifest.is_index() && manifest.subject().is_none());
-    try_join_all(leaves.into_iter().map(|manifest| repository.put_manifest(manifest, None))).await?;
-    for manifest in indexes {
-        repository.put_manifest(manifest, None).await?;
-    }
-    let mut warnings = Vec::new();
-    for (tag, digest) in &image.tags {
-        if let Some(manifest) = image.manifests.iter().find(|manifest| manifest.digest() == *digest) {
-            if untouched {
-                repository.put_manifest(manifest, Some(tag)).await?;
-                continue;
+async fn put_image(
+    repository: &Repository,
+    image: &Placed,
+    untouched: bool,
+    warnings: &mut Vec<Finding>,
+) -> Result<()> {
+    let keeping = Mutex::new(());
+    let put_in_turn = async |lane: Vec<Push<'_>>, warnings: &mut Vec<Finding>| {
+        for (manifest, tag) in lane {
+            match tag {
+                Some(tag) if !untouched => {
+                    let before = set_tag(repository, tag, manifest, &keeping).await?;
+                    let before = before.filter(|_| manifest.digest() != image.digest);
+                    warnings.extend(before.and_then(|old| dropped(repository, tag, &old, manifest)));
+                }
+                _ => repository.put_manifest(manifest, tag).await?,
             }
-            let before = set_tag(repository, tag, manifest).await?;
-            warnings.extend(
-                before.filter(|_| *digest != image.digest).and_then(|old| dropped(repository, tag, &old, manifest)),
-            );
         }
+        Ok(())
+    };
+    for round in rounds(image) {
+        // Every lane runs to its end, so that none stops between moving a tag and warning of it.
+        let mut of_lanes = vec![Vec::new(); round.len()];
+        let lanes = round.into_values().zip(&mut of_lanes).map(|(lane, warnings)| put_in_turn(lane, warnings));
+        let outcomes = join_all(lanes).await;
+        warnings.extend(of_lanes.into_iter().flatten());
+        outcomes.into_iter().collect::<Result<()>>()?;
     }
-    Ok(warnings)
+    Ok(())
 }
 
-/// A tag brings its manifest along, so one needs a push of its own only if it has none, or is tied to another.
-fn pushed_by_digest(image: &Placed) -> impl Iterator<Item = &Manifest> {
-    let named = image.manifests.iter().flat_map(|manifest| manifest.children().iter().chain(manifest.subject()));
-    let named: HashSet<_> = named.map(|other| other.digest).collect();
-    let tagged: HashSet<_> = image.tags.iter().map(|(_, digest)| *digest).collect();
-    // Harbor has refused a cosign tag, `sha256-<hex>.sig`, for an image that it does not have yet.
-    let signed =
-        image.tags.iter().filter_map(|(tag, digest)| tag.split_once('.').filter(|(stem, _)| *stem != digest.as_tag()));
-    let signed: HashSet<_> = signed.map(|(stem, _)| stem).collect();
-    image.manifests.iter().filter(move |manifest| {
-        let digest = manifest.digest();
-        let is_tied = manifest.subject().is_some() || named.contains(&digest) || signed.contains(&*digest.as_tag());
-        is_tied || !tagged.contains(&digest)
-    })
-}
-
-/// Points `tag` at `manifest`. What it held before gets a keep-alive tag first, and is returned.
-async fn set_tag(repository: &Repository, tag: &str, manifest: &Manifest) -> Result<Option<Manifest>> {
+/// Points `tag` at `manifest`. What it held before gets a keep-alive tag first, and is returned. Several tags
+/// may have held one manifest, so they take turns at `keeping` it.
+async fn set_tag(
+    repository: &Repository,
+    tag: &str,
+    manifest: &Manifest,
+    keeping: &Mutex<()>,
+) -> Result<Option<Manifest>> {
     let before = match repository.resolve_tag(tag).await? {
         // Registries with immutable tags refuse even a write that changes nothing.
         Some(current) if current == manifest.digest() => return Ok(None),
-        Some(current) => keep_alive(repository, &current).await?,
+        Some(current) => {
+            let _turn = keeping.lock().await;
+            keep_alive(repository, &current).await?
+        }
         None => None,
     };
     repository.put_manifest(manifest, Some(tag)).await?;

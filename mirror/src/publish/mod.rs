@@ -13,6 +13,7 @@ pub mod placement;
 pub mod preflight;
 mod published;
 pub mod record;
+mod rounds;
 mod source;
 pub mod survey;
 mod untouched;
@@ -134,10 +135,12 @@ impl Publication {
             source: self.source.clone(),
             untouched: &self.untouched,
         };
-        let commit = async |images, next_step| {
+        let mut warnings = Vec::new();
+        let mut commit = async |images, next_step| {
             let committed = committer.commit(images, &progress).await;
+            warnings.extend(committed.warnings);
             if committed.failures.is_empty() {
-                Ok(committed.warnings)
+                Ok(())
             } else {
                 Err(grouped("cannot commit", committed.failures, next_step))
             }
@@ -150,13 +153,17 @@ impl Publication {
             let (image, store) = blocking(move || packed.pack(next, &signed, &content, &placed)).await?;
             self.ledger.stage(image, store).await
         };
-        let (warnings, staged) =
-            futures::join!(commit(images, "no catalog has changed; run the same command again"), staged);
-        let mut warnings = warnings?;
-        let number = self.ledger.append(&record, &staged?).await?;
-        warnings.extend(commit(catalogs, "run the same command again").await?);
+        let number = async {
+            let (committed, staged) =
+                futures::join!(commit(images, "no catalog has changed; run the same command again"), staged);
+            committed?;
+            let number = self.ledger.append(&record, &staged?).await?;
+            commit(catalogs, "run the same command again").await.map(|()| number)
+        };
+        let number = number.await;
         drop(progress);
         emit(&warnings);
+        let number = number?;
 
         let Ledger { destination, repository, imports, .. } = &self.ledger;
         let insecure = repository.is_insecure().await.or_explain(format!("cannot reach `{destination}`"))?;

@@ -59,6 +59,41 @@ fn a_signature_comes_once_after_its_image_and_before_its_tag() {
 }
 
 #[test]
+fn a_signed_image_without_a_tag_is_pushed_once() {
+    let image = Image::made_up("app");
+    let Some(site) = Site::with(&[(&format!("app@{}", image.digest()), &image)]) else { return };
+    let signature = format!("{}.sig", image.digest().as_tag());
+    site.upstream.push(&format!("app:{signature}"), &Image::made_up("signature"));
+    site.cross("a");
+    let puts = site.proxy.requests("PUT", "/app/manifests/");
+    let selectors = Vec::from_iter(puts.iter().map(|put| put.path.rsplit('/').next().unwrap()));
+    assert_eq!(selectors, [&keep_alive_tag(&image.digest()), &signature]);
+    assert_eq!(site.inside.pull(&format!("mirror/app@{}", image.digest())).unwrap().digest(), image.digest());
+}
+
+#[test]
+fn a_signature_from_the_inside_is_not_hidden_in_silence_when_another_push_fails() {
+    let image = Image::made_up("app");
+    let referrer = Image::referrer_of(&image, "text/plain", "sbom");
+    let (stem, inside) = (image.digest().as_tag(), Image::made_up("signed inside"));
+    // ferry tries again after the first, and gives up after the second.
+    for (code, exit) in [("MANIFEST_BLOB_UNKNOWN", 0), ("MANIFEST_INVALID", 1)] {
+        let path = format!("/manifests/{}", referrer.digest());
+        let fault = move |request: &ferry_testkit::Request| match request.is("PUT", &path) && request.repeat == 0 {
+            true => Response::new(400).body(json!({"errors": [{"code": code}]}).to_string()),
+            false => request.forward(),
+        };
+        let Some(site) = Site::behind(&[("app:1", &image)], fault) else { return };
+        site.upstream.push(&format!("app:{stem}"), &Image::index([("linux/amd64", referrer.clone())]));
+        site.upstream.push(&format!("app:{stem}.sig"), &Image::made_up("signature"));
+        site.inside.push(&format!("mirror/app:{stem}.sig"), &inside);
+        site.mirror("a").succeeds();
+        site.import("a").exits(exit).stderr_has("sign it again").stderr_has(&keep_alive_tag(&inside.digest()));
+        assert_eq!(site.proxy.requests("PUT", &format!("/manifests/{}", referrer.digest())).len(), 2 - exit as usize);
+    }
+}
+
+#[test]
 fn no_digest_is_left_without_a_tag() {
     let (old, new, pinned) =
         (Image::made_up("old"), Image::multi_arch("new", &["linux/amd64", "linux/arm64/v8"]), Image::made_up("pinned"));
