@@ -29,6 +29,22 @@ pub fn keep_alive_tag(digest: &Digest) -> String {
     format!("{}.keep", digest.as_tag())
 }
 
+/// The digests that a fallback tag had while ferry entered the referrers of `list`, one at a time. A registry keeps
+/// those lists untagged, and has no way to name them.
+pub fn earlier_referrer_lists(list: &Manifest) -> Vec<Digest> {
+    let entries = written_entries(list);
+    (1..entries.len()).map(|length| Digest::of(referrer_list(&entries[..length]).as_bytes())).collect()
+}
+
+fn referrer_list(entries: &[Value]) -> String {
+    json!({"schemaVersion": 2, "mediaType": media_type::OCI_INDEX, "manifests": entries}).to_string()
+}
+
+fn written_entries(list: &Manifest) -> Vec<Value> {
+    let written: Value = serde_json::from_slice(list.bytes()).unwrap_or_default();
+    written["manifests"].as_array().cloned().unwrap_or_default()
+}
+
 impl Repository {
     /// Everything attached to a manifest, and to those attachments in turn, in an order that depends only on content.
     /// The children of an index are manifests of their own, to be asked about separately.
@@ -165,17 +181,14 @@ impl Repository {
             }
         };
         entries.push(json!(referrer.referrer_descriptor()));
-        let index = json!({"schemaVersion": 2, "mediaType": media_type::OCI_INDEX, "manifests": entries});
-        let index = Manifest::parse(index.to_string()).map_err(|error| Error::refused(error.to_string()))?;
+        let index = Manifest::parse(referrer_list(&entries)).map_err(|error| Error::refused(error.to_string()))?;
         self.put(&index, Some(&subject.as_tag())).await.map(drop)
     }
 
     /// The entries as they are written, less those that have been deleted: a registry refuses an index with one.
     async fn live_entries(&self, index: &Manifest) -> Result<Vec<Value>> {
         let live = try_join_all(index.children().iter().map(|entry| self.has_manifest(&entry.digest))).await?;
-        let written: Value = serde_json::from_slice(index.bytes()).unwrap_or_default();
-        let entries = written["manifests"].as_array().into_iter().flatten();
-        Ok(entries.zip(live).filter(|(_, live)| *live).map(|(entry, _)| entry.clone()).collect())
+        Ok(written_entries(index).into_iter().zip(live).filter_map(|(entry, live)| live.then_some(entry)).collect())
     }
 }
 

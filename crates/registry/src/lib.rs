@@ -34,7 +34,7 @@ mod token;
 mod transport;
 mod upload;
 
-pub use attachments::{Attachment, keep_alive_tag};
+pub use attachments::{Attachment, earlier_referrer_lists, keep_alive_tag};
 pub use client::Client;
 pub use copy::{Blob, ByteStream, Copied, CopyOptions, Need, Progress, Sink, Source, copy};
 pub use endpoints::StoreSource;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ferry_oci::{Digest, Manifest, Reference};
-use ferry_registry::{Repository, Result, keep_alive_tag};
+use ferry_registry::{Repository, Result, earlier_referrer_lists, keep_alive_tag};
 use ferry_report::{Failure, count};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
@@ -86,6 +86,8 @@ struct Present {
     tags: Vec<(String, Digest)>,
     /// The children of each manifest that exists, of those that are unneeded or that a tag leads to.
     children: HashMap<Digest, Vec<Digest>>,
+    /// For each list of unneeded referrers, the lists that it replaced and that still exist.
+    replaced: HashMap<Digest, Vec<Digest>>,
 }
 
 impl Present {
@@ -97,9 +99,12 @@ impl Present {
         let digests = try_join_all(names.iter().map(|tag| repository.resolve_tag(tag))).await?;
         let tags: Vec<_> = names.into_iter().zip(digests).filter_map(|(tag, digest)| Some((tag, digest?))).collect();
 
-        let (mut children, mut asked) = (HashMap::new(), HashSet::new());
-        let mut pending: Vec<_> =
-            tags.iter().map(|(_, digest)| *digest).chain(digests_of(&holdings.unneeded)).collect();
+        let unneeded: HashSet<_> = digests_of(&holdings.unneeded).collect();
+        let lists_unneeded = |list: &&Manifest| {
+            !unneeded.contains(&list.digest()) && list.children().iter().all(|entry| unneeded.contains(&entry.digest))
+        };
+        let (mut children, mut replaced, mut asked) = (HashMap::new(), HashMap::new(), HashSet::new());
+        let mut pending: Vec<_> = tags.iter().map(|(_, digest)| *digest).chain(unneeded.iter().copied()).collect();
         while !pending.is_empty() {
             pending.retain(|digest| asked.insert(*digest));
             let read = pending.iter().map(async |digest| match repository.manifest(digest).await {
@@ -110,8 +115,11 @@ impl Present {
             let below = |manifest: &Manifest| Vec::from_iter(manifest.children().iter().map(|child| child.digest));
             pending = manifests.iter().flat_map(below).collect();
             children.extend(manifests.iter().map(|manifest| (manifest.digest(), below(manifest))));
+            for list in manifests.iter().filter(|manifest| manifest.is_index()).filter(lists_unneeded) {
+                replaced.insert(list.digest(), existing(repository, earlier_referrer_lists(list)).await?);
+            }
         }
-        Ok(Self { tags, children })
+        Ok(Self { tags, children, replaced })
     }
 
     fn closure(&self, mut pending: Vec<Digest>) -> HashSet<Digest> {
@@ -123,6 +131,11 @@ impl Present {
         }
         reached
     }
+}
+
+async fn existing(repository: &Repository, digests: Vec<Digest>) -> Result<Vec<Digest>> {
+    let answers = try_join_all(digests.iter().map(|digest| repository.has_manifest(digest))).await?;
+    Ok(digests.into_iter().zip(answers).filter_map(|(digest, exists)| exists.then_some(digest)).collect())
 }
 
 fn digests_of<'a>(images: impl IntoIterator<Item = &'a Placed>) -> impl Iterator<Item = Digest> {
@@ -154,6 +167,8 @@ fn decide<'a>(holdings: &'a Holdings, present: &Present) -> Sweep<'a> {
             && !staying.contains(list)
             && entries.iter().all(|entry| own.contains(entry) && !staying.contains(entry))
         {
+            // These go first, since only the list leads a later run to them.
+            manifests.extend(present.replaced.get(list).into_iter().flatten());
             manifests.push(*list);
         } else {
             staying.extend(present.closure(vec![*list]));

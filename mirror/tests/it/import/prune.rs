@@ -1,7 +1,8 @@
 //! `ferry prune`.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
+use ferry_oci::Digest;
 use ferry_testkit::{Catalog, Image, Program, Request, Response, Upstream, tool};
 use serde_json::json;
 
@@ -93,6 +94,29 @@ fn a_second_kind_of_registry_is_loaded_audited_and_pruned() {
     site.ferry(format!("prune docker://{mirror} --yes")).succeeds().stdout_has("app:old@");
     site.ferry(format!("audit docker://{mirror}")).succeeds();
     assert_eq!(crane.line(format!("ls {mirror}/app")).succeeds().stdout, "new\n");
+}
+
+#[test]
+fn every_list_of_referrers_that_an_image_has_had_goes_with_it() {
+    let image = Image::made_up("old");
+    let Some(site) = Site::with(&[("app:old", &image)]) else { return };
+    let referrers = ["a", "b", "c", "d"].map(|text| ("linux/amd64", Image::referrer_of(&image, "text/plain", text)));
+    for (transfer, attached) in [("a", 2), ("b", 4)] {
+        site.upstream.push(&format!("app:{}", image.digest().as_tag()), &Image::index(referrers[..attached].to_vec()));
+        site.cross(transfer);
+    }
+    let puts = site.proxy.requests("PUT", "/app/manifests/");
+    let pushed = BTreeSet::from_iter(puts.iter().map(|put| Digest::of(&put.body)));
+    let left = || pushed.iter().filter_map(|digest| site.inside.digest(&format!("mirror/app@{digest}"))).count();
+    site.ask_for(&[("app:new", &Image::made_up("new"))]);
+    site.cross("c");
+    site.on_registry("prune --yes --keep b").succeeds().stdout_has("nothing to prune");
+    // The image, four referrers, and a list for each that was entered.
+    assert_eq!(left(), 9);
+
+    let pruned = site.on_registry("prune --yes --json").succeeds().json();
+    assert_eq!((left(), &pruned["manifests"]), (0, &json!(9)));
+    assert_eq!(site.inside.tags("mirror/app"), ["new"]);
 }
 
 #[test]
