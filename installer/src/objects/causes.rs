@@ -1,5 +1,6 @@
 //! Why a workload does not run, from its conditions, its pods and their Events, each with what to do.
 
+use jiff::Timestamp;
 use kube::api::ListParams;
 use serde_json::Value;
 
@@ -23,8 +24,7 @@ pub fn of_workload(workload: &Value) -> impl Iterator<Item = Problem> {
 
 /// What only Events tell: that a workload other than a Deployment cannot create its pods, or why a pod is not set up.
 pub async fn of_events(cluster: &Cluster, workload: &Value, pods: &[&Value]) -> Result<Vec<Problem>, Error> {
-    let is_stuck = |pod: &&Value| pod["status"]["phase"] == "Pending" && pod["spec"]["nodeName"].is_string();
-    let subject = match pods.iter().copied().find(is_stuck) {
+    let subject = match newest_stuck(pods) {
         Some(pod) => pod,
         None if pods.is_empty() && workload["kind"] != "Deployment" => workload,
         None => return Ok(Vec::new()),
@@ -32,7 +32,21 @@ pub async fn of_events(cluster: &Cluster, workload: &Value, pods: &[&Value]) -> 
     let (metadata, namespace) = (&subject["metadata"], subject["metadata"]["namespace"].as_str());
     let params = ListParams::default().fields(&format!("type=Warning,involvedObject.uid={}", text(&metadata["uid"])));
     let events: Vec<Value> = cluster.list(&ObjectId::new("v1", "Event", namespace, ""), &params).await?;
-    let problems = events.iter().rev().filter_map(|event| {
+    Ok(latest_cause(events, workload, subject).into_iter().collect())
+}
+
+/// An older pod can be stuck on a fault that the workload no longer has.
+fn newest_stuck<'a>(pods: &[&'a Value]) -> Option<&'a Value> {
+    let is_stuck = |pod: &&Value| pod["status"]["phase"] == "Pending" && pod["spec"]["nodeName"].is_string();
+    pods.iter().copied().filter(is_stuck).max_by_key(|pod| time(&pod["metadata"]["creationTimestamp"]))
+}
+
+/// A fault that goes on updates its first Event, so one that has passed can come later in the list.
+fn latest_cause(mut events: Vec<Value>, workload: &Value, subject: &Value) -> Option<Problem> {
+    events.sort_by_cached_key(|event| {
+        [&event["series"]["lastObservedTime"], &event["lastTimestamp"], &event["eventTime"]].into_iter().find_map(time)
+    });
+    events.iter().rev().find_map(|event| {
         let (reason, said) = (text(&event["reason"]), sentence(&event["message"]));
         let advice = match reason {
             "FailedCreate" => return Some(refused_pod(said).on(ObjectId::of(workload))),
@@ -41,8 +55,11 @@ pub async fn of_events(cluster: &Cluster, workload: &Value, pods: &[&Value]) -> 
             _ => return None,
         };
         Some(Problem::new(reason, format!("{said}. {advice}")).on(pod_id(subject)))
-    });
-    Ok(problems.take(1).collect())
+    })
+}
+
+fn time(value: &Value) -> Option<Timestamp> {
+    text(value).parse().ok()
 }
 
 fn sentence(message: &Value) -> &str {
@@ -111,4 +128,40 @@ fn container_problem(container: &Value, namespace: &str, pod: &str) -> Option<Pr
         _ => format!("See `kubectl logs -n {namespace} {pod} -c {name} --previous`."),
     };
     Some(Problem::new("CrashLoopBackOff", format!("container {name} exits with code {}. {advice}", exit["exitCode"])))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const EARLY: &str = "2026-01-01T00:00:01Z";
+    const LATE: &str = "2026-01-01T00:04:00.000001Z";
+
+    #[test]
+    fn a_fault_that_goes_on_is_named_before_one_that_has_passed() {
+        let passed = json!({"reason": "FailedMount", "message": "cache timed out", "lastTimestamp": EARLY});
+        let unknown = json!({"reason": "DNSConfigForming", "lastTimestamp": "2026-01-02T00:00:00Z"});
+        for mut lasting in [
+            json!({"lastTimestamp": LATE, "eventTime": null}),
+            json!({"lastTimestamp": null, "eventTime": LATE}),
+            json!({"eventTime": "2026-01-01T00:00:00.000000Z", "series": {"lastObservedTime": LATE}}),
+        ] {
+            (lasting["reason"], lasting["message"]) = (json!("FailedMount"), json!("no such configmap"));
+            for events in [[&lasting, &passed, &unknown], [&unknown, &passed, &lasting]] {
+                let cause = latest_cause(events.map(Value::clone).into(), &Value::Null, &Value::Null).unwrap();
+                assert!(cause.message.starts_with("no such configmap."), "{lasting}: {}", cause.message);
+            }
+        }
+    }
+
+    #[test]
+    fn the_newest_pod_that_is_stuck_on_a_node_is_asked_about() {
+        let pod = |created, node: Option<&str>| json!({"metadata": {"creationTimestamp": created}, "spec": {"nodeName": node}, "status": {"phase": "Pending"}});
+        let (old, new, unscheduled) = (pod(EARLY, Some("a")), pod(LATE, Some("a")), pod("2026-01-02T00:00:00Z", None));
+        for pods in [[&old, &new, &unscheduled], [&unscheduled, &new, &old]] {
+            assert_eq!(newest_stuck(&pods), Some(&new));
+        }
+    }
 }
