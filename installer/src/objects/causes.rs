@@ -1,10 +1,9 @@
 //! Why a workload does not run, from its conditions, its pods and their Events, each with what to do.
 
-use jiff::Timestamp;
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::{items, text};
+use super::{items, text, timestamp};
 use crate::api::{ObjectId, Problem};
 use crate::cluster::{Cluster, Error};
 
@@ -38,13 +37,15 @@ pub async fn of_events(cluster: &Cluster, workload: &Value, pods: &[&Value]) -> 
 /// An older pod can be stuck on a fault that the workload no longer has.
 fn newest_stuck<'a>(pods: &[&'a Value]) -> Option<&'a Value> {
     let is_stuck = |pod: &&Value| pod["status"]["phase"] == "Pending" && pod["spec"]["nodeName"].is_string();
-    pods.iter().copied().filter(is_stuck).max_by_key(|pod| time(&pod["metadata"]["creationTimestamp"]))
+    pods.iter().copied().filter(is_stuck).max_by_key(|pod| timestamp(&pod["metadata"]["creationTimestamp"]))
 }
 
 /// A fault that goes on updates its first Event, so one that has passed can come later in the list.
 fn latest_cause(mut events: Vec<Value>, workload: &Value, subject: &Value) -> Option<Problem> {
     events.sort_by_cached_key(|event| {
-        [&event["series"]["lastObservedTime"], &event["lastTimestamp"], &event["eventTime"]].into_iter().find_map(time)
+        [&event["series"]["lastObservedTime"], &event["lastTimestamp"], &event["eventTime"]]
+            .into_iter()
+            .find_map(timestamp)
     });
     events.iter().rev().find_map(|event| {
         let (reason, said) = (text(&event["reason"]), sentence(&event["message"]));
@@ -56,10 +57,6 @@ fn latest_cause(mut events: Vec<Value>, workload: &Value, subject: &Value) -> Op
         };
         Some(Problem::new(reason, format!("{said}. {advice}")).on(pod_id(subject)))
     })
-}
-
-fn time(value: &Value) -> Option<Timestamp> {
-    text(value).parse().ok()
 }
 
 fn sentence(message: &Value) -> &str {
@@ -158,7 +155,10 @@ mod tests {
 
     #[test]
     fn the_newest_pod_that_is_stuck_on_a_node_is_asked_about() {
-        let pod = |created, node: Option<&str>| json!({"metadata": {"creationTimestamp": created}, "spec": {"nodeName": node}, "status": {"phase": "Pending"}});
+        let pod = |created, node: Option<&str>| {
+            let status = json!({"phase": "Pending"});
+            json!({"metadata": {"creationTimestamp": created}, "spec": {"nodeName": node}, "status": status})
+        };
         let (old, new, unscheduled) = (pod(EARLY, Some("a")), pod(LATE, Some("a")), pod("2026-01-02T00:00:00Z", None));
         for pods in [[&old, &new, &unscheduled], [&unscheduled, &new, &old]] {
             assert_eq!(newest_stuck(&pods), Some(&new));

@@ -12,7 +12,7 @@ use rcgen::{
 };
 use serde_json::{Value, json};
 
-use super::{pod_template, short_hash, slot, text};
+use super::{pod_template, short_hash, slot, text, timestamp};
 use crate::api::{ObjectId, Problem};
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(730 * 24);
@@ -47,7 +47,7 @@ impl Wanted<'_> {
         now: Timestamp,
     ) -> Result<Timestamp, Problem> {
         let intact = live.filter(|live| live["metadata"]["annotations"][FINGERPRINT] == fingerprint(&live["data"]));
-        let due = intact.and_then(|live| text(&live["metadata"]["annotations"][RENEW_AT]).parse::<Timestamp>().ok());
+        let due = intact.and_then(|live| timestamp(&live["metadata"]["annotations"][RENEW_AT]));
         let (data, due) = match (intact, due) {
             (Some(live), Some(due)) if now < due => (live["data"].clone(), due),
             _ => {

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::{causes, items, text};
+use super::{causes, items, text, timestamp};
 use crate::api::{ObjectId, Problem};
 use crate::cluster::{Cluster, Error};
 
@@ -115,10 +115,10 @@ pub fn is_true(object: &Value, kind: &str) -> bool {
 fn has_settled(pod: &Value, now: Timestamp) -> bool {
     items(&pod["status"]["containerStatuses"]).all(|container| {
         let needed = if container["restartCount"].as_i64() > Some(0) { SETTLE_AFTER_CRASH } else { SETTLE };
-        match text(&container["state"]["running"]["startedAt"]).parse::<Timestamp>() {
+        match timestamp(&container["state"]["running"]["startedAt"]) {
             // A start in the future comes from a node whose clock is ahead, and waiting for it would fail the update.
-            Ok(started) => now.duration_since(started).abs() >= needed,
-            Err(_) => container["ready"] == true,
+            Some(started) => now.duration_since(started).abs() >= needed,
+            None => container["ready"] == true,
         }
     })
 }

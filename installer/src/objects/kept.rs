@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::crds::resources_of;
-use super::{items, text};
+use super::{items, text, timestamp};
 use crate::api::{ObjectId, Problem};
 use crate::cluster::{Cluster, Error};
 
@@ -75,8 +75,8 @@ async fn look_through(cluster: &Cluster, crd: &ObjectId) -> Result<Option<Finali
                 leaving: None,
             });
             found.number += 1;
-            let deleted = text(&metadata["deletionTimestamp"]).parse::<Timestamp>();
-            if deleted.is_ok_and(|at| Timestamp::now().duration_since(at).abs() < FINALIZING) {
+            let deleted = timestamp(&metadata["deletionTimestamp"]);
+            if deleted.is_some_and(|at| Timestamp::now().duration_since(at).abs() < FINALIZING) {
                 found.leaving.get_or_insert_with(|| ObjectId::of(resource));
             }
         }

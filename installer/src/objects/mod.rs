@@ -17,6 +17,7 @@ pub mod rights;
 
 use ferry_oci::Digest;
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use serde_json::Value;
 
@@ -76,6 +77,10 @@ pub fn slot<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+fn timestamp(value: &Value) -> Option<Timestamp> {
+    text(value).parse().ok()
 }
 
 pub fn items(value: &Value) -> std::slice::Iter<'_, Value> {
