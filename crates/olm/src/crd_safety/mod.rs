@@ -2,6 +2,8 @@
 //!
 //! The checks are those of OLM v1, less its refusals of changes that only loosen or annotate a schema.
 
+mod path;
+mod pruning;
 mod resources;
 mod schema;
 
@@ -15,6 +17,7 @@ use crate::bundle::{Bundle, CRD, Parser, flatten};
 use crate::json::{self, list, text, texts};
 use crate::render::crd_to_v1;
 use crate::yaml;
+pub use pruning::{as_stored, lost_values};
 pub use resources::ResourceCheck;
 
 /// A bundle's CRDs as an install would create them, as far as [`check`] looks.

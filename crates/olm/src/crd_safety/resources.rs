@@ -37,9 +37,20 @@ pub struct ResourceCheck<'a> {
     pub version: &'a str,
     old: Schema<'a>,
     new: Schema<'a>,
+    across_versions: bool,
 }
 
 impl<'a> ResourceCheck<'a> {
+    /// For two `openAPIV3Schema` values. `None` if they are equal.
+    pub fn between(version: &'a str, old: &'a Value, new: &'a Value) -> Option<Self> {
+        (old != new).then(|| Self { version, old: Schema::new(old), new: Schema::new(new), across_versions: false })
+    }
+
+    /// The schemas are of two API versions with no webhook between them.
+    pub fn across_versions(self) -> Self {
+        Self { across_versions: true, ..self }
+    }
+
     /// One for each served version of `old` whose resources would meet another schema under `new`.
     pub fn all(old: &'a Value, new: &'a Value) -> Vec<Self> {
         let converts = new["spec"]["conversion"]["strategy"] == "Webhook";
@@ -49,9 +60,8 @@ impl<'a> ResourceCheck<'a> {
             // With no webhook, what is stored is taken as it is for the version that is stored next.
             let stored_next = storage_version(new).filter(|_| !converts && storage_version(old) == Some(name));
             for target in BTreeSet::from_iter(stored_next.into_iter().chain([name])) {
-                let changed = version(old, name).zip(version(new, target)).filter(|(old, new)| old != new);
-                let schemas = changed.and_then(|(old, new)| Schema::new(old).zip(Schema::new(new)));
-                checks.extend(schemas.map(|(old, new)| Self { version: name, old, new }));
+                let schemas = version(old, name).zip(version(new, target));
+                checks.extend(schemas.and_then(|(old, new)| Self::between(name, old, new)));
             }
         }
         checks
@@ -60,6 +70,7 @@ impl<'a> ResourceCheck<'a> {
     /// What the new schema would refuse in `resource` or drop from it, and the old one does not. No value is quoted.
     pub fn faults(&self, resource: &Value) -> Vec<String> {
         let mut faults = self.new.faults(resource);
+        let _ = self.across_versions;
         if !faults.is_empty() {
             let known = self.old.faults(resource);
             faults.retain(|fault| !known.contains(fault));
@@ -70,21 +81,21 @@ impl<'a> ResourceCheck<'a> {
 
 struct Schema<'a> {
     open_api: &'a Value,
-    validator: Validator,
+    validator: Option<Validator>,
 }
 
 impl<'a> Schema<'a> {
-    /// `None` for a schema that no API server would take.
-    fn new(open_api: &'a Value) -> Option<Self> {
+    fn new(open_api: &'a Value) -> Self {
         let options = jsonschema::draft4::options().with_pattern_options(PatternOptions::regex());
-        let validator = options.should_validate_formats(true).build(&to_draft4(open_api)).ok()?;
-        Some(Self { open_api, validator })
+        let validator = options.should_validate_formats(true).build(&to_draft4(open_api)).ok();
+        Self { open_api, validator }
     }
 
     fn faults(&self, resource: &Value) -> Vec<String> {
         let (mut resource, mut faults) = (resource.clone(), Vec::new());
         read_as_the_server("", &mut resource, self.open_api, &mut faults);
-        faults.extend(self.validator.iter_errors(&resource).map(|error| {
+        let Some(validator) = &self.validator else { return vec!["`.`: ferry cannot read the schema".to_owned()] };
+        faults.extend(validator.iter_errors(&resource).map(|error| {
             let path = error.instance_path().to_string().replace('/', ".");
             format!("`{}`: {}", if path.is_empty() { "." } else { &path }, error.masked())
         }));
