@@ -1,5 +1,6 @@
 //! The API server, for objects of any kind as JSON.
 
+mod discovery;
 pub mod election;
 mod error;
 pub mod watch;

@@ -1,19 +1,22 @@
 //! `ferry-installer uninstall`. It is safe to stop and to repeat.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ferry_report::{Exit, Failure, OrFail, count, note, print, print_json, printable};
+use ferry_report::{Exit, Failure, OrFail, count, note, print, print_json, printable, some_of};
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
+use super::bootstrap::ownership::{self, binding_id, is_ours};
 use crate::api::{self, FINALIZER, ObjectId};
 use crate::cluster::{Cluster, Error};
-use crate::objects::{items, look_up, text};
+use crate::objects::{each, items, text};
 use crate::platform::{operator_condition, update_guard};
 use crate::settings::DEFAULT_NAMESPACE;
 
 const POLL: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(300);
+const UNREAD: &str = "cannot read the cluster";
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry-installer uninstall --dry-run")]
@@ -30,31 +33,58 @@ pub struct Args {
 }
 
 struct Plan {
-    /// What exists of ferry, in the order of removal.
+    /// What exists of ferry, in the order of removal, but for its namespace.
     objects: Vec<ObjectId>,
+    /// The namespace, if it is ferry's own and so may go.
+    namespace: Option<ObjectId>,
+    /// What has one of ferry's names, and is someone else's.
+    namesakes: Vec<String>,
     /// The Extensions that have installed something.
     operators: Vec<String>,
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let cluster = super::connect().await?;
-    let Plan { objects, operators } =
-        plan(&cluster, args.namespace).await.or_fail(Exit::Failed, "cannot read the cluster")?;
-    for id in objects.iter().filter(|_| !args.dry_run) {
+    let Plan { mut objects, namespace, namesakes, operators } =
+        plan(&cluster, args.namespace).await.or_fail(Exit::Failed, UNREAD)?;
+    let remove = async |id: &ObjectId| {
+        if args.dry_run {
+            return Ok(());
+        }
         let late = |_| Error::Failed("it is still there after 5 minutes".to_owned());
         let removed = tokio::time::timeout(PATIENCE, remove(&cluster, id)).await.map_err(late).flatten();
         let removed = removed.or_fail(Exit::Failed, format!("cannot remove {id}"));
-        removed.map_err(|failure| failure.hint("see to that, and run `ferry-installer uninstall` again"))?;
+        removed.map_err(|failure| failure.hint("see to that, and run `ferry-installer uninstall` again"))
+    };
+    for id in &objects {
+        remove(id).await?;
     }
+    let mut kept_by = Vec::new();
+    if let Some(namespace) = &namespace {
+        kept_by = ownership::foreign_in(&cluster, &namespace.name, &objects).await.or_fail(Exit::Failed, UNREAD)?;
+        if kept_by.is_empty() {
+            remove(namespace).await?;
+            objects.push(namespace.clone());
+        }
+    }
+    let policies = tenant_policies(&cluster).await.or_fail(Exit::Failed, UNREAD)?;
+    let policies = BTreeSet::from_iter(policies.iter().map(|policy| ObjectId::of(policy).name));
     let names = Vec::from_iter(objects.iter().map(ObjectId::to_string));
     if args.json {
-        return print_json(&json!({"removed": names, "leftRunning": operators, "dryRun": args.dry_run}));
-    }
-    if names.is_empty() {
-        return print("ferry is not in this cluster");
+        return print_json(&json!({
+            "removed": names, "leftRunning": operators, "keptPolicies": policies, "notFerrys": namesakes,
+            "namespaceKeptBy": kept_by, "dryRun": args.dry_run,
+        }));
     }
     let verb = if args.dry_run { "would remove" } else { "removed" };
-    print(Vec::from_iter(names.iter().map(|name| format!("{verb} {}", printable(name)))).join("\n"))?;
+    let lines = Vec::from_iter(names.iter().map(|name| format!("{verb} {}", printable(name))));
+    print(if lines.is_empty() { "ferry is not in this cluster".to_owned() } else { lines.join("\n") })?;
+    for name in &namesakes {
+        note(format_args!("{} stays: ferry did not make it", printable(name)));
+    }
+    if let Some(namespace) = namespace.filter(|_| !kept_by.is_empty()) {
+        note(format_args!("{namespace} stays, for what is not ferry's: {}", printable(&some_of(&kept_by, 20))));
+    }
     if !operators.is_empty() {
         note(format_args!(
             "{} left running, with nobody to update them or renew their certificates: {}",
@@ -62,57 +92,95 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             printable(&operators.join(", "))
         ));
     }
-    ferry_report::next(if args.dry_run {
-        "ferry-installer uninstall"
-    } else {
-        "kubectl get deployments -A -l ferry.airgap/extension"
-    });
+    if !policies.is_empty() {
+        note("These admission policies stay, so that no tenant gains an API. Delete each once its operator is gone:");
+    }
+    for name in &policies {
+        let name = ferry_report::shell_word(name);
+        note(format_args!("  kubectl delete validatingadmissionpolicybinding,validatingadmissionpolicy {name}"));
+    }
+    if !names.is_empty() {
+        ferry_report::next(if args.dry_run {
+            "ferry-installer uninstall"
+        } else {
+            "kubectl get deployments -A -l ferry.airgap/extension"
+        });
+    }
     Ok(())
 }
 
-async fn all(cluster: &Cluster, kind: &str) -> Result<Vec<Value>, Error> {
-    match cluster.list(&ObjectId::ferry(kind, ""), &ListParams::default()).await {
+async fn all(cluster: &Cluster, like: &ObjectId) -> Result<Vec<Value>, Error> {
+    match cluster.list::<Value>(like, &ListParams::default()).await {
         Err(Error::NoSuchApi { .. } | Error::Refused { code: 404, .. }) => Ok(Vec::new()),
-        listed => listed,
+        // The items of a built-in kind do not say what they are.
+        listed => Ok(Vec::from_iter(listed?.into_iter().map(|mut item| {
+            (item["apiVersion"], item["kind"]) = (json!(like.api_version), json!(like.kind));
+            item
+        }))),
     }
 }
 
 async fn plan(cluster: &Cluster, namespace: Option<String>) -> Result<Plan, Error> {
-    let binding = ObjectId::new("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", None, super::bootstrap::NAME);
-    let bound = cluster.get::<Value>(&binding).await?.unwrap_or_default();
-    let namespace = namespace.as_deref().or(bound["subjects"][0]["namespace"].as_str()).unwrap_or(DEFAULT_NAMESPACE);
-    let extensions = all(cluster, "Extension").await?;
+    let installed_in = ownership::installed_in(cluster).await?;
+    let namespace = namespace.as_deref().or(installed_in.as_deref()).unwrap_or(DEFAULT_NAMESPACE);
+    let extensions = all(cluster, &ObjectId::ferry("Extension", "")).await?;
     let name = |extension: &Value| text(&extension["metadata"]["name"]).to_owned();
 
-    let mut objects = super::bootstrap::own_objects(namespace);
-    objects.extend(update_guard::ids());
-    objects.extend(extensions.iter().flat_map(|extension| crate::tenants::policy_ids(&name(extension))));
-    objects.extend(api::crds().iter().map(ObjectId::of));
-    objects.extend(operator_condition::unused_api(cluster).await?);
-    // Any other namespace may hold what is not ferry's.
-    let deployments = ObjectId::new("apps/v1", "Deployment", Some(namespace), "");
-    let deployments = cluster.list_metadata(&deployments, &ListParams::default()).await?;
-    let is_shared = deployments.iter().any(|other| other.name.as_deref() != Some(super::bootstrap::NAME))
-        || extensions.iter().any(|extension| extension["spec"]["namespace"] == namespace);
-    if namespace == DEFAULT_NAMESPACE && !is_shared {
-        objects.push(ObjectId::new("v1", "Namespace", None, namespace));
-    }
+    let mut named = super::bootstrap::own_objects(namespace);
+    named.extend(update_guard::ids());
+    named.extend(api::crds().iter().map(ObjectId::of));
+    named.extend(operator_condition::unused_api(cluster).await?);
+    // Any other namespace is the admin's choice, and so the admin's to delete.
+    named.extend((namespace == DEFAULT_NAMESPACE).then(|| ObjectId::new("v1", "Namespace", None, namespace)));
     // An installer takes a deleted Extension for an order to remove its operator. Without the records it cannot, even
     // if one still runs outside the cluster. The binding goes last, since it tells a second run the namespace.
-    objects.sort_by_key(|id| (id.kind != "Deployment", !id.name.starts_with("installations."), *id == binding));
+    named.sort_by_key(|id| (id.kind != "Deployment", !id.name.starts_with("installations."), *id == binding_id()));
 
-    let live = look_up(cluster, &Vec::from_iter(&objects)).await?;
-    Ok(Plan {
-        objects: objects.into_iter().zip(live).filter_map(|(id, live)| live.map(|_| id)).collect(),
-        operators: extensions.iter().filter(|it| it["status"]["installed"].is_object()).map(name).collect(),
-    })
+    let operators = extensions.iter().filter(|it| it["status"]["installed"].is_object()).map(name).collect();
+    let mut plan = Plan { objects: Vec::new(), namespace: None, namesakes: Vec::new(), operators };
+    let live = each(named.iter().map(|id| cluster.get::<Value>(id)).collect()).await;
+    for (id, live) in named.into_iter().zip(live) {
+        match live? {
+            None => {}
+            Some(live) if !is_ours(&live, installed_in.as_deref()) => plan.namesakes.push(id.to_string()),
+            Some(_) if id.kind == "Namespace" => plan.namespace = Some(id),
+            Some(_) => plan.objects.push(id),
+        }
+    }
+    Ok(plan)
+}
+
+/// The admission policies that keep tenants from operators' APIs, and their bindings.
+async fn tenant_policies(cluster: &Cluster) -> Result<Vec<Value>, Error> {
+    let mut found = Vec::new();
+    for like in crate::tenants::policy_ids("") {
+        let all = all(cluster, &like).await?.into_iter();
+        found.extend(all.filter(|it| text(&it["metadata"]["name"]).starts_with(&like.name)));
+    }
+    Ok(found)
+}
+
+/// Keeps the garbage collector from deleting the tenants' policies along with the Extensions.
+async fn orphan_tenant_policies(cluster: &Cluster) -> Result<(), Error> {
+    for policy in tenant_policies(cluster).await? {
+        let (ours, others): (Vec<_>, Vec<_>) =
+            items(&policy["metadata"]["ownerReferences"]).partition(|it| it["apiVersion"] == api::API_VERSION);
+        if !ours.is_empty() {
+            cluster.merge(&ObjectId::of(&policy), &json!({"metadata": {"ownerReferences": others}})).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Returns when the object is gone, and a Deployment's pods with it.
 async fn remove(cluster: &Cluster, id: &ObjectId) -> Result<(), Error> {
+    let holds_extensions = id.is_crd() && id.name.starts_with("extensions.");
+    if holds_extensions {
+        orphan_tenant_policies(cluster).await?;
+    }
     cluster.delete(id).await?;
     loop {
-        if id.is_crd() && id.name.starts_with("extensions.") {
+        if holds_extensions {
             release_extensions(cluster).await?;
         }
         let is_gone = match id.kind.as_str() {
@@ -131,7 +199,7 @@ async fn remove(cluster: &Cluster, id: &ObjectId) -> Result<(), Error> {
 }
 
 async fn release_extensions(cluster: &Cluster) -> Result<(), Error> {
-    for extension in all(cluster, "Extension").await? {
+    for extension in all(cluster, &ObjectId::ferry("Extension", "")).await? {
         let (ours, others): (Vec<_>, Vec<_>) =
             items(&extension["metadata"]["finalizers"]).partition(|it| *it == FINALIZER);
         if !ours.is_empty() {

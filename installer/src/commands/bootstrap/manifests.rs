@@ -11,6 +11,8 @@ use crate::settings::{CA_BUNDLE, DEFAULTS, PULL_SECRET, SIGNATURE_POLICY};
 use crate::tenants;
 
 pub const NAME: &str = "ferry-installer";
+/// With [`NAME`] as its value, it marks what `bootstrap` makes, whichever tool applies it.
+pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 /// The image has no /etc/passwd, so the user is a number.
 pub const USER: u32 = 65532;
 const READY_PORT: u16 = 8081;
@@ -53,7 +55,7 @@ pub fn own_objects(namespace: &str) -> Vec<ObjectId> {
 }
 
 fn labels() -> Value {
-    json!({"app.kubernetes.io/name": NAME})
+    json!({NAME_LABEL: NAME})
 }
 
 impl Setup {
@@ -95,6 +97,9 @@ impl Setup {
             }),
             self.deployment(),
         ]);
+        for object in objects.iter_mut().filter(|object| !ObjectId::of(object).is_crd()) {
+            object["metadata"]["labels"][NAME_LABEL] = json!(NAME);
+        }
         objects
     }
 

@@ -2,6 +2,7 @@
 
 mod image;
 mod manifests;
+pub(super) mod ownership;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
