@@ -112,3 +112,40 @@ fn folders_become_a_catalog_that_crosses() {
     desk.write("semver.yaml", template(["7.0.0", "8.0.0"]).to_string());
     desk.ferry("catalog build semver.yaml --out none").exits(1).stderr_has("bundle:7.0.0").stderr_has("bundle:8.0.0");
 }
+
+#[test]
+fn a_push_drops_nothing_unless_forced() {
+    let Some(registry) = Registry::start() else { return };
+    let (desk, host) = (Desk::new(), registry.host());
+    let run = |line: &str| desk.ferry(line.replace('@', &format!("docker://{host}/")));
+    for (folder, bundle) in [("1", app("1.0.0")), ("2", app("2.0.0")), ("other", Bundle::new("other", "1.0.0"))] {
+        desk.bundle(folder, bundle.runs("quay.io/acme/app:1"));
+        run(&format!("bundle build {folder} @bundle:{folder}")).succeeds();
+    }
+    run("catalog build @bundle:other --out fbc").succeeds();
+    run("catalog build @bundle:1 --out @catalog").succeeds();
+    let digests = || ["catalog:latest", "bundle:1"].map(|name| registry.digest(name).unwrap());
+    let before = digests();
+    for (line, cause) in [
+        ("catalog build @bundle:other --out @catalog", "lacks `app`"),
+        ("catalog build @bundle:2 --out @catalog:latest", "lacks bundle `app.v1.0.0`"),
+        ("catalog build @bundle:1 --channel beta --out @catalog", "lacks bundle `app.v1.0.0`"),
+        ("catalog build --from fbc --out @catalog", "lacks `app`"),
+        ("catalog build @bundle:1 --out @bundle:1", "no valid catalog"),
+        ("bundle build 1 @catalog:latest", "no bundle"),
+        ("bundle build other @bundle:1", "the bundle `app.v1.0.0`"),
+    ] {
+        run(line).exits(2).stderr_has(cause).stderr_has("--force");
+        assert_eq!(digests(), before, "{line}");
+    }
+    let bundles = |line: &str| run(line).arg("--json").succeeds().json()["bundles"].clone();
+    assert_eq!(bundles("catalog build @bundle:1 --out @catalog"), 1);
+    assert_eq!(bundles("catalog build @bundle:1 @bundle:2 --out @catalog"), 2);
+    assert_eq!(bundles("catalog build @bundle:other --from @catalog --out @catalog"), 3);
+
+    let template = json!({"schema": "olm.semver", "stable": {"bundles": [{"image": format!("{host}/bundle:2")}]}});
+    desk.write("semver.yaml", template.to_string());
+    run("catalog build semver.yaml --from @catalog --out @catalog").succeeds().stderr_has("drops bundle `app.v1.0.0`");
+    assert_eq!(bundles("catalog build @bundle:other --out @catalog --force"), 1);
+    run("bundle build other @bundle:1 --force").succeeds();
+}

@@ -1,6 +1,6 @@
 //! `ferry catalog build`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,12 +10,13 @@ use ferry_olm::author::{self, Entry, Template};
 use ferry_olm::catalog::{Catalog, Keep};
 use ferry_olm::facts::BundleFacts;
 use ferry_registry::Client;
-use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, next, note, print, print_json, read_text, shell_word};
+use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{count, emit, next, note, print, print_json, read_text, shell_word, some_of};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::source::Source;
-use crate::commands::bundle::build::push;
+use crate::commands::bundle::build::{existing, occupied, push, tagged};
 use crate::commands::bundle::source::{Location, fetch};
 use crate::options::RegistryArgs;
 
@@ -42,6 +43,9 @@ pub struct Args {
     /// Put the bundles into this channel, not those that they name; can be repeated
     #[arg(long)]
     channel: Vec<String>,
+    /// Replace the image at --out even if it holds something that the new catalog lacks
+    #[arg(long)]
+    force: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -50,14 +54,31 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
-    let catalog = assemble(&args).await?;
+    if args.force && matches!(args.out, Location::Path(_)) {
+        return Err(Failure::message(Exit::Usage, "--force replaces only an image").hint("empty the folder yourself"));
+    }
+    let base = match &args.from {
+        Some(source) => Source::new(source, &args.registry).load(spool()?).await?,
+        None => Catalog::default(),
+    };
+    let mut seen = contents(&base);
+    let catalog = assemble(&args, base).await?;
+    let kept = contents(&catalog);
+    if !seen.is_subset(&kept) {
+        let finding = Finding::warning("package-replaced", "a template replaces a package that had more");
+        emit([&finding.cause(format!("it drops {}", some_of(seen.difference(&kept), 8)))]);
+    }
+    seen.extend(kept);
     let (packages, bundles) = (catalog.packages.len(), catalog.bundles().count());
     let scheme = if matches!(args.out, Location::Image(_)) { "docker://" } else { "" };
     let written = match args.out {
         Location::Image(image) => {
-            push(&image, "latest", &args.registry, move |store| author::catalog_image(&catalog, store))
-                .await?
-                .to_string()
+            let (image, client) = (tagged(&image, "latest")?, args.registry.destination()?);
+            let from = args.from.as_deref().and_then(|from| from.strip_prefix("docker://")?.parse().ok());
+            if !args.force && from.map(Reference::or_latest).as_ref() != Some(&image) {
+                check_nothing_is_lost(&client, &image, &args.registry, &seen).await?;
+            }
+            push(&client, &image, move |store| author::catalog_image(&catalog, store)).await?.to_string()
         }
         Location::Path(folder) => {
             let shown = folder.display().to_string();
@@ -77,7 +98,50 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
-async fn assemble(args: &Args) -> Result<Catalog, Failure> {
+fn spool() -> Result<Keep, Failure> {
+    Ok(Keep::InFile(tempfile::tempfile().or_fail(Exit::Failed, "cannot make a temporary file")?))
+}
+
+/// A name for each part of a catalog. Packages come first.
+fn contents(catalog: &Catalog) -> BTreeSet<String> {
+    let mut parts = BTreeSet::from_iter((!catalog.others.is_empty()).then(|| "the blobs of no package".to_owned()));
+    for (name, package) in &catalog.packages {
+        parts.insert(format!("`{name}`"));
+        for channel in package.channels.values() {
+            let entries = channel.entries.iter();
+            parts.extend(entries.map(|entry| format!("bundle `{}` in `{name}:{}`", entry.name, channel.name)));
+        }
+        let deprecations = &package.deprecations;
+        let deprecated = deprecations.channels.keys().chain(deprecations.bundles.keys());
+        let deprecated = deprecated.chain(deprecations.package.as_ref().map(|_| name));
+        parts.extend(deprecated.map(|what| format!("the deprecation of `{what}` in `{name}`")));
+        parts.extend((!package.others.is_empty()).then(|| format!("the blobs of other schemas in `{name}`")));
+    }
+    parts
+}
+
+/// Refuses an image that holds anything but what was `seen`: the new catalog, and the one that it was made from.
+async fn check_nothing_is_lost(
+    client: &Client,
+    image: &Reference,
+    registry: &RegistryArgs,
+    seen: &BTreeSet<String>,
+) -> Result<(), Failure> {
+    let Some(existing) = existing(client, image).await? else { return Ok(()) };
+    let source = Source::new(&format!("docker://{existing}"), registry);
+    let held = match source.load_with(|| Ok(client.clone()), spool()?).await {
+        Ok(held) if held.is_valid() => contents(&held),
+        Ok(_) | Err(Failure { exit: Exit::Invalid, .. }) => return Err(occupied(image, "it is no valid catalog")),
+        Err(failure) => return Err(failure),
+    };
+    if held.is_subset(seen) {
+        return Ok(());
+    }
+    let failure = occupied(image, format!("the new catalog lacks {}", some_of(held.difference(seen), 8)));
+    Err(failure.hint(format!("add to it with --from docker://{image}, or replace it with --force")))
+}
+
+async fn assemble(args: &Args, base: Catalog) -> Result<Catalog, Failure> {
     let (mut templates, mut bundles) = (Vec::new(), Vec::new());
     for input in &args.inputs {
         match input {
@@ -88,13 +152,6 @@ async fn assemble(args: &Args) -> Result<Catalog, Failure> {
     if bundles.is_empty() && !args.channel.is_empty() {
         return Err(Failure::message(Exit::Usage, "--channel is for bundle images; a template names its own channels"));
     }
-    let existing = match &args.from {
-        Some(source) => {
-            let spool = tempfile::tempfile().or_fail(Exit::Failed, "cannot make a temporary file")?;
-            Source::new(source, &args.registry).load(Keep::InFile(spool)).await?
-        }
-        None => Catalog::default(),
-    };
     let images = templates.iter().flat_map(Template::images).map(str::to_owned).chain(bundles.iter().cloned());
     let entries = entries(&args.registry.source()?, images.collect()).await?;
     let mut blobs = Vec::new();
@@ -105,7 +162,7 @@ async fn assemble(args: &Args) -> Result<Catalog, Failure> {
     if !args.channel.is_empty() {
         added.iter_mut().for_each(|entry| entry.channels.clone_from(&args.channel));
     }
-    let catalog = crate::blocking(move || author::extend(existing, &blobs, added)).await;
+    let catalog = crate::blocking(move || author::extend(base, &blobs, added)).await;
     let catalog = catalog.map_err(|findings| Failure { exit: Exit::Invalid, findings })?;
     emit(&catalog.faults.iter().map(|fault| fault.finding()).collect::<Vec<_>>());
     Ok(catalog)
@@ -125,10 +182,7 @@ fn template(path: &Path) -> Result<Template, Failure> {
 }
 
 /// Reads every bundle, and reports all that cannot be listed at once.
-async fn entries(
-    client: &Client,
-    images: std::collections::BTreeSet<String>,
-) -> Result<BTreeMap<String, Entry>, Failure> {
+async fn entries(client: &Client, images: BTreeSet<String>) -> Result<BTreeMap<String, Entry>, Failure> {
     let mut read =
         stream::iter(images).map(async |image| (entry(client, &image).await, image)).buffered(BUNDLES_AT_ONCE);
     let (mut entries, mut failed) = (BTreeMap::new(), None);

@@ -3,6 +3,7 @@
 use ferry_oci::Reference;
 use ferry_oci::layers::LayerError;
 use ferry_olm::catalog::{Catalog, CatalogImage, Channel, Keep, LoadError, Package};
+use ferry_registry::Client;
 use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, nearest, shell_word, some_of};
 
 use crate::options::RegistryArgs;
@@ -63,11 +64,20 @@ impl Source {
     }
 
     pub async fn load(&self, keep: Keep) -> Result<Catalog, Failure> {
+        self.load_with(|| self.registries.source(), keep).await
+    }
+
+    /// Only an image needs the client.
+    pub async fn load_with(
+        &self,
+        client: impl FnOnce() -> Result<Client, Failure>,
+        keep: Keep,
+    ) -> Result<Catalog, Failure> {
         let what = format!("cannot read the catalog `{}`", self.source);
         let loaded = match self.source.strip_prefix("docker://") {
             Some(image) => {
                 let reference: Reference = image.parse().or_fail(Exit::Usage, &what)?;
-                let client = self.registries.source()?;
+                let client = client()?;
                 let manifest = match client.manifest(&reference).await {
                     Ok(manifest) => manifest,
                     Err(error) => {
