@@ -84,5 +84,5 @@ fn describe(args: &Args, signature: &Signature) -> String {
         (true, None) => "and is in a transparency log of the built-in public Sigstore root".to_owned(),
         (false, _) => "no transparency log was checked; --trusted-root requires one".to_owned(),
     });
-    lines.join("\n  ")
+    Vec::from_iter(lines.iter().map(|line| ferry_report::printable(line))).join("\n  ")
 }

@@ -21,8 +21,8 @@ struct Html(String);
 
 fn text(value: impl ToString) -> Html {
     let escapes = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
-    let lines = value.to_string().lines().map(printable).collect::<Vec<_>>().join("\n");
-    Html(escapes.into_iter().fold(lines, |text, (from, to)| text.replace(from, to)))
+    let line = printable(&value.to_string()).into_owned();
+    Html(escapes.into_iter().fold(line, |text, (from, to)| text.replace(from, to)))
 }
 
 /// `open` is a tag's name, with its attributes if it has any.
@@ -37,7 +37,10 @@ fn leaf(open: &'static str, value: impl ToString) -> Html {
 
 /// A sentence in which backticks mark names.
 fn prose(open: &'static str, sentence: &str) -> Html {
-    let part = |(at, part)| if at % 2 == 1 { Html(format!("<code>{}</code>", text(part).0)) } else { text(part) };
+    let part = |(at, part): (usize, &str)| match at % 2 {
+        1 => Html(format!("<code>{}</code>", text(part).0)),
+        _ => Html(Vec::from_iter(part.split('\n').map(|line| text(line).0)).join("\n")),
+    };
     tag(open, sentence.split('`').enumerate().map(part))
 }
 

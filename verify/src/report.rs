@@ -6,7 +6,7 @@ use std::fmt;
 use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, Damage, SetId};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, Size, count, some_of};
+use ferry_report::{Exit, Failure, Finding, Size, count, some_of, write_line};
 use ferry_trust::Verdict;
 use serde::Serialize;
 
@@ -293,8 +293,8 @@ impl fmt::Display for Report {
         for (name, question) in self.questions() {
             for (index, line) in question.summary.iter().enumerate() {
                 match index {
-                    0 => writeln!(f, "  {name:8}  {:width$}  {line}", question.answer)?,
-                    _ => writeln!(f, "  {:8}  {:width$}  {line}", "", "")?,
+                    0 => write_line(f, format_args!("  {name:8}  {:width$}  {line}", question.answer))?,
+                    _ => write_line(f, format_args!("  {:8}  {:width$}  {line}", "", ""))?,
                 }
             }
         }

@@ -133,13 +133,17 @@ impl fmt::Display for Finding {
     }
 }
 
-/// Indents further lines, so that quoted text cannot pass for a line of ferry's own.
+/// Indents further lines, so that quoted text cannot pass for a line of ferry's own. A name in backticks stays on
+/// one line.
 struct Indented<'a>(&'a str);
 
 impl fmt::Display for Indented<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, line) in self.0.trim_end().lines().enumerate() {
-            write!(f, "{}{}", if index == 0 { "" } else { "\n    " }, printable(line))?;
+        let (mut separator, mut in_name) = ("", false);
+        for line in self.0.trim_end().lines() {
+            write!(f, "{separator}{}", printable(line))?;
+            in_name ^= line.matches('`').count() % 2 == 1;
+            separator = if in_name { "\\n" } else { "\n    " };
         }
         Ok(())
     }
@@ -169,5 +173,6 @@ mod tests {
     fn quoted_text_cannot_forge_a_line_or_move_the_cursor() {
         let finding = Finding::warning("deprecated", "old\nerror: forged\x1b[2J").cause("why").hint("do this");
         assert_eq!(finding.to_string(), "warning: old\n    error: forged\\u{1b}[2J\n  why\n  hint: do this");
+        assert_eq!(Finding::error("x", "no `a\nb`\nhere").to_string(), "error: no `a\\nb`\n    here");
     }
 }

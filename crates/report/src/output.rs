@@ -6,19 +6,32 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::{Exit, Failure, Finding, OrFail, printable};
+use crate::{Exit, Failure, Finding, OrFail, escape_unprintable, printable};
 
 /// Prints a result, ending it with a newline. Control characters other than newlines and tabs are escaped.
+///
+/// So text that others wrote must come through [`write_line`](crate::write_line) or [`printable`], or go to
+/// [`print_lines`].
 pub fn print(result: impl Display) -> Result<(), Failure> {
     let text = result.to_string();
     let lines = text.lines().map(|line| line.split('\t').map(printable).collect::<Vec<_>>().join("\t") + "\n");
     print_data(lines.collect::<String>().as_bytes())
 }
 
+/// Prints exactly one line for each item, whatever it holds.
+pub fn print_lines(lines: impl IntoIterator<Item = impl Display>) -> Result<(), Failure> {
+    let lines = lines.into_iter().map(|line| format!("{}\n", printable(&line.to_string())));
+    print_data(lines.collect::<String>().as_bytes())
+}
+
 pub fn print_json(result: &impl Serialize) -> Result<(), Failure> {
-    let mut json = serde_json::to_vec_pretty(result).or_fail(Exit::Failed, "cannot write the result as JSON")?;
-    json.push(b'\n');
-    print_data(&json)
+    let json = serde_json::to_string_pretty(result).or_fail(Exit::Failed, "cannot write the result as JSON")? + "\n";
+    // serde_json escapes only what is below a space. So those that are left are layout, and all others are in strings.
+    let escape = |c: char| match c {
+        ..' ' => c.to_string(),
+        _ => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+    };
+    print_data(escape_unprintable(&json, escape).as_bytes())
 }
 
 /// Prints a document for other programs exactly as it is. Its format must escape control characters itself.

@@ -3,22 +3,44 @@
 use std::borrow::Cow;
 use std::fmt;
 
-/// Escapes what could move a terminal's cursor, start a new line or reorder the text around it.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let unsafe_char = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(unsafe_char) {
+/// Whether `c` could move a terminal's cursor, start a new line, reorder the text around it or hide in it. That covers
+/// all that YAML forbids. The two joiners are left alone, since Persian and emoji need them.
+fn is_unprintable(c: char) -> bool {
+    let reorders = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}');
+    let hides = matches!(c, '\u{200b}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
+    c.is_control() || reorders || hides || matches!(c, '\u{fff9}'..='\u{fffb}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// `text` with `escape` applied to each character that is not safe to show.
+pub fn escape_unprintable(text: &str, escape: impl Fn(char) -> String) -> Cow<'_, str> {
+    if !text.contains(is_unprintable) {
         return text.into();
     }
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if unsafe_char(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+        if is_unprintable(c) { escaped.push_str(&escape(c)) } else { escaped.push(c) }
     }
     escaped.into()
+}
+
+/// `text` as one line that is safe to show.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    escape_unprintable(text, |c| c.escape_default().to_string())
+}
+
+/// Writes exactly one line, whatever its parts hold. Use it in place of `writeln!` for text that others wrote.
+pub fn write_line(f: &mut impl fmt::Write, line: impl fmt::Display) -> fmt::Result {
+    writeln!(f, "{}", printable(&line.to_string()))
 }
 
 /// `text` as one word of a command that someone will paste into a shell.
 pub fn shell_word(text: impl fmt::Display) -> String {
     let text = text.to_string();
+    if text.contains(is_unprintable) {
+        // Only `$'…'` spells such a character without holding it. Octal escapes have a fixed length in every shell.
+        let octal = |c: char| c.to_string().bytes().map(|byte| format!("\\{byte:03o}")).collect();
+        return format!("$'{}'", escape_unprintable(&text.replace('\\', r"\\").replace('\'', r"\047"), octal));
+    }
     let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "@%+=:,./_-".contains(c));
     if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
@@ -54,10 +76,11 @@ pub fn count(number: usize, noun: &str) -> String {
     }
 }
 
-/// `a, b, c and 4 more`.
+/// `a, b, c and 4 more`, on one line.
 pub fn some_of(items: impl IntoIterator<Item = impl fmt::Display>, most: usize) -> String {
     let mut items = items.into_iter();
     let shown = items.by_ref().take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    let shown = printable(&shown).into_owned();
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),
@@ -96,6 +119,15 @@ mod tests {
     fn a_shell_word_is_quoted_only_where_it_must_be() {
         let words = ["docker://host:5000/a_b", "", "my disk", "$(x)'s"].map(shell_word);
         assert_eq!(words, ["docker://host:5000/a_b", "''", "'my disk'", r"'$(x)'\''s'"]);
+    }
+
+    #[test]
+    fn a_shell_reads_back_a_word_that_cannot_be_shown() {
+        let text = "a\n1'; echo \\n $(x)\u{9b}\u{202e}é";
+        let word = shell_word(text);
+        assert_eq!(printable(&word), word);
+        let echoed = std::process::Command::new("bash").args(["-c", &format!("printf %s {word}")]).output().unwrap();
+        assert_eq!(echoed.stdout, text.as_bytes());
     }
 
     #[test]

@@ -82,7 +82,7 @@ impl Command {
 }
 
 fn print_yaml(objects: &[Value]) -> Result<(), Failure> {
-    ferry_report::print(ferry_olm::yaml::to_stream(objects).or_fail(Exit::Failed, "cannot write YAML")?.trim_end())
+    ferry_report::print_data(ferry_olm::yaml::to_stream(objects).or_fail(Exit::Failed, "cannot write YAML")?.as_bytes())
 }
 
 async fn connect() -> Result<Cluster, Failure> {

@@ -161,9 +161,7 @@ fn print_images(records: &Records, as_json: bool) -> Result<(), Failure> {
         return ferry_report::print_json(&json!({"installed": in_use, "rollback": earlier}));
     }
     let lines = in_use.iter().map(|image| format!("installed  {image}"));
-    ferry_report::print(
-        Vec::from_iter(lines.chain(earlier.iter().map(|image| format!("rollback   {image}")))).join("\n"),
-    )
+    ferry_report::print_lines(lines.chain(earlier.iter().map(|image| format!("rollback   {image}"))))
 }
 
 fn catalog_tree(catalog: &Catalog) -> String {
@@ -206,10 +204,10 @@ fn extension_tree(extension: &Extension) -> String {
 fn tree(title: &str, conditions: &[Condition], branches: Vec<String>) -> String {
     let state = match conditions::find(conditions, "Ready") {
         Some(ready) if ready.status == "True" => "ready".to_owned(),
-        Some(ready) => format!("not ready ({}): {}", ready.reason, printable(&ready.message)),
+        Some(ready) => format!("not ready ({}): {}", ready.reason, ready.message),
         None => "no status yet. Is the installer running?".to_owned(),
     };
     let last = branches.len().saturating_sub(1);
     let line = |(at, text): (usize, &String)| format!("\n{}─ {}", if at == last { '└' } else { '├' }, printable(text));
-    format!("{title}: {state}{}", String::from_iter(branches.iter().enumerate().map(line)))
+    format!("{title}: {}{}", printable(&state), String::from_iter(branches.iter().enumerate().map(line)))
 }

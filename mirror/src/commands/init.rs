@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ferry_oci::Reference;
 use ferry_olm::catalog::{Catalog, Channel, Keep, Package};
+use ferry_olm::yaml;
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use ferry_report::{count, emit, next, print, print_data, print_json, printable, shell_word, some_of};
 use serde_json::json;
@@ -56,7 +57,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let (location, wishes) = (format!("docker://{image}"), Vec::from_iter(words));
     let to_stdout = args.out == Path::new("-");
     if wishes.is_empty() {
-        let hint = format!("`ferry catalog list {location}` shows what it has");
+        let hint = format!("`ferry catalog list {}` shows what it has", shell_word(&location));
         return Err(Failure::message(Exit::Usage, "name at least one package after the catalog").hint(hint));
     }
     if to_stdout && args.json {
@@ -134,7 +135,7 @@ mirror:
 {}  # additionalImages:  # any other image, such as one that an operator names only in its code
   #   - name: registry.access.redhat.com/ubi9/ubi:9.5
 ",
-        scalar(&image.to_string()),
+        yaml::inline(&image.to_string()),
         packages.collect::<String>()
     )
 }
@@ -149,9 +150,9 @@ impl Choice<'_> {
         let requires: BTreeSet<_> = heads().flat_map(|head| &head.requires).map(ToString::to_string).collect();
         lines.extend(requires.iter().map(|requirement| comment(format!("Requires {requirement}"))));
         lines.extend(self.deprecations().map(|finding| comment(finding.one_line())));
-        lines.push(format!("- name: {}", scalar(&package.name)));
+        lines.push(format!("- name: {}", yaml::inline(&package.name)));
         if !channels.contains_key(package.default_channel.as_str()) {
-            lines.extend(channels.keys().next().map(|name| format!("  defaultChannel: {}", scalar(name))));
+            lines.extend(channels.keys().next().map(|name| format!("  defaultChannel: {}", yaml::inline(name))));
         }
         lines.push("  channels:".to_owned());
         for channel in channels.values() {
@@ -169,7 +170,7 @@ impl Choice<'_> {
 
     fn channel_line(&self, channel: &Channel) -> String {
         let head = self.package.head(channel).map(|head| format!("  # takes its head, now {}", head.version));
-        format!("- name: {}{}", scalar(&channel.name), head.unwrap_or_default())
+        format!("- name: {}{}", yaml::inline(&channel.name), head.unwrap_or_default())
     }
 
     fn deprecations(&self) -> impl Iterator<Item = Finding> {
@@ -185,12 +186,6 @@ impl Choice<'_> {
 /// Stays one line, whatever the catalog's text holds.
 fn comment(text: impl AsRef<str>) -> String {
     format!("# {}", printable(text.as_ref()))
-}
-
-/// One line of YAML that reads back as this very string.
-fn scalar(text: &str) -> String {
-    let plain = ferry_olm::yaml::to_string(&json!(text)).ok().map(|yaml| yaml.trim_end().to_owned());
-    plain.filter(|plain| plain == text && printable(text) == text).unwrap_or_else(|| json!(text).to_string())
 }
 
 fn write(path: &Path, text: &str, overwrite: bool) -> Result<(), Failure> {

@@ -19,6 +19,7 @@ mod real_operators;
 mod releases;
 mod resume;
 mod serve;
+mod text;
 mod trust;
 mod trust_root;
 mod update_service;

@@ -6,12 +6,14 @@
 mod block;
 mod events;
 mod scalar;
+mod write;
 
 use std::borrow::Cow;
 
 use serde_json::{Value, value::RawValue};
 
 use scalar::Numbers;
+pub use write::{inline, to_stream, to_string};
 
 /// Deepest nesting of a document. It is below `serde_json`'s limit, so what is read can be written and read again.
 const MAX_DEPTH: usize = 120;
@@ -87,17 +89,6 @@ pub fn documents(text: &str) -> Documents<'_> {
 /// Every document of a file.
 pub fn parse_all(bytes: &[u8]) -> Result<Vec<Value>, Error> {
     documents(&decode(bytes)?).map(|document| Ok(document?.value)).collect()
-}
-
-/// Writes one document, quoting every string that a YAML 1.1 reader would take for something else.
-pub fn to_string(value: &Value) -> Result<String, Error> {
-    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
-    serde_saphyr::to_string_with_options(value, options).map_err(|error| Error::new(1, error.to_string()))
-}
-
-/// Writes a stream in which `---` opens each document.
-pub fn to_stream(values: &[Value]) -> Result<String, Error> {
-    values.iter().map(|value| Ok(format!("---\n{}", to_string(value)?))).collect()
 }
 
 /// See [`documents`].

@@ -1,7 +1,7 @@
 //! The YAML reader against Go's rules, and its shortcut against the general parser.
 
 use ferry_olm::yaml;
-use ferry_testkit::{corpus, seeded};
+use ferry_testkit::{corpus, seeded, tool};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -177,6 +177,42 @@ fn any_json() -> impl Strategy<Value = Value> {
             prop::collection::btree_map(text.clone(), inner, 0..3).prop_map(|map| map.into_iter().collect()),
         ]
     })
+}
+
+/// Each string of up to three of these pieces, and some others, as a key, a value and an item.
+fn awkward() -> Value {
+    let pieces = [
+        "a", "1", "0", ".", "e", "_", " ", "\n", "\t", "\r", ":", "-", "#", "'", "\"", "\\", "?", "\u{85}", "\u{9b}",
+        "\u{a0}", "\u{2028}", "\u{feff}",
+    ];
+    let longer = |texts: &[String]| Vec::from_iter(texts.iter().flat_map(|it| pieces.map(|end| format!("{it}{end}"))));
+    let mut texts = vec![String::new()];
+    for _ in 0..3 {
+        texts = [vec![String::new()], longer(&texts)].concat();
+    }
+    let words = "yes No ~ null = << .inf -.INF .NaN 0x1F 0o7 0b1 1e400 1.5e+3 190:20:30.15 2001-12-14 1.2.3 --flag \
+        2001-12-14t21:59:43.10-05:00 2001-12-14T21:59:43Z \0 \x7f \u{202e} \u{fffe} \u{ffff} \u{e0041} 😀 a\n---\nb";
+    texts.extend(words.split(' ').map(str::to_owned));
+    texts.extend(('!'..='~').flat_map(|c| [format!("{c}"), format!("{c}a"), format!("a{c}")]));
+    texts.extend(["2001-12-14 21:59:43.10 -5".to_owned(), "k".repeat(1100), "\u{9b}".repeat(200)]);
+    let fields = Value::from_iter(texts.iter().map(|text| (text.clone(), text.clone())));
+    let nested = json!([[["a\nb"], {}], {"k".repeat(1100): [{"a": []}], "l".repeat(1100): {"a": null}}]);
+    json!({"fields": fields, "items": texts, "nested": nested, "numbers": [1e-7, 1.5e300, 0.5, -3]})
+}
+
+#[test]
+fn other_readers_get_what_was_written() {
+    let value = awkward();
+    let text = yaml::to_string(&value).unwrap();
+    assert!(text.split('\n').all(|line| ferry_report::printable(line) == line));
+    assert!(read(&text) == Ok(vec![value.clone()]));
+
+    let (Some(python), Some(kubectl)) = (tool("python3"), tool("kubectl")) else { return };
+    let script = "import json, sys, yaml; json.dump(yaml.safe_load(sys.stdin.buffer), sys.stdout)";
+    assert!(python.args(["-c", script]).stdin(text.as_str()).succeeds().json() == value);
+    let object = format!("apiVersion: example.com/v1\nkind: Text\nmetadata: {{name: a}}\n{text}");
+    let by_go = kubectl.line("label --local -f - a=b -o json").stdin(object).succeeds().json();
+    assert!(value.as_object().unwrap().iter().all(|(key, written)| by_go[key] == *written));
 }
 
 proptest! {

@@ -1,7 +1,7 @@
 //! `ferry bundle images`.
 
 use ferry_olm::images::{self, Found, Role};
-use ferry_report::{Exit, Failure, emit, print, print_json};
+use ferry_report::{Exit, Failure, emit, print, print_json, printable, some_of};
 
 use super::source::Location;
 use crate::options::RegistryArgs;
@@ -47,9 +47,6 @@ fn line(image: &Found) -> String {
         Role::Variable => "variable",
         Role::Candidate => "candidate",
     };
-    let place = ferry_report::some_of(
-        image.places.iter().map(|place| ferry_report::printable(&place.to_string()).into_owned()),
-        1,
-    );
-    format!("{}\t{role}\t{place}\n", image.spelling)
+    let place = some_of(&image.places, 1);
+    format!("{}\t{role}\t{place}\n", printable(&image.spelling))
 }

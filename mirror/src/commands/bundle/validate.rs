@@ -1,7 +1,7 @@
 //! `ferry bundle validate`.
 
 use ferry_olm::author;
-use ferry_report::{Exit, Failure, count, emit, print, print_json};
+use ferry_report::{Exit, Failure, count, emit, print_json, print_lines};
 use ferry_verify::ClusterArgs;
 use serde_json::json;
 
@@ -43,11 +43,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         emit(&findings);
         let name = name.filter(|name| !name.is_empty()).unwrap_or_else(|| "the bundle".to_owned());
         let verdict = if valid { "is valid" } else { "is not valid" };
-        print(format_args!(
+        print_lines([format!(
             "{name} {verdict}: {}, {}",
             count(errors, "error"),
             count(findings.len() - errors, "warning")
-        ))?;
+        )])?;
     }
     if valid {
         ferry_report::next(format_args!(

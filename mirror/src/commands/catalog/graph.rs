@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ferry_olm::catalog::{Channel, Edge, Keep, Package};
-use ferry_report::{Exit, Failure, next, print, print_json, printable};
+use ferry_report::{Exit, Failure, next, print_json, print_lines, printable};
 use serde::Serialize;
 
 use super::source::{self, PackageName, Source};
@@ -70,9 +70,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     };
     match args.format {
         _ if args.json => print_json(&drawings),
-        Format::Text => print(text(&drawings).join("\n")),
-        Format::Mermaid => print(mermaid(&drawings).join("\n")),
-        Format::Dot => print(dot(&drawings).join("\n")),
+        Format::Text => print_lines(text(&drawings)),
+        Format::Mermaid => print_lines(mermaid(&drawings)),
+        Format::Dot => print_lines(dot(&drawings)),
     }?;
     next(args.source.how_to_mirror(&package.name));
     Ok(Exit::Done)
@@ -115,7 +115,7 @@ fn word(edge: Edge) -> &'static str {
 fn text(drawings: &[Drawing]) -> Vec<String> {
     let mut lines = Vec::new();
     for drawing in drawings {
-        lines.push(format!("channel {}", printable(drawing.channel)));
+        lines.push(format!("channel {}", drawing.channel));
         for node in drawing.bundles.iter().rev() {
             let mut targets: BTreeMap<Edge, Vec<&str>> = BTreeMap::new();
             for arrow in &node.upgrades {

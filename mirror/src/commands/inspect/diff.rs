@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use ferry_archive::lock::{Gap, Lock};
 use ferry_oci::Digest;
-use ferry_report::{Exit, Failure, Size, count, shell_word};
+use ferry_report::{Exit, Failure, Size, count, shell_word, write_line};
 use ferry_verify::place_parser;
 use serde::Serialize;
 
@@ -195,7 +195,8 @@ impl fmt::Display for Diff {
             return writeln!(f, "no differences");
         }
         for (title, lines) in sections.iter().filter(|(_, lines)| !lines.is_empty()) {
-            writeln!(f, "{title}\n{}", lines.join("\n"))?;
+            writeln!(f, "{title}")?;
+            lines.iter().try_for_each(|line| write_line(f, line))?;
         }
         writeln!(f, "{}, {}", count(self.new_layers, "new layer"), Size(self.new_layer_bytes))
     }

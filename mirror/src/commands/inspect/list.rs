@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ferry_archive::lock::{Chart, Graph, Lock, Release};
-use ferry_report::{Exit, Failure, Size, shell_word};
+use ferry_report::{Exit, Failure, Size, shell_word, write_line};
 use serde::Serialize;
 
 use crate::table::Table;
@@ -68,6 +68,6 @@ impl fmt::Display for Listing {
         if !gaps.is_empty() {
             writeln!(f, "\nleft out")?;
         }
-        gaps.iter().try_for_each(|gap| writeln!(f, "  {}: {}", gap.name, gap.reason))
+        gaps.iter().try_for_each(|gap| write_line(f, format_args!("  {}: {}", gap.name, gap.reason)))
     }
 }

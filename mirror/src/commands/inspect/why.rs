@@ -4,7 +4,7 @@ use std::fmt;
 
 use ferry_archive::lock::{Bundle, Gap, Image, Lock, Release};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, nearest, shell_word};
+use ferry_report::{Exit, Failure, Finding, nearest, shell_word, write_line};
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -118,14 +118,14 @@ impl fmt::Display for Answer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Explained { reference, digest, reasons, bundles, releases } in &self.images {
             writeln!(f, "{}", reference.with_digest(*digest))?;
-            reasons.iter().try_for_each(|reason| writeln!(f, "  {reason}"))?;
+            reasons.iter().try_for_each(|reason| write_line(f, format_args!("  {reason}")))?;
             for Holder { package, version, reasons, .. } in bundles {
-                writeln!(f, "  {package} {version}: {}", reasons.join("; "))?;
+                write_line(f, format_args!("  {package} {version}: {}", reasons.join("; ")))?;
             }
             for HoldingRelease { version, architecture, reasons } in releases {
-                writeln!(f, "  release {version} ({architecture}): {}", reasons.join("; "))?;
+                write_line(f, format_args!("  release {version} ({architecture}): {}", reasons.join("; ")))?;
             }
         }
-        self.left_out.iter().try_for_each(|gap| writeln!(f, "{} is left out: {}", gap.name, gap.reason))
+        self.left_out.iter().try_for_each(|gap| write_line(f, format_args!("{} is left out: {}", gap.name, gap.reason)))
     }
 }
