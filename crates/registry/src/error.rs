@@ -250,7 +250,7 @@ impl Error {
         self.0.subject.is_some()
     }
 
-    pub(crate) fn status(&self) -> Option<u16> {
+    pub fn status(&self) -> Option<u16> {
         self.0.status.map(|status| status.as_u16())
     }
 
