@@ -6,6 +6,7 @@ mod catalog;
 mod charts;
 mod end_to_end;
 mod first_use;
+mod formats;
 mod import;
 mod keygen;
 mod later_transfers;

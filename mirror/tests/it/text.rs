@@ -52,7 +52,8 @@ fn odd_names_and_descriptions_stay_text() {
     for (path, text) in odd("1.0.0").runs("quay.io/acme/app:1").files() {
         let path = dir.path().join("bundle").join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
+        // YAML allows these characters only as escapes.
+        fs::write(path, ferry_olm::yaml::to_string(&serde_json::from_str(&text).unwrap()).unwrap()).unwrap();
     }
 
     let catalog = ["list IMAGE", "show IMAGE app", "graph IMAGE app"].map(|it| format!("catalog {it}"));

@@ -197,7 +197,7 @@ fn awkward() -> Value {
     texts.extend(["2001-12-14 21:59:43.10 -5".to_owned(), "k".repeat(1100), "\u{9b}".repeat(200)]);
     let fields = Value::from_iter(texts.iter().map(|text| (text.clone(), text.clone())));
     let nested = json!([[["a\nb"], {}], {"k".repeat(1100): [{"a": []}], "l".repeat(1100): {"a": null}}]);
-    json!({"fields": fields, "items": texts, "nested": nested, "numbers": [1e-7, 1.5e300, 0.5, -3]})
+    json!({"fields": fields, "list": texts, "nested": nested, "numbers": [1e-7, 1.5e300, 0.5, -3]})
 }
 
 #[test]
