@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::entry::{self, BLOCK};
 
-/// The newest that this ferry reads. A set is written in the oldest that can hold its lock.
-pub const FORMAT_VERSION: u32 = 2;
+/// The newest that this ferry reads. A set has the version of its lock.
+pub const FORMAT_VERSION: u32 = 3;
 const FORMAT: &str = "ferry-archive";
 
 pub const LABEL_BYTES: u64 = 1024;
@@ -39,7 +39,11 @@ pub struct Edition {
 
 impl Edition {
     pub fn of(version: u32) -> Self {
-        let first_reader = if version == 1 { "0.1.0" } else { "0.2.0" };
+        let first_reader = match version {
+            1 => "0.1.0",
+            2 => "0.2.0",
+            _ => "0.3.0",
+        };
         Self { format: FORMAT.to_owned(), version, needs: first_reader.to_owned() }
     }
 }

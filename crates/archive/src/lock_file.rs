@@ -22,14 +22,19 @@ pub fn store(path: &Path) -> DirStore {
 
 pub fn load(path: &Path) -> Result<Lock, Failure> {
     let what = format!("cannot read the lock `{}`", path.display());
+    Lock::parse(read(path, &what)?.as_bytes()).or_fail(Exit::Usage, &what)
+}
+
+/// The text of a lock or a receipt.
+pub(crate) fn read(path: &Path, what: &str) -> Result<String, Failure> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_LOCK_BYTES + 1).read_to_end(&mut bytes))
-        .or_fail(Exit::Usage, &what)?;
+        .or_fail(Exit::Usage, what)?;
     if bytes.len() as u64 > MAX_LOCK_BYTES {
         return Err(Failure::message(Exit::Usage, format!("{what}: it is larger than {}", Size(MAX_LOCK_BYTES))));
     }
-    Lock::parse(decode_text(&bytes).or_fail(Exit::Usage, &what)?.as_bytes()).or_fail(Exit::Usage, &what)
+    Ok(decode_text(&bytes).or_fail(Exit::Usage, what)?.into())
 }
 
 /// Writes the small things, then the lock, and then removes what only an earlier lock named. Whenever it is

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use ferry_archive::lock::NeededBy;
 use ferry_oci::{ImageConfig, media_type};
 use ferry_olm::bundle::PACKAGE_ANNOTATION;
 use ferry_report::{Exit, Finding, count};
@@ -89,7 +90,8 @@ impl Planner<'_> {
             Outcome::Pinned(pinned) => {
                 let path = image.target_repo.as_deref().unwrap_or(name.repository());
                 let tag = image.target_tag.as_deref().or(name.tag());
-                draft.placement.add_at(name, pinned, (path, tag), Claim::Config, need.reason.clone());
+                let why = (NeededBy::AdditionalImages, need.reason.clone());
+                draft.placement.add_at(name, pinned, (path, tag), Claim::Config, why);
                 bundle.into_iter().for_each(|bundle| draft.add_listed_bundle(bundle));
             }
             Outcome::Gap(gap) => {

@@ -117,6 +117,7 @@ impl Source {
             digest: built.manifest.digest(),
             size: documents.chain(built.source_layers.values().copied()).sum::<u64>() + content_bytes,
             reasons: vec!["catalog named in the config".to_owned()],
+            needed_by: Default::default(),
             path: operator.path().to_owned(),
             tag: operator.tag().map(str::to_owned),
             absent: Default::default(),

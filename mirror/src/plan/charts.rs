@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferry_archive::lock::{self, GapKind, Lock};
+use ferry_archive::lock::{self, GapKind, Lock, NeededBy};
 use ferry_oci::{Digest, Reference};
 use ferry_report::{Exit, Failure, Finding, OrFail, count, some_of};
 use futures::future::{join, join_all};
@@ -180,8 +180,8 @@ fn add(Gathered { entry, pinned, needs, findings }: Gathered, place: &str, draft
     let name = format!("chart {} {}", entry.name, entry.version);
     let named = |finding: Finding| Finding { message: format!("{place}: {name}: {}", finding.message), ..finding };
     draft.faults.add(Exit::Invalid, findings.into_iter().map(named));
-    needs.iter().for_each(|need| draft.add_image(need));
-    draft.placement.add(&entry.reference, &pinned, Claim::Config, name);
+    needs.iter().for_each(|need| draft.add_image(need, NeededBy::Chart(entry.digest)));
+    draft.placement.add(&entry.reference, &pinned, Claim::Config, (NeededBy::Helm, name));
     draft.keep_small(&pinned);
     // One chart may be listed once for each set of values.
     match draft.charts.iter_mut().find(|known| (&known.reference, known.digest) == (&entry.reference, entry.digest)) {

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use ferry_archive::lock::{Catalog, Chart, Gap, GapKind, Graph, LOCK_VERSION, Lock, Release};
+use ferry_archive::lock::{
+    Catalog, Chart, Gap, GapKind, Graph, LOCK_VERSION, Lock, NeededBy, Release, Stream, StreamId,
+};
 use ferry_oci::Digest;
 use ferry_report::{Exit, Finding, count, some_of};
 use ferry_verify::KnownFacts;
@@ -36,18 +38,22 @@ impl Draft {
     }
 
     pub fn add_bundle(&mut self, bundle: &Gathered) {
-        bundle.own.iter().for_each(|own| self.add_image(own));
+        bundle.own.iter().for_each(|own| self.add_image(own, NeededBy::Operators));
         self.add_contents(bundle);
     }
 
     /// Adds a bundle whose own image the config has placed already. Its layers may still have failed to come.
     pub fn add_listed_bundle(&mut self, bundle: &Gathered) {
-        bundle.own.iter().filter(|own| own.pinned().is_none()).for_each(|own| self.add_image(own));
+        let failed = bundle.own.iter().filter(|own| own.pinned().is_none());
+        failed.for_each(|own| self.add_image(own, NeededBy::AdditionalImages));
         self.add_contents(bundle);
     }
 
     fn add_contents(&mut self, bundle: &Gathered) {
-        bundle.needs.iter().for_each(|need| self.add_image(need));
+        // A bundle that has no image fails the plan, which still lists the faults of its other images.
+        let user =
+            bundle.own.as_ref().and_then(Need::pinned).map_or(NeededBy::Operators, |own| NeededBy::Bundle(own.digest));
+        bundle.needs.iter().for_each(|need| self.add_image(need, user));
         self.faults.add(Exit::Invalid, bundle.findings.iter().cloned());
         if let (Some(own), Some(facts)) = (bundle.own.as_ref().and_then(Need::pinned), &bundle.facts) {
             let of_bundle = |finding: &Finding| finding.clone().cause(format!("of `{}`", facts.name));
@@ -61,7 +67,7 @@ impl Draft {
         self.small_blobs.extend(image.tree.blobs.keys());
     }
 
-    pub fn add_image(&mut self, Need { reference, reason, earlier, outcome, .. }: &Need) {
+    pub fn add_image(&mut self, Need { reference, reason, earlier, outcome, .. }: &Need, user: NeededBy) {
         match outcome {
             Outcome::Pinned(pinned) => {
                 let claim = match (earlier, reference.digest()) {
@@ -69,7 +75,7 @@ impl Draft {
                     (None, Some(_)) => Claim::Decorative,
                     (None, None) => Claim::Bundle,
                 };
-                self.placement.add(reference, pinned, claim, reason.clone());
+                self.placement.add(reference, pinned, claim, (user, reason.clone()));
             }
             Outcome::Gap(gap) => {
                 // The catalog of the earlier transfer lists it by digest too.
@@ -100,8 +106,10 @@ impl Draft {
             self.faults.warn([Finding::warning("sparse-index", message).cause(some_of(sparse, 3)).hint(hint)]);
         }
         self.charts.sort();
-        let mut lock = Lock {
+        let lock = Lock {
             version: LOCK_VERSION,
+            stream: Stream { id: StreamId::of_request(&request), number: 1, ..Stream::default() },
+            removals: BTreeSet::new(),
             request,
             catalogs: self.catalogs,
             releases: self.releases,
@@ -112,7 +120,6 @@ impl Draft {
             gaps: self.gaps.into_iter().collect(),
             archive: None,
         };
-        lock.version = lock.least_version();
         (lock, self.facts, self.faults)
     }
 }

@@ -143,7 +143,7 @@ impl<'a> Planner<'a> {
 
     async fn finish_catalog(&self, entry: &Entry<'_>, selected: Selected, draft: &mut Draft) -> Result<(), Failure> {
         let Entry { operator, source, gathered, .. } = entry;
-        let Selected { mut catalog, bundles: kept, skipped, removed } = selected;
+        let Selected { mut catalog, bundles: kept, skipped, removed, .. } = selected;
         let reference = &operator.catalog.value;
         for skipped in skipped {
             draft.skip(&skipped.name, skipped.reason);
@@ -180,6 +180,11 @@ impl<'a> Planner<'a> {
             mirrored: mirrored.image,
             bundles,
             removed: removed.into_iter().map(|BundleId { package, name }| BundleName { package, name }).collect(),
+            retired: Vec::new(),
+            stranded: Vec::new(),
+            replaces: BTreeSet::new(),
+            superseded: Vec::new(),
+            falls_back: kept.iter().flat_map(|kept| &kept.reasons).any(|it| matches!(it, Reason::Fallback { .. })),
         });
         Ok(())
     }

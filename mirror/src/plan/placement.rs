@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferry_archive::lock::Image;
+use ferry_archive::lock::{Image, NeededBy};
 use ferry_oci::{Digest, Reference};
 use ferry_report::Finding;
 
@@ -30,13 +30,16 @@ struct Key {
     tag: Option<String>,
 }
 
+/// Why an image crosses, and the same as a phrase for people.
+pub type Why = (NeededBy, String);
+
 #[derive(Default)]
-pub struct Placement(BTreeMap<Key, (Pinned, Claim, BTreeSet<String>)>);
+pub struct Placement(BTreeMap<Key, (Pinned, Claim, BTreeSet<Why>)>);
 
 impl Placement {
     /// Adds an image at its own path and tag.
-    pub fn add(&mut self, reference: &Reference, pinned: &Pinned, claim: Claim, reason: String) {
-        self.add_at(reference, pinned, (reference.repository(), reference.tag()), claim, reason);
+    pub fn add(&mut self, reference: &Reference, pinned: &Pinned, claim: Claim, why: Why) {
+        self.add_at(reference, pinned, (reference.repository(), reference.tag()), claim, why);
     }
 
     pub fn add_at(
@@ -45,7 +48,7 @@ impl Placement {
         pinned: &Pinned,
         (path, tag): (&str, Option<&str>),
         claim: Claim,
-        reason: String,
+        why: Why,
     ) {
         let key = Key {
             reference: reference.clone(),
@@ -59,7 +62,7 @@ impl Placement {
             Arc::make_mut(&mut held.tree).merge(&pinned.tree);
         }
         *strongest = claim.max(*strongest);
-        reasons.insert(reason);
+        reasons.insert(why);
     }
 
     pub fn pinned(&self) -> impl Iterator<Item = &Pinned> {
@@ -88,7 +91,8 @@ impl Placement {
                 reference: key.reference.clone(),
                 digest: key.digest,
                 size: pinned.tree.size(),
-                reasons: reasons.iter().cloned().collect(),
+                reasons: Vec::from_iter(BTreeSet::from_iter(reasons.iter().map(|(_, reason)| reason.clone()))),
+                needed_by: reasons.iter().map(|(user, _)| *user).collect(),
                 path: key.path.clone(),
                 tag: key.tag.clone().filter(|_| keeps_tag),
                 absent: pinned.tree.absent.clone(),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ferry_archive::lock::{self, GapKind, Lock};
 use ferry_oci::{Digest, DirStore, Reference, Store};
 use ferry_olm::catalog::{Bundle, Catalog, Images};
-use ferry_olm::select::{BundleId, Reason, select};
+use ferry_olm::select::{BundleId, select};
 use ferry_report::{Exit, Failure, Finding, some_of};
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
@@ -178,12 +178,8 @@ async fn rebuild_catalogs(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
         };
         lock.gaps.iter().any(is_about)
     };
-    let is_fallback = |bundle: &lock::Bundle| {
-        let mut fallbacks = bundle.channels.iter().map(|channel| Reason::Fallback { channel: channel.clone() });
-        fallbacks.any(|reason| bundle.reasons.contains(&reason.to_string()))
-    };
     // A lock of ferry 0.1 has none, even where a head was left out.
-    let falls_back = lock.catalogs.iter().flat_map(|entry| &entry.bundles).any(is_fallback);
+    let falls_back = lock.catalogs.iter().any(|entry| entry.falls_back);
     let requests = request.config.operators.iter().zip(&sources).map(|(operator, (source, earlier))| {
         let mut request = filters::request(operator, source.catalog(), earlier);
         request.falls_back = falls_back;

@@ -28,6 +28,7 @@ fn image(store: &dyn Store, name: &str, digest: Digest) -> lock::Image {
         reference,
         digest,
         reasons: Vec::new(),
+        needed_by: Default::default(),
         absent: Default::default(),
         attachments: Vec::new(),
     }
@@ -73,6 +74,11 @@ impl Transfer {
             mirrored: image(&store, &upstream.catalog, catalog_image(&catalog, &built).unwrap()),
             bundles: catalog.bundles().map(|bundle| listed(bundle)).collect(),
             removed: Vec::new(),
+            retired: Vec::new(),
+            stranded: Vec::new(),
+            replaces: Default::default(),
+            superseded: Vec::new(),
+            falls_back: false,
         };
         let operators = upstream.operators.values().filter_map(|name| digests.get(name));
         let layers = operators.flat_map(|digest| store.manifest(digest).unwrap().layers().to_vec());
@@ -82,6 +88,8 @@ impl Transfer {
             graph: None,
             charts: Vec::new(),
             version: LOCK_VERSION,
+            stream: lock::Stream { number: 1, ..Default::default() },
+            removals: Default::default(),
             request: serde_json::json!({}),
             catalogs: vec![entry],
             images: others.map(|(name, digest)| image(&store, name, *digest)).collect(),

@@ -1,22 +1,26 @@
 //! A lock as JSON: reading it with its checks, and writing its one canonical form.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufWriter, Write};
 
 use ferry_oci::{Algorithm, Digest, Hasher};
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveSettings, Catalog, Chart, Gap, Graph, Image, Lock, NEWEST_LOCK_VERSION, Release};
+use super::{
+    ArchiveSettings, Catalog, Chart, Gap, Graph, Image, LOCK_VERSION, Lock, Release, Removal, Stream, migrate,
+};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum LockError {
     #[error("it is not a valid ferry lock")]
     Json(#[from] serde_json::Error),
-    #[error("it is a lock of version {0}, and this ferry reads up to version {NEWEST_LOCK_VERSION}; use a newer ferry")]
+    #[error("it is a lock of version {0}, and this ferry reads up to version {LOCK_VERSION}; use a newer ferry")]
     TooNew(u32),
     #[error("`{0}` in the lock is not a valid repository or tag")]
     BadName(String),
+    #[error("it is a lock of version {0}, but has the keys of another version")]
+    OtherVersion(u32),
 }
 
 impl Lock {
@@ -27,11 +31,16 @@ impl Lock {
         }
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         match serde_json::from_slice::<Versioned>(json)?.version {
-            version if version > NEWEST_LOCK_VERSION => return Err(LockError::TooNew(version)),
+            version if version > LOCK_VERSION => return Err(LockError::TooNew(version)),
             _ => {}
         }
-        let lock: Self = serde_json::from_slice(json)?;
+        let mut lock: Self = serde_json::from_slice(json)?;
         lock.check_names()?;
+        match lock.version {
+            LOCK_VERSION if lock.stream.number > 0 => {}
+            ..LOCK_VERSION if !migrate::has_newer_keys(&lock) => migrate::fill(&mut lock),
+            version => return Err(LockError::OtherVersion(version)),
+        }
         Ok(lock)
     }
 
@@ -41,8 +50,11 @@ impl Lock {
             self.all_images().map(|image| &image.attachments[..]).chain(self.originals().map(|each| each.attachments));
         let tags =
             attachments.flatten().map(|attachment| &attachment.tag).chain(self.all_images().map(|image| &image.tag));
-        let bad_path = self.all_images().map(|image| &image.path).find(|path| !ferry_oci::is_repository(path));
-        match bad_path.or(tags.flatten().find(|tag| !ferry_oci::is_tag(tag))) {
+        let replaced = self.catalogs.iter().flat_map(|catalog| &catalog.replaces);
+        let mut paths = self.all_images().map(|image| &image.path).chain(replaced.clone().map(|place| &place.path));
+        let tags = tags.chain(replaced.map(|place| &place.tag)).chain([&self.stream.name]);
+        match paths.find(|path| !ferry_oci::is_repository(path)).or(tags.flatten().find(|tag| !ferry_oci::is_tag(tag)))
+        {
             Some(name) => Err(LockError::BadName(name.clone())),
             None => Ok(()),
         }
@@ -79,20 +91,41 @@ impl Lock {
             layers: &'a BTreeMap<Digest, u64>,
             #[serde(skip_serializing_if = "Vec::is_empty")]
             releases: Vec<Sorted<'a, Release>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            removals: Option<Sorted<'a, BTreeSet<Removal>>>,
             request: Sorted<'a, serde_json::Value>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            stream: Option<Sorted<'a, Stream>>,
             version: u32,
         }
-        let Self { version, request, catalogs, releases, graph, charts, images, layers, gaps, archive: _ } = self;
-        let in_order = InOrder {
-            archive: archive.map(Sorted),
-            catalogs: catalogs.iter().map(Sorted).collect(),
-            charts: charts.iter().map(Sorted).collect(),
-            gaps: gaps.iter().map(Sorted).collect(),
-            graph: graph.as_ref().map(Sorted),
-            images: images.iter().map(Sorted).collect(),
+        let Self {
+            version,
+            request,
+            stream,
+            removals,
+            catalogs,
+            releases,
+            graph,
+            charts,
+            images,
             layers,
-            releases: releases.iter().map(Sorted).collect(),
-            request: Sorted(request),
+            gaps,
+            archive: _,
+        } = self;
+        let is_migrated = *version < LOCK_VERSION;
+        let without: &[&str] = if is_migrated { &migrate::FILLED_KEYS } else { &[] };
+        let in_order = InOrder {
+            archive: archive.map(sorted),
+            catalogs: catalogs.iter().map(|value| Sorted { value, without }).collect(),
+            charts: charts.iter().map(sorted).collect(),
+            gaps: gaps.iter().map(sorted).collect(),
+            graph: graph.as_ref().map(sorted),
+            images: images.iter().map(|value| Sorted { value, without }).collect(),
+            layers,
+            releases: releases.iter().map(sorted).collect(),
+            removals: (!removals.is_empty()).then(|| sorted(removals)),
+            request: sorted(request),
+            stream: (!is_migrated).then(|| sorted(stream)),
             version: *version,
         };
         // Every key is text and no file is written, so this cannot fail.
@@ -102,11 +135,20 @@ impl Lock {
 }
 
 /// Serialises with the keys of every object sorted.
-struct Sorted<'a, T>(&'a T);
+struct Sorted<'a, T> {
+    value: &'a T,
+    /// Keys to leave out.
+    without: &'a [&'a str],
+}
+
+fn sorted<T>(value: &T) -> Sorted<'_, T> {
+    Sorted { value, without: &[] }
+}
 
 impl<T: Serialize> Serialize for Sorted<'_, T> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut tree = serde_json::to_value(self.0).map_err(serde::ser::Error::custom)?;
+        let mut tree = serde_json::to_value(self.value).map_err(serde::ser::Error::custom)?;
+        tree.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| !self.without.contains(&key.as_str())));
         tree.sort_all_objects();
         tree.serialize(serializer)
     }

@@ -3,20 +3,25 @@
 //! A lock and a [`Store`](ferry_oci::Store) with its *small things* describe a whole transfer. The small things are every manifest, and
 //! every blob that [`Lock::layers`] does not list: signatures, bundles and the mirrored catalog's content.
 
+mod fingerprint;
 mod json;
+mod migrate;
+mod stream;
 mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use ferry_oci::{Digest, Reference};
 use serde::{Deserialize, Serialize};
 
+pub use self::fingerprint::{BundlePrint, CatalogPrint, Fingerprint};
 pub use self::json::LockError;
+pub use self::stream::{Stream, StreamId};
+use crate::SetId;
 
-/// The version of a lock that needs no later one, so that every ferry reads it.
-pub const LOCK_VERSION: u32 = 1;
-/// Adds releases, the graph image and charts.
-pub const NEWEST_LOCK_VERSION: u32 = 2;
+/// The version of every new lock. [`Lock::parse`] gives an older one the same fields.
+pub const LOCK_VERSION: u32 = 3;
 /// Room for about 200,000 images.
 pub const MAX_LOCK_BYTES: u64 = 256 << 20;
 
@@ -27,6 +32,11 @@ pub struct Lock {
     pub version: u32,
     /// What was asked for: the config's `mirror` section, and the flags that change content.
     pub request: serde_json::Value,
+    #[serde(default)]
+    pub stream: Stream,
+    /// What the admin allowed this transfer to take from its stream.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub removals: BTreeSet<Removal>,
     pub catalogs: Vec<Catalog>,
     /// Sorted by version, then architecture.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -63,6 +73,73 @@ pub struct Catalog {
     /// Bundles of an earlier transfer that this one takes out of the catalog on purpose.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed: Vec<BundleName>,
+    /// Every bundle that has left it in this stream while its package stayed. A cluster may still run one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<Retired>,
+    /// Those of `bundles` that crossed earlier, and have no upgrade path to what the config selects now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stranded: Vec<BundleName>,
+    /// Where its stream had this catalog earlier, and no longer has one.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub replaces: BTreeSet<Place>,
+    /// Earlier builds of bundles that were rebuilt under their names. Their images stay, for a rollback.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub superseded: Vec<Bundle>,
+    /// Whether a bundle stands in for a head that is left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub falls_back: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Retired {
+    pub package: String,
+    pub name: String,
+    pub version: String,
+    pub channels: BTreeSet<String>,
+    /// `--keep-versions` gave it up, so no upgrade step stays for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub aged: bool,
+}
+
+/// A repository below the destination's prefix, and a tag in it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Place {
+    pub path: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
+}
+
+/// A loss to a site that only its admin can allow.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase", deny_unknown_fields)]
+pub enum Removal {
+    /// `catalog` is where the earlier transfer had it.
+    Package { catalog: Place, package: String },
+    /// The tag goes from the image `from` to one of another source.
+    Tag { place: Place, from: Reference },
+    /// The stream no longer has any release.
+    Releases,
+    /// A bundle that the publisher has withdrawn and that is known only from a receipt, by the digest of its image.
+    Withdrawn { image: Digest },
+}
+
+/// Why an image is in a lock: a section of the config asks for it, or it belongs to the image with that digest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NeededBy {
+    AdditionalImages,
+    /// It is the image of a catalog's bundle.
+    Operators,
+    /// It is the payload of a release.
+    Platform,
+    /// It is a chart.
+    Helm,
+    /// The bundle may be a catalog's, or stand under `additionalImages`.
+    Bundle(Digest),
+    Release(Digest),
+    Chart(Digest),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -154,7 +231,11 @@ pub struct Image {
     pub digest: Digest,
     /// The bytes of its manifests, configs and layers, each counted once; attachments are not counted.
     pub size: u64,
+    /// For people. Decisions read `needed_by`.
     pub reasons: Vec<String>,
+    /// Empty only for a catalog and for the graph image.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub needed_by: BTreeSet<NeededBy>,
     /// Its repository below the destination's prefix.
     pub path: String,
     /// Its tag at the destination. No two digests share one.
@@ -214,6 +295,9 @@ pub struct ArchiveSettings {
     /// For a delta: the [`Lock::content_id`] of each lock that it was made against.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub bases: BTreeSet<Digest>,
+    /// The set of each of `bases` that is known to have been an archive.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub base_sets: BTreeMap<Digest, SetId>,
     /// For a delta: the layers that the destination must already have.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub omitted: BTreeSet<Digest>,
@@ -232,15 +316,66 @@ pub struct Tool {
 impl ArchiveSettings {
     /// A full, unsigned archive.
     pub fn new(volume_size: u64) -> Self {
-        Self { volume_size, signer: None, bases: BTreeSet::new(), omitted: BTreeSet::new(), tools: BTreeMap::new() }
+        let (bases, base_sets, omitted, tools) = Default::default();
+        Self { volume_size, signer: None, bases, base_sets, omitted, tools }
+    }
+
+    /// One of `bases`, as people find it on their media if that is known.
+    pub fn describe_base(&self, content: &Digest) -> String {
+        match self.base_sets.get(content) {
+            Some(set) => format!("set {set} (ferry-{set}-*.tar)"),
+            None => format!("the transfer with content id {}", content.short()),
+        }
     }
 }
 
+impl Catalog {
+    pub fn place(&self) -> Place {
+        self.mirrored.place()
+    }
+}
+
+impl Image {
+    pub fn place(&self) -> Place {
+        Place { path: self.path.clone(), tag: self.tag.clone() }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.path)?;
+        self.tag.iter().try_for_each(|tag| write!(f, ":{tag}"))
+    }
+}
+
+impl fmt::Display for Removal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Package { catalog, package } => write!(f, "the package `{package}` leaves the catalog `{catalog}`"),
+            Self::Tag { place, from } => write!(f, "the tag `{place}` goes from {from} to another source's image"),
+            Self::Releases => f.write_str("every release leaves the stream"),
+            Self::Withdrawn { image } => write!(f, "the bundle with the image {image} leaves its catalog"),
+        }
+    }
+}
+
+/// A manifest's repository, tag and digest, and the children that it lacks.
+pub type Delivery<'a> = (&'a str, Option<&'a str>, Digest, Vec<&'a Digest>);
+
 impl Lock {
-    /// The oldest version that has all of this lock's keys.
-    pub fn least_version(&self) -> u32 {
-        let is_plain = self.releases.is_empty() && self.graph.is_none() && self.charts.is_empty();
-        if is_plain { LOCK_VERSION } else { NEWEST_LOCK_VERSION }
+    /// Each manifest that a registry is given, and each signature that its record keeps.
+    pub fn deliveries(&self) -> BTreeSet<Delivery<'_>> {
+        let mut all = BTreeSet::new();
+        for image in self.all_images() {
+            let path = image.path.as_str();
+            all.insert((path, image.tag.as_deref(), image.digest, image.absent.iter().collect()));
+            all.extend(image.attachments.iter().map(|it| (path, it.tag.as_deref(), it.digest, Vec::new())));
+        }
+        for original in self.originals() {
+            let path = original.reference.repository();
+            all.extend(original.attachments.iter().map(|it| (path, None, it.digest, Vec::new())));
+        }
+        all
     }
 
     /// Everything that a registry receives, in the order of committing: catalogs last.

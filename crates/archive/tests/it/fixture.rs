@@ -32,6 +32,8 @@ impl Transfer {
     pub fn empty(volume_size: u64) -> Self {
         let lock = Lock {
             version: LOCK_VERSION,
+            stream: lock::Stream { number: 1, ..Default::default() },
+            removals: Default::default(),
             request: serde_json::json!({}),
             catalogs: Vec::new(),
             releases: Vec::new(),
@@ -62,6 +64,7 @@ impl Transfer {
             digest: image.digest(),
             size: 0,
             reasons: Vec::new(),
+            needed_by: [lock::NeededBy::AdditionalImages].into(),
             path: reference.repository().to_owned(),
             tag: reference.tag().map(str::to_owned),
             absent: BTreeSet::new(),

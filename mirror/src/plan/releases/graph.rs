@@ -85,6 +85,7 @@ async fn on_base(
         digest: built,
         size: small.values().map(|content| content.len() as u64).chain(layers.values().copied()).sum(),
         reasons: vec!["graph image for the update service, built on this base".to_owned()],
+        needed_by: Default::default(),
         path: GRAPH_PATH.to_owned(),
         tag: Some("latest".to_owned()),
         absent: Default::default(),

@@ -7,6 +7,7 @@ mod open;
 mod services;
 mod updates;
 
+use ferry_archive::lock::NeededBy;
 use ferry_oci::is_tag;
 use ferry_report::{Exit, Finding, count};
 use ferry_verify::ReleaseKeys;
@@ -98,14 +99,15 @@ fn obstacle(opened: &Result<Opened, Unopened>) -> Option<String> {
 
 fn add(Opened { release, payload, tag, listing, components, warning }: Opened, draft: &mut Draft) {
     let reason = format!("payload of release {} ({})", release.version, release.architecture);
-    draft.placement.add_at(&release.reference, &payload, (PAYLOAD_PATH, Some(&tag)), Claim::Decorative, reason);
+    let (why, user) = ((NeededBy::Platform, reason), NeededBy::Release(release.digest));
+    draft.placement.add_at(&release.reference, &payload, (PAYLOAD_PATH, Some(&tag)), Claim::Decorative, why);
     for (tag, need) in &components {
         let place = (COMPONENT_PATH, Some(tag.as_str()).filter(|tag| is_tag(tag)));
         match need.pinned() {
             Some(pinned) => {
-                draft.placement.add_at(&need.reference, pinned, place, Claim::Decorative, need.reason.clone())
+                draft.placement.add_at(&need.reference, pinned, place, Claim::Decorative, (user, need.reason.clone()))
             }
-            None => draft.add_image(need),
+            None => draft.add_image(need, user),
         }
     }
     draft.small_blobs.extend(listing);
