@@ -10,13 +10,13 @@ use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::api::{API_VERSION, ObjectId};
+use crate::api::{API_VERSION, DERIVED_LABEL, ObjectId};
 use crate::cluster::watch::Metadata;
 use crate::cluster::{self, Cluster, Error, MANAGER};
 use crate::locked;
+use crate::objects::guard::{self, Reason};
 use crate::objects::short_hash;
 
-pub const LABEL: &str = "ferry.airgap/derived";
 /// `HASH/FIELDS`: a hash of the object as it was written, and how many fields its [`PARTS`] had.
 const STAMP: &str = "ferry.airgap/stamp";
 const PARTS: [&str; 2] = ["spec", "status"];
@@ -63,12 +63,13 @@ pub struct Derived {
 }
 
 impl Derived {
+    /// If `like` has a name, each object has that followed by its source's, and no owner: it outlives its source.
     pub fn new(like: ObjectId) -> Self {
         Self { like, index: Mutex::default(), listing: Mutex::default(), writes: Semaphore::new(PARALLEL_WRITES) }
     }
 
     pub fn watch(&self, cluster: &Cluster) -> BoxStream<'static, Event<Metadata>> {
-        cluster.watch_when_served(self.like.clone(), Some(LABEL))
+        cluster.watch_when_served(self.like.clone(), Some(DERIVED_LABEL))
     }
 
     /// Takes in an event of [`Self::watch`], and returns the sources to look at again. After `InitDone`, so are all.
@@ -76,13 +77,13 @@ impl Derived {
         match event {
             Event::Init => locked(&self.listing).clear(),
             Event::InitApply(object) => {
-                drop(locked(&self.listing).insert(key(&object.metadata), seen(&object.metadata)))
+                drop(locked(&self.listing).insert(key(&object.metadata), self.seen(&object.metadata)))
             }
             Event::InitDone => {
                 let listed = std::mem::take(&mut *locked(&self.listing));
                 return locked(&self.index).insert(listed).values().map(|seen| seen.source.to_string()).collect();
             }
-            Event::Apply(object) => return self.set(key(&object.metadata), Some(seen(&object.metadata))),
+            Event::Apply(object) => return self.set(key(&object.metadata), Some(self.seen(&object.metadata))),
             Event::Delete(object) => return self.set(key(&object.metadata), None),
         }
         BTreeSet::new()
@@ -114,7 +115,7 @@ impl Derived {
         };
         let (mut writes, mut outcome) = (FuturesUnordered::new(), Ok(()));
         for Wanted { mut object, namespaces } in wanted {
-            let hash = stamp(&mut object, source);
+            let hash = self.stamp(&mut object, source);
             for namespace in namespaces {
                 let key = format!("{namespace}/{}", ObjectId::of(&object).name);
                 let before = stale.remove(key.as_str());
@@ -144,7 +145,7 @@ impl Derived {
     pub fn backlog(&self, source: &Source<'_>, wanted: Option<&Wanted>) -> usize {
         let Some(mut stale) = self.hashes(source.name) else { return 0 };
         let writes = wanted.map_or(0, |Wanted { object, namespaces }| {
-            let (name, hash) = (ObjectId::of(object).name, stamp(&mut object.clone(), source));
+            let (name, hash) = (ObjectId::of(object).name, self.stamp(&mut object.clone(), source));
             namespaces.iter().filter(|it| stale.remove(format!("{it}/{name}").as_str()) != Some(hash)).count()
         });
         writes + stale.len()
@@ -152,7 +153,7 @@ impl Derived {
 
     /// Writes one object of `source` at once, even before the first listing has ended.
     pub async fn put(&self, cluster: &Cluster, source: &Source<'_>, mut object: Value) -> Result<(), Error> {
-        stamp(&mut object, source);
+        self.stamp(&mut object, source);
         self.write(cluster, object, false).await
     }
 
@@ -174,11 +175,11 @@ impl Derived {
             Err(error) if !is_altered || error.code() != Some(422) => return Err(error),
             // An apply does not take away what others have added, and may be invalid beside it.
             _ => {
-                cluster.delete(&ObjectId::of(&object)).await?;
+                guard::delete(cluster, &ObjectId::of(&object), Reason::Own).await?;
                 cluster.apply(&object).await?
             }
         };
-        self.set(key(&written), Some(seen(&written)));
+        self.set(key(&written), Some(self.seen(&written)));
         Ok(())
     }
 
@@ -186,37 +187,48 @@ impl Derived {
         let _turn = self.writes.acquire().await;
         let (namespace, name) = key.split_once('/').unwrap_or_default();
         let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
-        cluster.delete(&ObjectId::new(&self.like.api_version, &self.like.kind, namespace, name)).await?;
+        guard::delete(cluster, &ObjectId::new(&self.like.api_version, &self.like.kind, namespace, name), Reason::Own)
+            .await?;
         self.set(key, None);
         Ok(())
     }
-}
 
-/// Marks `object` as derived from `source`, and returns its hash.
-fn stamp(object: &mut Value, source: &Source) -> Option<u64> {
-    object["metadata"]["labels"][LABEL] = json!("true");
-    object["metadata"]["ownerReferences"] =
-        json!([{"apiVersion": API_VERSION, "kind": source.kind, "name": source.name, "uid": source.uid}]);
-    let fields: usize = PARTS.iter().filter_map(|part| object[part].as_object()).map(serde_json::Map::len).sum();
-    let hash = short_hash(object);
-    object["metadata"]["annotations"][STAMP] = json!(format!("{hash}/{fields}"));
-    u64::from_str_radix(&hash, 16).ok()
+    /// Marks `object` as derived from `source`, and returns its hash.
+    fn stamp(&self, object: &mut Value, source: &Source) -> Option<u64> {
+        object["metadata"]["labels"][DERIVED_LABEL] = json!("true");
+        if self.like.name.is_empty() {
+            object["metadata"]["ownerReferences"] =
+                json!([{"apiVersion": API_VERSION, "kind": source.kind, "name": source.name, "uid": source.uid}]);
+        }
+        let fields: usize = PARTS.iter().filter_map(|part| object[part].as_object()).map(serde_json::Map::len).sum();
+        let hash = short_hash(object);
+        object["metadata"]["annotations"][STAMP] = json!(format!("{hash}/{fields}"));
+        u64::from_str_radix(&hash, 16).ok()
+    }
+
+    /// Whoever changes or removes a field takes it from those that the installer manages.
+    fn seen(&self, metadata: &ObjectMeta) -> Seen {
+        let source = match self.like.name.as_str() {
+            "" => {
+                metadata.owner_references.iter().flatten().find(|it| it.api_version == API_VERSION).map(|it| &*it.name)
+            }
+            prefix => metadata.name.as_deref().and_then(|name| name.strip_prefix(prefix)),
+        };
+        let stamp = cluster::annotation(metadata, STAMP).and_then(|stamp| stamp.split_once('/'));
+        let is_intact =
+            |fields: &str| fields.parse() == Ok(fields_of(metadata, true)) && fields_of(metadata, false) == 0;
+        Seen {
+            source: source.unwrap_or_default().into(),
+            hash: stamp
+                .filter(|(_, fields)| is_intact(fields))
+                .and_then(|(hash, _)| u64::from_str_radix(hash, 16).ok()),
+        }
+    }
 }
 
 fn key(metadata: &ObjectMeta) -> Box<str> {
     let [namespace, name] = [&metadata.namespace, &metadata.name].map(|part| part.as_deref().unwrap_or_default());
     format!("{namespace}/{name}").into()
-}
-
-/// Whoever changes or removes a field takes it from those that the installer manages.
-fn seen(metadata: &ObjectMeta) -> Seen {
-    let owner = metadata.owner_references.iter().flatten().find(|owner| owner.api_version == API_VERSION);
-    let stamp = cluster::annotation(metadata, STAMP).and_then(|stamp| stamp.split_once('/'));
-    let is_intact = |fields: &str| fields.parse() == Ok(fields_of(metadata, true)) && fields_of(metadata, false) == 0;
-    Seen {
-        source: owner.map_or("", |owner| &owner.name).into(),
-        hash: stamp.filter(|(_, fields)| is_intact(fields)).and_then(|(hash, _)| u64::from_str_radix(hash, 16).ok()),
-    }
 }
 
 /// How many fields of the [`PARTS`] the installer manages, or how many others do.

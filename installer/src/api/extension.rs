@@ -97,8 +97,8 @@ pub struct ExtensionSpec {
     /// While true, the installer changes none of the operator's objects and does not remove it. Status goes on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
-    /// What deleting the Extension does. KeepData (default) leaves CRDs, their objects and volume claims. DeleteAll
-    /// deletes the custom resources first, then the operator, then the CRDs.
+    /// What deleting the Extension does. KeepData (default) leaves CRDs, custom resources, volume claims, and the
+    /// ConfigMaps and Secrets that were edited. DeleteAll deletes the custom resources, the operator, then the rest.
     #[serde(default, skip_serializing_if = "is_default")]
     pub removal: Removal,
     /// Changes to the operator's pods.
@@ -131,6 +131,13 @@ pub struct Updates {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DURATION))]
     pub timeout: Option<String>,
+    /// The versions whose CRD changes may go ahead although they harm existing resources. It has no effect on others.
+    #[serde(default, rename = "acceptCRDChanges", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 100),
+        inner(length(max = 256), regex(pattern = r"^v?[0-9]+(\.[0-9]+){0,2}([-+][-+.0-9A-Za-z]+)?$"))
+    )]
+    pub accept_crd_changes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

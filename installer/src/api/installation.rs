@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -97,7 +97,7 @@ pub struct Revision {
     /// A hash of the parts of the spec that chose it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub chosen_by: String,
-    /// Whether it took the place of a newer version, whose CRDs then stay as they are.
+    /// Whether it took the place of a newer version, whose CRDs' fields then stay.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keeps_crds: bool,
     /// Whether it came from a catalog although it keeps the CRDs, so that it is no rollback and can be rolled back.
@@ -181,6 +181,15 @@ impl ObjectId {
         Self::new(super::API_VERSION, kind, None, name)
     }
 
+    pub fn crd(name: &str) -> Self {
+        Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, name)
+    }
+
+    /// The object of this kind that has `metadata`.
+    pub fn named(&self, metadata: &ObjectMeta) -> Self {
+        Self { namespace: metadata.namespace.clone(), name: metadata.name.clone().unwrap_or_default(), ..self.clone() }
+    }
+
     pub fn of(object: &Value) -> Self {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
         Self::new(
@@ -204,11 +213,34 @@ impl ObjectId {
         (self.group(), self.kind.as_str()) == ("apiextensions.k8s.io", "CustomResourceDefinition")
     }
 
+    pub fn is_core(&self, kind: &str) -> bool {
+        self.group().is_empty() && self.kind == kind
+    }
+
+    /// Whether it is a resource of some operator, and not one that ties an operator into the cluster.
+    pub fn is_custom_resource(&self) -> bool {
+        const PLATFORM: [&str; 6] = [
+            "monitoring.coreos.com",
+            "operators.coreos.com",
+            "cert-manager.io",
+            "console.openshift.io",
+            "route.openshift.io",
+            "security.openshift.io",
+        ];
+        let group = self.group();
+        group.contains('.') && !group.ends_with(".k8s.io") && !PLATFORM.contains(&group)
+    }
+
     /// Whether deleting the object would delete users' data.
     pub fn holds_data(&self) -> bool {
         self.is_crd()
-            || self.group().is_empty()
-                && matches!(self.kind.as_str(), "PersistentVolumeClaim" | "PersistentVolume" | "Namespace")
+            || self.is_custom_resource()
+            || ["PersistentVolumeClaim", "PersistentVolume", "Namespace"].iter().any(|kind| self.is_core(kind))
+    }
+
+    /// Whether its content is there for users to change.
+    pub fn is_editable(&self) -> bool {
+        self.is_core("ConfigMap") || self.is_core("Secret") || self.is_custom_resource()
     }
 }
 

@@ -30,6 +30,10 @@ pub const OWNER_LABEL: &str = "ferry.airgap/extension";
 pub const PACKAGE_ANNOTATION: &str = "ferry.airgap/package";
 /// Marks an Extension that the installer created because another needs it.
 pub const DEPENDENCY_LABEL: &str = "ferry.airgap/dependency";
+/// Marks an object that only restates a Catalog or an Extension.
+pub const DERIVED_LABEL: &str = "ferry.airgap/derived";
+/// Marks the object that shows whether an Extension was orphaned, and names that Extension.
+pub const WITNESS_LABEL: &str = "ferry.airgap/witness";
 pub const FINALIZER: &str = "ferry.airgap/uninstall";
 
 const DURATION: &str = "^([0-9]+h)?([0-9]+m)?([0-9]+s)?$";

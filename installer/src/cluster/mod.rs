@@ -1,5 +1,6 @@
 //! The API server, for objects of any kind as JSON.
 
+mod converter;
 mod discovery;
 pub mod election;
 mod error;
@@ -11,9 +12,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::http;
-use kube::api::{
-    ApiResource, DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
-};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ferry_oci::Digest;
+use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::core::{GroupVersionKind, ListMeta, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -39,6 +41,8 @@ pub struct Served {
     pub plural: String,
     kind: String,
     pub namespaced: bool,
+    #[serde(default, rename = "storageVersionHash")]
+    storage_version_hash: String,
 }
 
 #[derive(Deserialize)]
@@ -83,6 +87,11 @@ impl Cluster {
         Self { acts_as: Some(format!("system:serviceaccount:{namespace}:{name}")), ..self.clone() }
     }
 
+    /// The same cluster, written to with the installer's own rights.
+    pub fn as_installer(&self) -> Self {
+        Self { acts_as: None, ..self.clone() }
+    }
+
     /// The API server's version, such as `v1.34.1`, or the one that it emulates.
     pub async fn version(&self) -> Result<String, Error> {
         let text = self.send(Request::new("").get("version", &GetParams::default())?).await?;
@@ -102,8 +111,7 @@ impl Cluster {
         if let Some(found) = known() {
             return Ok(Some(found));
         }
-        let plain = |part: &str| part.starts_with(char::is_alphanumeric) && part.bytes().all(is_name_byte);
-        if !id.api_version.splitn(2, '/').all(plain) {
+        if !id.api_version.splitn(2, '/').all(is_plain_name) {
             return Ok(None);
         }
         let request = Request::new(api_path(id)).list(&ListParams::default())?;
@@ -112,6 +120,17 @@ impl Cluster {
         kinds.retain(|found| !found.plural.contains('/'));
         locked(&self.served).insert(id.api_version.clone(), kinds);
         Ok(known())
+    }
+
+    /// Whether the API server says by now that it stores the kind of `like` in that version.
+    pub async fn stores(&self, like: &ObjectId) -> Result<bool, Error> {
+        locked(&self.served).remove(&like.api_version);
+        let name = format!("{}/{}", like.api_version, like.kind);
+        let hash = STANDARD.encode(&Digest::of(name.as_bytes()).as_bytes()[..8]);
+        Ok(self
+            .served(like)
+            .await?
+            .is_some_and(|it| it.storage_version_hash.is_empty() || it.storage_version_hash == hash))
     }
 
     /// Like [`Self::served`], but fails if it is not.
@@ -131,7 +150,7 @@ impl Cluster {
         let plural = self.require(id).await?.plural;
         let scope = match id.namespace.as_deref() {
             None => String::new(),
-            Some(namespace) if !namespace.starts_with('.') && namespace.bytes().all(is_name_byte) => {
+            Some(namespace) if is_plain_name(namespace) => {
                 format!("/namespaces/{namespace}")
             }
             Some(namespace) => return Err(Error::Failed(format!("`{namespace}` is not a valid namespace"))),
@@ -208,22 +227,37 @@ impl Cluster {
 
     /// Sends a JSON merge patch. An object that is gone needs none.
     pub async fn merge(&self, id: &ObjectId, patch: &Value) -> Result<(), Error> {
+        present(self.merge_into(id, None, patch).await).map(drop)
+    }
+
+    /// Sends a JSON merge patch to an object or one of its subresources, and fails if that is not there.
+    pub async fn merge_into(&self, id: &ObjectId, subresource: Option<&str>, patch: &Value) -> Result<(), Error> {
         let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
-        present(self.patch(id, &params, Patch::Merge(patch)).await).map(drop)
+        let Some(subresource) = subresource else {
+            return self.patch(id, &params, Patch::Merge(patch)).await.map(drop);
+        };
+        let request =
+            self.collection(id).await?.patch_subresource(subresource, &id.name, &params, &Patch::Merge(patch))?;
+        self.write(request).await.map(drop)
     }
 
     /// Creates `object`, and fails if its name is taken.
     pub async fn create(&self, object: &Value) -> Result<ObjectMeta, Error> {
-        metadata_of(&self.post(object).await?)
+        metadata_of(&self.post(object, false).await?)
+    }
+
+    /// Asks whether [`Self::create`] would succeed.
+    pub async fn dry_run_create(&self, object: &Value) -> Result<(), Error> {
+        self.post(object, true).await.map(drop)
     }
 
     /// Posts an access review, and returns the whole answer.
     pub async fn review(&self, object: &Value) -> Result<Value, Error> {
-        Ok(serde_json::from_str(&self.post(object).await?)?)
+        Ok(serde_json::from_str(&self.post(object, false).await?)?)
     }
 
-    async fn post(&self, object: &Value) -> Result<String, Error> {
-        let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() };
+    async fn post(&self, object: &Value, dry_run: bool) -> Result<String, Error> {
+        let params = PostParams { field_manager: Some(MANAGER.to_owned()), dry_run };
         let request = self.collection(&ObjectId::of(object)).await?.create(&params, serde_json::to_vec(object)?)?;
         self.write(request).await
     }
@@ -243,23 +277,8 @@ impl Cluster {
         present(self.write(request).await).map(drop)
     }
 
-    /// Asks for the deletion of an object and its dependents. An object that is gone needs none.
-    pub async fn delete(&self, id: &ObjectId) -> Result<(), Error> {
-        self.delete_with(id, &DeleteParams::background()).await
-    }
-
-    /// Like [`Self::delete`], but fails if the object has changed since it was `seen`.
-    pub async fn delete_if_unchanged(&self, id: &ObjectId, seen: &ObjectMeta) -> Result<(), Error> {
-        let unchanged = Preconditions { resource_version: seen.resource_version.clone(), uid: seen.uid.clone() };
-        self.delete_with(id, &DeleteParams::background().preconditions(unchanged)).await
-    }
-
-    /// Like [`Self::delete`], but its dependents stay.
-    pub async fn delete_orphaning(&self, id: &ObjectId) -> Result<(), Error> {
-        self.delete_with(id, &DeleteParams::orphan()).await
-    }
-
-    async fn delete_with(&self, id: &ObjectId, params: &DeleteParams) -> Result<(), Error> {
+    /// Asks for the deletion of an object. One that is gone needs none.
+    pub async fn delete(&self, id: &ObjectId, params: &DeleteParams) -> Result<(), Error> {
         let Some(collection) = present(self.collection(id).await)? else { return Ok(()) };
         let request = collection.delete(&id.name, params)?;
         present(self.write(request).await).map(drop)
@@ -276,22 +295,35 @@ pub struct Pages<'a> {
 impl Pages<'_> {
     /// `None` after the last page, or after an error.
     pub async fn next(&mut self) -> Result<Option<Vec<Value>>, Error> {
+        self.fetch(Request::list).await
+    }
+
+    /// Like [`Self::next`], for their metadata alone.
+    pub async fn next_metadata(&mut self) -> Result<Option<Vec<(ObjectId, ObjectMeta)>>, Error> {
+        let (like, page) = (self.like, self.fetch::<Metadata>(Request::list_metadata).await?);
+        Ok(page.map(|page| page.into_iter().map(|it| (like.named(&it.metadata), it.metadata)).collect()))
+    }
+
+    async fn fetch<T: DeserializeOwned>(&mut self, request: Listing) -> Result<Option<Vec<T>>, Error> {
         let Some(params) = self.next.take() else { return Ok(None) };
-        let request = self.cluster.collection(self.like).await?.list(&params)?;
-        let list: List<Value> = serde_json::from_str(&self.cluster.send(request).await?)?;
+        let request = request(&self.cluster.collection(self.like).await?, &params)?;
+        let list: List<T> = serde_json::from_str(&self.cluster.send(request).await?)?;
         self.next =
             list.metadata.continue_.filter(|token| !token.is_empty()).map(|token| params.continue_token(&token));
         Ok(Some(list.items.unwrap_or_default()))
     }
 }
 
+type Listing = fn(&Request, &ListParams) -> Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
 /// An apply refuses unknown fields in any case. Field validation would only parse the body again, for repeated keys.
 fn applying() -> PatchParams {
     PatchParams::apply(MANAGER).force().validation_ignore()
 }
 
-fn is_name_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'.' || byte == b'-'
+/// Whether `name` is safe as a part of a path.
+fn is_plain_name(name: &str) -> bool {
+    name.starts_with(char::is_alphanumeric) && name.bytes().all(|it| it.is_ascii_alphanumeric() || b".-".contains(&it))
 }
 
 fn api_path(id: &ObjectId) -> String {

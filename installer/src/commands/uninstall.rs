@@ -1,6 +1,6 @@
 //! `ferry-installer uninstall`. It is safe to stop and to repeat.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ferry_report::{Exit, Failure, OrFail, count, note, print, print_json, printable, some_of};
@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::bootstrap::ownership::{self, binding_id, is_ours};
 use crate::api::{self, FINALIZER, ObjectId};
 use crate::cluster::{Cluster, Error};
-use crate::objects::{each, items, text};
+use crate::objects::guard::{self, Reason};
+use crate::objects::{each, items, olm, text};
 use crate::platform::{operator_condition, update_guard};
 use crate::settings::DEFAULT_NAMESPACE;
 
@@ -35,6 +36,8 @@ pub struct Args {
 struct Plan {
     /// What exists of ferry, in the order of removal, but for its namespace.
     objects: Vec<ObjectId>,
+    /// What each of them was when it was found to be ferry's.
+    uids: BTreeMap<ObjectId, String>,
     /// The namespace, if it is ferry's own and so may go.
     namespace: Option<ObjectId>,
     /// What has one of ferry's names, and is someone else's.
@@ -45,14 +48,17 @@ struct Plan {
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let cluster = super::connect().await?;
-    let Plan { mut objects, namespace, namesakes, operators } =
+    let Plan { mut objects, uids, namespace, namesakes, operators } =
         plan(&cluster, args.namespace).await.or_fail(Exit::Failed, UNREAD)?;
     let remove = async |id: &ObjectId| {
         if args.dry_run {
             return Ok(());
         }
         let late = |_| Error::Failed("it is still there after 5 minutes".to_owned());
-        let removed = tokio::time::timeout(PATIENCE, remove(&cluster, id)).await.map_err(late).flatten();
+        let removed = tokio::time::timeout(PATIENCE, remove(&cluster, id, uids.get(id).map_or("", String::as_str)))
+            .await
+            .map_err(late)
+            .flatten();
         let removed = removed.or_fail(Exit::Failed, format!("cannot remove {id}"));
         removed.map_err(|failure| failure.hint("see to that, and run `ferry-installer uninstall` again"))
     };
@@ -129,18 +135,23 @@ async fn plan(cluster: &Cluster, namespace: Option<String>) -> Result<Plan, Erro
     let mut named = super::bootstrap::own_objects(namespace);
     named.extend(update_guard::ids());
     named.extend(api::crds().iter().map(ObjectId::of));
+    let roles = ObjectId::new("rbac.authorization.k8s.io/v1", "ClusterRole", None, "");
+    named.extend(olm::labelled(cluster, &roles, api::WITNESS_LABEL).await?.into_iter().map(|(id, _)| id));
     named.extend(operator_condition::unused_api(cluster).await?);
     // Any other namespace is the admin's choice, and so the admin's to delete.
     named.extend((namespace == DEFAULT_NAMESPACE).then(|| ObjectId::new("v1", "Namespace", None, namespace)));
-    // An installer takes a deleted Extension for an order to remove its operator. Without the records it cannot, even
-    // if one still runs outside the cluster. The binding goes last, since it tells a second run the namespace.
+    // Without its records an installer changes nothing, even if one still runs outside the cluster. The binding goes
+    // last, since it tells a second run the namespace.
     named.sort_by_key(|id| (id.kind != "Deployment", !id.name.starts_with("installations."), *id == binding_id()));
 
     let operators = extensions.iter().filter(|it| it["status"]["installed"].is_object()).map(name).collect();
-    let mut plan = Plan { objects: Vec::new(), namespace: None, namesakes: Vec::new(), operators };
+    let mut plan =
+        Plan { objects: Vec::new(), uids: BTreeMap::new(), namespace: None, namesakes: Vec::new(), operators };
     let live = each(named.iter().map(|id| cluster.get::<Value>(id)).collect()).await;
     for (id, live) in named.into_iter().zip(live) {
-        match live? {
+        let live = live?;
+        plan.uids.extend(live.iter().map(|live| (id.clone(), text(&live["metadata"]["uid"]).to_owned())));
+        match live {
             None => {}
             Some(live) if !is_ours(&live, installed_in.as_deref()) => plan.namesakes.push(id.to_string()),
             Some(_) if id.kind == "Namespace" => plan.namespace = Some(id),
@@ -173,12 +184,12 @@ async fn orphan_tenant_policies(cluster: &Cluster) -> Result<(), Error> {
 }
 
 /// Returns when the object is gone, and a Deployment's pods with it.
-async fn remove(cluster: &Cluster, id: &ObjectId) -> Result<(), Error> {
+async fn remove(cluster: &Cluster, id: &ObjectId, uid: &str) -> Result<(), Error> {
     let holds_extensions = id.is_crd() && id.name.starts_with("extensions.");
     if holds_extensions {
         orphan_tenant_policies(cluster).await?;
     }
-    cluster.delete(id).await?;
+    guard::delete(cluster, id, Reason::Uninstall(uid)).await?;
     loop {
         if holds_extensions {
             release_extensions(cluster).await?;

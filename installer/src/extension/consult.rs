@@ -15,7 +15,10 @@ use super::{Pass, dependencies, desired};
 use crate::api::{Access, Extension, ObjectId, Problem, Revision};
 use crate::cluster::Cluster;
 use crate::mirrors;
+use crate::objects::crds::resources;
+use crate::objects::guard::{self, Reason};
 use crate::objects::olm::Olm;
+use crate::objects::owner_of;
 use crate::settings::Settings;
 
 /// What all Extensions' passes remember together.
@@ -52,6 +55,10 @@ impl Pass<'_> {
         self.found.dependencies = solution.dependencies(self.name).into_iter().map(str::to_owned).collect();
         self.context.set_peers(self.name, view.peers(&solution));
 
+        if !spec.paused && dependencies::is_orphan(&world, &solution, self.name) {
+            let notice = self.leave_unless_used(&world, &solution).await?;
+            self.found.warnings.extend(Some(notice).filter(|it| !self.found.warnings.contains(it)));
+        }
         let missing = if spec.paused { Vec::new() } else { dependencies::missing(&world, &solution, self.name) };
         let is_early = !spec.paused && world.expects_more(&self.extension);
         self.awaits_manifests = is_early && (missing.iter().any(Result::is_ok) || view.may_disappoint(&solution));
@@ -73,11 +80,40 @@ impl Pass<'_> {
             Offer::Refused(problems) => Offer::Refused([obstacles, problems].concat()),
             _ => Offer::Refused(obstacles),
         };
+        // One whose record has yet to be read or recovered may run already, and need this version.
+        let is_anyone_unknown = world.extensions.keys().any(|other| !world.records.contains_key(other));
+        let offer = match offer {
+            Offer::Move(_) if is_anyone_unknown && self.record.installed.is_some() => {
+                self.awaits_manifests = true;
+                Offer::Refused(vec![Problem::new("DependencyPending", "it waits until each Extension has been read.")])
+            }
+            offer => offer,
+        };
         let step = view.facts.next(offer, timeout, Timestamp::now());
         Ok(match world.companions(&solution, self.name, &step) {
             Ok(companions) => (step, companions),
             Err(problems) => (Step::Blocked(problems), Vec::new()),
         })
+    }
+
+    /// Deletes this dependency, which no Extension needs. Returns why it stays instead.
+    async fn leave_unless_used(&self, world: &World, solution: &Solution) -> Result<Problem, Problem> {
+        let (cluster, users) = (&self.context.cluster, dependencies::with_users(solution, self.name));
+        // The Extension that takes its place will serve its resources.
+        for user in users.into_iter().filter(|_| !solution.superseded.contains(self.name)) {
+            for crd in world.records.get(user).iter().flat_map(|record| record.crds()) {
+                let why = match resources::any_of(cluster, crd, |live| owner_of(live) != Some(user)).await {
+                    Ok(None) => continue,
+                    Ok(Some(resource)) => format!("there are resources such as {resource}"),
+                    Err(error) => format!("the resources of {crd} cannot be read ({error})"),
+                };
+                let message = format!("no Extension needs it any more, but it stays while {why}.");
+                return Ok(Problem::new("HasResources", message));
+            }
+        }
+        // Someone may have taken it over since it was read.
+        guard::delete(cluster, &self.id(), Reason::Unneeded(&self.extension.metadata)).await?;
+        Err(Problem::new("Terminating", "no Extension needs it any more, so it is being removed."))
     }
 
     /// Looks after this Extension if it is a dependency, and creates those that it needs. Returns why one cannot be.
@@ -88,11 +124,6 @@ impl Pass<'_> {
         missing: Vec<Result<Extension, Problem>>,
     ) -> Result<Vec<Problem>, Problem> {
         let (cluster, metadata) = (&self.context.cluster, &self.extension.metadata);
-        if dependencies::is_orphan(world, solution, self.name) {
-            // Someone may have taken it over since it was read.
-            cluster.delete_if_unchanged(&self.id(), metadata).await?;
-            return Err(Problem::new("Terminating", "no Extension needs it any more, so it is being removed."));
-        }
         if let Some(account) = dependencies::new_account(world, solution, &self.extension)? {
             let version = json!({"resourceVersion": metadata.resource_version});
             cluster.merge(&self.id(), &json!({"metadata": version, "spec": {"serviceAccount": account}})).await?;
@@ -119,6 +150,11 @@ impl Pass<'_> {
     }
 }
 
+/// How the images of `spec.bundle` are reached.
+pub fn default_access(settings: &Settings) -> Access {
+    Access { mirrors: Vec::from_iter(settings.default_mirror()), ..Access::default() }
+}
+
 /// The version that `spec.bundle` stands for. `namespace` is the installer's own.
 pub async fn revision_of_image(
     cluster: &Cluster,
@@ -127,7 +163,7 @@ pub async fn revision_of_image(
     image: &str,
 ) -> Result<Revision, Vec<Problem>> {
     let settings = Settings::read(cluster, namespace, &Access::default()).await?;
-    let access = Access { mirrors: Vec::from_iter(settings.default_mirror()), ..Access::default() };
+    let access = default_access(&settings);
     let image = mirrors::parse(image)?;
     let fetched = bundles::fetch(&settings.registries()?, &mirrors::require(&access.mirrors, &image)?).await?;
     let revision = offer::of_bundle(extension, &fetched.bundle, &image.with_digest(fetched.digest).to_string());

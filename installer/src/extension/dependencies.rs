@@ -34,7 +34,7 @@ pub fn missing(world: &World, solution: &Solution, name: &str) -> Vec<Result<Ext
             catalogs: dependant.catalogs.clone(),
             service_account: dependant.service_account.clone(),
             visible_in: dependant.visible_in.clone(),
-            updates: Updates { approved: None, ..dependant.updates.clone() },
+            updates: Updates { approved: None, accept_crd_changes: Vec::new(), ..dependant.updates.clone() },
             created_for: Some((*first).to_owned()),
             ..ExtensionSpec::default()
         };
@@ -165,8 +165,11 @@ fn created_for(extension: &Extension) -> Option<&str> {
     extension.spec.created_for.as_deref().or(cluster::annotation(&extension.metadata, CREATED_FOR))
 }
 
-/// The written Extensions that `counts`, and all that they need, however indirectly.
-fn wanted<'a>(world: &'a World, solution: &'a Solution, counts: impl Fn(&Extension) -> bool) -> BTreeSet<&'a str> {
+/// The written Extensions, and all that they need, however indirectly.
+fn wanted<'a>(world: &'a World, solution: &'a Solution) -> BTreeSet<&'a str> {
+    let has_version = |it: &Extension| world.records.get(&it.name_any()).is_some_and(|it| it.newest().is_some());
+    // A dependant that has been removed holds no update back, and its dependency must not take one on its way out.
+    let counts = |it: &Extension| it.metadata.deletion_timestamp.is_none() || has_version(it);
     let written = world.extensions.iter().filter(|(_, it)| !is_automatic(it) && counts(it));
     let mut pending: Vec<&str> = written.map(|(name, _)| name.as_str()).collect();
     let mut wanted = BTreeSet::new();
@@ -186,20 +189,24 @@ fn wanted<'a>(world: &'a World, solution: &'a Solution, counts: impl Fn(&Extensi
 
 /// Whether `name` is a dependency whose last dependant has gone, or whose place a written Extension takes.
 pub fn is_orphan(world: &World, solution: &Solution, name: &str) -> bool {
-    let has_version = |it: &Extension| world.records.get(&it.name_any()).is_some_and(|it| it.newest().is_some());
-    // A dependant that has been removed holds no update back, and its dependency must not take one on its way out.
-    let counts = |it: &Extension| it.metadata.deletion_timestamp.is_none() || has_version(it);
     world.extensions.get(name).is_some_and(|it| is_automatic(it))
-        && (solution.superseded.contains(name) || !wanted(world, solution, counts).contains(name))
+        && (solution.superseded.contains(name) || !wanted(world, solution).contains(name))
+}
+
+/// `name`, and the Extensions whose installed versions need it, however indirectly.
+pub fn with_users<'a>(solution: &'a Solution, name: &'a str) -> BTreeSet<&'a str> {
+    let (mut found, mut pending) = (BTreeSet::new(), vec![name]);
+    while let Some(name) = pending.pop() {
+        if found.insert(name) {
+            pending.extend(solution.ties.users(name).map(String::as_str));
+        }
+    }
+    found
 }
 
 /// The Extensions that stay and whose installed version needs `name`.
-pub fn dependants<'a>(world: &'a World, solution: &'a Solution, name: &str) -> Vec<&'a str> {
-    let stays = |extension: &Extension| extension.metadata.deletion_timestamp.is_none();
-    let needs_it = |user: &&str| {
-        world.extensions.get(*user).is_some_and(|it| stays(it))
-            && solution.ties.uses.get(*user).is_some_and(|used| used.contains(name))
-            && !solution.superseded.contains(name)
-    };
-    wanted(world, solution, stays).into_iter().filter(needs_it).collect()
+pub fn dependants<'a>(world: &World, solution: &'a Solution, name: &'a str) -> Vec<&'a str> {
+    let stays = |user: &&String| world.extensions.get(*user).is_some_and(|it| it.metadata.deletion_timestamp.is_none());
+    let users = solution.ties.users(name).filter(stays).filter(|_| !solution.superseded.contains(name));
+    users.map(String::as_str).collect()
 }

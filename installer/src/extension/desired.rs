@@ -11,7 +11,7 @@ use super::images;
 use crate::api::{About, ExtensionSpec, Problem, Revision};
 use crate::cluster::Cluster;
 use crate::objects::certificates::Wanted;
-use crate::objects::{Owner, pull_secret, short_hash};
+use crate::objects::{Owner, edits, pull_secret, short_hash};
 use crate::platform::Platform;
 use crate::settings::{Registries, Settings};
 use crate::signatures;
@@ -38,6 +38,7 @@ pub struct Sources<'a> {
 pub fn inputs(spec: &ExtensionSpec, revision: &Revision, settings: &Settings, platform: &Platform) -> String {
     short_hash(&json!([
         env!("CARGO_PKG_VERSION"),
+        edits::SHIPPED,
         revision.image,
         revision.access.mirrors,
         settings.logins_version(),
@@ -78,6 +79,7 @@ pub async fn objects(
         None => Vec::new(),
     };
     images::rewrite(revision, &mut objects)?;
+    objects.iter_mut().for_each(edits::mark);
     let about = about.with_mirrored_examples(&objects);
     platform.provide(&mut objects, owner, spec, &about);
 

@@ -3,15 +3,18 @@
 mod arrivals;
 mod bundles;
 mod consult;
+mod copies;
 mod dependencies;
 mod desired;
 mod forecast;
 mod images;
 mod joint;
 mod offer;
+mod orphaning;
 mod outlook;
 mod prepare;
 pub mod record;
+mod recovery;
 mod report;
 mod rollout;
 mod solution;
@@ -29,13 +32,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::{self, EntryState, Extension, FINALIZER, ObjectId, Problem, Record};
 use crate::catalog::Known;
 use crate::controller::Context;
-use crate::objects::health;
 use crate::objects::olm::Operator;
+use crate::objects::{certificates, each, edits, health};
 use crate::platform::operator_condition;
 use crate::queue::Again;
 pub use bundles::Bundles;
@@ -44,7 +47,7 @@ pub use forecast::{forecast, with_bundle};
 use joint::Companion;
 use offer::View;
 pub use prepare::{Planner, Purpose, Subject};
-use record::Stored;
+use record::{Records, Stored};
 pub use solution::World;
 use status::Findings;
 use step::{Facts, Step};
@@ -52,6 +55,7 @@ use step::{Facts, Step};
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// Watches tell of every change but the passing of time and the arrival of an optional API.
 const RESYNC: Duration = Duration::from_secs(120);
+const MOMENT: Duration = Duration::from_secs(1);
 /// How old the list of OLM's operators may be: for a first install, and otherwise.
 const OLM_AGES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 
@@ -62,6 +66,7 @@ struct Pass<'a> {
     extension: Extension,
     record: Record,
     stored: Stored,
+    copies: copies::Copies,
     catalogs: BTreeMap<String, Known>,
     olm: Arc<[Operator]>,
     found: Findings,
@@ -87,7 +92,7 @@ async fn try_reconcile(context: &Context, name: &str) -> Result<Again, Problem> 
         context.cluster.merge(&ObjectId::ferry("Extension", name), &patch).await?;
         return Ok(Again::After(Duration::ZERO));
     }
-    let (stored, unreadable) = match context.records.load(&context.cluster, name).await {
+    let (stored, unreadable) = match Records::load(&context.cluster, name).await {
         Ok(stored) => (stored, None),
         Err(problem) if problem.reason.starts_with("Record") => (Stored::missing(name), Some(problem)),
         Err(problem) => return Err(problem),
@@ -101,24 +106,54 @@ async fn try_reconcile(context: &Context, name: &str) -> Result<Again, Problem> 
         extension,
         record,
         stored,
+        copies: copies::Copies::default(),
         catalogs,
         olm,
         found,
         has_applied: false,
         awaits_manifests: false,
     };
-    let outcome = match (unreadable, pass.extension.metadata.deletion_timestamp.is_some()) {
-        (Some(problem), _) => Err(vec![problem]),
-        (None, true) => match pass.uninstall().await {
+    let is_deleted = pass.extension.metadata.deletion_timestamp.is_some();
+    if is_deleted && (!pass.has_finalizer() || orphaning::spares_operator(&context.cluster, &pass.extension).await?) {
+        context.records.publish(&pass.stored);
+        if pass.has_finalizer() {
+            pass.release().await?;
+        }
+        return Ok(Again::Retry);
+    }
+    let is_too_early = |pass: &Pass| View::new(&pass.world(), name, &pass.extension).is_too_early();
+    if !is_deleted && pass.record.newest().is_none() && is_too_early(&pass) {
+        return Ok(Again::Retry);
+    }
+    let recovered = match unreadable {
+        Some(problem) => Err(problem),
+        None => Box::pin(pass.recover()).await,
+    };
+    let known = match recovered {
+        // Those that come with it may need the version that runs, and are not known yet.
+        Ok(true) if !is_deleted && pass.world().expects_more(&pass.extension) => return Ok(Again::After(MOMENT)),
+        Ok(true) => pass.save().await,
+        Ok(false) => Ok(()),
+        Err(problem) if problem.reason == "APIError" => return Err(problem),
+        Err(problem) if is_deleted && matches!(&*problem.reason, "RecordLost" | "Clash") => {
+            return pass.release().await.map(|()| Again::Retry);
+        }
+        Err(problem) => Err(vec![problem]),
+    };
+    context.records.publish(&pass.stored);
+    let outcome = match known {
+        Err(problems) => Err(problems),
+        Ok(()) if is_deleted => match Box::pin(pass.uninstall()).await {
             Ok(()) => return Ok(Again::Retry),
             blocked => blocked,
         },
-        (None, false) if View::new(&pass.world(), name, &pass.extension).is_too_early() => return Ok(Again::Retry),
-        (None, false) => Box::pin(pass.converge()).await,
+        Ok(()) if is_too_early(&pass) => return Ok(Again::Retry),
+        Ok(()) => Box::pin(pass.converge()).await,
     };
     pass.found.blockers.extend(outcome.err().into_iter().flatten());
     // What was not saved did not happen.
     pass.record = pass.stored.record().clone();
+    pass.take_notice().await;
     pass.judge_upgradeable().await;
     pass.write_status().await?;
 
@@ -135,7 +170,7 @@ impl Pass<'_> {
         if self.has_applied && blockers.is_empty() {
             Again::After(Duration::ZERO)
         } else if self.awaits_manifests || health.settling && health.problems.is_empty() {
-            Again::After(Duration::from_secs(1))
+            Again::After(MOMENT)
         } else if blockers.is_empty() && warnings.is_empty() && health.is_ready() {
             Again::After(RESYNC)
         } else {
@@ -152,9 +187,7 @@ impl Pass<'_> {
     }
 
     async fn converge(&mut self) -> Result<(), Vec<Problem>> {
-        if let Some(package) = &self.extension.spec.package {
-            self.record.keep_only(package);
-        }
+        orphaning::post_witness(&self.context.cluster, &self.extension).await.map_err(Problem::from)?;
         self.observe().await?;
         let spec = &self.extension.spec;
         crate::tenants::check(spec)?;
@@ -221,7 +254,7 @@ impl Pass<'_> {
     }
 
     async fn keep(&mut self, blockers: Vec<Problem>) {
-        let outcome = Box::pin(self.maintain()).await;
+        let outcome = Box::pin(self.maintain(&blockers)).await;
         self.found.blockers.extend(blockers.into_iter().chain(outcome.err().into_iter().flatten()));
     }
 
@@ -239,11 +272,28 @@ impl Pass<'_> {
         self.save().await
     }
 
+    /// Finds users' edits, and certificates that were not renewed in time.
+    async fn take_notice(&mut self) {
+        let mut ids = self.record.objects(EntryState::Applied);
+        ids.retain(|id| id.is_editable());
+        let due = self.record.renew_at.as_ref().map(|it| it.0);
+        // A custom resource cannot be read while its converter is down, which the operator's health tells.
+        let live = each(ids.iter().map(|id| self.context.cluster.get::<Value>(id)).collect()).await;
+        for live in live.into_iter().flatten().flatten() {
+            self.found.notices.extend(edits::notice(&live));
+            self.found.notices.extend(certificates::overdue(&live, due, Timestamp::now()));
+        }
+    }
+
+    fn has_finalizer(&self) -> bool {
+        self.extension.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
     async fn set_finalizer(&mut self, wanted: bool) -> Result<(), Problem> {
-        let mut finalizers = self.extension.finalizers().to_vec();
-        if finalizers.iter().any(|finalizer| finalizer == FINALIZER) == wanted {
+        if self.has_finalizer() == wanted {
             return Ok(());
         }
+        let mut finalizers = self.extension.finalizers().to_vec();
         finalizers.retain(|finalizer| finalizer != FINALIZER);
         finalizers.extend(wanted.then(|| FINALIZER.to_owned()));
         let metadata = json!({"finalizers": finalizers, "resourceVersion": self.extension.metadata.resource_version});
@@ -253,6 +303,13 @@ impl Pass<'_> {
     async fn save(&mut self) -> Result<(), Vec<Problem>> {
         if self.context.records.save(&self.context.cluster, &mut self.stored, &self.record).await? {
             self.context.wake_peers(self.name);
+        }
+        let (cluster, spec) = (&self.context.cluster, &self.extension.spec);
+        if !spec.paused {
+            let written = self.copies.write(cluster, self.name, &spec.namespace, &self.record).await;
+            let failed =
+                |error| Problem::new("APIError", format!("its record cannot be copied to its objects: {error}"));
+            self.found.warnings.extend(written.err().map(failed));
         }
         Ok(())
     }

@@ -271,7 +271,7 @@ pub fn of_bundle(extension: &str, bundle: &Bundle, image: &str) -> Result<Revisi
     Ok(Revision { image: image.to_owned(), ..revision_of(&entry) })
 }
 
-fn revision_of(entry: &catalog::Bundle) -> Revision {
+pub fn revision_of(entry: &catalog::Bundle) -> Revision {
     Revision {
         package: entry.package.clone(),
         version: entry.version.to_string(),

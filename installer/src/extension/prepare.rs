@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ferry_oci::Digest;
+use ferry_olm::range::parse_lenient_version;
 
 use super::bundles::{Bundles, Fetched, Kept};
 use super::desired::{self, Desired, Sources};
@@ -10,11 +11,12 @@ use super::record::Records;
 use crate::api::{EntryState, ExtensionSpec, FailedUpdate, Force, ObjectId, Problem, Record, Removal, Revision};
 use crate::cluster::Cluster;
 use crate::objects::adoption::{Adopter, Adoption};
+use crate::objects::crds::{self, Terms, Transition};
 use crate::objects::olm::Operator;
 use crate::objects::preflight::{self, Write};
 use crate::objects::rights::account::Account;
 use crate::objects::rights::needs::{self, Need};
-use crate::objects::{Owner, apply, crds};
+use crate::objects::{Owner, apply, drift, look_up, owner_of};
 use crate::platform::Platform;
 use crate::settings::Settings;
 use crate::tenants;
@@ -67,8 +69,10 @@ pub struct Change {
     pub desired: Desired,
     pub inputs: String,
     pub bundle: (Digest, Option<Arc<Kept>>),
-    /// The CRDs whose conversion waits for the operator.
-    pub deferred: Vec<ObjectId>,
+    /// What has to happen to the CRDs that exist, before the writes.
+    pub transitions: Vec<Transition>,
+    /// Whether it goes on to a version of the publisher's, rather than back or nowhere.
+    pub is_update: bool,
 }
 
 impl Change {
@@ -114,7 +118,17 @@ impl Planner<'_> {
             Some(adopter) => adopter.survey(cluster, &writes).await.map_err(Problem::from)?,
             None => Adoption::default(),
         };
-        Ok(Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), deferred: Vec::new() })
+        let is_update = matches!(purpose, Purpose::Move(_)) && (!revision.keeps_crds || revision.is_update);
+        Ok(Change {
+            revision,
+            writes,
+            adoption,
+            desired,
+            inputs,
+            bundle: (digest, copy),
+            transitions: Vec::new(),
+            is_update,
+        })
     }
 
     /// The rights that it takes to make `change`, to prune what it drops, and one day to remove the rest.
@@ -158,20 +172,48 @@ impl Planner<'_> {
             let watched = &change.desired.watched;
             problems.extend(tenants::preflight(cluster, name, spec, watched, change.new_crds(record)).await.err());
         }
-        if change.revision.keeps_crds {
-            crds::keep_versions(cluster, &mut change.writes).await.map_err(Problem::from)?;
-        } else if owns_all && matches!(purpose, Purpose::Move(_)) {
-            let checked = crds::check_changes(cluster, &change.writes, spec.force.contains(&Force::CrdSafety)).await;
-            problems.extend(checked.err().into_iter().flatten());
+        if owns_all {
+            problems.extend(self.plan_crds(subject, &mut change, purpose).await);
         }
         if !problems.is_empty() {
             return Err(problems);
         }
-        // An adopted operator is running, and what it wrote with conversion switched off would lose fields.
-        let is_ready = purpose.is_ready() || change.adoption.summary().is_some();
-        change.deferred = crds::defer_conversion(cluster, &mut change.writes, owner, is_ready).await?;
         apply::ensure_namespace(&account.writer, &spec.namespace).await?;
-        preflight::dry_run(cluster, &account.writer, &mut change.writes).await?;
+        preflight::dry_run(cluster, &account.writer, &mut change.writes, change.is_update).await?;
         Ok(change)
+    }
+
+    /// Fills in the transitions of the CRDs that `change` applies or drops, and returns what holds them.
+    async fn plan_crds(&self, subject: Subject<'_>, change: &mut Change, purpose: &Purpose) -> Vec<Problem> {
+        let (Subject { name, spec, record }, revision) = (subject, &change.revision);
+        let version = parse_lenient_version(&revision.version).ok();
+        let is_accepted = spec.updates.accept_crd_changes.iter().any(|it| parse_lenient_version(it).ok() == version);
+        let accepts_harm = is_accepted || spec.force.contains(&Force::CrdSafety);
+        let terms = Terms { version: Some(&revision.version), goes_back: revision.keeps_crds, accepts_harm };
+        let is_move = matches!(purpose, Purpose::Move(_));
+
+        let mut outcomes = Vec::new();
+        for write in change.writes.iter_mut().filter(|write| write.id.is_crd()) {
+            let Some(fields) = write.live.as_ref().map(drift::owned_fields) else { continue };
+            let is_as_applied = record.inventory.iter().any(|it| it.id == write.id && it.fields == fields);
+            if is_move || terms.goes_back || fields.is_none() || !is_as_applied {
+                outcomes.push(crds::plan(self.cluster, write, terms).await);
+            }
+        }
+        let mut dropped = record.crds();
+        dropped.retain(|id| is_move && !change.writes.iter().any(|write| write.id.key() == id.key()));
+        match look_up(self.cluster, &dropped).await {
+            Ok(live) => {
+                for (id, _) in dropped.iter().zip(live).filter(|(_, it)| it.as_ref().and_then(owner_of) == Some(name)) {
+                    outcomes.push(crds::plan_keeping(self.cluster, id, Terms { goes_back: false, ..terms }).await);
+                }
+            }
+            Err(error) => outcomes.push(Err(vec![error.into()])),
+        }
+        let mut problems = Vec::new();
+        for outcome in outcomes {
+            outcome.map_or_else(|more| problems.extend(more), |transition| change.transitions.extend(transition));
+        }
+        problems
     }
 }

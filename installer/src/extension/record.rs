@@ -16,6 +16,10 @@ use crate::objects::{preflight, text};
 const HISTORY: usize = 5;
 
 impl Record {
+    pub fn empty() -> Self {
+        Self { format: RECORD_FORMAT, ..Self::default() }
+    }
+
     /// The version that is being applied, else the installed one.
     pub fn newest(&self) -> Option<&Revision> {
         self.target.as_ref().or(self.installed.as_ref())
@@ -29,11 +33,8 @@ impl Record {
         self.inventory.iter().any(|entry| entry.state != EntryState::Skipped && entry.id.key() == id.key())
     }
 
-    /// Forgets the versions of another package that had this Extension's name. Its objects stay listed, to be pruned.
-    pub fn keep_only(&mut self, package: &str) {
-        if self.newest().is_some_and(|newest| newest.package != package) {
-            *self = Self { format: self.format, inventory: std::mem::take(&mut self.inventory), ..Self::default() };
-        }
+    pub fn crds(&self) -> Vec<&ObjectId> {
+        self.inventory.iter().map(|entry| &entry.id).filter(|id| id.is_crd()).collect()
     }
 
     /// Notes that `claims` are about to be applied. What was there before stays listed, whatever happens next.
@@ -70,7 +71,11 @@ impl Record {
 
 /// Reads the `spec` of an Installation.
 pub fn open(installation: &Value) -> Result<Record, Problem> {
-    let (id, spec) = (ObjectId::of(installation), &installation["spec"]);
+    open_spec(&ObjectId::of(installation), &installation["spec"])
+}
+
+/// Reads a record that the object `id` holds.
+pub fn open_spec(id: &ObjectId, spec: &Value) -> Result<Record, Problem> {
     if spec["format"].as_u64() > Some(RECORD_FORMAT.into()) {
         let message = format!("it has format {}, from a newer installer. Bootstrap that one again.", spec["format"]);
         return Err(Problem::new("RecordTooNew", message).on(id));
@@ -79,9 +84,28 @@ pub fn open(installation: &Value) -> Result<Record, Problem> {
     serde_json::from_value(spec.clone()).map_err(unreadable)
 }
 
-/// The records of all Extensions. The installer is their only writer, so this is never behind the cluster.
+/// The records of all Extensions, as the API server has last confirmed them.
 #[derive(Default)]
-pub struct Records(Mutex<BTreeMap<String, Arc<Record>>>);
+pub struct Records(Mutex<Cache>);
+
+#[derive(Default)]
+struct Cache {
+    saved: BTreeMap<String, Arc<Record>>,
+    /// Those that were sent with no confirmation yet. All that they do is keep others from their objects.
+    sent: BTreeMap<String, Arc<Record>>,
+}
+
+impl Cache {
+    fn confirm(&mut self, name: &str, record: &Record) {
+        self.sent.remove(name);
+        self.saved.insert(name.to_owned(), Arc::new(record.clone()));
+    }
+
+    /// The Extension other than `name` that lists `id`.
+    fn other_owner(&self, name: &str, id: &ObjectId) -> Option<&String> {
+        self.saved.iter().chain(&self.sent).find(|(other, theirs)| *other != name && theirs.lists(id)).map(|it| it.0)
+    }
+}
 
 /// One record as it is stored. Saving fails if someone else has written it since.
 pub struct Stored {
@@ -92,8 +116,7 @@ pub struct Stored {
 
 impl Stored {
     pub fn missing(name: &str) -> Self {
-        let saved = Record { format: RECORD_FORMAT, ..Record::default() };
-        Self { id: ObjectId::ferry("Installation", name), resource_version: None, saved }
+        Self { id: ObjectId::ferry("Installation", name), resource_version: None, saved: Record::empty() }
     }
 
     pub fn record(&self) -> &Record {
@@ -106,31 +129,37 @@ impl Records {
         for found in cluster.list::<Value>(&ObjectId::ferry("Installation", ""), &ListParams::default()).await? {
             // One that cannot be read is reported by its own Extension.
             if let Ok(record) = open(&found) {
-                locked(&self.0).insert(text(&found["metadata"]["name"]).to_owned(), Arc::new(record));
+                locked(&self.0).confirm(text(&found["metadata"]["name"]), &record);
             }
         }
         Ok(())
     }
 
     pub fn all(&self) -> BTreeMap<String, Arc<Record>> {
-        locked(&self.0).clone()
+        locked(&self.0).saved.clone()
     }
 
     pub fn is_listed_by_another(&self, name: &str, id: &ObjectId) -> bool {
-        locked(&self.0).iter().any(|(other, theirs)| other != name && theirs.lists(id))
+        locked(&self.0).other_owner(name, id).is_some()
     }
 
     pub fn forget(&self, name: &str) {
-        locked(&self.0).remove(name);
+        let mut cache = locked(&self.0);
+        cache.saved.remove(name);
+        cache.sent.remove(name);
     }
 
-    pub async fn load(&self, cluster: &Cluster, name: &str) -> Result<Stored, Problem> {
+    /// Shows the other Extensions what [`Self::load`] has found, once it is known not to be lost or out of date.
+    pub fn publish(&self, stored: &Stored) {
+        locked(&self.0).confirm(&stored.id.name, &stored.saved);
+    }
+
+    pub async fn load(cluster: &Cluster, name: &str) -> Result<Stored, Problem> {
         let mut stored = Stored::missing(name);
         if let Some(found) = cluster.get::<Value>(&stored.id).await.map_err(|error| error.on(&stored.id))? {
             stored.saved = open(&found)?;
             stored.resource_version = Some(text(&found["metadata"]["resourceVersion"]).to_owned());
         }
-        locked(&self.0).insert(name.to_owned(), Arc::new(stored.saved.clone()));
         Ok(stored)
     }
 
@@ -150,21 +179,26 @@ impl Records {
             Some(_) => cluster.replace(&object).await,
             None => cluster.create(&object).await,
         };
+        // A write that fails in any other way may have arrived, which the next load tells.
+        if written.as_ref().is_err_and(|error| error.code().is_some_and(|code| code < 500)) {
+            locked(&self.0).sent.remove(name);
+        }
         stored.resource_version = written.map_err(|error| vec![error.on(&stored.id)])?.resource_version;
         stored.saved = record.clone();
+        self.publish(stored);
         Ok(true)
     }
 
     fn reserve(&self, name: &str, before: &Record, record: &Record) -> Result<(), Vec<Problem>> {
-        let mut all = locked(&self.0);
+        let mut cache = locked(&self.0);
         let new =
             record.inventory.iter().filter(|entry| entry.state != EntryState::Skipped && !before.lists(&entry.id));
-        let owner = |id| all.iter().find(|(other, theirs)| *other != name && theirs.lists(id)).map(|(other, _)| other);
+        let owner = |id| cache.other_owner(name, id);
         let clashes: Vec<_> = new.filter_map(|entry| Some(preflight::taken(&entry.id, owner(&entry.id)?))).collect();
         if !clashes.is_empty() {
             return Err(clashes);
         }
-        all.insert(name.to_owned(), Arc::new(record.clone()));
+        cache.sent.insert(name.to_owned(), Arc::new(record.clone()));
         Ok(())
     }
 }
@@ -204,6 +238,7 @@ mod tests {
         let record = Record { inventory: entries(EntryState::Claimed, &["shared"]), ..Record::default() };
         records.reserve("first", &empty, &record).unwrap();
         assert!(records.reserve("second", &empty, &record).unwrap_err()[0].message.contains("Extension first"));
+        assert!(records.all().is_empty(), "the API server has confirmed neither");
     }
 
     #[test]

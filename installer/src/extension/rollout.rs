@@ -8,15 +8,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::joint::{self, Companion};
 use super::prepare::{Change, Planner, Purpose, Subject};
 use super::{Pass, desired};
-use crate::api::{Entry, EntryState, Problem, Removal, Revision};
+use crate::api::{Entry, EntryState, Force, ObjectId, Problem, Removal, Revision};
 use crate::objects::preflight::Write;
 use crate::objects::rights::account::Account;
-use crate::objects::{apply, crds, removal};
+use crate::objects::{apply, crds, edits, removal};
 use crate::settings::Settings;
 
 impl Pass<'_> {
     /// Applies the installed version again if anything calls for it, and prunes what it has dropped.
-    pub(super) async fn maintain(&mut self) -> Result<(), Vec<Problem>> {
+    ///
+    /// `blockers` keep it from another version.
+    pub(super) async fn maintain(&mut self, blockers: &[Problem]) -> Result<(), Vec<Problem>> {
         let Some(mut revision) = self.record.installed.clone() else { return Ok(()) };
         self.follow_catalog(&mut revision);
         // An update that was given up half-way may have changed the CRDs, and resources may rely on that.
@@ -29,7 +31,11 @@ impl Pass<'_> {
         {
             return self.roll_out(revision, Purpose::Reconfigure, Vec::new()).await;
         }
-        let drifted = self.context.drift.find(&self.record.inventory).await.map_err(Problem::from)?;
+        let mut drifted = self.context.drift.find(&self.record.inventory).await.map_err(Problem::from)?;
+        // A migration that has got stuck goes on from where it is.
+        drifted.retain(|id| {
+            !blockers.iter().any(|it| it.reason == crds::NOT_MIGRATED && it.object == Some(id.to_string()))
+        });
         let drifted = (!drifted.is_empty()).then(|| ferry_report::some_of(drifted, 5));
         let is_due = self.record.renew_at.as_ref().is_some_and(|due| due.0 <= Timestamp::now());
         let is_awaited = self.found.health.is_ready() && !self.record.objects(EntryState::Waiting).is_empty();
@@ -114,6 +120,12 @@ impl Pass<'_> {
 
     async fn commit(&mut self, mut change: Change, purpose: Purpose) -> Result<(), Vec<Problem>> {
         let writer = Account::of(&self.context.cluster, &self.extension.spec).writer;
+        // Before the change is on record, so that the version whose converter this needs is still looked after.
+        for transition in &change.transitions {
+            if let Some(done) = transition.migrate(&writer).await? {
+                self.event("Normal", "StorageMigrated", &done).await;
+            }
+        }
         self.record.watched.clone_from(&change.desired.watched);
         if !purpose.is_repair() {
             self.announce(&mut change, &purpose).await?;
@@ -121,19 +133,32 @@ impl Pass<'_> {
                 crate::tenants::close_gate(self.context, &self.extension, &self.record).await?;
             }
         }
-        let Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), deferred } = change;
+        let Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), transitions, is_update } =
+            change;
         adoption.carry_out(&writer, self.name).await?;
         if let Some(summary) = adoption.summary() {
             self.event("Normal", "Adopted", &summary).await;
         }
-        let mut applied = apply::apply(&writer, &writes).await?;
-        crds::mark_waiting(&mut applied, &deferred);
-        for write in writes.iter().filter(|write| write.recreate) {
+        for transition in &transitions {
+            transition.switch(&writer).await?;
+        }
+        let applied = apply::apply(&writer, &writes, is_update).await?;
+        for news in transitions.iter().filter_map(|transition| transition.news.as_ref()) {
+            self.event("Normal", "CRDChanged", news).await;
+        }
+        for (id, fields) in applied.iter().filter_map(|it| Some((&it.entry.id, it.replaced_edits.as_ref()?))) {
+            let (version, saved) = (&revision.version, edits::REPLACED);
+            let message = format!(
+                "{id}: {version} changes {fields}, which had been edited. The annotation {saved} has the edit."
+            );
+            self.event("Warning", "EditReplaced", &message).await;
+        }
+        for write in writes.iter().filter(|write| write.recreate.is_some()) {
             self.event("Normal", "Recreated", &format!("{} changed in a field that cannot be edited", write.id)).await;
         }
 
         self.context.solver.bundles.keep(self.name, digest, copy);
-        self.record.finish(applied);
+        self.record.finish(applied.into_iter().map(|it| it.entry).collect());
         self.record.inputs = Some(inputs);
         self.record.about = desired.about;
         self.record.renew_at = desired.renew_at.map(Time);
@@ -169,13 +194,24 @@ impl Pass<'_> {
     }
 
     async fn prune(&mut self) -> Result<(), Vec<Problem>> {
-        let dropped = self.record.objects(EntryState::Dropped);
-        let writer = Account::of(&self.context.cluster, &self.extension.spec).writer;
-        let left = removal::remove(&writer, self.name, &dropped, Removal::KeepData).await?;
+        let left = self.remove(&self.record.objects(EntryState::Dropped), Removal::KeepData).await?;
         if left.is_empty() {
             self.record.inventory.retain(|entry| entry.state != EntryState::Dropped);
         }
         self.found.warnings.extend(left);
         self.save().await
+    }
+
+    /// Returns what has not gone yet.
+    pub(super) async fn remove(&self, ids: &[&ObjectId], removal: Removal) -> Result<Vec<Problem>, Vec<Problem>> {
+        let (spec, package) = (&self.extension.spec, self.record.newest().map_or("", |it| &it.package));
+        let (crds, is_forced) = (&self.record.crds(), spec.force.contains(&Force::CrdSafety));
+        let order = removal::Order { extension: self.name, package, removal, crds, is_forced };
+        let outcome = Box::pin(removal::remove(&Account::of(&self.context.cluster, spec).writer, order, ids)).await?;
+        if !outcome.kept.is_empty() {
+            let kept = ferry_report::some_of(&outcome.kept, 10);
+            self.event("Normal", "DataKept", &format!("Kept, for the data or edits that they hold: {kept}")).await;
+        }
+        Ok(outcome.left)
     }
 }

@@ -136,9 +136,8 @@ impl World {
         for (name, extension) in self.extensions.iter().filter(|(_, it)| is_automatic(it)) {
             let Some(heir) = extension.spec.package.as_ref().and_then(|package| written.get(package)) else { continue };
             let without = self.resolve(&resolver, Some(name));
-            let users = solution.ties.uses.iter().filter(|(_, used)| used.contains(name)).map(|(user, _)| user);
-            if without.choice(heir).is_some() && users.into_iter().all(|user| without.conflicts(user).next().is_none())
-            {
+            let suits_users = solution.ties.users(name).all(|user| without.conflicts(user).next().is_none());
+            if without.choice(heir).is_some() && suits_users {
                 solution.superseded.insert(name.clone());
             }
         }

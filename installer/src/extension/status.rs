@@ -20,6 +20,8 @@ pub struct Findings {
     pub warnings: Vec<Problem>,
     /// What keeps updates away.
     pub about_updates: Vec<Problem>,
+    /// What an admin should know, and that takes no retry.
+    pub notices: Vec<Problem>,
     pub health: Health,
     /// Whether `health` was looked at.
     pub is_observed: bool,
@@ -154,6 +156,7 @@ pub fn status(extension: &Extension, record: &Record, found: &Findings, now: Tim
         &found.health.unready,
         &found.warnings,
         &found.about_updates,
+        &found.notices,
         &record.warnings,
     ];
     let crds = record.objects(EntryState::Applied).into_iter().filter(|id| id.is_crd());

@@ -124,10 +124,14 @@ impl Ties {
         }
     }
 
+    /// Those whose installed versions need `name`.
+    pub fn users(&self, name: &str) -> impl Iterator<Item = &String> {
+        self.uses.iter().filter(move |(_, used)| used.contains(name)).map(|(user, _)| user)
+    }
+
     /// All that `name` has to hear from, and those that use it, which may have come first and not know of it.
     pub fn peers(&self, name: &str) -> impl Iterator<Item = &String> {
-        let users = self.uses.iter().filter(move |(_, used)| used.contains(name)).map(|(user, _)| user);
         let all = [&self.held_by, &self.awaits, &self.rollback_breaks, &self.rollback_lacks, &self.go_back_with];
-        all.into_iter().filter_map(move |others| others.get(name)).flatten().chain(users)
+        all.into_iter().filter_map(move |others| others.get(name)).flatten().chain(self.users(name))
     }
 }

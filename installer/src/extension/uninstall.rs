@@ -1,21 +1,18 @@
 //! Removes a deleted Extension's operator, once nothing needs it.
 
 use ferry_report::some_of;
-use kube::ResourceExt;
+use serde_json::json;
 
-use super::{Pass, dependencies, solution};
-use crate::api::{FINALIZER, Force, ObjectId, Problem, Removal};
+use super::{Pass, dependencies, orphaning, solution};
+use crate::api::{DEPENDENCY_LABEL, Force, ObjectId, Problem, Removal};
+use crate::objects::guard::{self, Reason};
 use crate::objects::kept::{self, Finalized};
-use crate::objects::removal;
 use crate::objects::rights::account::Account;
 use crate::objects::rights::needs;
 
 impl Pass<'_> {
     /// Ends with `Ok` once the Extension is free to go.
     pub(super) async fn uninstall(&mut self) -> Result<(), Vec<Problem>> {
-        if !self.extension.finalizers().iter().any(|finalizer| finalizer == FINALIZER) {
-            return Ok(());
-        }
         if self.extension.spec.paused {
             return Err(vec![Problem::new("Paused", "it is not removed while spec.paused is set.")]);
         }
@@ -24,7 +21,7 @@ impl Pass<'_> {
         if let Some(needed) = self.still_needed().await {
             // That can last, and its dependants count on repairs and on new certificates.
             self.observe().await?;
-            let failures = Box::pin(self.maintain()).await.err().unwrap_or_default();
+            let failures = Box::pin(self.maintain(&[])).await.err().unwrap_or_default();
             return Err([vec![needed], failures].concat());
         }
         self.found.is_removing = true;
@@ -32,10 +29,27 @@ impl Pass<'_> {
         if !left.is_empty() {
             return Err(left);
         }
-        self.context.cluster.delete(&ObjectId::ferry("Installation", self.name)).await.map_err(Problem::from)?;
+        let cluster = &self.context.cluster;
+        guard::delete(cluster, &ObjectId::ferry("Installation", self.name), Reason::Own)
+            .await
+            .map_err(Problem::from)?;
         self.context.records.forget(self.name);
+        crate::tenants::remove_gate(self.context, self.name).await.map_err(Problem::from)?;
+        orphaning::dismiss_witness(cluster, &self.extension).await.map_err(Problem::from)?;
         tracing::info!(extension = self.name, "removed");
         Ok(self.set_finalizer(false).await?)
+    }
+
+    /// Lets a deleted Extension go, and leaves its operator running with all that it needs.
+    pub(super) async fn release(&mut self) -> Result<(), Problem> {
+        let cluster = &self.context.cluster;
+        for dependency in self.extension.status.iter().flat_map(|status| &status.dependencies) {
+            let written = json!({"metadata": {"labels": {DEPENDENCY_LABEL: null}}, "spec": {"createdFor": null}});
+            cluster.merge(&ObjectId::ferry("Extension", dependency), &written).await?;
+        }
+        tracing::info!(extension = self.name, "its operator is left running");
+        self.set_finalizer(false).await?;
+        Ok(orphaning::dismiss_witness(cluster, &self.extension).await?)
     }
 
     async fn still_needed(&self) -> Option<Problem> {
@@ -50,13 +64,13 @@ impl Pass<'_> {
     }
 
     /// Returns what stands in the way.
-    async fn remove_objects(&self) -> Result<Vec<Problem>, Problem> {
+    async fn remove_objects(&self) -> Result<Vec<Problem>, Vec<Problem>> {
         let (cluster, spec) = (&self.context.cluster, &self.extension.spec);
         let (account, ids) =
             (Account::of(cluster, spec), Vec::from_iter(self.record.inventory.iter().map(|it| &it.id)));
         if account.is_limited() {
-            let lacking =
-                account.lacks(self.name, &needs::to_remove(cluster, self.name, &ids, spec.removal).await?).await?;
+            let needs = needs::to_remove(cluster, self.name, &ids, spec.removal).await.map_err(Problem::from)?;
+            let lacking = account.lacks(self.name, &needs).await.map_err(Problem::from)?;
             if !lacking.is_empty() {
                 return Ok(lacking);
             }
@@ -68,7 +82,7 @@ impl Pass<'_> {
         // Resources and their operator are often deleted in one go.
         let mut left = Vec::from_iter(kept.iter().filter_map(Finalized::awaited));
         if left.is_empty() {
-            left = removal::remove(&account.writer, self.name, &ids, spec.removal).await?;
+            left = self.remove(&ids, spec.removal).await?;
         }
         for resources in kept.iter().filter(|_| left.is_empty()) {
             self.event("Warning", "FinalizersLeft", &resources.warning()).await;

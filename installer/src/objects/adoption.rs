@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use kube::api::{ListParams, ObjectMeta};
 use serde_json::{Map, Value, json};
 
+use super::guard::{self, Reason};
 use super::olm::{self, Operator, V0, V0_OPERATOR, V0_OWNER, V1, V1_OWNER};
 use super::phase::Phase;
 use super::preflight::Write;
@@ -214,7 +215,7 @@ impl Adoption {
 
     pub async fn carry_out(&self, cluster: &Cluster, extension: &str) -> Result<(), Problem> {
         for id in &self.records {
-            cluster.delete_orphaning(id).await.map_err(|error| error.on(id))?;
+            guard::delete(cluster, id, Reason::Adopted).await.map_err(|error| error.on(id))?;
         }
         for (id, live) in self.replaced.iter().chain(&self.kept) {
             cluster.merge(id, &taking(id, live, extension)).await.map_err(|error| error.on(id))?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::drift::owned_fields;
+use super::guard::{self, Overwrite};
 use super::phase::Phase;
 use super::preflight::Write;
 use super::{each, health, items, look_up, text};
@@ -50,19 +51,30 @@ pub async fn require_watched(cluster: &Cluster, watched: &[String], own: &str) -
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
+pub struct Applied {
+    pub entry: Entry,
+    /// The edited fields that the publisher has changed too.
+    pub replaced_edits: Option<String>,
+}
+
 /// Applies `writes`, which are in the order of their phases. A failure stops the phases after its own.
-pub async fn apply(cluster: &Cluster, writes: &[Write]) -> Result<Vec<Entry>, Vec<Problem>> {
+pub async fn apply(cluster: &Cluster, writes: &[Write], is_update: bool) -> Result<Vec<Applied>, Vec<Problem>> {
+    let replaced = Vec::from_iter(writes.iter().filter(|write| write.recreate.is_some()).map(|write| &write.id));
+    let crds = writes.iter().filter(|write| write.id.is_crd() && write.live.is_some());
+    guard::detach_data(cluster, &replaced, &Vec::from_iter(crds.map(|write| &write.id)))
+        .await
+        .map_err(Problem::from)?;
     let mut entries = Vec::new();
     for phase in writes.chunk_by(|a, b| Phase::of(&a.id) == Phase::of(&b.id)) {
         let mut problems = Vec::new();
-        for outcome in each(phase.iter().map(|write| apply_one(cluster, write)).collect()).await {
+        for outcome in each(phase.iter().map(|write| apply_one(cluster, write, is_update)).collect()).await {
             match outcome {
-                Ok(entry) => {
+                Ok(applied) => {
                     // One by one, as the API server takes them in: each look makes it decode a whole CRD.
-                    if entry.id.is_crd() && problems.is_empty() {
-                        problems.extend(wait_until_established(cluster, &entry.id).await.err());
+                    if applied.entry.id.is_crd() && problems.is_empty() {
+                        problems.extend(wait_until_established(cluster, &applied.entry.id).await.err());
                     }
-                    entries.push(entry);
+                    entries.push(applied);
                 }
                 Err(problem) => problems.push(problem),
             }
@@ -74,16 +86,18 @@ pub async fn apply(cluster: &Cluster, writes: &[Write]) -> Result<Vec<Entry>, Ve
     Ok(entries)
 }
 
-async fn apply_one(cluster: &Cluster, write: &Write) -> Result<Entry, Problem> {
+async fn apply_one(cluster: &Cluster, write: &Write, is_update: bool) -> Result<Applied, Problem> {
     if write.state != EntryState::Claimed {
-        return Ok(write.claim());
+        return Ok(Applied { entry: write.claim(), replaced_edits: None });
     }
     let failed = |error: Error| error.on(&write.id);
-    if write.recreate {
-        cluster.delete(&write.id).await.map_err(failed)?;
+    if let Some(replacement) = &write.recreate {
+        guard::make_way(cluster, &write.id, replacement).await.map_err(failed)?;
     }
-    let applied = cluster.apply(&write.object).await.map_err(failed)?;
-    Ok(Entry { id: write.id.clone(), state: EntryState::Applied, fields: owned_fields(&applied) })
+    let how = Overwrite { is_dry_run: false, is_update };
+    let (applied, replaced_edits) = guard::overwrite(cluster, &write.object, how).await.map_err(failed)?;
+    let entry = Entry { id: write.id.clone(), state: EntryState::Applied, fields: owned_fields(&applied) };
+    Ok(Applied { entry, replaced_edits })
 }
 
 /// Spares building a CRD's schema, which can have megabytes.

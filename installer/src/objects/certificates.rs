@@ -123,6 +123,18 @@ impl Wanted<'_> {
     }
 }
 
+/// A warning if the Secret `live` has a certificate that should have been renewed by now.
+pub fn overdue(live: &Value, on_record: Option<Timestamp>, now: Timestamp) -> Option<Problem> {
+    let noted = timestamp(&live["metadata"]["annotations"][RENEW_AT])?;
+    let due = on_record.map_or(noted, |it| it.min(noted));
+    let message = format!(
+        "its certificate has been due for renewal since {}, and expires a year after it fell due. The operator's \
+         webhooks then fail. Unset spec.paused, or see to what else holds up changes.",
+        due.strftime("%F")
+    );
+    (due <= now).then(|| Problem::new("CertificateDue", message).on(ObjectId::of(live)))
+}
+
 /// Leaves the key out, since pod templates are readable by more people than Secrets.
 fn fingerprint(data: &Value) -> String {
     short_hash(&json!([data["tls.crt"], data["ca.crt"], data["tls.key"].is_string()]))

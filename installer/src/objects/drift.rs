@@ -8,7 +8,7 @@ use futures::StreamExt;
 use kube::api::ObjectMeta;
 use kube::runtime::watcher::Event;
 
-use super::{look_up, owner_of, short_hash};
+use super::{edits, look_up, owner_of, short_hash};
 use crate::api::{Entry, EntryState, OWNER_LABEL, ObjectId};
 use crate::cluster::watch::Metadata;
 use crate::cluster::{Cluster, Error, MANAGER};
@@ -61,7 +61,7 @@ impl Drift {
         locked(&self.repairs).push((Instant::now(), extension.to_owned()));
     }
 
-    /// The objects of `inventory` that are not as it says: edited, gone, or skipped though their API is there now.
+    /// The objects of `inventory` that need repair: changed, gone, or skipped though their API is there now.
     pub async fn find<'a>(&self, inventory: &'a [Entry]) -> Result<Vec<&'a ObjectId>, Error> {
         let (mut doubtful, mut drifted) = (Vec::new(), Vec::new());
         for entry in inventory {
@@ -73,8 +73,10 @@ impl Drift {
         }
         // A watch may lag, so only the API server's own answer counts against an object.
         let live = look_up(&self.cluster, &Vec::from_iter(doubtful.iter().map(|entry| &entry.id))).await?;
-        let differs =
-            |entry: &Entry, live: Option<ObjectMeta>| live.is_none_or(|live| owned_fields(&live) != entry.fields);
+        let is_edit = |live: &ObjectMeta| edits::is_marked(live) && owner_of(live).is_some();
+        let differs = |entry: &Entry, live: Option<ObjectMeta>| {
+            live.is_none_or(|live| owned_fields(&live) != entry.fields && !is_edit(&live))
+        };
         drifted.extend(
             doubtful.into_iter().zip(live).filter_map(|(entry, live)| differs(entry, live).then_some(&entry.id)),
         );

@@ -4,7 +4,7 @@ use ferry_report::{count, some_of};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::crds::resources_of;
+use super::crds::resources;
 use super::{items, text, timestamp};
 use crate::api::{ObjectId, Problem};
 use crate::cluster::{Cluster, Error};
@@ -58,7 +58,7 @@ pub async fn with_finalizers(cluster: &Cluster, ids: &[&ObjectId]) -> Vec<Finali
 }
 
 async fn look_through(cluster: &Cluster, crd: &ObjectId) -> Result<Option<Finalized>, Error> {
-    let Some(kind) = cluster.get::<Value>(crd).await?.as_ref().and_then(resources_of) else { return Ok(None) };
+    let Some(kind) = cluster.get::<Value>(crd).await?.as_ref().and_then(resources::kind) else { return Ok(None) };
     let (mut found, mut pages) = (None, cluster.pages(&kind));
     while let Some(resources) = pages.next().await? {
         for resource in &resources {

@@ -87,12 +87,7 @@ pub async fn labelled(
         Err(Error::NoSuchApi { .. } | Error::Refused { code: 404, .. }) => Vec::new(),
         found => found?,
     };
-    let id = |live: &ObjectMeta| ObjectId {
-        namespace: live.namespace.clone(),
-        name: live.name.clone().unwrap_or_default(),
-        ..like.clone()
-    };
-    Ok(found.into_iter().map(|live| (id(&live), live)).collect())
+    Ok(found.into_iter().map(|live| (like.named(&live), live)).collect())
 }
 
 async fn operator(cluster: &Cluster, id: &ObjectId) -> Result<Option<Operator>, Error> {
@@ -101,7 +96,7 @@ async fn operator(cluster: &Cluster, id: &ObjectId) -> Result<Option<Operator>, 
         return Ok(of_csv(id, &object));
     }
     let (spec, installed) = (&object["spec"], &object["status"]["install"]["bundle"]);
-    let like = ObjectId::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, "");
+    let like = ObjectId::crd("");
     let crds: Vec<Crd> = cluster.list(&like, &ListParams::default().labels(&format!("{V1_OWNER}={}", id.name))).await?;
     let apis = crds.iter().flat_map(|Crd { spec }| {
         spec.versions.iter().map(|version| api(&spec.group, &version.name, &spec.names["kind"]))

@@ -4,9 +4,11 @@ use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::adoption::Adopter;
+use super::crds::resources;
+use super::guard::{self, Overwrite, Replacement};
 use super::phase::{self, Phase};
 use super::rights::needs::role_of;
-use super::{Owner, crds, each, look_up, olm, owner_of, slot, text};
+use super::{Owner, each, look_up, olm, owner_of, slot, text};
 use crate::api::{EntryState, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Problem};
 use crate::cluster::{Cluster, Error, annotation, label};
 
@@ -17,8 +19,10 @@ pub struct Write {
     /// `Claimed` if it is to be applied now, else `Waiting` or `Skipped`.
     pub state: EntryState,
     pub live: Option<ObjectMeta>,
-    /// Whether it differs from the live object in a field that cannot be changed.
-    pub recreate: bool,
+    /// What the dry run tries, where `object` needs steps before it.
+    pub trial: Option<Value>,
+    /// Set if it differs from the live object in a field that cannot be changed.
+    pub recreate: Option<Replacement>,
 }
 
 /// Places and labels `objects`, and refuses those that the cluster cannot hold.
@@ -53,7 +57,7 @@ pub async fn plan(
                 continue;
             }
         };
-        writes.push(Write { id: ObjectId::of(&object), object, state, live: None, recreate: false });
+        writes.push(Write { id: ObjectId::of(&object), object, state, live: None, trial: None, recreate: None });
     }
 
     let ids: Vec<_> = writes.iter().map(|write| &write.id).collect();
@@ -165,7 +169,7 @@ async fn clash(
     match (owner_of(live), annotation(live, PACKAGE_ANNOTATION)) {
         (Some(other), _) if other == owner.extension => Ok(None),
         (Some(other), _) => Ok(Some(taken(id, other))),
-        (None, Some(package)) if package == owner.package || id.is_crd() && is_unused(cluster, id).await? => Ok(None),
+        (None, Some(package)) if package == owner.package || id.is_crd() && is_unused(cluster, id).await => Ok(None),
         (None, Some(package)) => problem("Clash", format!("it holds data that was kept from {package}. {hand_over}")),
         (None, None) => match foreign_owner(live) {
             Some(other) => problem(
@@ -205,16 +209,20 @@ fn foreign_owner(live: &ObjectMeta) -> Option<String> {
     }
 }
 
-async fn is_unused(cluster: &Cluster, crd: &ObjectId) -> Result<bool, Error> {
-    let Some(crd) = cluster.get::<Value>(crd).await? else { return Ok(true) };
-    Ok(crds::some_resources(cluster, &crd).await.is_some_and(|resources| resources.is_empty()))
+async fn is_unused(cluster: &Cluster, crd: &ObjectId) -> bool {
+    resources::any_of(cluster, crd, |_| true).await.is_ok_and(|any| any.is_none())
 }
 
 /// Has the API server try each write, and marks those that need their object recreated.
 ///
 /// They are tried as `writer`, but for a binding to a role of this same change: the API server would judge a limited
 /// account's right to bind it by a role that is not there yet.
-pub async fn dry_run(cluster: &Cluster, writer: &Cluster, writes: &mut [Write]) -> Result<(), Vec<Problem>> {
+pub async fn dry_run(
+    cluster: &Cluster,
+    writer: &Cluster,
+    writes: &mut [Write],
+    is_update: bool,
+) -> Result<(), Vec<Problem>> {
     let own: Vec<_> = writes.iter().map(|write| write.id.clone()).collect();
     let client = |write: &Write| match Phase::of(&write.id) {
         Phase::Bindings if own.contains(&role_of(&write.object)) => cluster,
@@ -222,28 +230,40 @@ pub async fn dry_run(cluster: &Cluster, writer: &Cluster, writes: &mut [Write]) 
     };
     let own_apis: Vec<_> =
         writes.iter().filter(|write| write.id.is_crd()).map(|write| summary(&write.object)).collect();
-    let new_namespaces: Vec<_> =
-        writes.iter().filter(|write| write.id.kind == "Namespace").map(|write| write.id.name.clone()).collect();
+    let new_namespaces: Vec<_> = writes
+        .iter()
+        .filter(|write| write.id.kind == "Namespace" && write.live.is_none())
+        .map(|write| write.id.name.clone())
+        .collect();
     // What needs a CRD or a namespace of this same change cannot be tried before it.
     let can_try = |write: &&mut Write| {
         write.state != EntryState::Skipped
             && !own_apis.iter().any(|api| api.group == write.id.group() && api.kind == write.id.kind)
             && !write.id.namespace.as_ref().is_some_and(|namespace| new_namespaces.contains(namespace))
     };
-    let tries = writes.iter_mut().filter(can_try).map(|write| try_write(client(write), write)).collect();
+    let tries = writes.iter_mut().filter(can_try).map(|write| try_write(client(write), write, is_update)).collect();
     let problems: Vec<_> = each(tries).await.into_iter().flatten().collect();
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
-async fn try_write(cluster: &Cluster, write: &mut Write) -> Option<Problem> {
-    let error = cluster.dry_run(&write.object).await.err()?;
+async fn try_write(writer: &Cluster, write: &mut Write, is_update: bool) -> Option<Problem> {
+    let how = Overwrite { is_dry_run: true, is_update };
+    let error = guard::overwrite(writer, write.trial.as_ref().unwrap_or(&write.object), how).await.err()?;
     let message = error.to_string();
     let immutable =
         ["immutable", "cannot change roleRef", "may not change once set", "may not be changed in an update"];
     let immutable = immutable.iter().chain(&["updates to statefulset spec"]).any(|words| message.contains(words));
-    if error.code() == Some(422) && immutable && write.live.is_some() && !write.id.holds_data() {
-        write.recreate = true;
-        return None;
+    let Some(live) = write.live.as_ref().filter(|_| error.code() == Some(422) && immutable) else {
+        return Some(error.on(&write.id));
+    };
+    // An account's right to create is by name, which a plain create does not have.
+    match guard::try_replacing(&writer.as_installer(), &write.object, live).await {
+        Ok(Some(replacement)) => write.recreate = Some(replacement),
+        Ok(None) => {
+            let advice = "It holds data or edits, so it is not replaced. Save those, and delete it";
+            return Some(Problem::new("ObjectRefused", format!("{message}. {advice}.")).on(&write.id));
+        }
+        Err(error) => return Some(error.on(&write.id)),
     }
-    Some(error.on(&write.id))
+    None
 }

@@ -1,24 +1,38 @@
-//! Takes objects away again. Only what still carries the Extension's label is touched.
+//! Takes an Extension's objects away again, in the reverse of the order in which they came.
 
 use kube::api::ListParams;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::crds::{resources_of, stop_converting};
+use super::crds::{self, Terms, resources};
+use super::guard::{self, Reason, Verdict};
 use super::phase::Phase;
 use super::{each, look_up, owner_of};
-use crate::api::{OWNER_LABEL, ObjectId, Problem, Removal};
+use crate::api::{ObjectId, Problem, Removal};
 use crate::cluster::{Cluster, Error};
 
+/// Whose objects go, and how.
+#[derive(Clone, Copy)]
+pub struct Order<'a> {
+    pub extension: &'a str,
+    pub package: &'a str,
+    pub removal: Removal,
+    /// All of the Extension's CRDs, whether they go or not.
+    pub crds: &'a [&'a ObjectId],
+    pub is_forced: bool,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    /// What has not gone yet. Call again until that is nothing.
+    pub left: Vec<Problem>,
+    /// What stays because it holds data or edits, but for CRDs and namespaces.
+    pub kept: Vec<ObjectId>,
+}
+
 /// Removes `ids`, or gives them up where they hold data that is to be kept.
-///
-/// Returns what has not gone yet. Call it again until that is nothing.
-pub async fn remove(
-    cluster: &Cluster,
-    extension: &str,
-    ids: &[&ObjectId],
-    removal: Removal,
-) -> Result<Vec<Problem>, Problem> {
-    let live = look_up(cluster, ids).await?;
+pub async fn remove(writer: &Cluster, order: Order<'_>, ids: &[&ObjectId]) -> Result<Outcome, Vec<Problem>> {
+    let Order { extension, package, removal, .. } = order;
+    let live = look_up(writer, ids).await.map_err(Problem::from)?;
     let ours = ids.iter().zip(&live).filter(|(_, live)| live.as_ref().and_then(owner_of) == Some(extension));
     let mut ours: Vec<&ObjectId> = ours.map(|(id, _)| *id).collect();
     ours.sort_by_key(|id| std::cmp::Reverse(Phase::of(id)));
@@ -26,44 +40,70 @@ pub async fn remove(
 
     if removal == Removal::DeleteAll {
         // The operator still runs, so it can finalize them.
-        let left = all(each(crds.iter().map(|crd| delete_resources(cluster, crd)).collect()).await)?.concat();
+        let left = all(each(crds.iter().map(|crd| delete_resources(writer, crd)).collect()).await)?.concat();
         if !left.is_empty() {
-            return Ok(left);
+            return Ok(Outcome { left, kept: Vec::new() });
+        }
+    } else {
+        keep_readable(writer, &crds, order.is_forced).await?;
+        match guard::detach_data(writer, &ours, order.crds).await {
+            Err(error) if !order.is_forced => return Err(Problem::from(error).into()),
+            _ => {}
         }
     }
-    all(each(crds.iter().map(|crd| stop_converting(cluster, crd)).collect()).await)?;
 
-    let keeps = |id: &ObjectId| id.kind == "Namespace" || removal == Removal::KeepData && id.holds_data();
+    let (reason, mut deleted, mut kept) = (Reason::Unwanted { extension, package, removal }, Vec::new(), Vec::new());
     for phase in ours.chunk_by(|a, b| Phase::of(a) == Phase::of(b)) {
-        all(each(phase.iter().map(|id| remove_one(cluster, id, keeps(id))).collect()).await)?;
+        let verdicts = each(phase.iter().map(|id| guard::delete(writer, id, reason)).collect()).await;
+        for (id, verdict) in phase.iter().copied().zip(verdicts) {
+            match verdict.map_err(|error| error.on(id))? {
+                Verdict::Delete => deleted.push(id),
+                Verdict::Keep if Phase::of(id) > Phase::Crds => kept.push(id.clone()),
+                Verdict::Keep | Verdict::Leave => {}
+            }
+        }
     }
-    ours.retain(|id| !keeps(id));
-    let left = ours.iter().zip(look_up(cluster, &ours).await?);
-    Ok(left.filter_map(|(id, live)| Some(blocked(id, live?.finalizers))).collect())
+    let left = deleted.iter().zip(look_up(writer, &deleted).await.map_err(Problem::from)?);
+    Ok(Outcome { left: left.filter_map(|(id, live)| Some(blocked(id, live?.finalizers))).collect(), kept })
+}
+
+/// Makes the resources of `crds` do without their converter. None is changed unless all can be.
+async fn keep_readable(writer: &Cluster, crds: &[&ObjectId], is_forced: bool) -> Result<(), Vec<Problem>> {
+    let (terms, mut transitions) = (Terms { version: None, goes_back: false, accepts_harm: is_forced }, Vec::new());
+    for crd in crds {
+        transitions.extend(crds::plan_keeping(writer, crd, terms).await?);
+    }
+    let mut migrated = Vec::new();
+    for (transition, outcome) in
+        transitions.iter().zip(each(transitions.iter().map(|it| it.migrate(writer)).collect()).await)
+    {
+        match outcome {
+            Ok(_) => migrated.push(transition),
+            Err(problem) if !is_forced => return Err(vec![problem]),
+            Err(_) => {}
+        }
+    }
+    all(each(migrated.iter().map(|it| it.switch(writer)).collect()).await)?;
+    Ok(())
 }
 
 fn all<T>(outcomes: Vec<Result<T, Problem>>) -> Result<Vec<T>, Problem> {
     outcomes.into_iter().collect()
 }
 
-async fn remove_one(cluster: &Cluster, id: &ObjectId, keep: bool) -> Result<(), Problem> {
-    let give_up = json!({"metadata": {"labels": {OWNER_LABEL: null}}});
-    if keep { cluster.merge(id, &give_up).await } else { cluster.delete(id).await }.map_err(|error| error.on(id))
-}
-
 /// Asks for the deletion of a CRD's resources, and returns those that it found.
 async fn delete_resources(cluster: &Cluster, crd: &ObjectId) -> Result<Vec<Problem>, Problem> {
     let definition = cluster.get::<Value>(crd).await.map_err(|error| error.on(crd))?;
-    let Some(kind) = definition.as_ref().and_then(resources_of) else { return Ok(Vec::new()) };
+    let Some(kind) = definition.as_ref().and_then(resources::kind) else { return Ok(Vec::new()) };
     let found = match cluster.list_metadata(&kind, &ListParams::default().limit(500)).await {
         Err(Error::NoSuchApi { .. } | Error::Refused { code: 404, .. }) => Vec::new(),
         found => found.map_err(|error| error.on(crd))?,
     };
     let mut left = Vec::new();
     for resource in found {
-        let id = ObjectId { namespace: resource.namespace, name: resource.name.unwrap_or_default(), ..kind.clone() };
+        let id = kind.named(&resource);
         if resource.deletion_timestamp.is_none() {
-            cluster.delete(&id).await.map_err(|error| error.on(&id))?;
+            guard::delete(cluster, &id, Reason::DeleteAll).await.map_err(|error| error.on(&id))?;
         }
         left.push(blocked(&id, resource.finalizers));
     }

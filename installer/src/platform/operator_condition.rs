@@ -14,6 +14,7 @@ use crate::objects::{apply, items, text};
 const GROUP: &str = "operators.coreos.com";
 const API_VERSION: &str = "operators.coreos.com/v2";
 const KIND: &str = "OperatorCondition";
+const VARIABLE: &str = "OPERATOR_CONDITION_NAME";
 const RBAC: &str = "rbac.authorization.k8s.io";
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "ferry-installer");
 
@@ -22,7 +23,7 @@ fn any() -> ObjectId {
 }
 
 fn crd_id() -> ObjectId {
-    ObjectId::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, &format!("operatorconditions.{GROUP}"))
+    ObjectId::crd(&format!("operatorconditions.{GROUP}"))
 }
 
 /// Whether it is served, or will be once an installer runs.
@@ -66,15 +67,26 @@ pub async fn unused_api(cluster: &Cluster) -> Result<Option<ObjectId>, Error> {
     Ok((is_ours && cluster.pages(&any()).next().await?.is_none_or(|first| first.is_empty())).then(crd_id))
 }
 
+/// The name of the OperatorCondition of the ClusterServiceVersion `csv`.
+pub fn name_of(csv: &str) -> String {
+    // A version's build suffix has a `+`, which no object's name may have.
+    csv.to_lowercase().replace(|it: char| !it.is_ascii_alphanumeric() && it != '.', "-")
+}
+
+/// The name that [`provide`] has told the pods of `workload`.
+pub fn name_in(workload: &Value) -> Option<&str> {
+    let mut variables = items(&workload["spec"]["template"]["spec"]["containers"]).flat_map(|it| items(&it["env"]));
+    variables.find(|it| it["name"] == VARIABLE)?["value"].as_str()
+}
+
 /// Adds the OperatorCondition of the ClusterServiceVersion `csv`, tells the pods its name and lets them write it.
 pub fn provide(objects: &mut Vec<Value>, namespace: &str, csv: &str) {
-    // A version's build suffix has a `+`, which no object's name may have.
-    let name = csv.to_lowercase().replace(|it: char| !it.is_ascii_alphanumeric() && it != '.', "-");
+    let name = name_of(csv);
     let mut accounts = BTreeSet::new();
     for pod in pods(objects) {
         let named = [&pod["serviceAccountName"], &pod["serviceAccount"]].map(text);
         accounts.insert(named.into_iter().find(|name| !name.is_empty()).unwrap_or("default").to_owned());
-        containers(pod).for_each(|it| put(it, "env", json!({"name": "OPERATOR_CONDITION_NAME", "value": name})));
+        containers(pod).for_each(|it| put(it, "env", json!({"name": VARIABLE, "value": name})));
     }
     let subjects = accounts.iter().map(|name| json!({"kind": "ServiceAccount", "namespace": namespace, "name": name}));
     // An OLM in the cluster makes a Role with the bare name.

@@ -13,6 +13,7 @@ use crate::api::{ObjectId, Problem};
 use crate::cluster::{Cluster, Error, annotation};
 use crate::conditions::{Conditions, cut};
 use crate::controller::Context;
+use crate::objects::guard::{self, Reason};
 use crate::objects::short_hash;
 
 const NAME: &str = "ferry-max-openshift-version";
@@ -46,8 +47,8 @@ async fn write(cluster: &Cluster, id: &ObjectId, content: Option<Value>) -> Resu
     if cluster.served(id).await?.is_none() {
         return Ok(());
     }
+    let Some(mut content) = content else { return guard::delete(cluster, id, Reason::Own).await.map(drop) };
     let live = cluster.metadata(id).await?;
-    let Some(mut content) = content else { return if live.is_some() { cluster.delete(id).await } else { Ok(()) } };
     let hash = short_hash(&content);
     if live.is_some_and(|live| annotation(&live, CONTENT) == Some(&hash)) {
         return Ok(());

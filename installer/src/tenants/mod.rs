@@ -17,6 +17,7 @@ use crate::cluster::{Cluster, Error};
 use crate::controller::Context;
 use crate::derived::{Derived, Source, Wanted};
 use crate::locked;
+use crate::objects::guard::{self, Reason};
 use crate::queue::Again;
 use audience::Audience;
 pub use policy::policy_ids;
@@ -138,9 +139,9 @@ fn find(context: &Context, name: &str) -> Option<(Arc<Extension>, Arc<Record>)> 
 async fn draw_the_line(context: &Context, name: &str) -> Result<(), Error> {
     let (cluster, tenants) = (&context.cluster, &context.tenants);
     let _drawing = tenants.drawing.lock().await;
-    let Some((extension, record)) = find(context, name) else {
-        tenants.bindings.clear(cluster, name).await?;
-        return tenants.policies.clear(cluster, name).await;
+    // An operator can outlive its Extension and its record, and its roles with it.
+    let Some((extension, record)) = find(context, name).filter(|(_, record)| !record.inventory.is_empty()) else {
+        return Ok(());
     };
     let source = Source { kind: "Extension", name, uid: &extension.uid().unwrap_or_default() };
     let objects = policy_on_record(context, name, &extension.spec, &record);
@@ -176,6 +177,15 @@ pub async fn close_gate(context: &Context, extension: &Extension, record: &Recor
     for (kind, object) in [&tenants.policies, &tenants.bindings].into_iter().zip(objects) {
         let written = kind.put(&context.cluster, &Source { kind: "Extension", name, uid }, object.clone()).await;
         required(&extension.spec, &object, written)?;
+    }
+    Ok(())
+}
+
+/// Deletes the policy of an operator whose roles have gone, and whose record has been forgotten.
+pub async fn remove_gate(context: &Context, name: &str) -> Result<(), Error> {
+    let _drawing = context.tenants.drawing.lock().await;
+    for id in policy_ids(name).iter().rev() {
+        guard::delete(&context.cluster, id, Reason::Own).await?;
     }
     Ok(())
 }

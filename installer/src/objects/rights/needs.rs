@@ -6,7 +6,7 @@ use super::{RBAC, Right};
 use crate::api::{EntryState, ObjectId, Removal};
 use crate::cluster::{Cluster, Error};
 use crate::objects::preflight::Write;
-use crate::objects::{look_up, owner_of, text};
+use crate::objects::{guard, look_up, owner_of, text};
 
 pub struct Need {
     /// The narrowest way to meet it.
@@ -81,7 +81,7 @@ pub async fn to_remove(
 }
 
 fn removing(id: &ObjectId, resource: &str, removal: Removal) -> Need {
-    if id.kind == "Namespace" || removal == Removal::KeepData && id.holds_data() {
+    if guard::keeps(id, removal) {
         return Need::on(id, resource, &["patch"]);
     }
     let mut need = Need::on(id, resource, &["delete"]);
