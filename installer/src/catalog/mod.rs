@@ -14,7 +14,7 @@ use ferry_trust::Policy;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::api::{self, Catalog, CatalogSpec, Mirror, ObjectId, Problem};
+use crate::api::{self, Access, Catalog, CatalogSpec, Mirror, ObjectId, Problem};
 use crate::cluster::Cluster;
 use crate::controller::Context;
 use crate::queue::Again;
@@ -36,10 +36,22 @@ pub struct Content {
     pub since: Timestamp,
     /// Why the blobs are not on disk. The model is enough to install.
     pub unspooled: Option<String>,
-    /// The policy that it has met.
-    policy: Option<Digest>,
-    /// Whether that policy asked for its signature.
+    accepted: Grounds,
+    /// Whether the policy asked for its signature.
     is_signed: bool,
+    /// The Catalog's `signaturePolicy` when it was accepted.
+    policy_name: Option<String>,
+}
+
+/// All that the verdict on a catalog depends on, but for the signatures in the registry.
+#[derive(Clone, PartialEq)]
+struct Grounds {
+    /// As the spec had it, with its tag. Its signatures are read from here.
+    image: Reference,
+    digest: Digest,
+    policy: Option<Digest>,
+    /// What the policy knows it by, which follows from the mirrors.
+    names: Vec<Reference>,
 }
 
 /// A Catalog that exists.
@@ -119,7 +131,8 @@ pub async fn reconcile(context: &Context, name: &str) -> Again {
             return Again::Retry;
         }
     };
-    let had = context.catalogs.get(name).and_then(|known| known.content);
+    let known = context.catalogs.get(name).filter(|known| Some(&known.uid) == catalog.metadata.uid.as_ref());
+    let had = known.and_then(|known| known.content);
     if !context.is_leader() {
         return follow_leader(context, name, catalog, had).await;
     }
@@ -141,13 +154,24 @@ pub async fn reconcile(context: &Context, name: &str) -> Again {
 
 /// Loads what the leader has in use, so that this replica serves the same and can take over at once.
 async fn follow_leader(context: &Context, name: &str, catalog: Catalog, had: Option<Content>) -> Again {
-    let Some(image) = catalog.status.as_ref().and_then(|status| status.image.clone()) else { return Again::Never };
-    let pinned = Catalog { spec: CatalogSpec { image, ..catalog.spec.clone() }, ..catalog.clone() };
-    let (content, outcome) = refresh(&context.cluster, &context.namespace, &pinned, had).await;
+    let (Some(status), Some((image, digest))) = (&catalog.status, in_status(&catalog)) else { return Again::Never };
+    let refusal = status.conditions.iter().find(|it| it.reason == NOT_TRUSTED && status.packages.is_none());
+    let access = &catalog.spec.access;
+    let (content, outcome) = match (refusal, Settings::read(&context.cluster, &context.namespace, access).await) {
+        (Some(refusal), _) => (None, Err(Problem::new(NOT_TRUSTED, refusal.message.clone()))),
+        (None, Err(problem)) => (without_settings(had, access), Err(problem)),
+        (None, Ok(settings)) => match load(&settings, access, &image, digest, had.as_ref()).await {
+            Ok(content) => (Some(dated(content, &catalog)), Ok(())),
+            Err(problem) => {
+                let kept = had.as_ref().map(|had| (had.accepted.image.clone(), had.digest));
+                (last_good(&settings, &catalog, kept, had.as_ref()).await, Err(problem))
+            }
+        },
+    };
     if context.catalogs.set(name, Some(Known::of(&catalog, content, outcome.clone().err()))) {
         context.catalog_changed(name);
     }
-    Again::unless(outcome.map(drop))
+    Again::unless(outcome)
 }
 
 /// Loads one Catalog as the controller would, and writes nothing.
@@ -163,25 +187,59 @@ async fn refresh(
     catalog: &Catalog,
     had: Option<Content>,
 ) -> (Option<Content>, Result<Duration, Problem>) {
-    let spec = &catalog.spec;
-    let settings = match Settings::read(cluster, namespace, &spec.access).await {
+    let (spec, access) = (&catalog.spec, &catalog.spec.access);
+    let settings = match Settings::read(cluster, namespace, access).await {
         Ok(settings) => settings,
-        Err(problem) => return (had, Err(problem)),
+        Err(problem) => return (without_settings(had, access), Err(problem)),
     };
+    let mut wanted_digest = None;
     let wanted = async {
         let interval = api::duration("spec.pollInterval", spec.poll_interval.as_deref(), POLL_INTERVAL)?;
-        spec.access.mirrors.iter().try_for_each(Mirror::check)?;
-        Ok((load(&settings, &spec.image, &spec.access.mirrors, had.as_ref()).await?, interval))
+        access.mirrors.iter().try_for_each(Mirror::check)?;
+        let image = mirrors::parse(&spec.image)?;
+        let digest = *wanted_digest.insert(resolve(&settings, &image).await?);
+        Ok::<_, Problem>((load(&settings, access, &image, digest, had.as_ref()).await?, interval))
     };
     let problem = match wanted.await {
         Ok((content, interval)) => return (Some(dated(content, catalog)), Ok(interval)),
         Err(problem) => problem,
     };
-    // After a restart only the status knows the last good content. Either way it must meet today's policy.
-    let last_good = had.as_ref().map(|had| had.image.to_string()).or_else(|| catalog.status.as_ref()?.image.clone());
-    let Some(image) = last_good else { return (None, Err(problem)) };
-    let content = load(&settings, &image, &spec.access.mirrors, had.as_ref()).await;
-    (content.ok().map(|content| dated(content, catalog)), Err(problem))
+    // After a restart only the status knows the last good content.
+    let last = had.as_ref().map(|had| (had.accepted.image.clone(), had.digest)).or_else(|| in_status(catalog));
+    // What has just been refused does not stay in use under an earlier name.
+    let last = last.filter(|(_, digest)| problem.reason != NOT_TRUSTED || Some(*digest) != wanted_digest);
+    (last_good(&settings, catalog, last, had.as_ref()).await, Err(problem))
+}
+
+/// While the settings cannot be read, content stays in use unless the Catalog now names another policy.
+fn without_settings(had: Option<Content>, access: &Access) -> Option<Content> {
+    had.filter(|had| had.policy_name == access.signature_policy)
+}
+
+/// The content that was `last` in use, if it meets today's policy.
+async fn last_good(
+    settings: &Settings,
+    catalog: &Catalog,
+    last: Option<(Reference, Digest)>,
+    had: Option<&Content>,
+) -> Option<Content> {
+    let (image, digest) = last?;
+    Some(dated(load(settings, &catalog.spec.access, &image, digest, had).await.ok()?, catalog))
+}
+
+/// The content that the status names. A rule may be about a tag, which only the spec has.
+fn in_status(catalog: &Catalog) -> Option<(Reference, Digest)> {
+    let last = mirrors::parse(catalog.status.as_ref()?.image.as_ref()?).ok()?;
+    let digest = last.digest()?;
+    let is_same = |it: &Reference| it.bare() == last.bare() && it.digest().is_none_or(|named| named == digest);
+    Some((mirrors::parse(&catalog.spec.image).ok().filter(is_same).unwrap_or(last), digest))
+}
+
+async fn resolve(settings: &Settings, image: &Reference) -> Result<Digest, Problem> {
+    match image.digest() {
+        Some(digest) => Ok(digest),
+        None => settings.registries()?.client(image).resolve(image).await.map_err(|e| registry_problem(image, &e)),
+    }
 }
 
 /// Content that the status knows keeps its time, in every replica and after a restart.
@@ -192,17 +250,18 @@ fn dated(content: Content, catalog: &Catalog) -> Content {
 }
 
 /// Fetches and judges `image`, as far as `had` does not spare that.
-async fn load(settings: &Settings, image: &str, rules: &[Mirror], had: Option<&Content>) -> Result<Content, Problem> {
-    let (image, policy) = (mirrors::parse(image)?, settings.policy()?);
-    let digest = match image.digest() {
-        Some(digest) => digest,
-        None => {
-            settings.registries()?.client(&image).resolve(&image).await.map_err(|e| registry_problem(&image, &e))?
-        }
-    };
-    let (had, policy_digest) = (had.filter(|had| had.digest == digest), policy.as_ref().map(|policy| policy.digest()));
-    let names =
-        policy.as_ref().map(|policy| signatures::catalog_names(policy, &image, digest, rules)).unwrap_or_default();
+async fn load(
+    settings: &Settings,
+    access: &Access,
+    image: &Reference,
+    digest: Digest,
+    had: Option<&Content>,
+) -> Result<Content, Problem> {
+    let (had, policy) = (had.filter(|had| had.digest == digest), settings.policy()?);
+    let names = policy.as_ref().map(|it| signatures::catalog_names(it, image, digest, &access.mirrors));
+    let names = names.unwrap_or_default();
+    let grounds =
+        Grounds { image: image.clone(), digest, policy: policy.as_ref().map(|it| it.digest()), names: names.clone() };
     let is_signed = policy.as_ref().is_some_and(|it| names.iter().all(|name| it.needs_attachments(name, digest)));
     let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
     let content = |catalog, unspooled| Content {
@@ -211,10 +270,11 @@ async fn load(settings: &Settings, image: &str, rules: &[Mirror], had: Option<&C
         catalog,
         since: had.map_or(now, |had| had.since),
         unspooled,
-        policy: policy_digest,
+        accepted: grounds.clone(),
         is_signed,
+        policy_name: access.signature_policy.clone(),
     };
-    if let Some(had) = had.filter(|had| had.policy == policy_digest) {
+    if let Some(had) = had.filter(|had| had.accepted == grounds) {
         return Ok(content(had.catalog.clone(), had.unspooled.clone()));
     }
     let registries = settings.registries()?;
@@ -227,7 +287,7 @@ async fn load(settings: &Settings, image: &str, rules: &[Mirror], had: Option<&C
     }
     let store = registries.store(&image.with_digest(digest)).await?;
     let read = crate::blocking(move || read(&store, &digest)).await;
-    let (catalog, unspooled) = read.map_err(|error| unusable(&image, &error))?;
+    let (catalog, unspooled) = read.map_err(|error| unusable(image, &error))?;
     match catalog.faults.iter().find(|fault| fault.is_error()) {
         Some(fault) if catalog.packages.is_empty() => Err(Problem::new("CatalogInvalid", format!("{image}: {fault}"))),
         _ => Ok(content(Arc::new(catalog), unspooled)),

@@ -15,9 +15,9 @@ pub fn status(catalog: &Catalog, known: &Known, url: Option<&str>) -> CatalogSta
     let builder =
         Conditions { before: &before.conditions, generation: catalog.metadata.generation, now: Timestamp::now() };
     let packages = known.content.as_ref().map(|content| content.catalog.packages.len());
-    let ready = match (&known.problem, packages) {
+    let ready = match (&known.problem, &known.content) {
         (None, _) => {
-            let trust = match known.content.as_ref().filter(|content| content.policy.is_some()) {
+            let trust = match known.content.as_ref().filter(|content| content.accepted.policy.is_some()) {
                 None => "No signature policy applies.",
                 Some(content) if content.is_signed => "Its signature meets the policy.",
                 Some(_) => "The signature policy accepts it unchecked.",
@@ -26,8 +26,10 @@ pub fn status(catalog: &Catalog, known: &Known, url: Option<&str>) -> CatalogSta
             builder.set("Ready", true, "Loaded", &format!("It offers {offers}. {trust}"))
         }
         (Some(problem), None) => builder.set("Ready", false, &problem.reason, &problem.to_string()),
-        (Some(problem), Some(_)) => {
-            builder.set("Ready", false, &problem.reason, &format!("{problem} The last good content stays in use."))
+        (Some(problem), Some(content)) => {
+            let unchecked = if content.is_signed { "" } else { ", with no signature checked" };
+            let message = format!("{problem} The last good content stays in use{unchecked}.");
+            builder.set("Ready", false, &problem.reason, &message)
         }
     };
     let faults = known.content.iter().flat_map(|content| &content.catalog.faults);
