@@ -8,11 +8,14 @@ mod conditions;
 mod controller;
 mod derived;
 mod extension;
+#[cfg(test)]
+mod formats;
 mod metrics;
 mod mirrors;
 mod objects;
 mod packages;
 mod platform;
+mod push_logins;
 mod queue;
 mod serve;
 mod settings;

@@ -12,8 +12,9 @@ use serde_json::Value;
 
 use crate::api::{Access, Mirror, ObjectId, Problem};
 use crate::cluster::Cluster;
-use crate::mirrors::ANY_HOST;
+use crate::mirrors::{self, ANY_HOST};
 use crate::objects::text;
+use crate::push_logins::{self, ALLOW_ANNOTATION, Refusal};
 
 pub const DEFAULT_NAMESPACE: &str = "ferry-system";
 
@@ -64,15 +65,26 @@ impl Settings {
 
     /// The pull secret's Docker `config.json`.
     pub fn logins(&self) -> Result<Option<Value>, Problem> {
-        if self.pull_secret.is_null() {
-            return Ok(None);
-        }
-        let bytes = STANDARD.decode(text(&self.pull_secret["data"][".dockerconfigjson"])).unwrap_or_default();
-        serde_json::from_slice(&bytes).map(Some).map_err(|_| {
-            let message =
-                "it has no JSON under .dockerconfigjson. Make it with `kubectl create secret docker-registry`.";
-            Problem::new("SettingInvalid", message).on(ObjectId::of(&self.pull_secret))
-        })
+        (!self.pull_secret.is_null()).then(|| logins_of(&self.pull_secret)).transpose()
+    }
+
+    /// Refuses to let the pods of an operator with these mirrored `images` have a login that can push to one.
+    pub async fn check_logins(&self, images: &[String]) -> Result<(), Problem> {
+        let Some(logins) = self.logins()?.filter(|_| !push_logins::is_allowed(&self.pull_secret)) else {
+            return Ok(());
+        };
+        let images = images.iter().map(|image| mirrors::parse(image)).collect::<Result<Vec<_>, _>>()?;
+        let client = |image: &Reference, config: &Value| Ok(self.registries_with(Some(config))?.client(image).clone());
+        let Err(refusal) = push_logins::check(&logins, &images, client).await else { return Ok(()) };
+        let (reason, cause) = match &refusal {
+            Refusal::CanPush { .. } => ("PullSecretCanPush", String::new()),
+            Refusal::Unknown { error, .. } => ("RegistryError", format!(" ({error})")),
+        };
+        let message = format!(
+            "{refusal}{cause}, and tenants could read the operator's copy. Store a login that can only pull. If the \
+             registry has no such kind, annotate the Secret with {ALLOW_ANNOTATION}=true."
+        );
+        Err(Problem::new(reason, message).on(ObjectId::of(&self.pull_secret)))
     }
 
     /// Changes with the pull secret, and tells nothing of it.
@@ -100,26 +112,39 @@ impl Settings {
     }
 
     pub fn registries(&self) -> Result<Registries, Problem> {
+        self.registries_with(self.logins()?.as_ref()).map_err(|error| {
+            Problem::new("SettingInvalid", format!("the pull secret or CA bundle is unusable: {error}"))
+        })
+    }
+
+    fn registries_with(&self, logins: Option<&Value>) -> Result<Registries, ferry_registry::Error> {
         let certificates =
             self.ca_bundle["data"].as_object().map(|files| Vec::from_iter(files.values().map(text)).join("\n"));
         let settings = ferry_registry::Settings::Explicit {
-            docker_config: self.logins()?.map(|config| config.to_string().into_bytes()),
+            docker_config: logins.map(|config| config.to_string().into_bytes()),
             ca_pem: certificates.map(String::into_bytes),
         };
         // The installer tries again by itself, and until then the status should say what is wrong.
         let client = |tls_verify| {
             Client::new(Options { tls_verify, settings: settings.clone(), retries: 1, ..Options::default() })
         };
-        let unusable =
-            |error| Problem::new("SettingInvalid", format!("the pull secret or CA bundle is unusable: {error}"));
         let lenient_host =
             self.default_mirror().filter(|_| self.insecure.is_none() && self.defaults["data"]["insecure"] == "true");
         Ok(Registries {
-            usual: client(self.insecure.filter(|insecure| *insecure).map(|_| false)).map_err(unusable)?,
-            lenient: client(Some(false)).map_err(unusable)?,
+            usual: client(self.insecure.filter(|insecure| *insecure).map(|_| false))?,
+            lenient: client(Some(false))?,
             lenient_host: lenient_host.map(|rule| rule.host().to_owned()),
         })
     }
+}
+
+/// The Docker `config.json` in a pull secret.
+pub fn logins_of(secret: &Value) -> Result<Value, Problem> {
+    let bytes = STANDARD.decode(text(&secret["data"][".dockerconfigjson"])).unwrap_or_default();
+    serde_json::from_slice(&bytes).map_err(|_| {
+        let message = "it has no JSON under .dockerconfigjson. Make it with `kubectl create secret docker-registry`.";
+        Problem::new("SettingInvalid", message).on(ObjectId::of(secret))
+    })
 }
 
 pub struct Registries {

@@ -42,6 +42,9 @@ pub struct Args {
     /// How clients reach --catalog-address, for each Catalog's status [default: https://ADDRESS]
     #[arg(long, value_name = "URL", requires = "catalog_address")]
     catalog_url: Option<String>,
+    /// Serve the catalogs to anyone, and not only to a token that may list Packages
+    #[arg(long, requires = "catalog_address")]
+    anonymous_catalogs: bool,
     /// How to write the log on stderr [default: text on a terminal, else json]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
@@ -116,7 +119,8 @@ async fn start(args: Args) -> Result<(Standby, Option<Term>), Failure> {
     let standby = controller::start(cluster, options).await.or_fail(Exit::Failed, "cannot start")?;
     let context = &standby.context;
     if let Some(listener) = catalogs {
-        serve::catalogs(context, listener).await.or_fail(Exit::Failed, "cannot set up TLS")?;
+        tracing::info!(address = listener.local_addr().ok().map(display), "serving catalogs");
+        serve::catalogs(context, listener, args.anonymous_catalogs).await.or_fail(Exit::Failed, "cannot set up TLS")?;
     }
     if let Some(address) = args.ready_address {
         let listener = address.listen().await?;

@@ -1,5 +1,6 @@
 //! What the installer answers over HTTP: probes, metrics, and the catalogs' content.
 
+mod access;
 mod content;
 pub mod tls;
 
@@ -24,9 +25,14 @@ pub fn probes_and_metrics(context: &Arc<Context>, listener: TcpListener) {
     tokio::spawn(axum::serve(listener, routes.with_state(context.clone())).into_future());
 }
 
-pub async fn catalogs(context: &Arc<Context>, listener: TcpListener) -> Result<(), rustls::Error> {
+pub async fn catalogs(context: &Arc<Context>, listener: TcpListener, to_anyone: bool) -> Result<(), rustls::Error> {
     let listener = tls::Listener::start(context, listener).await?;
-    tokio::spawn(axum::serve(listener, content::routes().with_state(context.clone())).into_future());
+    let mut routes = content::routes().with_state(context.clone());
+    if !to_anyone {
+        let authorizer = Arc::new(access::Authorizer::new(context.cluster.clone()));
+        routes = routes.layer(axum::middleware::from_fn_with_state(authorizer, access::require_token));
+    }
+    tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }
 

@@ -7,10 +7,11 @@ use ferry_oci::build::{ImageBuilder, executable_layer};
 use ferry_oci::{Digest, MemoryStore, Platform, Reference};
 use ferry_registry::{Client, ErrorKind, Options, Settings};
 use ferry_report::{Exit, Failure, Finding, OrFail};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::manifests::{NAME, Setup, USER};
+use crate::push_logins::{self, Refusal};
 
 /// Pushes with the cluster's login. That should only pull, so the machine's own may step in.
 pub struct Pusher {
@@ -20,8 +21,9 @@ pub struct Pusher {
     machine: Client,
     /// Has nothing from this machine, like the installer's pod.
     pod: Client,
-    /// Hold `--ca-file` and `--pull-secret`, which may have been pipes.
-    _files: (Option<TempDir>, NamedTempFile),
+    /// Holds `--ca-file`, which may have been a pipe.
+    certificates: Option<TempDir>,
+    _logins: NamedTempFile,
 }
 
 impl Pusher {
@@ -44,8 +46,22 @@ impl Pusher {
             has_login: docker_config.is_some(),
             machine: here(authfile)?,
             pod: client(Settings::Explicit { docker_config, ca_pem: setup.ca_bundle.clone().map(String::into_bytes) })?,
-            _files: (certificates, logins),
+            certificates,
+            _logins: logins,
         })
+    }
+
+    /// Refuses the Docker `config` if one of its logins can push to `images`, as this machine reaches them.
+    pub async fn check_logins(&self, config: &Value, images: &[Reference]) -> Result<(), Refusal> {
+        let client = |_: &Reference, config: &Value| {
+            // The client reads it at once.
+            let file = NamedTempFile::new()?;
+            std::fs::write(&file, config.to_string())?;
+            let cert_dir = self.certificates.as_ref().map(|folder| folder.path().to_owned());
+            let settings = Settings::Machine { authfile: Some(file.path().to_owned()), cert_dir };
+            Client::new(Options { settings, retries: 2, ..self.machine.options().clone() })
+        };
+        push_logins::check(config, images, client).await
     }
 
     /// What this machine has, and the installer in the cluster will lack, to read `image`.

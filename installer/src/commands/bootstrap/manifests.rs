@@ -6,6 +6,7 @@ use crate::api::{self, ObjectId};
 use crate::cluster::election::LEASE;
 use crate::commands::run::MALLOC;
 use crate::objects::pull_secret;
+use crate::push_logins::ALLOW_ANNOTATION;
 use crate::serve::tls;
 use crate::settings::{CA_BUNDLE, DEFAULTS, PULL_SECRET, SIGNATURE_POLICY};
 use crate::tenants;
@@ -20,10 +21,13 @@ const CATALOG_PORT: u16 = 8443;
 const METRICS_SERVICE: &str = "ferry-metrics";
 pub const LEADER_ELECT: &str = "--leader-elect";
 pub const REQUIRE_SERVICE_ACCOUNT: &str = "--require-service-account";
+pub const ANONYMOUS_CATALOGS: &str = "--anonymous-catalogs";
 
 #[derive(Default)]
 pub struct Setup {
     pub namespace: String,
+    /// One that exists, or may exist, is left as it is.
+    pub makes_namespace: bool,
     pub image: String,
     /// The one architecture that the image runs on, where that is known.
     pub architecture: Option<String>,
@@ -33,6 +37,7 @@ pub struct Setup {
     pub ca_bundle: Option<String>,
     /// A Docker `config.json`.
     pub pull_secret: Option<Value>,
+    pub allow_push_login: bool,
     /// Whether an earlier bootstrap stored a pull secret, which then stays in use.
     pub had_pull_secret: bool,
     pub had_ca_bundle: bool,
@@ -40,6 +45,7 @@ pub struct Setup {
     pub policy: Option<String>,
     pub replicas: u16,
     pub require_service_account: bool,
+    pub anonymous_catalogs: bool,
     /// Whether the installer in the cluster takes no part in elections, and so has to end before this one starts.
     pub replaces_unelected: bool,
 }
@@ -47,7 +53,7 @@ pub struct Setup {
 /// All that `bootstrap` or the installer may make for ferry itself, but for the CRDs and the Namespace.
 pub fn own_objects(namespace: &str) -> Vec<ObjectId> {
     let usual = Setup { namespace: namespace.to_owned(), ..Setup::default() }.objects();
-    let usual = usual.iter().rev().map(ObjectId::of).filter(|id| !id.is_crd() && id.kind != "Namespace");
+    let usual = usual.iter().rev().map(ObjectId::of).filter(|id| !id.is_crd());
     let config_maps = [CA_BUNDLE, SIGNATURE_POLICY, tls::CA_CONFIG_MAP].map(|name| ("v1", "ConfigMap", name));
     let secrets = [PULL_SECRET, tls::SECRET].map(|name| ("v1", "Secret", name));
     let others = config_maps.into_iter().chain(secrets).chain([("coordination.k8s.io/v1", "Lease", LEASE)]);
@@ -71,9 +77,11 @@ impl Setup {
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
         };
         let mut objects = api::crds();
+        if self.makes_namespace {
+            let metadata = json!({"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
+            objects.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
+        }
         objects.extend([
-            json!({"apiVersion": "v1", "kind": "Namespace",
-                "metadata": {"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": NAME}}),
             // Bundles bring any RBAC, and granting a right takes holding it.
             json!({
@@ -85,7 +93,12 @@ impl Setup {
         ]);
         objects.extend(self.ca_bundle.iter().map(|pem| config_map(CA_BUNDLE, json!({"ca.crt": pem}))));
         objects.extend(self.policy.iter().map(|policy| config_map(SIGNATURE_POLICY, json!({"policy.json": policy}))));
-        objects.extend(self.pull_secret.iter().map(|config| pull_secret::secret(namespace, PULL_SECRET, config)));
+        objects.extend(self.pull_secret.iter().map(|config| {
+            let mut secret = pull_secret::secret(namespace, PULL_SECRET, config);
+            // `false` too is written, so that a new login does not inherit what was allowed of the last.
+            secret["metadata"]["annotations"][ALLOW_ANNOTATION] = json!(self.allow_push_login.to_string());
+            secret
+        }));
         objects.extend([
             tenants::view_role(),
             self.service(tls::SERVICE, "https", 443, CATALOG_PORT),
@@ -122,6 +135,7 @@ impl Setup {
         usual
             .split(' ')
             .chain(self.require_service_account.then_some(REQUIRE_SERVICE_ACCOUNT))
+            .chain(self.anonymous_catalogs.then_some(ANONYMOUS_CATALOGS))
             .map(str::to_owned)
             .collect()
     }

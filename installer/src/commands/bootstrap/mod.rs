@@ -1,5 +1,6 @@
 //! `ferry-installer bootstrap`.
 
+mod existing;
 mod image;
 mod manifests;
 pub(super) mod ownership;
@@ -12,14 +13,16 @@ use ferry_oci::{Platform, Reference};
 use ferry_report::{Exit, Failure, Finding, OrFail, note};
 use ferry_trust::Policy;
 use kube::api::ListParams;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::api::{self, ObjectId, Problem};
 use crate::cluster::{self, Cluster};
-use crate::objects::{apply, health, items};
-use crate::settings::{CA_BUNDLE, DEFAULT_NAMESPACE, PULL_SECRET};
+use crate::objects::{apply, health};
+use crate::push_logins::{self, ALLOW_ANNOTATION, Refusal};
+use crate::settings::{self, DEFAULT_NAMESPACE};
+use existing::Existing;
 pub(super) use image::pack;
-use manifests::{LEADER_ELECT, REQUIRE_SERVICE_ACCOUNT, Setup};
+use manifests::Setup;
 pub(super) use manifests::{NAME, own_objects};
 
 #[derive(clap::Args)]
@@ -34,9 +37,12 @@ pub struct Args {
     /// The registry's CA certificates, in PEM
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// A Docker config.json with a login to pull, for the installer and the operators' pods
+    /// A Docker config.json with a login that can only pull, for the installer and the operators' pods
     #[arg(long, value_name = "FILE")]
     pull_secret: Option<PathBuf>,
+    /// The registry has no login that can only pull: accept a pull secret that can push, though tenants may read it
+    #[arg(long)]
+    allow_push_login: bool,
     /// A Docker config.json with a login to push, which stays on this machine [default: podman's and docker's]
     #[arg(long, value_name = "FILE")]
     authfile: Option<PathBuf>,
@@ -55,12 +61,15 @@ pub struct Args {
     /// Refuse each Extension that names no serviceAccount. It stays on until a bootstrap with =false
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     require_service_account: Option<bool>,
-    /// How many pods run. One leads, and the others stand by
-    #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=9))]
-    replicas: u16,
-    /// The installer's namespace
-    #[arg(long, default_value = DEFAULT_NAMESPACE)]
-    namespace: String,
+    /// Serve the catalogs to any pod, with no token. It stays on until a bootstrap with =false
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    anonymous_catalogs: Option<bool>,
+    /// How many pods run. One leads, and the others stand by [default: as before, or 2]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=9))]
+    replicas: Option<u16>,
+    /// The installer's namespace [default: as before, or ferry-system]
+    #[arg(long)]
+    namespace: Option<String>,
     /// How long to wait for the installer to be ready
     #[arg(long, default_value = "5m", value_name = "TIME")]
     timeout: String,
@@ -70,52 +79,68 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let (mirror, destination) = destination(&args.registry)?;
     let timeout = api::duration("--timeout", Some(&args.timeout), Duration::ZERO);
     let timeout = timeout.map_err(|problem| Failure::message(Exit::Usage, problem.message))?;
+    let mut images = vec![destination.clone()];
     if let Some(image) = &args.image {
-        image.parse::<Reference>().or_fail(Exit::Usage, format!("--image `{image}` is no image name"))?;
+        images.push(image.parse().or_fail(Exit::Usage, format!("--image `{image}` is no image name"))?);
     }
     let policy = Policy::from_flags(args.policy.as_deref(), args.trusted_root.as_deref())?;
     ferry_report::emit(policy.iter().flat_map(Policy::warnings));
     let mut setup = Setup {
-        namespace: args.namespace.clone(),
+        namespace: args.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE).to_owned(),
+        makes_namespace: args.namespace.as_deref().is_none_or(|name| name == DEFAULT_NAMESPACE),
         image: args.image.clone().unwrap_or_default(),
         architecture: args.image.is_none().then(|| Platform::host().architecture),
         mirror,
         insecure: args.dest_tls_verify == Some(false),
         ca_bundle: args.ca_file.as_deref().map(read_certificates).transpose()?,
         pull_secret: args.pull_secret.as_deref().map(read_logins).transpose()?,
+        allow_push_login: args.allow_push_login,
         had_pull_secret: false,
         had_ca_bundle: false,
         policy: policy.as_ref().map(Policy::to_document),
-        replicas: args.replicas,
+        replicas: args.replicas.unwrap_or(2),
         require_service_account: args.require_service_account.unwrap_or(false),
+        anonymous_catalogs: args.anonymous_catalogs.unwrap_or(false),
         replaces_unelected: false,
     };
     let pusher = image::Pusher::new(&setup, args.dest_tls_verify, args.authfile.clone())?;
 
     let cluster = if args.print { None } else { Some(super::connect().await?) };
+    let mut existing = None;
     if let Some(cluster) = &cluster {
         check_nodes(cluster, setup.architecture.as_deref()).await?;
-        let is_stored = async |kind, name| {
-            let stored = cluster.metadata(&ObjectId::new("v1", kind, Some(&args.namespace), name)).await;
-            stored.map(|it| it.is_some()).or_fail(Exit::Failed, "cannot read the installer's namespace")
-        };
-        setup.had_pull_secret = is_stored("Secret", PULL_SECRET).await?;
-        setup.had_ca_bundle = is_stored("ConfigMap", CA_BUNDLE).await?;
-        let live = cluster.get::<Value>(&setup.deployment_id()).await;
-        if let Some(live) = live.or_fail(Exit::Failed, "cannot read the installer's Deployment")? {
-            let has =
-                |flag: &str| items(&live["spec"]["template"]["spec"]["containers"][0]["args"]).any(|it| it == flag);
-            setup.require_service_account = args.require_service_account.unwrap_or(has(REQUIRE_SERVICE_ACCOUNT));
-            setup.replaces_unelected = !has(LEADER_ELECT) || live["spec"]["strategy"]["type"] == "Recreate";
+        existing = Some(Existing::carry_over(cluster, &args, &mut setup).await?);
+    }
+    let kept_secret = existing.as_ref().and_then(Existing::pull_secret).filter(|_| setup.pull_secret.is_none());
+    if !args.allow_push_login {
+        if let Some(logins) = &setup.pull_secret {
+            pusher.check_logins(logins, &images).await.map_err(|refusal| push_login("--pull-secret", &refusal))?;
+        }
+        // The installer would refuse it too, and hold every update. What cannot be told from here is left to it.
+        if let Some(secret) = kept_secret.filter(|secret| !push_logins::is_allowed(secret))
+            && let Ok(logins) = settings::logins_of(secret)
+            && let Err(refusal @ Refusal::CanPush { .. }) = pusher.check_logins(&logins, &images).await
+        {
+            return Err(push_login("the stored pull secret", &refusal));
         }
     }
+    existing.iter().try_for_each(|existing| existing.check_overwrites(&setup))?;
     if args.image.is_none() {
         let image = pusher.push(&destination).await?;
         note(format!("Pushed {image}"));
         ferry_report::emit(&pusher.lacking_in_cluster(&setup, &image).await);
         setup.image = image.to_string();
     }
-    let Some(cluster) = cluster else { return super::print_yaml(&setup.objects()) };
+    let Some(cluster) = cluster else {
+        if !setup.makes_namespace {
+            note(format!("Create namespace {} first, if it does not exist: this leaves it as it is", setup.namespace));
+        }
+        return super::print_yaml(&setup.objects());
+    };
+    if let Some(id) = kept_secret.map(ObjectId::of).filter(|_| args.allow_push_login) {
+        let allowed = json!({"metadata": {"annotations": {ALLOW_ANNOTATION: "true"}}});
+        cluster.merge(&id, &allowed).await.or_fail(Exit::Failed, format!("cannot annotate {id}"))?;
+    }
 
     let deployment = setup.deployment_id();
     let generation = async || cluster.metadata(&deployment).await.ok()??.generation;
@@ -131,6 +156,20 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     ferry_report::print(format!("The installer is ready in namespace {}.", setup.namespace))?;
     ferry_report::next("kubectl apply -f ferry-out/cluster-resources/catalogs.yaml");
     Ok(())
+}
+
+fn push_login(what: &str, refusal: &Refusal) -> Failure {
+    let finding = Finding::error("push-login", format!("{what} would be copied to where tenants can read it"));
+    let finding = finding.cause(refusal.to_string());
+    match refusal {
+        Refusal::CanPush { .. } => Failure::new(Exit::Usage, finding).hint(
+            "give --pull-secret a login that can only pull; if the registry has no such kind, add --allow-push-login",
+        ),
+        Refusal::Unknown { error, .. } => Failure::new(Exit::Failed, finding.cause(error.to_string())).hint(
+            "run this where the registry can be reached, with --ca-file or --dest-tls-verify=false if it needs one; \
+             --allow-push-login skips the check",
+        ),
+    }
 }
 
 /// `HOST/PREFIX`, and the name of the installer's image below it.
@@ -165,7 +204,7 @@ fn read_logins(path: &Path) -> Result<Value, Failure> {
         return Err(Failure::message(Exit::Usage, format!("{} has no login under `auths`", path.display()))
             .hint("a cluster cannot run credential helpers; write one with `podman login --authfile FILE HOST`"));
     }
-    Ok(serde_json::json!({"auths": logins}))
+    Ok(json!({"auths": logins}))
 }
 
 async fn check_nodes(cluster: &Cluster, architecture: Option<&str>) -> Result<(), Failure> {
