@@ -53,10 +53,13 @@ pub(crate) fn unsafe_steps<'a>(
     let check = |from: &Bundle, to: &Bundle| {
         let changes =
             crd_safety::between_images(store, &image(from)?, &image(to)?).filter(|found| !found.is_empty())?;
-        let finding =
-            Finding::warning("crd-change", format!("the upgrade from `{from}` to `{to}` may be held for its CRDs"));
-        let hint =
-            "`ferry bundle check-upgrade` lists every change; `force: [CRDSafety]` on the Extension accepts them";
+        let message = format!("the upgrade from `{from}` to `{to}` changes CRDs in ways that can harm resources");
+        let hint = format!(
+            "the installer holds it only if an existing resource would be harmed, which `updates.acceptCRDChanges: \
+             [{}]` on the Extension accepts; `ferry bundle check-upgrade --resources FILE` checks yours beforehand",
+            to.version
+        );
+        let finding = Finding::warning("crd-change", message);
         Some(Finding { causes: changes.iter().map(brief).collect(), ..finding.hint(hint) })
     };
     steps.into_values().filter_map(|(from, to)| Some((to.name.as_str(), check(from, to)?))).collect()

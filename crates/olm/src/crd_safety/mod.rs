@@ -2,10 +2,16 @@
 //!
 //! The checks are those of OLM v1, less its refusals of changes that only loosen or annotate a schema.
 
+mod defaults;
+mod formats;
+mod keywords;
 mod path;
+mod pattern;
 mod pruning;
 mod resources;
+mod rules;
 mod schema;
+pub mod storage;
 
 use std::cmp::Ordering;
 
@@ -97,7 +103,8 @@ pub fn check(old: &Value, new: &Value) -> Vec<Finding> {
     for dropped in stored.into_iter().filter(|stored| version(new, stored).is_none()) {
         let message = format!("the CRD `{name}` drops version `{dropped}`, in which objects may be stored");
         findings.push(Finding::error("crd-stored-version", message).hint(format!(
-            "first go to a release that has `{dropped}` but stores another version, write every object again \
+            "ferry's installer migrates them by itself. With OLM, first go to a release that has `{dropped}` but \
+             stores another version, write every object again \
              (`kubectl get {name} -A -o json | kubectl replace -f -`), and take `{dropped}` out of the CRD's \
              `status.storedVersions` (`kubectl edit crd {name} --subresource status`)"
         )));

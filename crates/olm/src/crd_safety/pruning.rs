@@ -94,7 +94,13 @@ pub(super) fn is_embedded(schema: &Value) -> bool {
 }
 
 /// Takes out unknown fields, and gives each to `dropped`. A list that keeps unknown fields passes `keeps` to its items.
-pub(super) fn prune(path: Path, value: &mut Value, schema: &Value, keeps: bool, dropped: &mut impl FnMut(Path, &Value)) {
+pub(super) fn prune(
+    path: Path,
+    value: &mut Value,
+    schema: &Value,
+    keeps: bool,
+    dropped: &mut impl FnMut(Path, &Value),
+) {
     let keeps = keeps || schema["x-kubernetes-preserve-unknown-fields"] == true;
     match value {
         Value::Array(items) => {

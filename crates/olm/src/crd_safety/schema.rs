@@ -103,7 +103,7 @@ fn values(old: &Value, new: &Value) -> Vec<String> {
 }
 
 /// An empty string reads as no value does. An image in a default moves with each release, and with the mirror.
-fn same_default(old: &Value, new: &Value) -> bool {
+pub(super) fn same_default(old: &Value, new: &Value) -> bool {
     let is_image = |text: &str| {
         Reference::names_host(text)
             && text.parse::<Reference>().is_ok_and(|r| r.tag().is_some() || r.digest().is_some())

@@ -49,7 +49,7 @@ pub(crate) fn is_subdomain(name: &str) -> bool {
 }
 
 /// An RFC 1123 label.
-pub(super) fn is_label(name: &str) -> bool {
+pub(crate) fn is_label(name: &str) -> bool {
     name.len() <= MAX_LABEL && !name.contains('.') && is_subdomain(name)
 }
 

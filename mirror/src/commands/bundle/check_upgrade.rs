@@ -78,11 +78,13 @@ fn label(resource: &Value) -> String {
 
 fn check_resources(old: &Value, new: &Value, resources: &[Value]) -> Vec<Finding> {
     let checks = ResourceCheck::all(old, new);
+    let hint = "edit or delete it first; ferry's installer holds the upgrade until then, unless \
+                `updates.acceptCRDChanges` names the new version";
     let judge = |resource: &Value| {
         let checks = checks.iter().filter(|check| version_in(old, resource) == Some(check.version));
         let causes: Vec<_> = checks.flat_map(|check| check.faults(resource)).collect();
         let finding = Finding::error("crd-resource", format!("`{}` does not fit the new schema", label(resource)));
-        (!causes.is_empty()).then(|| Finding { causes, ..finding }.hint("edit or delete it before the upgrade"))
+        (!causes.is_empty()).then(|| Finding { causes, ..finding }.hint(hint))
     };
     resources.iter().filter_map(judge).collect()
 }
