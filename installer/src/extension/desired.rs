@@ -121,6 +121,7 @@ async fn admit(
         Ok(_) => return Err(faults),
         Err(lacking) => return Err([lacking, faults].concat()),
     }
+    settings.check_logins(&revision.mirrored_images()).await?;
     if let Some(policy) = settings.policy()? {
         // What ferry's own catalog leaves unpinned, the config has left out on purpose.
         let lacking = facts.images.iter().filter(|image| !has_pins && image.role.is_declared());

@@ -80,7 +80,7 @@ pub fn open_spec(id: &ObjectId, spec: &Value) -> Result<Record, Problem> {
         let message = format!("it has format {}, from a newer installer. Bootstrap that one again.", spec["format"]);
         return Err(Problem::new("RecordTooNew", message).on(id));
     }
-    let unreadable = |error| Problem::new("RecordUnreadable", format!("{error}. Restore it from a backup.")).on(id);
+    let unreadable = |error| Problem::new("RecordUnreadable", format!("{error}. Delete it, and it is read from the operator's objects.")).on(id);
     serde_json::from_value(spec.clone()).map_err(unreadable)
 }
 

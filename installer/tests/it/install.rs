@@ -33,8 +33,8 @@ pub fn installs_from_the_mirror(site: &Site) {
     site.node.wait_until("serviceaccount/shop -n shop", |_| true);
     let edit = r#"{"data":{"key":"edited","added":"mine"},"metadata":{"labels":null}}"#;
     site.node.kubectl("patch configmap settings -n shop --type merge -p").arg(edit).succeeds();
-    let repaired = site.node.wait_until("configmap/settings -n shop", |it| it["data"]["key"] == "shipped");
-    assert_eq!(repaired["data"]["added"], "mine");
+    let repaired = site.node.wait_until("configmap/settings -n shop", |it| it["metadata"]["labels"].is_object());
+    assert_eq!(repaired["data"], json!({"key": "edited", "added": "mine"}));
     site.remove("shop");
 }
 

@@ -1,9 +1,9 @@
-//! What an admin sees of an operator, what guards its data, and how ferry leaves.
+//! What an admin sees of an operator, and what guards its data.
 
 use ferry_testkit::{Bundle, Image, condition};
 use serde_json::{Value, json};
 
-use crate::site::{Alone, Scenario, Site, UPSTREAM, assert_has, problems, ready, resource};
+use crate::site::{Scenario, Site, UPSTREAM, assert_has, problems, ready, resource};
 
 pub const SCENARIOS: &[Scenario] = scenarios![
     presents_the_operator,
@@ -13,8 +13,6 @@ pub const SCENARIOS: &[Scenario] = scenarios![
     pins,
     kept_finalizers
 ];
-/// It ends the cluster's use for others.
-pub const LAST: &[Alone] = scenarios![uninstall_leaves_operators_running];
 
 fn presents_the_operator(site: &Site) {
     let operand = format!("{UPSTREAM}/acme/shown:1");
@@ -120,10 +118,8 @@ fn validates_resources(site: &Site) {
     assert_has(problems(&site.wait_at("typed", "2.0.0", "UnsafeCRDChange")), &["Crate/typed/data", ".spec.size"]);
 
     site.node.kubectl("delete crate data -n typed").succeeds();
-    assert_has(
-        problems(&site.wait_at("typed", "3.0.0", "UnsafeCRDChange")),
-        &["`.spec.size` is removed", "no resources"],
-    );
+    site.wait_at("typed", "4.0.0", "Installed");
+    assert_has(site.events("typed").join("\n"), &["CRDChanged", "`.spec.size` is removed"]);
 }
 
 fn pins(site: &Site) {
@@ -182,36 +178,4 @@ fn kept_finalizers(site: &Site) {
     site.node.kubectl("delete trunk kept -n attic --wait=false").succeeds();
     site.node.kubectl(warning.split_once("kubectl ").unwrap().1.replace('\'', "")).succeeds();
     site.node.wait_gone("trunk/kept -n attic");
-}
-
-/// The installer keeps running beside the cluster meanwhile, which is the harder case.
-fn uninstall_leaves_operators_running(site: &mut Site) {
-    let installer = format!("bootstrap docker://{}/mirror --print --image a.invalid/b", site.mirror.host());
-    let image = site.mirror.push("mirror/acme/stays:1", &Image::made_up("stays"));
-    site.offer("stays", [ready("stays", "1.0.0").provides_api("Stay").runs(&image)]);
-    site.extension("stays", json!({"removal": "DeleteAll"}));
-    site.wait_for("stays", "Installed");
-    site.node.apply(resource("Stay", "stays"));
-    site.node.apply(site.command(&installer).succeeds().stdout);
-    let uid = |site: &Site| site.node.get("deployment/stays -n stays").unwrap()["metadata"]["uid"].take();
-    let before = uid(site);
-
-    site.command("uninstall --dry-run").succeeds().stdout_has("would remove Deployment/ferry-system/ferry-installer");
-    assert!(site.has("extension/stays"));
-    site.command("uninstall").succeeds().stderr_has("stays");
-    site.installer = None;
-    let kinds = "crds,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings,namespaces";
-    let left = site.node.kubectl(format!("get {kinds} -o name")).succeeds().stdout;
-    // Other scenarios have applied what `permissions` prints, which is the admin's to remove.
-    let is_ours = |name: &&str| name.contains("ferry") && !name.contains("/ferry:extension:");
-    assert_eq!(Vec::from_iter(left.lines().filter(is_ours)), [""; 0]);
-    assert!(site.has("stay/data -n stays") && site.has("operatorcondition/stays.v1.0.0 -n stays"));
-    site.command("uninstall").succeeds().stdout_has("not in this cluster");
-
-    site.node.apply(site.command("crds").succeeds().stdout);
-    site.restart();
-    site.offer("stays", [ready("stays", "1.0.0").provides_api("Stay").runs(&image)]);
-    site.extension("stays", json!({}));
-    site.wait_for("stays", "Installed");
-    assert_eq!(uid(site), before, "a new installer adopts it");
 }

@@ -18,8 +18,12 @@ mod dependencies;
 mod discovery;
 mod failover;
 mod groups;
+mod histories;
 mod install;
+mod keeping;
+mod leaving;
 mod lifecycle;
+mod logins;
 mod platform;
 mod pods;
 mod recovery;
@@ -28,6 +32,7 @@ mod shuffled;
 mod site;
 mod tenants;
 mod update;
+mod validation;
 
 use site::{Alone, Scenario, Site, is_chosen, passes};
 
@@ -40,12 +45,14 @@ const TOGETHER: &[&[Scenario]] = &[
     dependencies::SCENARIOS,
     groups::SCENARIOS,
     install::SCENARIOS,
+    keeping::SCENARIOS,
     lifecycle::SCENARIOS,
     platform::SCENARIOS,
     discovery::SCENARIOS,
     recovery::SCENARIOS,
     tenants::SCENARIOS,
     update::SCENARIOS,
+    validation::SCENARIOS,
 ];
 
 /// In this order. `bootstrap` stores defaults that would apply to those after it.
@@ -55,18 +62,20 @@ const ALONE: &[&[Alone]] = &[
     install::ALONE,
     accounts::ALONE,
     tenants::ALONE,
+    keeping::ALONE,
     shuffled::ALONE,
     platform::ALONE,
     discovery::ALONE,
+    access::ALONE,
     replicas::ALONE,
     bootstrap::ALONE,
-    lifecycle::LAST,
+    leaving::LAST,
 ];
 
 /// A cluster takes long to start, so the scenarios share one. `FERRY_SCENARIO` chooses some by name.
 #[test]
 fn on_a_crowded_api_server() {
-    run(TOGETHER, &[recovery::ALONE]);
+    run(TOGETHER, &[recovery::ALONE, keeping::LAST]);
 }
 
 /// These restart the installer, which takes long in a crowded cluster.

@@ -24,6 +24,7 @@ type Alone = (&'static str, fn(&mut Pods));
 fn with_real_pods() {
     let together: &[Scenario] = scenarios![
         serves_through_rotation_and_reinstall,
+        stored_versions_come_and_go,
         a_crashing_update_rolls_back,
         finds_its_condition,
         names_causes
@@ -84,33 +85,40 @@ fn scripted(package: &str, version: &str, script: &str) -> Bundle {
         .edit_csv(|csv| deployment(csv)["template"]["spec"]["terminationGracePeriodSeconds"] = json!(1))
 }
 
-fn webhook_operator(pods: &Pods) -> Bundle {
+/// `versions` has the schema of `spec` for each API version, and the last is stored. More than one need the webhook.
+fn webhook_operator(pods: &Pods, package: &str, version: &str, versions: &[(&str, &Value)]) -> Bundle {
     let packed = executable_layer(binary("greeter-webhook").path(), "webhook", Vec::new()).unwrap();
     let image = ImageBuilder::new(Platform::host()).layer(packed.layer).set("Entrypoint", vec!["/webhook"]);
     let image = image.set("Env", packed.env).build().unwrap();
     pods.site.mirror.push("acme/webhook:1", &Image::from_parts(image.manifest, [packed.out, image.config.to_vec()]));
 
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let versions = ["v1", "v2"].map(|it| json!({"name": it, "served": true, "storage": it == "v1", "schema": schema}));
+    let (group, stored) = (format!("{package}.example.com"), versions.last().unwrap().0);
+    let (name, converts) = (format!("guests.{group}"), versions.len() > 1);
+    let versions = Vec::from_iter(versions.iter().map(|(name, spec)| {
+        let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
+        json!({"name": name, "served": true, "storage": *name == stored, "schema": schema})
+    }));
     let crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": "guests.example.com"},
-        "spec": {"group": "example.com", "scope": "Cluster", "names": {"kind": "Guest", "plural": "guests"},
+        "metadata": {"name": name},
+        "spec": {"group": group, "scope": "Cluster", "names": {"kind": "Guest", "plural": "guests"},
             "versions": versions},
     });
+    if !converts {
+        return sleeper(package, version).crd(crd);
+    }
     let webhook = |kind: &str, key: &str, value: Value| {
         json!({
-            "type": kind, "generateName": "guests.example.com", "deploymentName": "host", "containerPort": 443,
+            "type": kind, "generateName": name, "deploymentName": package, "containerPort": 443,
             "targetPort": 9443, "sideEffects": "None", "admissionReviewVersions": ["v1"], key: value,
         })
     };
-    let rule =
-        json!({"apiGroups": ["example.com"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["guests"]});
+    let rule = json!({"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["guests"]});
     let webhooks = json!([
         webhook("ValidatingAdmissionWebhook", "rules", json!([rule])),
-        webhook("ConversionWebhook", "conversionCRDs", json!(["guests.example.com"])),
+        webhook("ConversionWebhook", "conversionCRDs", json!([name])),
     ]);
-    Bundle::new("host", "1.0.0")
+    Bundle::new(package, version)
         .runs(&format!("{UPSTREAM}/acme/webhook:1"))
         .crd(crd)
         .edit_container(|it| it["readinessProbe"] = json!({"tcpSocket": {"port": 9443}, "periodSeconds": 1}))
@@ -139,14 +147,15 @@ fn throughout(probe: impl Fn() + Sync, change: impl FnOnce() + Send) {
 
 fn serves_through_rotation_and_reinstall(pods: &Pods) {
     let (site, node) = (&pods.site, &pods.site.node);
-    pods.offer("host", [webhook_operator(pods)]);
+    let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    pods.offer("host", [webhook_operator(pods, "host", "1.0.0", &[("v2", &any), ("v1", &any)])]);
     site.extension("host", json!({}));
     site.wait_for("host", "Installed");
     let create = |name: &str| {
-        let guest = json!({"apiVersion": "example.com/v1", "kind": "Guest", "metadata": {"name": name}, "spec": {"name": name}});
-        node.kubectl("create --raw /apis/example.com/v1/guests -f -").stdin(guest.to_string())
+        let guest = json!({"apiVersion": "host.example.com/v1", "kind": "Guest", "metadata": {"name": name}, "spec": {"name": name}});
+        node.kubectl("create --raw /apis/host.example.com/v1/guests -f -").stdin(guest.to_string())
     };
-    let read = |version: &str| node.kubectl(format!("get --raw /apis/example.com/{version}/guests/ada"));
+    let read = |version: &str| node.kubectl(format!("get --raw /apis/host.example.com/{version}/guests/ada"));
     eventually("the Service to be routed", || {
         Some(create("ada").run()).filter(|it| it.code != Some(0)).map_or(Ok(()), Err)
     });
@@ -168,7 +177,11 @@ fn serves_through_rotation_and_reinstall(pods: &Pods) {
     serves();
 
     throughout(
-        || drop(["v1", "v2"].map(|version| read(version).succeeds())),
+        || {
+            assert_eq!(read("v1").succeeds().json()["spec"], json!({"name": "ada"}));
+            let converted = read("v2").run();
+            assert!(converted.code != Some(0) || converted.json()["spec"] == json!({"who": "ada"}), "{converted}");
+        },
         || {
             site.remove("host");
             node.wait_until("pods -n host", |pods| pods["items"][0].is_null());
@@ -179,7 +192,48 @@ fn serves_through_rotation_and_reinstall(pods: &Pods) {
     eventually("conversion", || Some(read("v2").run()).filter(|it| !it.stdout.contains("who")).map_or(Ok(()), Err));
     serves();
     site.remove("host");
-    node.kubectl("delete guests.v2.example.com ada").succeeds();
+    // kubectl would prefer v2.
+    assert_eq!(node.get("guests.host.example.com/ada").unwrap()["spec"], json!({"name": "ada"}));
+    node.kubectl("delete guests.host.example.com ada").succeeds();
+}
+
+fn stored_versions_come_and_go(pods: &Pods) {
+    let (site, node) = (&pods.site, &pods.site.node);
+    let fields = |names: &[&str]| json!({"type": "object", "properties": Value::from_iter(names.iter().map(|it| (*it, json!({"type": "string"}))))});
+    let (v1, v2) = (("v1", &fields(&["name"])), ("v2", &fields(&["who", "mood"])));
+    let line = [("1.0.0", &[v1][..]), ("2.0.0", &[v1, v2]), ("3.0.0", &[v2])];
+    pods.offer("inn", line.map(|(version, versions)| webhook_operator(pods, "inn", version, versions)));
+    let go = |version: &str, at: &str, reason: &str| {
+        site.extension("inn", json!({"version": version}));
+        site.wait_at("inn", at, reason)
+    };
+    let write = |version: &str, name: &str, spec: Value| {
+        let api_version = format!("inn.example.com/{version}");
+        let guest = json!({"apiVersion": api_version, "kind": "Guest", "metadata": {"name": name}, "spec": spec});
+        let apply = || node.kubectl("apply --server-side --force-conflicts -f -").stdin(guest.to_string()).run();
+        eventually("the write", || Some(apply()).filter(|it| it.code != Some(0)).map_or(Ok(()), Err));
+    };
+    let all = |version: &str| {
+        let guests = node.kubectl(format!("get --raw /apis/inn.example.com/{version}/guests")).succeeds().json();
+        Value::from_iter(guests["items"].as_array().unwrap().iter().map(|it| it["spec"].clone()))
+    };
+    go("1.0.0", "1.0.0", "Installed");
+    write("v1", "a", json!({"name": "Ada"}));
+    go("2.0.0", "2.0.0", "Installed");
+    write("v2", "b", json!({"who": "Bo", "mood": "calm"}));
+    assert_has(problems(&go("1.0.0", "2.0.0", "UnsafeCRDChange")), &["Guest/b", "`.spec.mood` would be lost"]);
+    write("v2", "b", json!({"who": "Bo"}));
+    site.wait_at("inn", "1.0.0", "Installed");
+    write("v1", "b", json!({"name": "Bob"}));
+    assert_eq!(all("v1"), json!([{"name": "Ada"}, {"name": "Bob"}]));
+
+    site.extension("inn", json!({"version": "2.0.0", "config": {"nodeSelector": {"no": "node"}}}));
+    site.wait_at("inn", "2.0.0", "WorkloadNotReady");
+    site.extension("inn", json!({"version": "3.0.0", "config": {"nodeSelector": {"no": "node"}}}));
+    site.wait_at("inn", "2.0.0", "StorageNotMigrated");
+    go("3.0.0", "3.0.0", "Installed");
+    assert_eq!(all("v2"), json!([{"who": "Ada"}, {"who": "Bob"}]));
+    assert_eq!(node.get("crd/guests.inn.example.com").unwrap()["status"]["storedVersions"], json!(["v2"]));
 }
 
 fn a_crashing_update_rolls_back(pods: &Pods) {

@@ -95,35 +95,69 @@ pub fn rolls_back(site: &Site) {
 }
 
 pub fn guards_crds(site: &Site) {
+    let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
     let versions = [
-        ("1.0.0", &["v1"][..], "object"),
-        ("2.0.0", &["v1", "v2"], "object"),
-        ("3.0.0", &["v2"], "object"),
-        ("4.0.0", &["v2"], "string"),
+        ("1.0.0", &["v1"][..], json!({"size": text, "unused": text})),
+        ("2.0.0", &["v1", "v2"], json!({"size": text, "unused": text})),
+        ("3.0.0", &["v2"], json!({"size": text})),
+        ("4.0.0", &["v2"], json!({"size": number, "colour": text})),
+        ("5.0.0", &["v2"], json!({"size": number})),
     ];
     site.offer(
         "schema",
-        versions.map(|(version, served, size)| {
-            ready("schema", version).crd(crd("Shape", served, json!({"size": {"type": size}})))
-        }),
+        versions.map(|(version, served, fields)| ready("schema", version).crd(crd("Shape", served, fields))),
     );
     site.extension("schema", json!({"version": "1.0.0"}));
     site.wait_for("schema", "Installed");
-    site.node.apply(resource("Shape", "schema"));
-    site.extension("schema", json!({}));
-    assert_has(problems(&site.wait_at("schema", "2.0.0", "StoredVersionRemoved")), &["kubectl replace"]);
-
-    let stored = site.node.kubectl("get shapes -A -o json").succeeds().stdout;
-    site.node.kubectl("replace -f -").stdin(stored).succeeds();
-    site.node
-        .kubectl(
-            r#"patch crd shapes.example.com --subresource status --type merge -p {"status":{"storedVersions":["v2"]}}"#,
-        )
-        .succeeds();
+    let mut shape = resource("Shape", "schema");
+    shape["spec"] = json!({"size": "large"});
+    site.node.apply(&shape);
+    site.extension("schema", json!({"updates": {"acceptCRDChanges": ["5.0.0"]}}));
     let held = site.wait_at("schema", "3.0.0", "UnsafeCRDChange");
-    assert_has(&condition(&held, "Ready")["message"], &["size", "Shape/schema/data", "3.0.0 keeps running"]);
-    site.extension("schema", json!({"force": ["CRDSafety"]}));
+    let parts =
+        [".spec.size", "Shape/schema/data", "add 4.0.0 to spec.updates.acceptCRDChanges", "3.0.0 keeps running"];
+    assert_has(&condition(&held, "Ready")["message"], &parts);
+    assert_eq!(site.node.get("crd/shapes.example.com").unwrap()["status"]["storedVersions"], json!(["v2"]));
+    let news = [
+        "stored 1 resource in v2",
+        "No existing resource is harmed. v1 is no longer served; v2: `.spec.unused` is removed",
+    ];
+    assert_has(site.events("schema").join("\n"), &news);
+    assert_eq!(site.node.get("shape/data -n schema").unwrap()["spec"], shape["spec"]);
+    // It would fail if the resource's managedFields still named v1.
+    shape["apiVersion"] = json!("example.com/v2");
+    site.node.apply(&shape);
+
+    site.extension("schema", json!({"version": "4.0.0", "updates": {"acceptCRDChanges": ["4.0.0"]}}));
     site.wait_at("schema", "4.0.0", "Installed");
+    shape["spec"] = json!({"size": 1, "colour": "red"});
+    site.node.apply(&shape);
+    site.extension("schema", json!({"updates": {"acceptCRDChanges": ["4.0.0"]}}));
+    assert_has(problems(&site.wait_at("schema", "4.0.0", "UnsafeCRDChange")), &[".spec.colour"]);
+    site.extension("schema", json!({"force": ["CRDSafety"]}));
+    site.wait_at("schema", "5.0.0", "Installed");
+}
+
+fn only_an_unused_crd_changes_its_scope_or_all_its_versions(site: &Site) {
+    let mut everywhere = crd("Scope", &["v2"], json!({}));
+    everywhere["spec"]["scope"] = json!("Cluster");
+    let crds = [
+        ("1.0.0", crd("Scope", &["v1"], json!({"name": {"type": "string"}}))),
+        ("2.0.0", crd("Scope", &["v2"], json!({"who": {"type": "string"}}))),
+        ("3.0.0", everywhere),
+    ];
+    site.offer("scoped", crds.map(|(version, crd)| ready("scoped", version).crd(crd)));
+    site.extension("scoped", json!({"version": "1.0.0"}));
+    site.wait_for("scoped", "Installed");
+    let mut data = resource("Scope", "scoped");
+    data["spec"] = json!({"name": "Ada"});
+    site.node.apply(&data);
+    site.extension("scoped", json!({}));
+    assert_has(problems(&site.wait_at("scoped", "1.0.0", "UnsafeCRDChange")), &["from v1 to v2", ".spec.name"]);
+    site.node.kubectl("patch scope data -n scoped --type merge -p {\"spec\":null}").succeeds();
+    assert_has(problems(&site.wait_at("scoped", "2.0.0", "UnsafeCRDChange")), &["Scope/scoped/data", "spec.scope"]);
+    site.node.kubectl("delete --raw /apis/example.com/v2/namespaces/scoped/scopes/data").succeeds();
+    site.wait_at("scoped", "3.0.0", "Installed");
 }
 
 fn skips_and_stops_at_the_top_of_a_range(site: &Site) {
@@ -179,6 +213,7 @@ pub const SCENARIOS: &[crate::site::Scenario] = scenarios![
     manual_and_pinned,
     rolls_back,
     guards_crds,
+    only_an_unused_crd_changes_its_scope_or_all_its_versions,
     skips_and_stops_at_the_top_of_a_range,
     half_an_update_is_rolled_back
 ];
