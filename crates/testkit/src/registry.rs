@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::http::{self, Message};
-use crate::token::{SERVICE, TokenRequest, TokenServer};
+use crate::token::{READER, SERVICE, TokenRequest, TokenServer};
 use crate::{Image, PASSWORD, Pki, Program, Running, USER, tool};
 
 /// [`PASSWORD`] under bcrypt at its lowest cost.
@@ -139,8 +139,17 @@ impl Registry {
 
     /// A file with the login, for `REGISTRY_AUTH_FILE`. Its folder serves as `DOCKER_CONFIG`.
     pub fn auth_file(&self) -> PathBuf {
-        let path = self.folder.path().join("config.json");
-        let auth = BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}"));
+        self.write_login("config.json", USER)
+    }
+
+    /// Like [`Self::auth_file`], with a login that may only pull. Only a registry with tokens knows it.
+    pub fn pull_auth_file(&self) -> PathBuf {
+        self.write_login("pull.json", READER)
+    }
+
+    fn write_login(&self, file: &str, user: &str) -> PathBuf {
+        let path = self.folder.path().join(file);
+        let auth = BASE64_STANDARD.encode(format!("{user}:{PASSWORD}"));
         fs::write(&path, json!({"auths": {self.host(): {"auth": auth}}}).to_string()).unwrap();
         path
     }

@@ -16,6 +16,8 @@ use crate::{IDENTITY_TOKEN, PASSWORD, USER};
 
 /// The name of both the service and the issuer.
 pub(crate) const SERVICE: &str = "ferry-test";
+/// An account that may only pull. It has the same password.
+pub(crate) const READER: &str = "reader";
 const LIFETIME_SECONDS: u64 = 300;
 
 /// A request that the token server answered.
@@ -86,11 +88,12 @@ impl Issuer {
             _ => form(target.split_once('?').unwrap_or_default().1),
         };
         let field = |name: &str| fields.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
-        let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}")));
+        let basic = |user| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{PASSWORD}")));
+        let is_reader = request.headers.get("authorization") == Some(&basic(READER));
         let login = match field("grant_type") {
             Some("refresh_token") => Some(field("refresh_token") == Some(IDENTITY_TOKEN)),
             Some(_) => Some((field("username"), field("password")) == (Some(USER), Some(PASSWORD))),
-            None => request.headers.get("authorization").map(|given| *given == basic),
+            None => request.headers.get("authorization").map(|given| is_reader || *given == basic(USER)),
         };
         let scopes = fields.iter().filter(|(key, _)| key == "scope").flat_map(|(_, value)| value.split_whitespace());
         let asked = TokenRequest {
@@ -102,7 +105,7 @@ impl Issuer {
             ("401 Unauthorized", json!({"errors": [{"code": "UNAUTHORIZED", "message": "wrong login or service"}]}))
         } else {
             let name = if method == "POST" { "access_token" } else { "token" };
-            ("200 OK", json!({name: self.token(&asked), "expires_in": LIFETIME_SECONDS}))
+            ("200 OK", json!({name: self.token(&asked, is_reader), "expires_in": LIFETIME_SECONDS}))
         };
         self.requests.lock().unwrap().push(asked);
         let body = body.to_string();
@@ -111,11 +114,14 @@ impl Issuer {
     }
 
     /// As real servers do, it grants what it may of what was asked, and leaves the refusal to the registry.
-    fn token(&self, asked: &TokenRequest) -> String {
+    fn token(&self, asked: &TokenRequest, is_reader: bool) -> String {
         let grant = |scope: &String| {
             let (kind, rest) = scope.split_once(':')?;
             let (name, actions) = rest.rsplit_once(':')?;
-            let allowed = |action: &&str| asked.logged_in || (self.anonymous_pull && *action == "pull");
+            let allowed = |action: &&str| match *action {
+                "pull" => asked.logged_in || self.anonymous_pull,
+                _ => asked.logged_in && !is_reader,
+            };
             Some(json!({"type": kind, "name": name, "actions": actions.split(',').filter(allowed).collect::<Vec<_>>()}))
         };
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();

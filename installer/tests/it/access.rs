@@ -2,10 +2,11 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferry_testkit::{Auth, Proxy, Registry, RegistryOptions, Response, Tls, condition, tool};
+use ferry_testkit::{Auth, Proxy, Registry, RegistryOptions, Response, Tls, condition, eventually, tool};
 use serde_json::json;
 
-use crate::site::{Site, UPSTREAM, assert_has, catalog, catalog_spec, problems, ready, wait_for_catalog};
+use crate::discovery;
+use crate::site::{Site, UPSTREAM, assert_has, catalog, catalog_spec, problems, ready, text, wait_for_catalog};
 
 /// Stores a Secret or a ConfigMap in the installer's namespace.
 fn store(site: &Site, create: &str) {
@@ -29,6 +30,9 @@ pub fn private_mirror(site: &Site) {
         format!("--type kubernetes.io/dockerconfigjson --from-file .dockerconfigjson={}", mirror.auth_file().display());
     store(site, &format!("secret generic private-login {login}"));
     site.extension("private", json!({}));
+    assert_has(problems(&site.wait_for("private", "PullSecretCanPush")), &["Secret/ferry-system/private-login"]);
+    assert!(!site.has("secret/private-mirror-login -n private"));
+    site.node.kubectl("annotate secret private-login -n ferry-system ferry.airgap/allow-push-login=true").succeeds();
     site.wait_for("private", "Installed");
     assert_eq!(site.pod("private")["imagePullSecrets"], json!([{"name": "private-mirror-login"}]));
     assert_eq!(
@@ -117,6 +121,57 @@ pub fn nothing_slips_past_a_policy(site: &Site) {
     site.node.kubectl("delete catalog strict").succeeds();
 }
 
+/// A verdict is about a name, and says nothing of the same bytes under another.
+pub fn a_new_name_is_judged_anew(site: &mut Site) {
+    let folder = tempfile::tempdir().unwrap();
+    ferry_testkit::ferry().line("keygen").dir(folder.path()).succeeds();
+    let (host, policy) = (site.mirror.host().to_owned(), folder.path().join("policy.yaml"));
+    let signed = [format!("{host}/catalogs/keyed"), format!("{host}/catalogs/plain:keyed")];
+    let rules = json!([{"images": signed, "keys": ["ferry.pub"]}]);
+    fs::write(&policy, json!({"default": "accept", "rules": rules}).to_string()).unwrap();
+    fs::write(&policy, ferry_trust::Policy::load(&policy, None).unwrap().to_document()).unwrap();
+    store(site, &format!("configmap renamed --from-file {}", policy.display()));
+    catalog("plain", [ready("renamed", "1.0.0")]).push(&site.mirror);
+    let image = site.mirror.pull("catalogs/plain:v1").unwrap();
+    let by_digest = site.mirror.push("catalogs/keyed:v1", &image);
+    site.mirror.push("catalogs/plain:keyed", &image);
+
+    // It has what the leader has, and drops what the leader drops.
+    let line = "run --leader-elect --catalog-address 127.0.0.1:0 --anonymous-catalogs";
+    let holder = json!({"holderIdentity": "another", "leaseDurationSeconds": 9999});
+    let lease = json!({"namespace": "ferry-system", "name": "ferry-installer"});
+    site.node
+        .apply(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": lease, "spec": holder}));
+    let mut standby = site.command(line).spawn();
+    let logged: serde_json::Value = serde_json::from_str(&standby.wait_for("serving catalogs")).unwrap();
+    let url = format!("https://{}/catalogs/renamed/api/v1/all", text(&logged["address"]));
+
+    let point_at = |site: &Site, image: &str, reason: &str, served: &str| {
+        site.catalog("renamed", json!({"image": image, "signaturePolicy": "renamed"}));
+        let is_current = |it: &serde_json::Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
+        let status = site.node.wait_until("catalog/renamed", is_current);
+        assert_eq!(condition(&status, "Ready")["reason"], reason, "{status}");
+        assert_eq!(status["status"]["packages"].is_null(), reason == "NotTrusted", "{status}");
+        eventually("the replica to follow", || {
+            let answer = discovery::curl(site, &url, &[]).map(|it| it.stdout);
+            answer.filter(|it| !it.contains(served)).map_or(Ok(()), Err)
+        });
+    };
+    let unchecked = format!("{host}/catalogs/plain:v1");
+    for needs_a_key in [&by_digest, &signed[1]] {
+        point_at(site, &unchecked, "Loaded", "renamed.v1.0.0");
+        point_at(site, needs_a_key, "NotTrusted", "no content");
+        site.node.wait_gone("package/renamed.renamed");
+    }
+    point_at(site, &unchecked, "Loaded", "renamed.v1.0.0");
+    site.installer = None;
+    site.catalog("renamed", json!({"image": by_digest, "signaturePolicy": "renamed"}));
+    site.restart();
+    point_at(site, &by_digest, "NotTrusted", "no content");
+    drop(standby);
+    site.node.kubectl("delete -n ferry-system catalog/renamed configmap/renamed lease/ferry-installer").succeeds();
+}
+
 fn outages(site: &Site) {
     let (is_down, is_busy) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(true)));
     let (down, busy) = (is_down.clone(), is_busy.clone());
@@ -162,5 +217,6 @@ fn outages(site: &Site) {
     );
 }
 
+pub const ALONE: &[crate::site::Alone] = scenarios![a_new_name_is_judged_anew];
 pub const SCENARIOS: &[crate::site::Scenario] =
     scenarios![nothing_slips_past_a_policy, private_mirror, signature_policy, outages];

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::site::{Alone, Site, UPSTREAM, assert_has, installer, ready};
 
-pub const ALONE: &[Alone] = scenarios![applies_the_installer];
+pub const ALONE: &[Alone] = scenarios![leaves_an_admins_namespace_alone, applies_the_installer];
 
 #[test]
 fn wrong_arguments_are_named_before_anything_is_contacted() {
@@ -27,17 +27,52 @@ fn wrong_arguments_are_named_before_anything_is_contacted() {
     refused("docker://a.invalid/mirror --policy missing.yaml", "missing.yaml");
 }
 
+fn leaves_an_admins_namespace_alone(site: &mut Site) {
+    let labels = json!({"pod-security.kubernetes.io/enforce": "baseline"});
+    site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tools", "labels": labels}}));
+    let bootstrap = |flags: &str| {
+        site.command(&format!(
+            "bootstrap docker://{}/mirror --image a.invalid/b --timeout 1s {flags}",
+            site.mirror.host()
+        ))
+    };
+    bootstrap("--namespace tools --print").succeeds().never_says("pod-security");
+    site.node.kubectl("create -n tools service clusterip ferry-metrics --tcp 80").succeeds();
+    bootstrap("--namespace tools").exits(1).stderr_has("ferry did not make").stderr_has("Service/tools/ferry-metrics");
+    assert!(!site.has("clusterrolebinding/ferry-installer"));
+    site.node.kubectl("delete -n tools service ferry-metrics").succeeds();
+
+    let stored = |flags: &str| {
+        bootstrap(flags).exits(1).stderr_has("did not become ready");
+        let [deployment, defaults] = ["deployment/ferry-installer", "configmap/ferry-defaults"]
+            .map(|what| site.node.get(&format!("{what} -n tools")).unwrap());
+        json!([deployment["spec"], defaults["data"]]).to_string()
+    };
+    let first = stored("--namespace tools --replicas 3 --dest-tls-verify=false --anonymous-catalogs");
+    assert_has(&first, &[r#""replicas":3"#, r#""insecure":"true""#, "--anonymous-catalogs"]);
+    assert_eq!(stored(""), first);
+    let changed = stored("--dest-tls-verify --anonymous-catalogs=false");
+    assert!(changed.contains(r#""insecure":"false""#) && !changed.contains("--anonymous-catalogs"), "{changed}");
+    bootstrap("--namespace ferry-system").exits(2).stderr_has("is in namespace tools");
+    let label = &site.node.get("namespace/tools").unwrap()["metadata"]["labels"]["pod-security.kubernetes.io/enforce"];
+    assert_eq!(label, "baseline");
+    site.node.kubectl("delete clusterrolebinding/ferry-installer namespace/tools --wait=false").succeeds();
+}
+
 fn applies_the_installer(site: &mut Site) {
+    site.node.kubectl("delete namespace ferry-system --ignore-not-found").succeeds();
     let registry = Registry::with(RegistryOptions { tls: Tls::PrivateCa, auth: Auth::Basic }).unwrap();
     let (ca, login) = (registry.pki().ca(), registry.auth_file());
     let bootstrap = format!("bootstrap docker://{}/mirror --timeout 1s", registry.host());
-    let with_files = format!("{bootstrap} --ca-file {} --pull-secret {}", ca.display(), login.display());
+    let can_push = format!("{bootstrap} --ca-file {} --pull-secret {}", ca.display(), login.display());
+    let with_files = format!("{can_push} --allow-push-login");
 
     let labels = json!({"kubernetes.io/arch": "mips"});
     site.node.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "z", "labels": labels}}));
     site.command(&with_files).exits(1).stderr_has("the nodes are mips");
-    assert!(registry.repositories().is_empty());
     site.node.kubectl("delete node z").succeeds();
+    site.command(&can_push).exits(2).stderr_has("can push to");
+    assert!(registry.repositories().is_empty() && !site.has("namespace/ferry-system"));
 
     // The machine's login pushes where the cluster's may not, but the cluster's has to pull.
     let wrong = login.with_file_name("wrong.json");
@@ -55,7 +90,7 @@ fn applies_the_installer(site: &mut Site) {
     let print = |flags: String| {
         installer().line(format!("{bootstrap} --print --dest-tls-verify {flags}")).env("HOME", home.path()).succeeds()
     };
-    print(format!("--pull-secret {}", login.display())).stderr_has("again with --ca-file");
+    print(format!("--allow-push-login --pull-secret {}", login.display())).stderr_has("again with --ca-file");
     print(format!("--authfile {}", login.display()))
         .stderr_has("again with --ca-file")
         .stderr_has("again with --pull-secret");
@@ -64,6 +99,7 @@ fn applies_the_installer(site: &mut Site) {
     site.command("status").succeeds().stderr_has("no pod of Deployment/ferry-system/ferry-installer is ready");
     let digest = registry.digest(&format!("mirror/ferry/installer:{}", env!("CARGO_PKG_VERSION"))).unwrap();
     // The pod exists, so the restricted profile of its namespace admits it.
+    assert_has(site.node.get("namespace/ferry-system").unwrap(), &[r#"enforce":"restricted""#]);
     let pods = site.node.wait_until("pods -n ferry-system", |pods| pods["items"][0].is_object());
     assert_has(&pods["items"][0]["spec"], &[&digest.to_string(), "ferry-pull-secret"]);
     let args = |flags: &str| {
@@ -74,6 +110,13 @@ fn applies_the_installer(site: &mut Site) {
     assert_has(args(""), &["--require-service-account"]);
     assert!(!args("--require-service-account=false").contains("--require-service-account"));
     site.node.apply(installer().line(format!("{bootstrap} --print --image a.invalid/b")).succeeds().stdout);
+
+    // A login that was stored without the flag is held to the same rule.
+    site.node.kubectl("annotate secret ferry-pull-secret -n ferry-system ferry.airgap/allow-push-login-").succeeds();
+    let again = format!("{bootstrap} --image a.invalid/b --ca-file {}", ca.display());
+    site.command(&again).exits(2).stderr_has("the stored pull secret");
+    site.command(&format!("{again} --allow-push-login")).exits(1).stderr_has("did not become ready");
+    site.command(&again).exits(1).stderr_has("did not become ready");
 
     // What bootstrap stored is all that a bundle with no catalog needs.
     registry.push("mirror/acme/lone:1", &Image::made_up("lone"));

@@ -73,16 +73,40 @@ pub fn curl(site: &Site, url: &str, options: &[&str]) -> Option<Output> {
     Some(curl.line(line).args(options).dir(folder.path()).succeeds())
 }
 
+/// The `Authorization` header of a new ServiceAccount that has these verbs on Packages.
+pub fn login(site: &Site, name: &str, verbs: &str) -> String {
+    for line in [
+        format!("serviceaccount {name} -n default"),
+        format!("clusterrole {name} --verb {verbs} --resource packages.ferry.airgap"),
+        format!("clusterrolebinding {name} --clusterrole {name} --serviceaccount default:{name}"),
+    ] {
+        site.node.kubectl(format!("create {line}")).succeeds();
+    }
+    let token = site.node.kubectl(format!("create token {name} -n default")).succeeds().stdout;
+    format!("Authorization: Bearer {}", token.trim())
+}
+
 fn answers_catalogd_queries(site: &mut Site) {
     site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ferry-system"}}));
     site.restart_with(site.command("run --catalog-address 127.0.0.1:0"));
     let upstream = offer(site, "served");
     let catalog = site.node.wait_until("catalog/served", |it| it["status"]["urls"].is_object());
     let base = text(&catalog["status"]["urls"]["base"]);
-    let Some(head) = curl(site, &format!("{base}/api/v1/all"), &["--head", "--compressed"]) else { return };
+    let (reader, stranger) = (login(site, "catalog-reader", "list"), login(site, "catalog-stranger", "get,watch"));
+    let head = curl(site, &format!("{base}/api/v1/all"), &["--head", "--compressed", "-H", &reader]);
+    let Some(head) = head else { return };
     assert_has(&head.stdout, &["200 OK", "application/jsonl", "content-encoding: gzip"]);
 
-    let get = |path: &str, options: &[&str]| curl(site, &format!("{base}{path}"), options).unwrap().stdout;
+    let ask = |path: &str, options: &[&str]| curl(site, &format!("{base}{path}"), options).unwrap().stdout;
+    let code_with = |path, header: &str| ask(path, &["-o", "body", "-w", "%{http_code}", "-H", header]);
+    for path in ["/api/v1/all", "/api/v1/metas?package=maps", "-unknown/api/v1/all"] {
+        for header in ["Accept: */*", "Authorization: Bearer made-up", &reader.replace("Bearer", "Basic")] {
+            assert_eq!(code_with(path, header), "401");
+        }
+        assert_eq!(code_with(path, &stranger), "403");
+    }
+
+    let get = |path: &str, options: &[&str]| ask(path, &[&["-H", &reader], options].concat());
     let sorted = |blobs: &mut dyn Iterator<Item = Value>| {
         let mut blobs = Vec::from_iter(blobs.map(|blob| blob.to_string()));
         blobs.sort();
@@ -107,6 +131,11 @@ fn answers_catalogd_queries(site: &mut Site) {
 
     site.offer("served", [ready("roads", "7.0.0")]);
     eventually("the new content", || Some(get("/api/v1/all", &[])).filter(|it| it.contains("7.0.0")).ok_or("the old"));
+    site.node.kubectl("delete clusterrolebinding catalog-reader").succeeds();
+    eventually("the right to end", || {
+        Some(code_with("/api/v1/all", &reader)).filter(|it| it == "403").ok_or("it lasts")
+    });
+    site.installer.as_ref().unwrap().output().never_says(reader.rsplit('.').next().unwrap());
     site.node.kubectl("delete catalog served").succeeds();
     site.restart();
 }

@@ -19,9 +19,10 @@ pub fn outlasts_its_leader_and_outages(pods: &mut Pods) {
     let running = node.list(PODS);
     assert_eq!(running.len(), 2, "{running:#?}");
     site.wait_at("relay", "1.0.0", "Installed");
-    running.iter().for_each(|pod| serves_the_catalog(site, &format!("{}:8443", text(&pod["status"]["podIP"]))));
+    let login = crate::discovery::login(site, "catalog-reader", "list");
+    running.iter().for_each(|pod| serves_the_catalog(site, &login, &format!("{}:8443", text(&pod["status"]["podIP"]))));
     let service = node.get("service/ferry-catalogs -n ferry-system").unwrap();
-    serves_the_catalog(site, &format!("{}:443", text(&service["spec"]["clusterIP"])));
+    serves_the_catalog(site, &login, &format!("{}:443", text(&service["spec"]["clusterIP"])));
 
     let old_leader = leader(node);
     let other = running.iter().map(|pod| text(&pod["metadata"]["name"])).find(|name| *name != old_leader).unwrap();
@@ -92,13 +93,14 @@ fn signal(node: &Node, name: &str, process: &str) {
     node.inside(Program::new("sh").arg("-c").arg(format!("kill -s {name} {process}"))).succeeds();
 }
 
-fn serves_the_catalog(site: &Site, address: &str) {
+fn serves_the_catalog(site: &Site, login: &str, address: &str) {
     let has_url = |it: &Value| it["status"]["urls"].is_object();
     let base = site.node.wait_until("catalog/relay", has_url)["status"]["urls"]["base"].take();
     assert_eq!(base, "https://ferry-catalogs.ferry-system.svc/catalogs/relay");
     let authority = site.node.get("configmap/ferry-catalogs-ca -n ferry-system").unwrap();
     let line = format!("-fsS --cacert /dev/stdin --connect-to ::{address} {}/api/v1/all", text(&base));
-    let curl = site.node.inside(Program::new("curl").line(line)).stdin(text(&authority["data"]["ca.crt"]));
+    let curl =
+        site.node.inside(Program::new("curl").line(line).args(["-H", login])).stdin(text(&authority["data"]["ca.crt"]));
     let served = eventually("the catalog", || {
         let output = curl.run();
         if output.code == Some(0) { Ok(output.stdout) } else { Err(output) }

@@ -18,7 +18,7 @@ struct Replica {
 
 impl Replica {
     fn start(site: &Site, name: &str) -> Self {
-        let line = "run --leader-elect --ready-address 127.0.0.1:0 --catalog-address 127.0.0.1:0";
+        let line = "run --leader-elect --ready-address 127.0.0.1:0 --catalog-address 127.0.0.1:0 --anonymous-catalogs";
         let mut running = site.command(line).env("POD_NAME", name).spawn();
         let logged: Value = serde_json::from_str(&running.wait_for("serving probes")).unwrap();
         Self { running, address: text(&logged["address"]).to_owned() }

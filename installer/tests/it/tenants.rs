@@ -11,7 +11,7 @@ pub const SCENARIOS: &[Scenario] =
 pub const ALONE: &[Alone] = scenarios![nothing_opens_without_its_policy];
 
 /// A namespace in which the users `admin`, `edit` and `view` have the roles of their names.
-fn namespace(site: &Site, name: &str, labels: Value) {
+pub fn namespace(site: &Site, name: &str, labels: Value) {
     site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}));
     let binding = |role| {
         json!({
@@ -28,7 +28,7 @@ fn try_create(site: &Site, user: &str, object: &Value) -> Output {
 
 /// Roles and policies take a moment to reach the API server's caches.
 #[track_caller]
-fn creating_says(site: &Site, user: &str, object: &Value, words: &str) {
+pub fn creating_says(site: &Site, user: &str, object: &Value, words: &str) {
     eventually(&format!("{user} to be told `{words}`"), || {
         let output = try_create(site, user, object);
         if output.stdout.contains(words) || output.stderr.contains(words) { Ok(()) } else { Err(output) }
@@ -44,7 +44,7 @@ fn wait_until_shown_in(site: &Site, name: &str, namespaces: &[&str]) {
 }
 
 const CREATED: &str = "data created";
-const UNAVAILABLE: &str = "is not available in this namespace";
+pub const UNAVAILABLE: &str = "is not available in this namespace";
 
 fn follow_labels(site: &Site) {
     namespace(site, "red", json!({"team": "red"}));
