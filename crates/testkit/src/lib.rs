@@ -11,6 +11,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod api;
 mod bundle;
 mod catalog;
 mod corpus;
@@ -32,6 +33,7 @@ mod tool;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+pub use api::Api;
 pub use bundle::Bundle;
 pub use catalog::{Catalog, Upstream};
 pub use corpus::{Corpus, corpus};
