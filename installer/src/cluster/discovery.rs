@@ -1,6 +1,7 @@
 //! All that a namespace can hold.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use kube::api::ListParams;
@@ -8,6 +9,9 @@ use kube::core::Request;
 
 use super::{Cluster, Error, api_path, present};
 use crate::api::ObjectId;
+
+/// The client repeats a request that gets 503, as those for an API whose server is down do, for over a minute.
+const PATIENCE: Duration = Duration::from_secs(8);
 
 #[derive(Default)]
 pub struct NamespacedKinds {
@@ -27,7 +31,9 @@ impl Cluster {
         let (mut found, mut seen) = (NamespacedKinds::default(), BTreeSet::new());
         for version in std::iter::once("v1".to_owned()).chain(versions) {
             let like = ObjectId::new(&version, "", Some(namespace), "");
-            let text = match present(self.send(Request::new(api_path(&like)).list(&ListParams::default())?).await) {
+            let answer = self.send(Request::new(api_path(&like)).list(&ListParams::default())?);
+            let late = |_| Error::Failed("its server does not answer".to_owned());
+            let text = match present(tokio::time::timeout(PATIENCE, answer).await.map_err(late).flatten()) {
                 Ok(Some(text)) => text,
                 Ok(None) => continue,
                 Err(error) => {
