@@ -13,13 +13,42 @@ pub const ANY_HOST: &str = "*";
 /// It stays where it is if there are no rules, or if it is on the inside already. Otherwise one that no rule covers
 /// has no place, so that nothing outside is ever asked.
 pub fn locate(mirrors: &[Mirror], image: &Reference) -> Option<Reference> {
-    let rule = |source: &str, mirror: &str| images::Mirror { source: source.to_owned(), mirror: mirror.to_owned() };
-    let rules: Vec<_> = mirrors.iter().map(|it| rule(&it.source, &it.mirror)).collect();
-    let is_inside = mirrors.is_empty() || mirrors.iter().any(|rule| rule.host() == image.host());
-    images::mirrored(&rules, image).or_else(|| is_inside.then(|| image.clone())).or_else(|| {
+    by_name(mirrors, image).or_else(|| {
         let default = mirrors.iter().find(|rule| rule.source == ANY_HOST)?;
-        images::mirrored(&[rule(image.host(), &default.mirror)], image)
+        by_rule(&[Mirror { source: image.host().to_owned(), mirror: default.mirror.clone() }], image)
     })
+}
+
+fn by_name(mirrors: &[Mirror], image: &Reference) -> Option<Reference> {
+    let is_inside = mirrors.is_empty() || mirrors.iter().any(|rule| rule.host() == image.host());
+    by_rule(mirrors, image).or_else(|| is_inside.then(|| image.clone()))
+}
+
+fn by_rule(mirrors: &[Mirror], image: &Reference) -> Option<Reference> {
+    let rule = |it: &Mirror| images::Mirror { source: it.source.clone(), mirror: it.mirror.clone() };
+    images::mirrored(&Vec::from_iter(mirrors.iter().map(rule)), image)
+}
+
+/// The rules that `images` need beside `new`, which take the place of `old`. A newer archive may have none for a host
+/// that only an old version uses. Where the mirror has moved, they lead to its new place.
+pub fn still_needed(old: &[Mirror], new: &[Mirror], images: &[Reference]) -> Vec<Mirror> {
+    let is_one_place = |rules: &[Mirror]| rules.windows(2).all(|pair| pair[0].mirror == pair[1].mirror);
+    let moved = |place: &String| {
+        let is_twin = |rule: &&Mirror| old.iter().any(|it| it.mirror == *place && it.source == rule.source);
+        let twin = new.iter().find(is_twin).or(new.first().filter(|_| is_one_place(old) && is_one_place(new)));
+        twin.map_or(place, |rule| &rule.mirror).clone()
+    };
+    // An image that was named by its place in the mirror moves with it.
+    let places = old.iter().map(|rule| &rule.mirror).filter(|place| moved(place) != **place);
+    let sources = old.iter().map(|rule| (&rule.source, &rule.mirror)).chain(places.map(|place| (place, place)));
+    let homeless = Vec::from_iter(images.iter().filter(|image| by_name(new, image).is_none()));
+    let mut needed = Vec::new();
+    for rule in sources.map(|(source, place)| Mirror { source: source.clone(), mirror: moved(place) }) {
+        if !needed.contains(&rule) && homeless.iter().any(|it| by_rule(std::slice::from_ref(&rule), it).is_some()) {
+            needed.push(rule);
+        }
+    }
+    needed
 }
 
 /// The names outside that `mirrors` lead to `image`. There may be several, since a mirror's path drops the host.
@@ -83,6 +112,22 @@ impl Revision {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn old_versions_move_with_their_mirror_and_stay_there() {
+        let rules = |place: &str, sources: &[&str]| {
+            Vec::from_iter(sources.iter().map(|source| Mirror { source: (*source).into(), mirror: place.into() }))
+        };
+        let images = ["quay.io/a/b:1", "gone.io/c/d:1", "first.inside/m/own/e:1"].map(|it| it.parse().unwrap());
+        let mut in_use = rules("first.inside/m", &["quay.io", "gone.io", "unused.io"]);
+        for place in ["second.inside/n", "second.inside/n", "third.inside/o"] {
+            let new = rules(place, &["quay.io"]);
+            in_use = [new.clone(), still_needed(&in_use, &new, &images)].concat();
+            let found = images.each_ref().map(|image| locate(&in_use, image).unwrap().to_string());
+            assert_eq!(found, ["a/b:1", "c/d:1", "own/e:1"].map(|path| format!("{place}/{path}")));
+            assert_eq!(in_use.len(), 3);
+        }
+    }
 
     fn located(rules: &[(&str, &str)], image: &str) -> Option<String> {
         let rules: Vec<_> = rules.iter().map(|&(a, b)| Mirror { source: a.into(), mirror: b.into() }).collect();

@@ -179,3 +179,18 @@ pub fn registry_problem(image: &Reference, error: &ferry_registry::Error) -> Pro
     };
     Problem::new(reason, format!("cannot read {image}: {}.{advice}", error.cause().trim_end_matches('.')))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_defaults_of_an_earlier_bootstrap_still_apply() {
+        let (defaults, none) = (crate::formats::sample("defaults"), || Value::Null);
+        assert_eq!(ObjectId::of(&defaults), ObjectId::new("v1", "ConfigMap", Some(DEFAULT_NAMESPACE), DEFAULTS));
+        let settings =
+            Settings { insecure: None, defaults, pull_secret: none(), ca_bundle: none(), signature_policy: none() };
+        assert_eq!(settings.default_mirror().unwrap().mirror, "127.0.0.1:5000/mirror");
+        assert_eq!(settings.registries().unwrap().lenient_host.as_deref(), Some("127.0.0.1:5000"));
+    }
+}

@@ -32,6 +32,11 @@ pub struct CatalogSpec {
     /// Among catalogs that offer a package, the highest priority wins. Default: 0.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
+    /// The Catalogs that this one takes the place of, such as that of an earlier tag. Their Extensions follow it, and
+    /// nothing is installed from them any more. They need not exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000), inner(length(max = 253), regex(pattern = DNS_NAME)))]
+    pub replaces: Vec<String>,
     #[serde(flatten)]
     pub access: Access,
 }

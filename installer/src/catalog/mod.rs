@@ -1,6 +1,7 @@
 //! The Catalog controller: keeps each catalog's last good content, as a model in memory and as blobs on disk.
 
 mod status;
+pub mod succession;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

@@ -136,6 +136,7 @@ async fn observe(cluster: &Cluster, namespace: &str, records: &Records, document
     for (name, catalog) in BTreeMap::from_iter(catalogs.into_iter().map(|it| (it.name_any(), it))) {
         world.catalogs.insert(name, catalog::content_of(cluster, namespace, &catalog).await);
     }
+    world.catalogs = catalog::succession::in_force(world.catalogs);
     Ok(world)
 }
 

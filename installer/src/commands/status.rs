@@ -21,7 +21,7 @@ pub struct Args {
     /// Show only the Catalogs and Extensions of these names
     #[arg(value_name = "NAME", conflicts_with_all = ["images", "pin"])]
     names: Vec<String>,
-    /// List the images in the mirror that the operators use, and those that a rollback needs
+    /// List the images in the mirror that the Catalogs and the operators use, and those that a rollback needs
     #[arg(long)]
     images: bool,
     /// Print Extensions with exact versions, dependencies included, that reproduce this cluster on another
@@ -40,16 +40,16 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     if args.images || args.pin {
         records.load_all(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
     }
-    if args.images {
-        return print_images(&records, args.json);
-    }
     let all = ListParams::default();
     let catalogs = cluster.list::<Catalog>(&ObjectId::ferry("Catalog", ""), &all).await;
     let extensions = cluster.list::<Extension>(&ObjectId::ferry("Extension", ""), &all).await;
     let (mut catalogs, mut extensions) =
         (catalogs.or_fail(Exit::Failed, UNREADABLE)?, extensions.or_fail(Exit::Failed, UNREADABLE)?);
+    if args.images {
+        return print_images(&records, &catalogs, args.json);
+    }
     if args.pin {
-        return print_pinned(&extensions, &records, args.json);
+        return print_pinned(&extensions, &records, &catalogs, args.json);
     }
     if !args.names.is_empty() {
         let known =
@@ -103,7 +103,12 @@ async fn outage(cluster: &Cluster) -> Option<Finding> {
     Some(finding.hint(format!("kubectl describe deployment {NAME} -n {}", id.namespace?)))
 }
 
-fn print_pinned(extensions: &[Extension], records: &Records, as_json: bool) -> Result<(), Failure> {
+fn print_pinned(
+    extensions: &[Extension],
+    records: &Records,
+    catalogs: &[Catalog],
+    as_json: bool,
+) -> Result<(), Failure> {
     let (records, mut objects) = (records.all(), Vec::new());
     // One that was deleted runs for as long as others need it, and the other cluster needs it as much.
     let stays = |it: &&Extension| {
@@ -115,7 +120,7 @@ fn print_pinned(extensions: &[Extension], records: &Records, as_json: bool) -> R
         match records.get(&name).and_then(|record| record.installed.as_ref()) {
             Some(installed) => objects.push(json!({
                 "apiVersion": API_VERSION, "kind": "Extension", "metadata": {"name": name},
-                "spec": pinned(&extension.spec, installed),
+                "spec": pinned(&extension.spec, installed, catalogs),
             })),
             None => {
                 emit([&Finding::warning("not-installed", format!("`{name}` is left out: it has installed nothing"))])
@@ -128,8 +133,8 @@ fn print_pinned(extensions: &[Extension], records: &Records, as_json: bool) -> R
     super::print_yaml(&objects)
 }
 
-/// A spec that installs exactly `installed`, from a catalog of the same name.
-fn pinned(spec: &ExtensionSpec, installed: &Revision) -> ExtensionSpec {
+/// A spec that installs exactly `installed`, from a Catalog of the same name if that still exists.
+fn pinned(spec: &ExtensionSpec, installed: &Revision, catalogs: &[Catalog]) -> ExtensionSpec {
     let mut spec = ExtensionSpec { paused: false, created_for: None, ..spec.clone() };
     spec.updates.approved = None;
     // The others concern only updates.
@@ -146,22 +151,29 @@ fn pinned(spec: &ExtensionSpec, installed: &Revision) -> ExtensionSpec {
     }
     ExtensionSpec {
         version: Some(installed.version.clone()),
-        catalogs: Vec::from_iter(installed.catalog.clone()),
+        catalogs: Vec::from_iter(
+            installed.catalog.clone().filter(|name| catalogs.iter().any(|it| it.name_any() == *name)),
+        ),
         ..spec
     }
 }
 
-fn print_images(records: &Records, as_json: bool) -> Result<(), Failure> {
+fn print_images(records: &Records, catalogs: &[Catalog], as_json: bool) -> Result<(), Failure> {
     let records = records.all();
     let in_use = records.values().flat_map(|record| record.installed.iter().chain(&record.target));
     let in_use: BTreeSet<_> = in_use.flat_map(Revision::mirrored_images).collect();
     let earlier = records.values().flat_map(|record| &record.history).flat_map(Revision::mirrored_images);
     let earlier: BTreeSet<_> = earlier.filter(|image| !in_use.contains(image)).collect();
+    // The one that is asked for, and the one that is loaded, which differ for a tag and during an outage.
+    let loaded = catalogs.iter().filter_map(|it| it.status.as_ref()?.image.clone());
+    let catalogs: BTreeSet<_> = catalogs.iter().map(|it| it.spec.image.clone()).chain(loaded).collect();
     if as_json {
-        return ferry_report::print_json(&json!({"installed": in_use, "rollback": earlier}));
+        return ferry_report::print_json(&json!({"installed": in_use, "rollback": earlier, "catalogs": catalogs}));
     }
-    let lines = in_use.iter().map(|image| format!("installed  {image}"));
-    ferry_report::print_lines(lines.chain(earlier.iter().map(|image| format!("rollback   {image}"))))
+    let lists = [("installed", in_use), ("rollback", earlier), ("catalog", catalogs)];
+    ferry_report::print_lines(
+        lists.iter().flat_map(|(why, images)| images.iter().map(move |it| format!("{why:<11}{it}"))),
+    )
 }
 
 fn catalog_tree(catalog: &Catalog) -> String {

@@ -165,11 +165,8 @@ fn created_for(extension: &Extension) -> Option<&str> {
     extension.spec.created_for.as_deref().or(cluster::annotation(&extension.metadata, CREATED_FOR))
 }
 
-/// The written Extensions, and all that they need, however indirectly.
-fn wanted<'a>(world: &'a World, solution: &'a Solution) -> BTreeSet<&'a str> {
-    let has_version = |it: &Extension| world.records.get(&it.name_any()).is_some_and(|it| it.newest().is_some());
-    // A dependant that has been removed holds no update back, and its dependency must not take one on its way out.
-    let counts = |it: &Extension| it.metadata.deletion_timestamp.is_none() || has_version(it);
+/// The written Extensions that `counts`, and all that they need, however indirectly.
+fn wanted<'a>(world: &'a World, solution: &'a Solution, counts: impl Fn(&Extension) -> bool) -> BTreeSet<&'a str> {
     let written = world.extensions.iter().filter(|(_, it)| !is_automatic(it) && counts(it));
     let mut pending: Vec<&str> = written.map(|(name, _)| name.as_str()).collect();
     let mut wanted = BTreeSet::new();
@@ -189,8 +186,11 @@ fn wanted<'a>(world: &'a World, solution: &'a Solution) -> BTreeSet<&'a str> {
 
 /// Whether `name` is a dependency whose last dependant has gone, or whose place a written Extension takes.
 pub fn is_orphan(world: &World, solution: &Solution, name: &str) -> bool {
+    let has_version = |it: &Extension| world.records.get(&it.name_any()).is_some_and(|it| it.newest().is_some());
+    // A dependant that has been removed holds no update back, and its dependency must not take one on its way out.
+    let counts = |it: &Extension| it.metadata.deletion_timestamp.is_none() || has_version(it);
     world.extensions.get(name).is_some_and(|it| is_automatic(it))
-        && (solution.superseded.contains(name) || !wanted(world, solution).contains(name))
+        && (solution.superseded.contains(name) || !wanted(world, solution, counts).contains(name))
 }
 
 /// `name`, and the Extensions whose installed versions need it, however indirectly.
@@ -205,8 +205,12 @@ pub fn with_users<'a>(solution: &'a Solution, name: &'a str) -> BTreeSet<&'a str
 }
 
 /// The Extensions that stay and whose installed version needs `name`.
-pub fn dependants<'a>(world: &World, solution: &'a Solution, name: &'a str) -> Vec<&'a str> {
-    let stays = |user: &&String| world.extensions.get(*user).is_some_and(|it| it.metadata.deletion_timestamp.is_none());
-    let users = solution.ties.users(name).filter(stays).filter(|_| !solution.superseded.contains(name));
-    users.map(String::as_str).collect()
+pub fn dependants<'a>(world: &'a World, solution: &'a Solution, name: &str) -> Vec<&'a str> {
+    let stays = |extension: &Extension| extension.metadata.deletion_timestamp.is_none();
+    let needs_it = |user: &&str| {
+        world.extensions.get(*user).is_some_and(|it| stays(it))
+            && solution.ties.uses.get(*user).is_some_and(|used| used.contains(name))
+            && !solution.superseded.contains(name)
+    };
+    wanted(world, solution, stays).into_iter().filter(needs_it).collect()
 }

@@ -6,6 +6,7 @@ mod consult;
 mod copies;
 mod dependencies;
 mod desired;
+mod following;
 mod forecast;
 mod images;
 mod joint;
@@ -13,6 +14,7 @@ mod offer;
 mod orphaning;
 mod outlook;
 mod prepare;
+mod rebuild;
 pub mod record;
 mod recovery;
 mod report;
@@ -35,10 +37,10 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::api::{self, EntryState, Extension, FINALIZER, ObjectId, Problem, Record};
-use crate::catalog::Known;
+use crate::catalog::{Known, succession};
 use crate::controller::Context;
 use crate::objects::olm::Operator;
-use crate::objects::{certificates, each, edits, health};
+use crate::objects::{certificates, crds, each, edits, health};
 use crate::platform::operator_condition;
 use crate::queue::Again;
 pub use bundles::Bundles;
@@ -97,7 +99,7 @@ async fn try_reconcile(context: &Context, name: &str) -> Result<Again, Problem> 
         Err(problem) if problem.reason.starts_with("Record") => (Stored::missing(name), Some(problem)),
         Err(problem) => return Err(problem),
     };
-    let (record, catalogs) = (stored.record().clone(), context.catalogs.all());
+    let (record, catalogs) = (stored.record().clone(), succession::in_force(context.catalogs.all()));
     let max_age = if record.installed.is_none() { OLM_AGES.0 } else { OLM_AGES.1 };
     let (olm, found) = (context.solver.olm.operators(&context.cluster, max_age).await?, Findings::default());
     let mut pass = Pass {
@@ -187,6 +189,7 @@ impl Pass<'_> {
     }
 
     async fn converge(&mut self) -> Result<(), Vec<Problem>> {
+        self.record.follow_catalogs(&self.catalogs, &self.extension.spec);
         orphaning::post_witness(&self.context.cluster, &self.extension).await.map_err(Problem::from)?;
         self.observe().await?;
         let spec = &self.extension.spec;
@@ -223,8 +226,10 @@ impl Pass<'_> {
             }
             Step::Blocked(problems) => return self.keep(problems).await,
         };
-        self.follow_catalog(&mut revision);
-        self.follow_policy(&mut revision);
+        if let Err(problem) = self.locate(&mut revision, &self.extension.spec).await {
+            return self.keep(vec![problem]).await;
+        }
+        revision.follow_policy(&self.catalogs);
         let why = match &failed {
             Some(failed) => format!("{} did not become ready in time", failed.version),
             None => "An Extension that it could only move together with has failed".to_owned(),
@@ -236,8 +241,8 @@ impl Pass<'_> {
         }
         if let Err(problems) = outcome {
             self.record = self.stored.record().clone();
-            // Until the new version is on record nothing has changed, and the installed one is still looked after.
-            match self.record.target.is_none() && !self.has_applied {
+            // Until the new version gets past its CRDs, the installed one runs and is still looked after.
+            match (self.record.target.is_none() || problems.iter().all(crds::is_hold)) && !self.has_applied {
                 true => self.keep(problems).await,
                 false => self.found.blockers.extend(problems),
             }

@@ -13,7 +13,7 @@ use super::joint::Joint;
 use super::solution::{Solution, World, limits};
 use super::step::{Facts, Offer, exact_version};
 use crate::api::{Dependencies, Extension, Force, ObjectId, Problem, Revision, UpdatePolicy};
-use crate::catalog::Known;
+use crate::catalog::{Known, succession};
 
 pub struct View<'a> {
     pub world: &'a World,
@@ -28,12 +28,12 @@ impl<'a> View<'a> {
 
     /// The Catalog that it came from, while that exists and is allowed.
     pub(super) fn home(&self) -> Option<(&'a String, &'a Known)> {
-        let name = self.facts.standing()?.catalog.as_ref().filter(|name| self.allows(name))?;
-        self.world.catalogs.get_key_value(name)
+        let (home, _) = succession::find(&self.world.catalogs, self.facts.standing()?.catalog.as_ref()?)?;
+        self.allowed().into_iter().find(|(name, _)| *name == home)
     }
 
-    fn allows(&self, catalog: &String) -> bool {
-        self.facts.spec.catalogs.is_empty() || self.facts.spec.catalogs.contains(catalog)
+    pub(super) fn allowed(&self) -> Vec<(&'a String, &'a Known)> {
+        succession::allowed(&self.world.catalogs, &self.facts.spec.catalogs)
     }
 
     /// The Catalogs that its next version may come from.
@@ -41,7 +41,7 @@ impl<'a> View<'a> {
         match self.home() {
             _ if self.facts.spec.package.is_none() => Vec::new(),
             Some(home) => vec![home],
-            None => self.world.catalogs.iter().filter(|(name, _)| self.allows(name)).collect(),
+            None => self.allowed(),
         }
     }
 
@@ -79,7 +79,7 @@ impl<'a> View<'a> {
         };
         match (choice.change, self.held(solution)) {
             (Change::New | Change::Move, _) => self.step(solution, choice),
-            (Change::Stay, _) if self.facts.is_satisfied() => Offer::Stay,
+            (Change::Stay, _) if self.facts.is_satisfied() => self.offer_rebuild(solution),
             (Change::Stay, Some(held)) => Offer::Refused(vec![held]),
             (Change::Stay, None) if rival.is_some() => {
                 let message = format!(

@@ -1,18 +1,67 @@
 //! What an Extension's status says of the versions to come. Nothing here does I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_olm::catalog::Package;
 use ferry_olm::range::Version;
 
 use super::offer::{View, catalog_problem};
 use super::solution::{Solution, followed_channels};
-use crate::api::{AvailableUpdate, ObjectId, Problem, Revision};
+use crate::api::{Access, AvailableUpdate, ObjectId, Problem, Revision};
 use crate::catalog::Known;
 
 impl<'a> View<'a> {
+    /// The Catalog that its updates come from: its own, or with that gone, the first that has its package.
+    pub(super) fn source(&self) -> Option<(&'a String, &'a Known)> {
+        self.home().or_else(|| self.catalogs().into_iter().find(|(_, known)| self.package_in(known).is_some()))
+    }
+
+    fn package_in(&self, known: &'a Known) -> Option<&'a Package> {
+        known.content.as_ref()?.catalog.packages.get(&self.facts.standing()?.package)
+    }
+
     fn package(&self) -> Option<&'a Package> {
-        self.home()?.1.content.as_ref()?.catalog.packages.get(&self.facts.standing()?.package)
+        self.package_in(self.source()?.1)
+    }
+
+    /// The head that the installed version has no way to, unless it has a way to another that it follows.
+    fn stranded(&self, installed: &Revision, channels: &[String]) -> Option<Problem> {
+        let (package, own) = (self.package()?, installed.catalog_entry()?);
+        let mut unreachable = None;
+        for channel in channels.iter().filter_map(|name| package.channels.get(name)) {
+            let Some(head) = package.head(channel).filter(|head| head.cmp_version(&own).is_gt()) else { continue };
+            let graph = package.graph(channel);
+            let reaches = graph.reaches(graph.position(&head.name)?);
+            if package.upgrades(channel, &own).iter().any(|it| graph.position(&it.name).is_some_and(|at| reaches[at])) {
+                return None;
+            }
+            unreachable = Some((&channel.name, &head.version));
+        }
+        let ((channel, head), version) = (unreachable?, &installed.version);
+        let advice = "Mirror the versions between, or add UpgradeGraph to spec.force";
+        let message =
+            format!("no upgrade path leads from {version} to {head}, the head of channel {channel}. {advice}.");
+        Some(Problem::new("NoUpgradePath", message))
+    }
+
+    /// Why it does not follow a Catalog that looks like its own one's successor.
+    fn left_behind(&self, installed: &Revision) -> Option<Problem> {
+        let ((name, source), own) = (self.source()?, installed.catalog_entry()?);
+        let has_update = |known: &'a Known| {
+            self.package_in(known)
+                .is_some_and(|it| it.channels.values().any(|channel| !it.upgrades(channel, &own).is_empty()))
+        };
+        let hosts = |access: &Access| BTreeSet::from_iter(access.mirrors.iter().map(|it| it.host().to_owned()));
+        let old = installed.catalog.as_ref()?;
+        let (why, heir) = if self.home().is_none() && hosts(&installed.access) != hosts(&source.spec.access) {
+            (format!("Catalog {old} is gone, so its images still come from that one's registry"), name)
+        } else {
+            let mut others = self.world.catalogs.iter().filter(|_| !has_update(source));
+            let (other, _) = others.find(|(_, known)| has_update(known))?;
+            (format!("Catalog {other} has an update, but it stays with Catalog {name}"), other)
+        };
+        let advice = format!("If {heir} takes the place of {old}, add that to its spec.replaces");
+        Some(Problem::new("CatalogNotFollowed", format!("{why}. {advice}.")))
     }
 
     /// The Extensions that it needs, and that someone has deleted.
@@ -32,23 +81,18 @@ impl<'a> View<'a> {
         };
         let lost = |what: String| Some(Problem::new("NoUpdates", format!("{what}, so no updates come.")));
         let channels = followed_channels(self.facts.spec, Some(installed));
-        let source = match (self.home(), self.package()) {
+        let source = match (self.source(), self.package()) {
             (Some(home), _) if home.1.problem.is_some() => Some(catalog_problem(home)),
             (Some((name, _)), None) => lost(format!("Catalog {name} no longer has the package")),
             (Some((name, _)), Some(package)) => channels
                 .iter()
                 .find(|channel| !package.channels.contains_key(*channel))
                 .and_then(|channel| lost(format!("Catalog {name} has no channel {channel} to follow"))),
-            (None, _) => {
-                let has_it = |known: &Known| {
-                    known.content.as_ref().is_some_and(|it| it.catalog.packages.contains_key(&installed.package))
-                };
-                lost("no Catalog has the package".to_owned())
-                    .filter(|_| !self.catalogs().iter().any(|(_, known)| has_it(known)))
-            }
+            (None, _) => lost("no Catalog has the package".to_owned()),
         };
         let against = [self.held(solution), self.passed_over(), source];
-        against.into_iter().flatten().chain(self.leaving_providers(solution)).collect()
+        let missed = [self.stranded(installed, &channels), self.left_behind(installed), self.awaited_rebuild()];
+        against.into_iter().chain(missed).flatten().chain(self.leaving_providers(solution)).collect()
     }
 
     pub fn available_updates(&self) -> Vec<AvailableUpdate> {

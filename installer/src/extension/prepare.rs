@@ -84,6 +84,14 @@ impl Change {
     }
 }
 
+/// What `spec` says of the CRDs of `revision`.
+pub fn terms<'a>(spec: &ExtensionSpec, revision: &'a Revision) -> Terms<'a> {
+    let version = parse_lenient_version(&revision.version).ok();
+    let is_accepted = spec.updates.accept_crd_changes.iter().any(|it| parse_lenient_version(it).ok() == version);
+    let accepts_harm = is_accepted || spec.force.contains(&Force::CrdSafety);
+    Terms { version: Some(&revision.version), goes_back: revision.keeps_crds, accepts_harm }
+}
+
 impl Planner<'_> {
     fn adopter<'a>(&'a self, subject: Subject<'_>, owner: Owner<'a>) -> Option<Adopter<'a>> {
         (subject.spec.adopt && subject.record.installed.is_none()).then_some(Adopter { owner, olm: self.olm })
@@ -186,10 +194,7 @@ impl Planner<'_> {
     /// Fills in the transitions of the CRDs that `change` applies or drops, and returns what holds them.
     async fn plan_crds(&self, subject: Subject<'_>, change: &mut Change, purpose: &Purpose) -> Vec<Problem> {
         let (Subject { name, spec, record }, revision) = (subject, &change.revision);
-        let version = parse_lenient_version(&revision.version).ok();
-        let is_accepted = spec.updates.accept_crd_changes.iter().any(|it| parse_lenient_version(it).ok() == version);
-        let accepts_harm = is_accepted || spec.force.contains(&Force::CrdSafety);
-        let terms = Terms { version: Some(&revision.version), goes_back: revision.keeps_crds, accepts_harm };
+        let terms = terms(spec, revision);
         let is_move = matches!(purpose, Purpose::Move(_));
 
         let mut outcomes = Vec::new();

@@ -80,7 +80,10 @@ pub fn open_spec(id: &ObjectId, spec: &Value) -> Result<Record, Problem> {
         let message = format!("it has format {}, from a newer installer. Bootstrap that one again.", spec["format"]);
         return Err(Problem::new("RecordTooNew", message).on(id));
     }
-    let unreadable = |error| Problem::new("RecordUnreadable", format!("{error}. Delete it, and it is read from the operator's objects.")).on(id);
+    let unreadable = |error| {
+        Problem::new("RecordUnreadable", format!("{error}. Delete it, and it is read from the operator's objects."))
+            .on(id)
+    };
     serde_json::from_value(spec.clone()).map_err(unreadable)
 }
 
@@ -252,6 +255,12 @@ mod tests {
         assert!(earlier.mirrored_images()[0].starts_with("registry.inside/mirror/operators/undo@sha256:"));
         let spec = crate::api::ExtensionSpec::default();
         assert_eq!(earlier.chosen_by, crate::extension::step::choice(&spec), "a failed update would be tried again");
+    }
+
+    #[test]
+    fn a_stored_choice_is_still_the_same_choice() {
+        let spec = serde_json::from_value(crate::formats::sample("extension-notes")["spec"].take()).unwrap();
+        assert_eq!(crate::extension::step::choice(&spec), "c3f1fd2bdcf3b60b", "a failed update would be tried again");
     }
 
     #[test]

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::copies::{self, CLUSTER_HOLDER, NAMESPACE_HOLDERS};
 use super::{Pass, consult, offer, step};
 use crate::api::{Access, Entry, EntryState, Force, OWNER_LABEL, ObjectId, Problem, Record, Revision};
+use crate::catalog::succession;
 use crate::cluster::{Cluster, Error};
 use crate::mirrors;
 use crate::objects::{drift, each, health, look_up, olm, owner_of};
@@ -109,7 +110,8 @@ impl Pass<'_> {
                 return is_same.then(|| Revision { access: access.clone(), ..revision });
             }
             let mut catalogs = Vec::from_iter(&self.catalogs);
-            catalogs.sort_by_key(|(name, _)| revision.catalog.as_ref() != Some(name));
+            let home = revision.catalog.as_ref().map(|name| succession::current(&self.catalogs, name));
+            catalogs.sort_by_key(|(name, _)| home.as_ref() != Some(name));
             catalogs.into_iter().find_map(|(name, known)| {
                 let bundles = known.content.as_ref()?.catalog.packages.get(spec.package.as_ref()?)?.bundles.values();
                 bundles
@@ -146,9 +148,7 @@ impl Pass<'_> {
         let (Some((workload, _)), Some(package)) = (running, &spec.package) else { return Ok(None) };
         let workload = cluster.get::<Value>(workload).await?.unwrap_or_default();
         let name = operator_condition::name_in(&workload);
-        let allowed = self.catalogs.iter().filter(|(name, _)| spec.catalogs.is_empty() || spec.catalogs.contains(name));
-        let mut allowed = Vec::from_iter(allowed);
-        allowed.sort_by_key(|(_, known)| std::cmp::Reverse(known.spec.priority));
+        let allowed = succession::allowed(&self.catalogs, &spec.catalogs);
         let revision = allowed.into_iter().find_map(|(catalog, known)| {
             let content = known.content.as_ref()?;
             let offered = content.catalog.packages.get(package)?;

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::joint::{self, Companion};
-use super::prepare::{Change, Planner, Purpose, Subject};
-use super::{Pass, desired};
-use crate::api::{Entry, EntryState, Force, ObjectId, Problem, Removal, Revision};
+use super::prepare::{Change, Planner, Purpose, Subject, terms};
+use super::{Pass, consult, desired};
+use crate::api::{Entry, EntryState, ExtensionSpec, Force, ObjectId, Problem, Removal, Revision};
 use crate::objects::preflight::Write;
 use crate::objects::rights::account::Account;
 use crate::objects::{apply, crds, edits, removal};
@@ -20,7 +20,7 @@ impl Pass<'_> {
     /// `blockers` keep it from another version.
     pub(super) async fn maintain(&mut self, blockers: &[Problem]) -> Result<(), Vec<Problem>> {
         let Some(mut revision) = self.record.installed.clone() else { return Ok(()) };
-        self.follow_catalog(&mut revision);
+        self.locate(&mut revision, &self.extension.spec).await?;
         // An update that was given up half-way may have changed the CRDs, and resources may rely on that.
         if self.record.target.is_some() && !revision.keeps_crds {
             (revision.keeps_crds, revision.is_update) = (true, true);
@@ -56,24 +56,16 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// A version keeps its digests, but its Catalog says where they are found today.
-    pub(super) fn follow_catalog(&self, revision: &mut Revision) {
-        let catalog = revision.catalog.as_ref().and_then(|name| self.catalogs.get(name));
-        if let Some(catalog) = catalog.filter(|catalog| catalog.content.is_some() && catalog.problem.is_none()) {
-            let moved = Revision { access: catalog.spec.access.clone(), ..revision.clone() };
-            // A newer archive may have no rule for a host that only this version uses.
-            if moved.mirrored_images().len() >= revision.mirrored_images().len() {
-                *revision = moved;
+    /// Has `revision` use the registry and the login of today.
+    pub(super) async fn locate(&self, revision: &mut Revision, spec: &ExtensionSpec) -> Result<(), Problem> {
+        revision.follow_catalog(&self.catalogs, spec);
+        if revision.catalog.is_none() && !revision.access.mirrors.is_empty() {
+            let access = consult::default_access(&self.settings(revision).await?);
+            if !access.mirrors.is_empty() {
+                revision.move_to(access);
             }
         }
-    }
-
-    /// A change obeys the policy that its Catalog names today, even while that Catalog cannot be loaded.
-    pub(super) fn follow_policy(&self, revision: &mut Revision) {
-        let catalog = revision.catalog.as_ref().and_then(|name| self.catalogs.get(name));
-        if let Some(catalog) = catalog.filter(|catalog| catalog.content.is_some() || catalog.problem.is_some()) {
-            revision.access.signature_policy.clone_from(&catalog.spec.access.signature_policy);
-        }
+        Ok(())
     }
 
     async fn settings(&self, revision: &Revision) -> Result<Settings, Problem> {
@@ -111,8 +103,10 @@ impl Pass<'_> {
     async fn try_companion(&self, planner: &Planner<'_>, Companion { name, mut revision }: Companion) -> Vec<Problem> {
         let Some(extension) = self.context.extensions().remove(&name) else { return Vec::new() };
         let record = self.context.records.all().remove(&name).unwrap_or_default();
-        self.follow_catalog(&mut revision);
-        self.follow_policy(&mut revision);
+        if let Err(problem) = self.locate(&mut revision, &extension.spec).await {
+            return vec![problem];
+        }
+        revision.follow_policy(&self.catalogs);
         let subject = Subject { name: &name, spec: &extension.spec, record: &record };
         let outcome = planner.prepare(subject, revision, &Purpose::Move(None)).await;
         joint::held_by(&name, outcome.err().unwrap_or_default()).collect()
@@ -122,7 +116,7 @@ impl Pass<'_> {
         let writer = Account::of(&self.context.cluster, &self.extension.spec).writer;
         // Before the change is on record, so that the version whose converter this needs is still looked after.
         for transition in &change.transitions {
-            if let Some(done) = transition.migrate(&writer).await? {
+            if let Some(done) = transition.migrate(&writer, terms(&self.extension.spec, &change.revision)).await? {
                 self.event("Normal", "StorageMigrated", &done).await;
             }
         }
@@ -135,6 +129,9 @@ impl Pass<'_> {
         }
         let Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), transitions, is_update } =
             change;
+        for transition in &transitions {
+            transition.check_again(&writer, terms(&self.extension.spec, &revision)).await?;
+        }
         adoption.carry_out(&writer, self.name).await?;
         if let Some(summary) = adoption.summary() {
             self.event("Normal", "Adopted", &summary).await;

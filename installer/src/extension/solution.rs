@@ -16,7 +16,7 @@ use super::joint::Joint;
 use super::step::{self, Facts};
 use super::ties::{Seat, Ties};
 use crate::api::{Dependencies, Extension, ExtensionSpec, Force, Problem, Record, Revision, UpdatePolicy};
-use crate::catalog::Known;
+use crate::catalog::{Known, succession};
 use crate::objects::olm::Operator;
 
 /// The cluster at one moment.
@@ -24,6 +24,7 @@ use crate::objects::olm::Operator;
 pub struct World {
     pub extensions: BTreeMap<String, Arc<Extension>>,
     pub records: BTreeMap<String, Arc<Record>>,
+    /// Those that are [`succession::in_force`].
     pub catalogs: BTreeMap<String, Known>,
     pub olm: Arc<[Operator]>,
     pub kube: Option<Release>,
@@ -82,7 +83,8 @@ impl World {
     pub fn facts<'a>(&'a self, name: &str, extension: &'a Extension) -> Facts<'a> {
         static NOTHING: std::sync::LazyLock<Record> = std::sync::LazyLock::new(Record::default);
         let record = self.records.get(name).map_or(&*NOTHING, Arc::as_ref);
-        let home = record.newest().and_then(|it| self.catalogs.get(it.catalog.as_ref()?)?.content.as_ref());
+        let home =
+            record.newest().and_then(|it| succession::find(&self.catalogs, it.catalog.as_ref()?)?.1.content.as_ref());
         Facts {
             spec: &extension.spec,
             record,
@@ -104,7 +106,8 @@ impl World {
         let mut hasher = DefaultHasher::new();
         self.kube.map(|kube| (kube.major, kube.minor, kube.patch)).hash(&mut hasher);
         for (name, known) in &self.catalogs {
-            (name, known.spec.priority, known.content.as_ref().map(|it| it.digest)).hash(&mut hasher);
+            (name, known.spec.priority, &known.spec.replaces, known.content.as_ref().map(|it| it.digest))
+                .hash(&mut hasher);
         }
         for (name, extension) in &self.extensions {
             let (facts, metadata) = (self.facts(name, extension), &extension.metadata);
@@ -207,12 +210,13 @@ impl World {
         } else {
             Movement::OneEdge
         };
+        let home = standing.and_then(|it| Some(succession::current(&self.catalogs, it.catalog.as_ref()?)));
         let member = Member {
             package: package.clone(),
             version,
             channels: followed_channels(spec, standing),
-            catalogs: spec.catalogs.clone(),
-            installed: bundle.map(|bundle| Installed { bundle, catalog: standing.and_then(|it| it.catalog.clone()) }),
+            catalogs: spec.catalogs.iter().map(|name| succession::current(&self.catalogs, name)).collect(),
+            installed: bundle.map(|bundle| Installed { bundle, catalog: home }),
             movement,
             dependencies,
             avoid,

@@ -103,8 +103,7 @@ fn verdict(extension: &Extension, record: &Record, found: &Findings) -> Verdict 
 fn way_on(spec: &ExtensionSpec, installed: &Revision, found: &Findings) -> Option<String> {
     let followed = followed_channels(spec, Some(installed));
     let next = &found.available_updates.iter().find(|it| it.channels.iter().any(|it| followed.contains(it)))?.version;
-    let fields = [("version", &spec.version), ("updates.approved", &spec.updates.approved)];
-    let (field, _) = fields.into_iter().find(|(_, value)| value.as_ref() != Some(next))?;
+    let field = spec.field_to_ask_anew(next)?;
     Some(format!(" To go on without waiting for it, set spec.{field} to {next}."))
 }
 

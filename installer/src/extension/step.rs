@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
 use super::joint::Joint;
-use crate::api::{ExtensionSpec, FailedUpdate, OnFailure, Problem, Record, Revision};
+use crate::api::{ExtensionSpec, FailedUpdate, OnFailure, Problem, Record, Revision, UpdatePolicy};
 use crate::objects::short_hash;
 
 pub struct Facts<'a> {
@@ -49,6 +49,17 @@ pub enum Step {
 /// A hash of the fields that choose a version. An admin who changes one has asked anew.
 pub fn choice(spec: &ExtensionSpec) -> String {
     short_hash(&json!([spec.bundle, spec.version, spec.channels, spec.catalogs, spec.updates.approved, spec.force]))
+}
+
+impl ExtensionSpec {
+    /// A field that changes the [`choice`] if it is set to `version`.
+    pub fn field_to_ask_anew(&self, version: &str) -> Option<&'static str> {
+        let mut fields = [("version", &self.version), ("updates.approved", &self.updates.approved)];
+        if self.updates.policy == UpdatePolicy::Manual {
+            fields.reverse();
+        }
+        fields.into_iter().find(|(_, value)| value.as_deref() != Some(version)).map(|(field, _)| field)
+    }
 }
 
 /// The one version that `spec.version` allows, if it names one.

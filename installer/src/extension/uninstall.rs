@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::{Pass, dependencies, orphaning, solution};
 use crate::api::{DEPENDENCY_LABEL, Force, ObjectId, Problem, Removal};
+use crate::objects::crds;
 use crate::objects::guard::{self, Reason};
 use crate::objects::kept::{self, Finalized};
 use crate::objects::rights::account::Account;
@@ -19,15 +20,15 @@ impl Pass<'_> {
         let requires_account = self.context.require_service_account && !self.record.inventory.is_empty();
         solution::refusal(&self.extension.spec, requires_account).map_or(Ok(()), Err)?;
         if let Some(needed) = self.still_needed().await {
-            // That can last, and its dependants count on repairs and on new certificates.
-            self.observe().await?;
-            let failures = Box::pin(self.maintain(&[])).await.err().unwrap_or_default();
-            return Err([vec![needed], failures].concat());
+            return self.stay(vec![needed]).await;
         }
-        self.found.is_removing = true;
-        let left = self.remove_objects().await?;
-        if !left.is_empty() {
-            return Err(left);
+        match self.remove_objects().await {
+            Ok(left) if left.is_empty() => {}
+            Err(holds) if holds.iter().all(crds::is_hold) => return self.stay(holds).await,
+            Ok(left) | Err(left) => {
+                self.found.is_removing = true;
+                return Err(left);
+            }
         }
         let cluster = &self.context.cluster;
         guard::delete(cluster, &ObjectId::ferry("Installation", self.name), Reason::Own)
@@ -38,6 +39,13 @@ impl Pass<'_> {
         orphaning::dismiss_witness(cluster, &self.extension).await.map_err(Problem::from)?;
         tracing::info!(extension = self.name, "removed");
         Ok(self.set_finalizer(false).await?)
+    }
+
+    /// A hold can last. Meanwhile the operator's users, and its converter, count on repairs and on new certificates.
+    async fn stay(&mut self, holds: Vec<Problem>) -> Result<(), Vec<Problem>> {
+        self.observe().await?;
+        let failures = Box::pin(self.maintain(&holds)).await.err().unwrap_or_default();
+        Err([holds, failures].concat())
     }
 
     /// Lets a deleted Extension go, and leaves its operator running with all that it needs.

@@ -75,11 +75,11 @@ async fn keep_readable(writer: &Cluster, crds: &[&ObjectId], is_forced: bool) ->
     }
     let mut migrated = Vec::new();
     for (transition, outcome) in
-        transitions.iter().zip(each(transitions.iter().map(|it| it.migrate(writer)).collect()).await)
+        transitions.iter().zip(each(transitions.iter().map(|it| it.migrate(writer, terms)).collect()).await)
     {
         match outcome {
             Ok(_) => migrated.push(transition),
-            Err(problem) if !is_forced => return Err(vec![problem]),
+            Err(problems) if !is_forced => return Err(problems),
             Err(_) => {}
         }
     }

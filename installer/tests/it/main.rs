@@ -26,10 +26,12 @@ mod lifecycle;
 mod logins;
 mod platform;
 mod pods;
+mod random_history;
 mod recovery;
 mod replicas;
 mod shuffled;
 mod site;
+mod succession;
 mod tenants;
 mod update;
 mod validation;
@@ -50,6 +52,7 @@ const TOGETHER: &[&[Scenario]] = &[
     platform::SCENARIOS,
     discovery::SCENARIOS,
     recovery::SCENARIOS,
+    succession::SCENARIOS,
     tenants::SCENARIOS,
     update::SCENARIOS,
     validation::SCENARIOS,

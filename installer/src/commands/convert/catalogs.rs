@@ -95,6 +95,7 @@ fn spec(object: &mut Object, pointer: &str, interval: Option<SignedDuration>, mi
         Err(_) => {}
     }
     CatalogSpec {
+        replaces: Vec::new(),
         image,
         poll_interval: interval.map(duration_text),
         priority: object.number("/spec/priority").unwrap_or(0),

@@ -71,13 +71,19 @@ impl Migration {
         Problem::new(NOT_MIGRATED, message).on(&self.crd)
     }
 
-    /// The resources' content does not change, so they are written with the installer's own rights.
-    pub async fn run(&self, writer: &Cluster) -> Result<String, Problem> {
-        let (cluster, on_crd) = (&writer.as_installer(), |error: Error| error.on(&self.crd));
+    /// Returns once new writes are stored in the version, and says whether that is a change.
+    pub async fn begin(&self, writer: &Cluster) -> Result<bool, Problem> {
+        let on_crd = |error: Error| error.on(&self.crd);
         if let Some(versions) = &self.versions {
             writer.merge(&self.crd, &json!({"spec": {"versions": versions}})).await.map_err(on_crd)?;
         }
-        self.wait_until_stored(cluster).await.map_err(on_crd)?;
+        self.wait_until_stored(writer).await.map_err(on_crd)?;
+        Ok(self.versions.is_some())
+    }
+
+    /// The resources' content does not change, so they are written with the installer's own rights.
+    pub async fn finish(&self, writer: &Cluster) -> Result<String, Problem> {
+        let (cluster, on_crd) = (&writer.as_installer(), |error: Error| error.on(&self.crd));
         let (mut pages, mut written) = (cluster.pages(&self.kind), 0);
         let unreadable = |error| self.failed(format!("they cannot be read: {error}"));
         while let Some(page) = pages.next_metadata().await.map_err(unreadable)? {

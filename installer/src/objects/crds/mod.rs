@@ -17,6 +17,11 @@ use migration::Migration;
 const UNSAFE: &str = "UnsafeCRDChange";
 pub const NOT_MIGRATED: &str = "StorageNotMigrated";
 
+/// Whether a step was stopped for the sake of stored resources, and so before it took anything away.
+pub fn is_hold(problem: &Problem) -> bool {
+    [UNSAFE, NOT_MIGRATED].contains(&problem.reason.as_str())
+}
+
 /// What the Extension says of a change to its CRDs.
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
@@ -44,6 +49,8 @@ pub struct Transition {
     switch: Option<Value>,
     /// The resources as they are read afterwards, and the API versions that go.
     retired: Option<(ObjectId, Vec<String>)>,
+    /// What the CRD becomes, if a resource could be harmed by that.
+    next: Option<Value>,
     /// What changes, for an Event.
     pub news: Option<String>,
 }
@@ -116,7 +123,7 @@ async fn replace(cluster: &Cluster, live: &Value, [from, to]: [String; 2]) -> Re
         return Err(vec![Problem::new(UNSAFE, message).on(resource)]);
     }
     let news = Some(format!("{id} changes from {from} to {to}. It has no resources."));
-    Ok(Transition { id, migration: None, switch: None, retired: None, news })
+    Ok(Transition { id, migration: None, switch: None, retired: None, next: None, news })
 }
 
 async fn between(cluster: &Cluster, live: &Value, next: &Value, terms: Terms<'_>) -> Result<Transition, Vec<Problem>> {
@@ -158,15 +165,26 @@ async fn between(cluster: &Cluster, live: &Value, next: &Value, terms: Terms<'_>
     };
     let news = (!changes.is_empty() || !harms.is_empty())
         .then(|| format!("{id} changes. {outcome}. {}", changes.join("; ")).trim_end().to_owned());
-    Ok(Transition { id, migration, switch, retired, news })
+    let can_harm = !terms.accepts_harm && (migration.is_some() || !storage::readings(live, next).is_empty());
+    Ok(Transition { id, migration, switch, retired, next: can_harm.then(|| next.clone()), news })
 }
 
 impl Transition {
     /// Moves the resources while the operator that runs still converts. It is safe to cancel and to repeat, and to go no
     /// further. Returns what it has done.
-    pub async fn migrate(&self, writer: &Cluster) -> Result<Option<String>, Problem> {
+    pub async fn migrate(&self, writer: &Cluster, terms: Terms<'_>) -> Result<Option<String>, Vec<Problem>> {
         let Some(migration) = &self.migration else { return Ok(None) };
-        migration.run(writer).await.map(Some)
+        if migration.begin(writer).await? {
+            self.check_again(writer, terms).await?;
+        }
+        Ok(Some(migration.finish(writer).await?))
+    }
+
+    /// Judges what users have written since the plan was made. Call it right before the write that could harm that.
+    pub async fn check_again(&self, cluster: &Cluster, terms: Terms<'_>) -> Result<(), Vec<Problem>> {
+        let Some(next) = &self.next else { return Ok(()) };
+        let Some(live) = read(cluster, &self.id).await? else { return Ok(()) };
+        Box::pin(between(cluster, &live, next, terms)).await.map(drop)
     }
 
     /// Gives the CRD its new versions and conversion. Call [`Self::migrate`] first.
