@@ -128,7 +128,7 @@ impl<'a> History<'a> {
         self.intent.newest = if self.random.percent(70) { self.last() } else { first };
         self.publish()?;
         self.install(first)?;
-        (0..2).try_for_each(|_| self.write())
+        (0..2).try_for_each(|_| self.write(&[]))
     }
 
     pub fn go_on(&mut self, steps: usize) -> Outcome {
@@ -161,7 +161,7 @@ impl<'a> History<'a> {
     fn step(&mut self) -> Outcome {
         // While a step is held, a write may let it go, and then the next would begin on the move.
         if self.hold.is_none() {
-            (0..self.random.below(3)).try_for_each(|_| self.write())?;
+            (0..self.random.below(3)).try_for_each(|_| self.write(&[]))?;
         }
         let for_values = self.hold.as_ref().filter(|hold| hold.is_for_values).and_then(|hold| hold.target);
         match (for_values, self.random.below(100)) {
@@ -170,7 +170,14 @@ impl<'a> History<'a> {
             _ => self.be_patient()?,
         }
         let Some(at) = self.course.at else {
-            let release = self.random.below(self.intent.newest + 1);
+            // Mostly one that can read what was kept.
+            let (crd, mut releases) = (self.seen().crd, Vec::from_iter(0..=self.intent.newest));
+            let reads =
+                |it: &usize| served(&crd).iter().any(|kept| self.operator.releases[*it].shape.served.contains(kept));
+            if self.random.percent(70) && releases.iter().any(reads) {
+                releases.retain(reads);
+            }
+            let release = self.random.pick(&releases).unwrap();
             return self.install(release);
         };
         if self.intent.is_paused && self.random.percent(50) {
@@ -181,8 +188,8 @@ impl<'a> History<'a> {
             return self.ask("let the update time out", Intent { is_impatient: true, rolls_back, ..self.intent });
         }
         match self.random.below(100) {
-            0..33 => self.update(at),
-            33..51 => self.roll_back(at),
+            0..30 => self.update(at),
+            30..51 => self.roll_back(at),
             51..58 => self.change_catalog(),
             58..63 => self.ask_anything(),
             63..68 if !self.intent.is_paused => self.ask("pause", Intent { is_paused: true, ..self.intent }),
@@ -459,8 +466,8 @@ impl<'a> History<'a> {
         Ok(())
     }
 
-    fn write(&mut self) -> Outcome {
-        let write = self.users.write(&self.seen().crd)?;
+    fn write(&mut self, spared: &[&str]) -> Outcome {
+        let write = self.users.write(&self.seen().crd, spared)?;
         self.note_write(write);
         Ok(())
     }
@@ -505,8 +512,9 @@ impl<'a> History<'a> {
 
     /// Each change to the seed's objects is a chance for a user or a mishap.
     fn meddle(&mut self, meddling: &mut Meddling, before: &Seen, seen: &Seen) -> Outcome {
+        let spared = self.fields_that_may_go(seen);
         if seen.is_announced && std::mem::take(&mut meddling.slips_in) {
-            let write = self.users.write_in_full(&seen.crd)?;
+            let write = self.users.write_in_full(&seen.crd, &spared)?;
             self.note_write(write);
         }
         if meddling.kill_at.take_if(|at| seen.changes >= *at).is_some() && self.cluster.kill() {
@@ -524,12 +532,22 @@ impl<'a> History<'a> {
         }
         if meddling.writes > 0 && self.timing.percent(if is_new_crd { 60 } else { 15 }) {
             meddling.writes -= 1;
-            self.write()?;
+            self.write(&spared)?;
         }
         if is_new_crd {
             self.users.read(&seen.crd, false)?;
         }
         Ok(())
+    }
+
+    /// A value that is written into such a field between the installer's last look and its write of the CRD is lost.
+    /// docs/data.md states that limit, so users write these only between steps.
+    fn fields_that_may_go(&self, seen: &Seen) -> Vec<&'static str> {
+        let due = self.course.due(&self.operator, &self.intent, &self.status_history(seen));
+        let is_open = self.held_intent.is_some() || self.is_removed;
+        let may_come = |release: &usize| is_open || Some(*release) > self.course.at || Some(*release) == due;
+        let releases = (0..=self.last()).filter(may_come).map(|release| &self.operator.releases[release]);
+        releases.flat_map(|release| self.users.no_place_in(release)).collect()
     }
 
     fn judge_moves(&mut self, seen: &Seen) -> Outcome {
@@ -625,6 +643,8 @@ impl<'a> History<'a> {
             let due = due.map_or("its removal", |due| &self.operator.releases[due].version);
             let is_held = [LOSS, NO_CONVERTER].contains(&text(&ready["reason"]));
             require(is_held, &format!("it goes on from {version} to {due}, or is held"))?;
+        } else if self.intent.is_paused {
+            require(condition(extension, "Progressing")["reason"] == "Paused", "it is paused")?;
         } else if self.is_running() && self.course.at.is_some_and(|at| self.intent.allows(at)) {
             require(ready["status"] == "True" || self.may_be_unresolvable(ready), "it is Ready")?;
         } else {

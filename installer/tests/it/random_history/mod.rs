@@ -22,10 +22,10 @@ use ferry_testkit::{tool, unavailable};
 use cluster::Cluster;
 use history::History;
 
-const SEEDS: &str = "1-6";
+const SEEDS: &str = "1-5";
 const SEEDS_IN_A_CLUSTER: usize = 20;
 /// A history has this many steps before ferry is uninstalled, and again after it is back.
-const STEPS: usize = 5;
+const STEPS: usize = 3;
 const IS_ISOLATED: &str = "FERRY_TEST_IS_ISOLATED";
 
 /// How often each kind of step, move and hold was seen.

@@ -36,10 +36,10 @@ pub fn served(crd: &Value) -> Vec<&str> {
     items(&crd["spec"]["versions"]).filter(|it| it["served"] == true).map(|it| text(&it["name"])).collect()
 }
 
-fn optional_fields(crd: &Value, version: &str) -> impl Iterator<Item = &'static str> {
+fn optional_fields(crd: &Value, version: &str, spared: &[&str]) -> impl Iterator<Item = &'static str> {
     let schema = items(&crd["spec"]["versions"]).find(|it| it["name"] == version).unwrap();
     let known = &schema["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
-    ["mood", "note"].into_iter().filter(|field| known.get(field).is_some())
+    ["mood", "note"].into_iter().filter(|field| known.get(field).is_some() && !spared.contains(field))
 }
 
 impl<'a> Users<'a> {
@@ -70,12 +70,12 @@ impl<'a> Users<'a> {
         all.filter(|(_, field)| self.no_place_in(release).contains(field)).collect()
     }
 
-    /// Creates, edits or deletes a Greeting in any served version. Returns whether that worked, and what it was.
-    pub fn write(&mut self, crd: &Value) -> Result<Option<(bool, String)>, String> {
+    /// Creates, edits or deletes a Greeting in any served version, with no value in `spared`. Returns whether that worked, and what it was.
+    pub fn write(&mut self, crd: &Value, spared: &[&str]) -> Result<Option<(bool, String)>, String> {
         let Some(version) = self.random.pick(&served(crd)) else { return Ok(None) };
         let ids = Vec::from_iter(self.greetings.keys().cloned());
         let Some(id) = self.random.pick(&ids).filter(|_| ids.len() >= MOST_GREETINGS || self.random.percent(55)) else {
-            let (id, fields) = (self.new_id(), self.some_fields(crd, version));
+            let (id, fields) = (self.new_id(), self.some_fields(crd, version, spared));
             return self.send("POST", version, &id, &fields).map(Some);
         };
         if self.random.percent(20) {
@@ -85,14 +85,14 @@ impl<'a> Users<'a> {
         if self.drops_mood(version) && self.greetings[&id].values.contains_key("mood") {
             return Ok(None);
         }
-        let fields = self.some_fields(crd, version);
+        let fields = self.some_fields(crd, version, spared);
         self.send("PATCH", version, &id, &fields).map(Some)
     }
 
     /// Creates a Greeting with every field of the newest version.
-    pub fn write_in_full(&mut self, crd: &Value) -> Result<Option<(bool, String)>, String> {
+    pub fn write_in_full(&mut self, crd: &Value, spared: &[&str]) -> Result<Option<(bool, String)>, String> {
         let Some(version) = served(crd).pop() else { return Ok(None) };
-        let fields = Vec::from_iter(optional_fields(crd, version).map(|field| (field, true)));
+        let fields = Vec::from_iter(optional_fields(crd, version, spared).map(|field| (field, true)));
         self.send("POST", version, &self.new_id(), &fields).map(Some)
     }
 
@@ -106,8 +106,9 @@ impl<'a> Users<'a> {
         self.send("PATCH", served(crd).last().unwrap_or(&"v1"), id, &[(field, false)])
     }
 
-    fn some_fields(&mut self, crd: &Value, version: &str) -> Vec<(&'static str, bool)> {
-        let fields = optional_fields(crd, version).filter(|it| self.random.percent(if *it == "mood" { 25 } else { 8 }));
+    fn some_fields(&mut self, crd: &Value, version: &str, spared: &[&str]) -> Vec<(&'static str, bool)> {
+        let fields =
+            optional_fields(crd, version, spared).filter(|it| self.random.percent(if *it == "mood" { 30 } else { 12 }));
         fields.map(|field| (field, true)).collect()
     }
 
