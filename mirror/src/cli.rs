@@ -45,7 +45,7 @@ enum Command {
     Why(commands::inspect::why::Args),
     /// Show what changes from one lock or archive to another
     Diff(commands::inspect::diff::Args),
-    /// Check an archive and load it into a registry
+    /// Check archives and load them into a registry
     Import(commands::import::Args),
     /// Find out what a registry will take
     Check(commands::check::Args),
@@ -59,6 +59,10 @@ enum Command {
     Prune(commands::prune::Args),
     /// Delete what a DeleteImageSetConfiguration names, as oc-mirror does
     Delete(commands::delete::Args),
+    /// Make an archive of what a registry has, or fill another registry, with no upstream
+    Export(commands::export::Args),
+    /// Write the cluster resources of a registry again
+    Resources(commands::resources::Args),
     /// Run a command line of oc-mirror v2
     #[command(after_help = oc_mirror::HELP)]
     OcMirror(Box<oc_mirror::Args>),
@@ -95,6 +99,8 @@ impl Cli {
             Command::Audit(args) => commands::audit::run(args).await,
             Command::Prune(args) => commands::prune::run(args).await,
             Command::Delete(args) => commands::delete::run(args).await,
+            Command::Export(args) => commands::export::run(args).await,
+            Command::Resources(args) => commands::resources::run(args).await,
             Command::OcMirror(args) => oc_mirror::run(*args).await,
             Command::OcMirrorList(args) => oc_mirror::list::run(args).await,
             Command::Bundle(args) => commands::bundle::run(args).await,

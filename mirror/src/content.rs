@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ferry_archive::lock::Lock;
-use ferry_archive::{Archive, lock_file};
+use ferry_archive::{Archive, Transfer};
 use ferry_oci::Store;
 use ferry_registry::{Blob, ByteStream, Client, Source, StoreSource};
 use ferry_report::Failure;
@@ -22,25 +22,20 @@ pub struct Content {
     pub store: Arc<dyn Store>,
 }
 
+impl From<Transfer> for Content {
+    fn from(Transfer { lock, store }: Transfer) -> Self {
+        Self { lock, store }
+    }
+}
+
 impl Content {
     pub fn of(archive: Arc<Archive>) -> Self {
         Self { lock: archive.shared_lock(), store: archive }
     }
 
-    /// Opens a lock, an archive's folder or a volume. A lock that was copied alone has an empty store.
+    /// Opens a lock, an archive's folder or a volume.
     pub fn load(path: &Path) -> Result<Self, Failure> {
-        let inside = path.join("ferry.lock");
-        if path.is_dir() && inside.is_file() && lock_file::store(&inside).root().is_dir() {
-            return Self::load(&inside);
-        }
-        if path.is_dir() || path.extension().is_some_and(|extension| extension == "tar") {
-            return match Archive::open(&[path.to_owned()]) {
-                Ok(archive) => Ok(Self::of(Arc::new(archive))),
-                Err(_) if inside.is_file() => Self::load(&inside),
-                Err(failure) => Err(failure),
-            };
-        }
-        Ok(Self { lock: lock_file::load(path)?.into(), store: Arc::new(lock_file::store(path)) })
+        Transfer::open(path).map(Self::from)
     }
 
     /// Where the layers of freshly planned or replayed content come from.

@@ -2,11 +2,11 @@
 
 mod charts;
 mod cli;
-mod cluster_resources;
 mod commands;
 mod config;
 mod content;
 mod files;
+mod keep;
 mod logins;
 mod lookaside;
 mod oc_mirror;
@@ -25,12 +25,14 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 use ferry_report::{Exit, Failure, OrFail};
+use ferry_site::blocking;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::Cli;
 
 fn main() -> ExitCode {
-    ferry_report::start(oc_mirror::translate(&Cli::command(), std::env::args_os().collect()), run)
+    let line = commands::plan::repeat_only(std::env::args_os());
+    ferry_report::start(oc_mirror::translate(&Cli::command(), line), run)
 }
 
 fn run(cli: Cli) -> Result<Exit, Failure> {
@@ -51,14 +53,4 @@ async fn until_interrupted(cli: Cli) -> Result<Exit, Failure> {
         _ = terminate.recv() => {}
     }
     Err(Failure::message(Exit::Interrupted, "interrupted"))
-}
-
-/// Runs synchronous work without holding up transfers or an interrupt.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // Cancelled: the runtime is shutting down, and drops this future next.
-        Err(_) => std::future::pending().await,
-    }
 }

@@ -7,7 +7,8 @@ use std::{
 };
 
 use ferry_registry::{Client, CopyOptions};
-use ferry_report::{Size, note};
+use ferry_report::{Finding, Size, emit, note};
+use ferry_site::Observer;
 use indicatif::{ProgressBar, ProgressStyle};
 
 const LINE_EVERY: Duration = Duration::from_secs(10);
@@ -78,6 +79,37 @@ impl Progress {
             }
         };
         CopyOptions { progress: Arc::new(report), ..CopyOptions::from(client.options()) }
+    }
+}
+
+/// Shows what the site's commands report.
+pub struct Terminal;
+
+impl Observer for Terminal {
+    fn items(&self, label: String, total: usize) -> Box<dyn ferry_site::Step> {
+        Box::new(Progress::items(label, total))
+    }
+
+    fn bytes(&self, label: String, total: u64) -> Box<dyn ferry_site::Step> {
+        Box::new(Progress::bytes(label, total))
+    }
+
+    fn note(&self, line: &str) {
+        note(line);
+    }
+
+    fn warn(&self, warnings: &[Finding]) {
+        emit(warnings);
+    }
+}
+
+impl ferry_site::Step for Progress {
+    fn advance(&self, amount: u64) {
+        Self::advance(self, amount);
+    }
+
+    fn copy_options(&self, client: &Client) -> CopyOptions {
+        Self::copy_options(self, client)
     }
 }
 

@@ -132,3 +132,33 @@ END
 {apiVersion: config.openshift.io/v1, kind: ClusterVersion, metadata: {name: version}, status: {desired: {version: $1}}}
 END
 }
+
+# publish_shop TAG PACKAGE VERSION: a second publisher, with a catalog for each OpenShift minor, releases this version.
+publish_shop() {
+  local bundle=docker://$NODE_REGISTRY/shop/$2-bundle:$3 source=.stage/shop/$2-$3 catalog=.stage/shop/$1 from=()
+  if [[ ! -d $source ]]; then
+    mkdir -p .stage/shop
+    cp -r "$STAGE/notes" "$source"
+    rm "$source/manifests/notes.crd.yaml"
+    sed -i "s|registry.inside/acme/notes:1|registry.example.com/node/busybox:latest|; s/1\.0\.0/$3/; s/notes/$2/g
+      /^  annotations:/,+1d; /customresourcedefinitions:/,+1d" "$source"/*/*
+    "$BUILT/ferry" bundle build "$source" "$bundle"
+  fi
+  [[ ! -d $catalog ]] || from=(--from "$catalog")
+  "$BUILT/ferry" catalog build "$bundle" "${from[@]}" --out "$catalog"
+  sed -i "s/$NODE_REGISTRY/registry.example.com/g" "$catalog"/*/catalog.json
+  "$BUILT/ferry" catalog build --from "$catalog" --force --out "docker://$NODE_REGISTRY/shop/index:$1"
+}
+
+# The first transfer of that publisher's two packages has crossed, and one of them runs.
+open_shop() {
+  publish_shop v4.18 ledger 1.0.0
+  publish_shop v4.18 till 1.0.0
+  ferry init registry.example.com/shop/index:v4.18 ledger till --out shop.yaml
+  ferry mirror -c shop.yaml --sign-key ferry.key file://shop-may
+  ferry import shop-may docker://registry.inside/shop --key ferry.pub --out shop-out
+  kubectl apply -f shop-out/cluster-resources/catalogs.yaml -f - <<END
+{apiVersion: ferry.airgap/v1, kind: Extension, metadata: {name: ledger}, spec: {package: ledger, namespace: shop}}
+END
+  kubectl wait extension/ledger --for condition=Ready --timeout 5m
+}

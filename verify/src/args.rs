@@ -4,8 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use ferry_archive::lock::Lock;
-use ferry_archive::{Archive, lock_file};
+use ferry_archive::{Archive, Transfer};
 use ferry_olm::facts::{Cluster, Release};
 use ferry_report::{Exit, Failure, Finding, OrFail, emit, local_path, next, print, print_json, shell_word};
 use ferry_trust::{Policy, PublicKey};
@@ -119,7 +118,8 @@ impl ClusterArgs {
 
 /// Runs the command. `progress` is called once the archive is open, and what it returns hears of bytes as they are read.
 pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F) -> Result<Exit, Failure> {
-    let bases = args.base.iter().map(|path| load_base(path)).collect::<Result<_, _>>()?;
+    let open = |path: &PathBuf| Transfer::open_earlier(path).map(|base| base.lock.as_ref().clone());
+    let bases = args.base.iter().map(open).collect::<Result<_, _>>()?;
     let checks = Checks { cluster: args.cluster.cluster(), bases, ..Checks::new(args.trust.load()?) };
     let report = match Archive::open(&args.places) {
         Ok(archive) => {
@@ -156,19 +156,4 @@ fn other_lock(folder: &Path, archive: &Archive) -> Option<Finding> {
     let message = format!("`{}` is not the lock of set {}", path.display(), archive.set());
     let hint = "do not rely on that file; the lock that was checked is `ferry/lock.json`, inside the volumes";
     (!is_same).then(|| Finding::warning("lock-differs", message).hint(hint))
-}
-
-/// Takes what `ferry mirror --since` takes: a lock, a volume, or a folder with volumes or with only their lock.
-fn load_base(path: &Path) -> Result<Lock, Failure> {
-    if !path.is_dir() && path.extension().is_none_or(|extension| extension != "tar") {
-        return lock_file::load(path);
-    }
-    let beside = path.join("ferry.lock");
-    match Archive::open(&[path.to_owned()]) {
-        Ok(archive) => Ok(archive.lock().clone()),
-        Err(failure) if failure.findings.iter().all(|finding| finding.code == "no-volumes") && beside.is_file() => {
-            lock_file::load(&beside)
-        }
-        Err(failure) => Err(Failure { exit: Exit::Usage, ..failure }),
-    }
 }

@@ -35,10 +35,7 @@ pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(D
     let made_against = if delta.bases.is_empty() {
         "it was made against a registry's receipt".to_owned()
     } else {
-        format!(
-            "it was made against the transfer with content id {}",
-            some_of(delta.bases.iter().map(Digest::short), 10)
-        )
+        format!("it was made against {}", some_of(delta.bases.iter().map(|base| settings.describe_base(base)), 10))
     };
     if bases.is_empty() {
         let (layers, size) = (count(delta.omitted_layers, "layer"), Size(delta.omitted_bytes));
@@ -60,7 +57,7 @@ pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(D
             format!("neither this delta nor its --base has {}", count(lacking.len(), "layer")),
         )
         .cause(made_against)
-        .cause(format!("you gave {}", some_of(bases.iter().map(|base| base.content_id().short()), 10)))
+        .cause(format!("you gave the content id {}", some_of(bases.iter().map(|base| base.content_id().short()), 10)))
         .cause(format!("these images need them: {}", some_of(touched.map(|image| &image.reference), 20)))
         .hint("give the lock of that transfer, or make the archive again with `ferry mirror --full`")
     });
@@ -71,9 +68,13 @@ pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(D
 pub(crate) fn unrecorded_removals(lock: &Lock, bases: &[Lock]) -> Vec<Finding> {
     let check = |catalog: &ferry_archive::lock::Catalog| {
         let kept = catalog.bundles.iter().map(|bundle| (&bundle.package, &bundle.name));
+        let kept = kept.chain(catalog.retired.iter().map(|gone| (&gone.package, &gone.name)));
         let known: HashSet<_> = kept.chain(catalog.removed.iter().map(|gone| (&gone.package, &gone.name))).collect();
-        let earlier =
-            bases.iter().flat_map(|base| &base.catalogs).filter(|old| old.reference.name() == catalog.reference.name());
+        let is_listed = |old: &ferry_archive::lock::Catalog| lock.catalogs.iter().any(|it| it.place() == old.place());
+        let earlier = bases.iter().flat_map(|base| &base.catalogs).filter(|old| match is_listed(old) {
+            true => old.place() == catalog.place(),
+            false => old.reference.name() == catalog.reference.name(),
+        });
         let gone =
             earlier.flat_map(|old| &old.bundles).filter(|bundle| !known.contains(&(&bundle.package, &bundle.name)));
         let gone: BTreeSet<_> = gone.map(|bundle| format!("{} {}", bundle.package, bundle.version)).collect();

@@ -68,8 +68,12 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
     let catalogs: Vec<_> = lock.catalogs.iter().filter_map(|entry| Some((entry, judge.read(entry, store)?))).collect();
     let listed = catalogs.iter().flat_map(|(_, catalog)| catalog.bundles()).filter_map(|b| mirrored.bundle_image(b));
     let mut wanted: BTreeSet<Digest> = listed.collect();
-    let in_catalogs: HashSet<_> =
-        lock.catalogs.iter().flat_map(|c| &c.bundles).filter_map(|b| b.image.digest()).collect();
+    let in_catalogs: HashSet<_> = lock
+        .catalogs
+        .iter()
+        .flat_map(|c| c.bundles.iter().chain(&c.superseded))
+        .filter_map(|b| b.image.digest())
+        .collect();
     let is_alone =
         |digest| !wanted.contains(digest) && !in_catalogs.contains(digest) && is_bundle_image(lock, store, digest);
     let alone: Vec<_> = lock.images.iter().filter(|image| is_alone(&image.digest)).collect();
@@ -86,6 +90,7 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
     for (position, (entry, catalog)) in catalogs.iter().enumerate() {
         let is_excused = lock.gaps.iter().any(|gap| gap.kind == GapKind::Dependencies && gap.name == names[position]);
         judge.result.findings.extend(catalog_findings(entry, catalog));
+        judge.result.findings.extend(crate::stranded::check(entry, catalog));
         let earlier: HashSet<_> = entry.bundles.iter().filter(|b| b.earlier).map(|b| (&b.package, &b.name)).collect();
         for package in catalog.packages.values() {
             let is_earlier = |bundle: &Bundle| earlier.contains(&(&bundle.package, &bundle.name));

@@ -13,6 +13,7 @@ mod installs;
 mod pins;
 mod releases;
 mod report;
+mod stranded;
 mod trust;
 mod upgrades;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use ferry_archive::lock::Lock;
+use ferry_archive::lock::{Lock, Removal, Stream};
 use ferry_archive::{Archive, Damage, SetId};
 use ferry_oci::{Digest, Reference};
 use ferry_report::{Exit, Failure, Finding, Size, count, some_of, write_line};
@@ -39,6 +39,9 @@ pub struct Contents {
     pub set: SetId,
     /// What a later delta calls this transfer.
     pub content_id: Digest,
+    pub stream: Stream,
+    /// What the admin allowed it to take from its stream.
+    pub removals: BTreeSet<Removal>,
     pub volumes: u32,
     pub size: u64,
     pub delta: Option<Delta>,
@@ -109,15 +112,17 @@ impl Report {
                 findings.extend(delta::unrecorded_removals(lock, &checks.bases));
                 let mut question = installable(findings, &bundles, lock.images.len(), is_damaged);
                 question.summary.extend(releases_and_charts(&releases, lock));
+                question.summary.extend(lock.removals.iter().map(|removal| format!("allowed: {removal}")));
                 (question, bundles, releases)
             }
             None => (Question::unchecked("not asked"), Vec::new(), Vec::new()),
         };
         let images =
             lock.all_images().map(|i| ImageRow { reference: i.reference.clone(), digest: i.digest, size: i.size });
+        let (stream, removals) = (lock.stream.clone(), lock.removals.clone());
         let (set, volumes, size) = (archive.set(), archive.volume_count(), archive.size());
         Self {
-            archive: Some(Contents { set, content_id: lock.content_id(), volumes, size, delta }),
+            archive: Some(Contents { set, content_id: lock.content_id(), stream, removals, volumes, size, delta }),
             signer: signer.ok().flatten(),
             policy: checks.trust.policy().map(ferry_trust::Policy::digest),
             publishers: verdicts,
@@ -280,10 +285,10 @@ impl fmt::Display for Answer {
 /// The summary, without the findings.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(Contents { set, content_id, volumes, size, .. }) = &self.archive {
+        if let Some(Contents { set, content_id, stream, volumes, size, .. }) = &self.archive {
             writeln!(
                 f,
-                "Set {set}: {}, {}, content id {}",
+                "Set {set}: {}, {}, content id {}, stream {stream}",
                 count(*volumes as usize, "volume"),
                 Size(*size),
                 content_id.short()

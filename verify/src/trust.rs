@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use ferry_archive::Archive;
 use ferry_archive::lock::{Attachment, Bundle, Lock};
+use ferry_archive::{Archive, OriginalLock};
 use ferry_oci::{Digest, Reference, Store};
 use ferry_report::{Finding, some_of};
 use ferry_trust::{Image, Policy, PublicKey, Verdict};
@@ -37,16 +37,21 @@ impl Trust {
         self.policy.as_ref()
     }
 
-    /// The key that signed the archive's table, which covers all else. `None` where any archive is accepted.
+    /// The key that signed the archive's table, which covers all else, or the lock that it was exported from.
+    /// `None` where any archive is accepted.
     pub fn signer(&self, archive: &Archive) -> Result<Option<Signer>, Finding> {
         let Some(keys) = &self.keys else { return Ok(None) };
         let set = archive.set();
-        let Some(signed) = archive.signed() else {
+        let original = OriginalLock::of(archive);
+        let signatures =
+            Vec::from_iter(archive.signed().into_iter().chain(original.as_ref().map(OriginalLock::signed)));
+        if signatures.is_empty() {
             return Err(Finding::error("archive-unsigned", format!("set {set} is not signed")).hint(
                 "make it with `ferry mirror --sign-key`, or accept that anyone may have made it with --allow-unsigned",
             ));
-        };
-        if let Some(key) = keys.iter().find(|key| key.verify(signed.bytes, signed.signature)) {
+        }
+        let mut signers = signatures.iter().flat_map(|it| keys.iter().filter(|key| key.verify(it.bytes, it.signature)));
+        if let Some(key) = signers.next() {
             return Ok(Some(Signer { fingerprint: key.fingerprint(), digest: key.digest() }));
         }
         let finding = Finding::error("archive-untrusted", format!("set {set} is not signed by a key that you gave"))

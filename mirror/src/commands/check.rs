@@ -6,13 +6,11 @@ use bytes::Bytes;
 use ferry_oci::{Descriptor, Manifest, build, media_type};
 use ferry_registry::{Client, Error, ErrorKind, Repository, Result};
 use ferry_report::{Exit, Failure, next, print, print_json};
+use ferry_site::{Destination, LEDGER_PATH, OrExplain, import::preflight};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{
-    options::RegistryArgs,
-    publish::{Destination, OrExplain, ledger::LEDGER_PATH, preflight},
-};
+use crate::options::RegistryArgs;
 
 /// Paths below the prefix are tried up to this depth, which is more than real images have.
 const DEEPEST: usize = 6;

@@ -3,13 +3,11 @@
 use std::fmt;
 
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, count, next, print, print_json};
+use ferry_report::{Exit, Failure, count, next, print, print_json, write_line};
+use ferry_site::{Destination, Record, queries};
 use serde::Serialize;
 
-use crate::{
-    options::RegistryArgs,
-    publish::{Destination, ledger::Ledger, record::Record, survey},
-};
+use crate::{options::RegistryArgs, publish};
 
 #[derive(clap::Args)]
 #[group(id = "history")]
@@ -40,22 +38,36 @@ struct Row<'a> {
     import: u32,
     #[serde(flatten)]
     record: &'a Record,
+    stream: &'a str,
+    /// It is the newest of its stream.
+    current: bool,
     pruned: bool,
+    unfinished: bool,
+    /// Its stream was ended with it.
+    retired: bool,
     /// With `--image`: the original names of the images that hold the digest.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     matches: Vec<Reference>,
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
-    let ledger = Ledger::read(&args.registry.destination()?, &args.destination).await?;
-    let mut rows = Vec::new();
-    for import in &ledger.imports {
-        let mut row = Row { import: import.number, record: &import.record, pruned: import.pruned, matches: Vec::new() };
-        if let Some(digest) = args.image {
-            let placed = ledger.placed(import, &ledger.papers(import).await?)?;
-            let holders = placed.into_iter().filter(|image| survey::parts(image).any(|(_, part)| part == digest));
-            row.matches = holders.map(|image| image.reference).collect();
-        }
+    let site = publish::existing_site(&args.registry.destination()?, &args.destination).await?;
+    let (mut rows, heads) = (Vec::new(), site.heads());
+    for (at, import) in site.ledger.imports.iter().enumerate() {
+        let matches = match args.image {
+            Some(digest) => queries::holders(&site.ledger, import, digest).await?,
+            None => Vec::new(),
+        };
+        let row = Row {
+            import: import.number,
+            record: &import.record,
+            stream: site.stream_of(at),
+            current: heads.contains(&at),
+            pruned: import.pruned,
+            unfinished: import.unfinished,
+            retired: site.is_retired(at),
+            matches,
+        };
         if args.image.is_none() || !row.matches.is_empty() {
             rows.push(row);
         }
@@ -73,7 +85,10 @@ impl fmt::Display for Row<'_> {
         let Record { time, content, origin, images, catalogs, .. } = self.record;
         let from =
             origin.set.as_ref().map_or_else(|| "straight from upstream".to_owned(), |set| format!("from set {set}"));
-        writeln!(f, "import {} at {time}, {from}{}", self.import, if self.pruned { " (pruned)" } else { "" })?;
+        let states = [(self.unfinished, " (unfinished)"), (self.retired, " (retired)"), (self.pruned, " (pruned)")];
+        let states: String = states.into_iter().filter_map(|(holds, state)| holds.then_some(state)).collect();
+        write_line(f, format_args!("import {} at {time}, {from}{states}", self.import))?;
+        write_line(f, format_args!("  stream   {}{}", self.stream, if self.current { ", its newest" } else { "" }))?;
         writeln!(f, "  content  {}, {}", content.short(), count(*images, "image"))?;
         writeln!(f, "  signer   {}", origin.signer.map_or_else(|| "none checked".to_owned(), |key| key.fingerprint()))?;
         writeln!(
@@ -81,10 +96,10 @@ impl fmt::Display for Row<'_> {
             "  policy   {}",
             origin.policy.map_or_else(|| "none; no publisher was checked".to_owned(), |policy| policy.short())
         )?;
-        origin.allowed.iter().try_for_each(|flag| writeln!(f, "  allowed  {flag}"))?;
+        origin.allowed.iter().try_for_each(|flag| write_line(f, format_args!("  allowed  {flag}")))?;
         for catalog in catalogs {
-            let tag = catalog.tag.as_ref().map(|tag| format!(":{tag}")).unwrap_or_default();
-            writeln!(f, "  catalog  {}{tag}@{}, {}", catalog.path, catalog.digest, count(catalog.bundles, "bundle"))?;
+            let bundles = count(catalog.bundles, "bundle");
+            write_line(f, format_args!("  catalog  {}@{}, {bundles}", catalog.place(), catalog.digest))?;
         }
         self.matches.iter().try_for_each(|image| writeln!(f, "  carried  {image}"))
     }

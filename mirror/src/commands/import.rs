@@ -1,4 +1,4 @@
-//! `ferry import`: from an archive into a registry.
+//! `ferry import`: from archives into a registry.
 
 use std::{
     collections::BTreeSet,
@@ -8,21 +8,24 @@ use std::{
 };
 
 use bytes::Bytes;
-use ferry_archive::Archive;
+use ferry_archive::{Archive, OriginalLock};
+use ferry_oci::Digest;
+use ferry_registry::{Blob, ByteStream, Client, Source};
 use ferry_report::{Exit, Failure, Finding, OrFail, emit, note, print, print_json};
+use ferry_site::import::{Outlook, Publication, in_order};
 use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge, place_parser};
 use futures::{
     FutureExt,
-    future::{Either, ready, select},
+    future::{BoxFuture, Either, ready, select},
 };
 
-use super::next_steps;
+use super::{export::SET_FOLDER, next_steps};
 use crate::{
     blocking,
     content::Content,
     options::RegistryArgs,
     progress::Progress,
-    publish::{self, Destination, Origin, Outlook, Publication, SignedLock, ledger::Ledger},
+    publish::{self, Destination, Origin, Published, SignedLock},
     volumes::ArchiveSource,
 };
 
@@ -30,7 +33,7 @@ use crate::{
 #[group(id = "import")]
 #[command(after_help = "Example:\n  ferry import /media/march docker://registry.inside/mirror --key ferry.pub")]
 pub struct Args {
-    /// Folders that hold the volumes of one archive, or the volumes themselves
+    /// Folders that hold volumes, or the volumes themselves; several archives can come in any order
     #[arg(value_name = "DIR", required = true, value_parser = place_parser())]
     pub places: Vec<PathBuf>,
 
@@ -74,73 +77,164 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let mut checks = Checks::new(args.trust.load()?);
     checks.cluster = args.cluster.cluster();
 
-    let ledger = Ledger::open(&client, &args.destination, true);
-    let archive = match blocking(move || Archive::open(&places)).await {
-        Ok(archive) => Arc::new(archive),
+    let archives = match blocking(move || open(places)).await {
+        Ok(archives) => archives,
         Err(mut failure) => {
-            failure.findings.extend(ledger.await.err().into_iter().flat_map(|unusable| unusable.findings));
+            let unusable = async { publish::ledger(&client, &args.destination)?.for_push().open().await }.await.err();
+            failure.findings.extend(unusable.into_iter().flat_map(|unusable| unusable.findings));
             return Err(failure);
         }
     };
-    let (is_trusted, judged) = (checks.trust.signer(&archive).is_ok(), archive.clone());
-    let report = blocking(move || judge(&judged, &checks, Depth::AllButLayers));
-    let outlook = async {
-        let ledger = ledger.await?;
-        // An archive that anyone may have made does not decide what the registry is asked.
-        if !is_trusted {
-            return Err(Failure { exit: Exit::Untrusted, findings: Vec::new() });
+    client.keep_uploads_in(&args.publish.out);
+    let job = Job { args: &args, client, checks: Arc::new(checks), archives };
+    // Nothing is written unless every archive is accepted. One alone is judged while the registry is read.
+    let mut verdicts = Vec::new();
+    for archive in job.archives.iter().filter(|_| job.archives.len() > 1) {
+        note(format_args!("checking set {}", archive.set()));
+        let report = job.judge(archive).await;
+        verdicts.push((accept(&report, args.allow_uninstallable)?, report));
+    }
+    let (mut verdicts, mut published, mut exit) = (verdicts.into_iter(), None, Exit::Done);
+    for (at, archive) in job.archives.iter().enumerate() {
+        let verdict = verdicts.next();
+        if job.is_left_behind(at).await? {
+            note(format_args!("set {} only gives layers, as its stream has gone on since", archive.set()));
+            continue;
         }
-        Outlook::new(ledger, &args.publish, Content::of(archive.clone())).await
-    };
-    let (report, outlook) = match select(Box::pin(report), Box::pin(outlook)).await {
-        Either::Left((report, outlook)) => (report, outlook.left_future()),
-        Either::Right((outlook, report)) => (report.await, ready(outlook).right_future()),
-    };
-    let exit = match accept(&report, args.allow_uninstallable) {
-        Ok(exit) => exit,
-        Err(mut refusal) => {
-            refusal.findings.extend(is_trusted.then(layers_unchecked));
-            refusal.findings.extend(objections(outlook, refusal.exit).await);
-            return Err(refusal);
-        }
-    };
-
-    let signed = signed_lock(&archive)?;
-    let publication = Publication::prepare(outlook.await?, Arc::new(ArchiveSource(archive.clone()))).await?;
-    let uploaded = match publication.upload().await {
-        Err(failure) if failure.exit != Exit::Damaged => return Err(failure),
-        uploaded => uploaded,
-    };
-    // Layers that the registry already had were not read. This also says which volumes a damaged layer is in.
-    let (rest, unread) =
-        (archive.clone(), archive.size().saturating_sub(uploaded.as_ref().map_or(0, |sent| sent.bytes)));
-    blocking(move || {
-        let progress = Progress::bytes("checking the rest of the archive", unread);
-        rest.check_unread_layers(&|bytes| progress.advance(bytes)).into_result()
-    })
-    .await?;
-
-    let flags = [(args.trust.allow_unsigned, "--allow-unsigned"), (args.allow_uninstallable, "--allow-uninstallable")];
-    let origin = Origin {
-        set: Some(archive.set().to_string()),
-        signer: report.signer.as_ref().map(|signer| signer.digest),
-        policy: report.policy,
-        allowed: BTreeSet::from_iter(flags.into_iter().filter(|(given, _)| *given).map(|(_, flag)| flag.to_owned())),
-    };
-    let mut published = publication.commit(uploaded?, signed, origin).await?;
-    published.warnings.extend(warnings(&report));
-    if args.json { print_json(&published) } else { print(&published) }?;
-    next_steps::after_import(&published, &args.publish, &args.registry);
+        let (done, own_exit) = job.import(archive, verdict).await?;
+        published = Some(done.after(published));
+        exit = if own_exit == Exit::Done { exit } else { own_exit };
+    }
+    if let Some(published) = published {
+        if args.json { print_json(&published) } else { print(&published) }?;
+        next_steps::after_import(&published, &args.publish, &args.registry);
+    }
     Ok(exit)
+}
+
+/// Every set, in the order of importing. `ferry export` writes several into folders of their own.
+fn open(mut places: Vec<PathBuf>) -> Result<Vec<Arc<Archive>>, Failure> {
+    let entries = places.iter().filter_map(|place| place.read_dir().ok()).flatten().flatten();
+    let is_set = |name: &str| name.strip_prefix(SET_FOLDER).is_some_and(|number| number.parse::<u32>().is_ok());
+    let sets = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_set));
+    places.extend(BTreeSet::from_iter(sets.map(|entry| entry.path())));
+    Ok(in_order(Archive::open_all(&places)?, Archive::lock).into_iter().map(Arc::new).collect())
+}
+
+struct Job<'a> {
+    args: &'a Args,
+    client: Client,
+    checks: Arc<Checks>,
+    archives: Vec<Arc<Archive>>,
+}
+
+impl Job<'_> {
+    async fn judge(&self, archive: &Arc<Archive>) -> Report {
+        let (archive, checks) = (archive.clone(), self.checks.clone());
+        blocking(move || judge(&archive, &checks, Depth::AllButLayers)).await
+    }
+
+    /// Whether an archive is older than what the registry has, and is given only for the sake of a later one.
+    async fn is_left_behind(&self, at: usize) -> Result<bool, Failure> {
+        let lock = self.archives[at].lock();
+        let mut later = self.archives[at + 1..].iter().map(|later| &later.lock().stream);
+        Ok(later.any(|later| later.includes(lock.stream.id) || later.follows.contains(&lock.content_id()))
+            && publish::site_to_fill(&self.client, &self.args.destination).await?.has_superseded(lock))
+    }
+
+    async fn import(
+        &self,
+        archive: &Arc<Archive>,
+        verdict: Option<(Exit, Report)>,
+    ) -> Result<(Published, Exit), Failure> {
+        let (args, content) = (self.args, Content::of(archive.clone()));
+        let layers = Layers([archive].into_iter().chain(&self.archives).cloned().map(ArchiveSource).collect());
+        let omitted = archive.lock().archive.iter().flat_map(|settings| &settings.omitted);
+        let omitted: BTreeSet<_> = omitted.filter(|layer| layers.holder(layer).is_none()).copied().collect();
+        let is_trusted = self.checks.trust.signer(archive).is_ok();
+        let outlook = async {
+            let ledger = publish::ledger(&self.client, &args.destination)?.for_push().open().await?;
+            // An archive that anyone may have made does not decide what the registry is asked.
+            if !is_trusted {
+                return Err(Failure { exit: Exit::Untrusted, findings: Vec::new() });
+            }
+            let site = ferry_site::Site::open(ledger).await?;
+            let outlook = Outlook::new(site, args.publish.options(), content.clone().into(), &omitted).await?;
+            outlook.objections(args.publish.unwritable()).map(|_| outlook)
+        };
+        let (exit, report, outlook) = match verdict {
+            Some((exit, report)) => (exit, report, outlook.await?),
+            None => {
+                let (report, outlook) = match select(Box::pin(self.judge(archive)), Box::pin(outlook)).await {
+                    Either::Left((report, outlook)) => (report, outlook.left_future()),
+                    Either::Right((outlook, report)) => (report.await, ready(outlook).right_future()),
+                };
+                match accept(&report, args.allow_uninstallable) {
+                    Ok(exit) => (exit, report, outlook.await?),
+                    Err(mut refusal) => {
+                        refusal.findings.extend(is_trusted.then(layers_unchecked));
+                        refusal.findings.extend(objections(outlook, refusal.exit).await);
+                        return Err(refusal);
+                    }
+                }
+            }
+        };
+
+        let publication = Publication::prepare(outlook, Arc::new(layers)).await?;
+        let uploaded = match publication.upload().await {
+            Err(failure) if failure.exit != Exit::Damaged => return Err(failure),
+            uploaded => uploaded,
+        };
+        // Layers that the registry already had were not read. This also says which volumes a damaged layer is in.
+        let sent = uploaded.as_ref().map_or(0, |sent| sent.bytes);
+        let (rest, unread) = (archive.clone(), archive.size().saturating_sub(sent));
+        blocking(move || {
+            let progress = Progress::bytes("checking the rest of the archive", unread);
+            rest.check_unread_layers(&|bytes| progress.advance(bytes)).into_result()
+        })
+        .await?;
+
+        let flags =
+            [(args.trust.allow_unsigned, "--allow-unsigned"), (args.allow_uninstallable, "--allow-uninstallable")];
+        let signer = report.signer.as_ref().map(|signer| signer.digest);
+        let (signed, set) = signed_lock(archive, signer)?;
+        let allowed = flags.into_iter().filter(|(given, _)| *given).map(|(_, flag)| flag.to_owned()).collect();
+        let origin = Origin { set, signer, policy: report.policy, allowed };
+        let (site, mut imported) = publication.commit(uploaded?, signed, origin).await?;
+        imported.warnings.extend(warnings(&report));
+        Ok((Published::new(&site, imported, &args.publish, &content).await?, exit))
+    }
+}
+
+/// A layer that a delta leaves out comes from another of the archives, if one has it.
+struct Layers(Vec<ArchiveSource>);
+
+impl Layers {
+    fn holder(&self, layer: &Digest) -> Option<&ArchiveSource> {
+        self.0.iter().find(|archive| archive.0.size_of(layer).is_some())
+    }
+}
+
+impl Source for Layers {
+    fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, ferry_registry::Result<ByteStream>> {
+        self.holder(&blob.digest).unwrap_or(&self.0[0]).open(blob, offset)
+    }
+
+    fn checks(&self, blob: &Blob) -> bool {
+        self.0[0].checks(blob)
+    }
 }
 
 /// What else stands against an import that is refused already, as far as the registry says so soon.
 async fn objections(outlook: impl Future<Output = Result<Outlook, Failure>>, refused: Exit) -> Vec<Finding> {
     const PATIENCE: Duration = Duration::from_secs(10);
+    let is_unread = |failure: &Failure| {
+        failure.exit == Exit::Damaged && failure.findings.iter().all(|it| it.code != "base-missing")
+    };
     match tokio::time::timeout(PATIENCE, outlook).await {
-        Ok(Ok(outlook)) => outlook.objections.err().map(|failure| failure.findings).unwrap_or_default(),
+        Ok(Ok(_)) => Vec::new(),
         // The refusal has the damage that kept a manifest from being read.
-        Ok(Err(unread)) if unread.exit == Exit::Damaged && refused == Exit::Damaged => Vec::new(),
+        Ok(Err(unread)) if refused == Exit::Damaged && is_unread(&unread) => Vec::new(),
         Ok(Err(failure)) => failure.findings,
         Err(_) => vec![
             Finding::warning("registry-unchecked", "the registry is slow to answer, so there may be more faults")
@@ -175,22 +269,32 @@ pub fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failur
     Ok(exit)
 }
 
-/// A delta's base is checked against the registry, so the verifier's warning about it does not apply.
+/// A delta's base is checked against the registry, so the verifier's warning about it does not apply. The import lists
+/// removals itself.
 fn applies(finding: &Finding) -> bool {
-    finding.code != "base-unchecked"
+    finding.code != "base-unchecked" && finding.code != "removal-allowed"
 }
 
 fn warnings(report: &Report) -> Vec<Finding> {
     report.findings().filter(|finding| applies(finding)).cloned().map(Finding::into_warning).collect()
 }
 
-fn signed_lock(archive: &Archive) -> Result<SignedLock, Failure> {
+/// The lock that an audit will prove, and its set: for an export, the original, unless another key vouched.
+fn signed_lock(archive: &Archive, signer: Option<Digest>) -> Result<(SignedLock, Option<String>), Failure> {
+    let own_signer = archive.lock().archive.as_ref().and_then(|settings| settings.signer);
+    if let Some(OriginalLock { lock, table, signature }) = OriginalLock::of(archive)
+        && (signer.is_none() || signer != own_signer)
+    {
+        let set = table.as_deref().map(|table| ferry_archive::SetId(Digest::of(table)).to_string());
+        return Ok((SignedLock { lock, table, signature: Some(signature) }, set));
+    }
     let signed = archive.signed();
-    Ok(SignedLock {
+    let lock = SignedLock {
         lock: archive.lock_bytes().or_fail(Exit::Damaged, "cannot read the archive's lock")?.into(),
         table: signed.map(|signed| Bytes::copy_from_slice(signed.bytes)),
         signature: signed.map(|signed| Bytes::copy_from_slice(signed.signature)),
-    })
+    };
+    Ok((lock, Some(archive.set().to_string())))
 }
 
 /// The default `--out` is in the working folder, which may be the archive's own.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use ferry_archive::MIN_VOLUME_SIZE;
+use ferry_archive::{MIN_VOLUME_SIZE, Receipt};
 use ferry_registry::Client;
 use ferry_report::{Exit, Failure, Finding, Size, count, emit, note, print, print_json};
 use ferry_trust::SigningKey;
@@ -12,7 +12,6 @@ use serde_json::json;
 
 use super::next_steps;
 use super::plan::{PlanningArgs, exit, save};
-use super::receipt::Receipt;
 use crate::config::Config;
 use crate::content::Content;
 use crate::oc_mirror::History;
@@ -27,6 +26,7 @@ const EXAMPLES: &str = "\
 Examples:
   ferry mirror -c imageset.yaml --sign-key ferry.key file://march
   ferry mirror -c imageset.yaml --sign-key ferry.key --since march file://april
+  ferry mirror --since april --only loki-operator --sign-key ferry.key file://fix
   ferry mirror --lock april/ferry.lock --sign-key ferry.key --volume 7 file://repair
   ferry mirror -c imageset.yaml docker://registry.example/mirror";
 
@@ -35,9 +35,9 @@ Examples:
 pub struct Args {
     /// file://DIR for an archive, or docker://HOST/PREFIX for a registry
     pub destination: Target,
-    /// The ImageSetConfiguration to plan from
-    #[arg(short, long, value_name = "FILE", required_unless_present = "lock")]
-    pub config: Option<PathBuf>,
+    /// The ImageSetConfiguration to plan from; several are read as one
+    #[arg(short, long, value_name = "FILE", required_unless_present_any = ["lock", "only"])]
+    pub config: Vec<PathBuf>,
     /// The lock to mirror; with --config, where to write a copy of the new lock
     #[arg(long, value_name = "FILE")]
     lock: Option<PathBuf>,
@@ -62,18 +62,15 @@ struct ArchiveArgs {
     /// Make only this volume, to replace a damaged one; can be repeated
     #[arg(long = "volume", value_name = "N", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
     volumes: Vec<u32>,
-    /// Carry every layer, even with --since
+    /// Carry every layer, even with --since or --have
     #[arg(long)]
     full: bool,
-    /// Leave out exactly the layers in this receipt, from `ferry receipt`
-    #[arg(long, value_name = "RECEIPT", conflicts_with = "full")]
-    have: Option<PathBuf>,
     /// Carry ferry, ferry-verify and ferry-installer under tools/, where the archive's signature covers them
     #[arg(long)]
     include_tools: bool,
 }
 
-fn parse_volume_size(text: &str) -> Result<u64, String> {
+pub fn parse_volume_size(text: &str) -> Result<u64, String> {
     Some(parse_size(text)?)
         .filter(|size| *size >= MIN_VOLUME_SIZE)
         .ok_or_else(|| format!("a volume has at least {}; give a unit, as in 4GB", Size(MIN_VOLUME_SIZE)))
@@ -121,7 +118,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 impl Args {
     /// The flags that were given and that say how an archive is made.
     pub fn making_flags(&self) -> Vec<&'static str> {
-        let ArchiveArgs { volume_size, volumes, full, have, include_tools } = &self.archive;
+        let ArchiveArgs { volume_size, volumes, full, include_tools } = &self.archive;
         let flags = [
             ("--lock", self.lock.is_some()),
             ("--sign-key", self.sign_key.is_some()),
@@ -129,56 +126,61 @@ impl Args {
             ("--volume-size", volume_size.is_some()),
             ("--volume", !volumes.is_empty()),
             ("--full", *full),
-            ("--have", have.is_some()),
+            ("--have", self.planning.have.is_some()),
             ("--include-tools", *include_tools),
         ];
         let given = flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag));
         given.chain(self.planning.choosing_flags()).collect()
     }
 
+    /// With `--only`, the earlier transfer stands in for a config.
+    fn plans(&self) -> bool {
+        !self.config.is_empty() || self.lock.is_none()
+    }
+
     fn check(&self) -> Result<(), Failure> {
         let refuse = |message: String, hint| Err(Failure::message(Exit::Usage, message).hint(hint));
-        let publish::Args { allow_removal, max_nested_paths, .. } = &self.publishing;
-        match (&self.destination, &self.config, &self.lock, self.planning.choosing_flags().join(" and ")) {
-            (Target::Registry(_), ..) if self.archive != ArchiveArgs::default() => refuse(
-                "--volume-size, --volume, --full, --have and --include-tools apply to an archive".into(),
-                "leave them out, or mirror to file://DIR",
-            ),
-            (Target::Folder(_), ..) if *allow_removal || max_nested_paths.is_some() => refuse(
-                "--allow-removal and --max-nested-paths apply to a registry".into(),
-                "give them to `ferry import`",
-            ),
-            (_, Some(_), ..) if !self.archive.volumes.is_empty() => refuse(
+        match (&self.destination, self.plans(), &self.lock, self.planning.choosing_flags().join(" and ")) {
+            (Target::Registry(_), ..) if self.archive != ArchiveArgs::default() || self.planning.have.is_some() => {
+                refuse(
+                    "--volume-size, --volume, --full, --have and --include-tools apply to an archive".into(),
+                    "leave them out, or mirror to file://DIR",
+                )
+            }
+            (Target::Folder(_), ..) if self.publishing.max_nested_paths.is_some() => {
+                refuse("--max-nested-paths applies to a registry".into(), "give it to `ferry import`")
+            }
+            (_, true, ..) if !self.archive.volumes.is_empty() => refuse(
                 "--volume remakes a part of an archive, so it cannot plan anew".into(),
                 "give `--lock DIR/ferry.lock` in place of the config",
             ),
-            (_, None, _, flags) if !flags.is_empty() => {
+            (_, false, _, flags) if !flags.is_empty() => {
                 refuse(format!("{flags} cannot change what a lock holds"), "plan again with `-c`")
             }
-            (_, Some(_), Some(lock), _) => self.planning.refuse_to_overwrite(lock),
+            (_, true, Some(lock), _) => self.planning.refuse_to_overwrite(lock),
             _ => Ok(()),
         }
     }
 }
 
 impl ArchiveArgs {
-    fn delta(&self, since: &[Content]) -> Result<Delta, Failure> {
-        Ok(match &self.have {
-            Some(receipt) => Receipt::load(receipt)?,
-            None if self.full => Delta::Full,
+    fn delta(&self, since: &[Content], receipt: Option<Receipt>) -> Delta {
+        match receipt {
+            _ if self.full => Delta::Full,
+            Some(receipt) => Delta::Have(receipt),
             None if since.is_empty() => Delta::AsLocked,
-            None => Delta::Since(since.iter().map(|earlier| earlier.lock.clone()).collect()),
-        })
+            None => Delta::Since(since.iter().cloned().map(Into::into).collect()),
+        }
     }
 }
 
 impl<'a> Job<'a> {
     pub fn new(args: &'a Args, sign_key: Option<&Path>) -> Result<Self, Failure> {
         args.check()?;
-        let request = args.config.as_deref().map(|config| args.planning.request(config)).transpose()?;
-        let setting = args.planning.setting(&args.registries)?;
+        let (setting, receipt) = args.planning.setting(&args.registries, args.publishing.allow_removal)?;
+        let request = args.plans().then(|| args.planning.request(&args.config, &setting)).transpose()?;
         Ok(Self {
-            delta: args.archive.delta(&setting.since)?,
+            delta: args.archive.delta(&setting.since, receipt),
             key: sign_key.map(SigningKey::load).transpose()?,
             source: args.registries.source()?,
             publishing: args.publishing.clone(),
@@ -194,11 +196,12 @@ impl<'a> Job<'a> {
     }
 
     /// With a `history`, the archive takes the place of the one that the folder holds.
-    pub async fn write_archive(self, folder: &Path, history: Option<History>) -> Result<Exit, Failure> {
+    pub async fn write_archive(mut self, folder: &Path, history: Option<History>) -> Result<Exit, Failure> {
         let tools =
             if self.args.archive.include_tools { crate::blocking(Tools::find).await? } else { Tools::default() };
+        self.setting.lost_layers = volumes::lost_layers(folder);
         let is_same_request =
-            |content: &Content| self.request.as_ref().is_some_and(|new| new.to_json() == content.lock.request);
+            |content: &Content| self.request.as_ref().is_some_and(|new| self.setting.could_give(new, content));
         let unfinished = volumes::unfinished(folder)?.filter(is_same_request);
         if unfinished.is_some() {
             note(format_args!("continuing the unfinished archive in {}, with its own lock", folder.display()));
@@ -242,7 +245,7 @@ impl<'a> Job<'a> {
             );
             next_steps::after_archive(archive, folder, self.args.sign_key.as_deref(), &self.args.planning.since);
         } else {
-            next_steps::after_nothing_new(self.args.config.is_none());
+            next_steps::after_nothing_new(!self.args.plans());
         }
         Ok(exit(&summary))
     }
@@ -251,7 +254,7 @@ impl<'a> Job<'a> {
         let (Args { registries, planning, .. }, publishing) = (self.args, &self.publishing);
         let client = registries.destination()?;
         if self.request.is_some() {
-            self.setting.since.extend(publish::stored(&client, destination).await?);
+            self.setting.at_site = publish::stored(&client, destination).await?;
         }
         let scratch = Scratch::near(&publishing.out)?;
         let Planned { mut content, summary } = self.content(None, &scratch).await?;
@@ -288,7 +291,11 @@ impl<'a> Job<'a> {
         let mut planned = match (unfinished, &self.request, &self.args.lock) {
             (Some(content), ..) => replay(content).await,
             (None, Some(request), _) => crate::plan::plan(request, setting, source, scratch).await,
-            (None, None, Some(lock)) => replay(Content::load(lock)?).await,
+            (None, None, Some(lock)) => {
+                let mut content = Content::load(lock)?;
+                emit(&crate::plan::adopt(&mut content, setting)?);
+                replay(content).await
+            }
             (None, None, None) => {
                 Err(Failure::message(Exit::Usage, "give a config with `-c`, or a lock with `--lock`"))
             }

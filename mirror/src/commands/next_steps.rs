@@ -35,9 +35,10 @@ pub fn after_nothing_new(is_from_lock: bool) {
 }
 
 pub fn after_import(published: &Published, args: &publish::Args, registries: &RegistryArgs) {
-    let destination = format!("docker://{}", published.destination);
+    let destination = format!("docker://{}", published.imported.destination);
     // A cluster refuses a Catalog until it has the installer.
-    if published.import == 1 && !published.catalogs.is_empty() && args.oc_mirror.is_none() {
+    let first = &published.earlier.first().unwrap_or(published).imported;
+    if first.import == 1 && !first.catalogs.is_empty() && args.oc_mirror.is_none() {
         let remark = "once for each cluster; a private CA needs --ca-file, and a login --pull-secret";
         next(format_args!("ferry-installer bootstrap {destination}{}  # {remark}", registries.bootstrap_flags()));
     }

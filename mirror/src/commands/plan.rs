@@ -1,11 +1,13 @@
 //! `ferry plan`, and the flags that `ferry mirror` shares with it.
 
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ferry_archive::lock_file;
+use ferry_archive::{Receipt, Transfer, lock_file};
 use ferry_oci::Platform;
-use ferry_report::{Exit, Failure, emit, next, note, print, print_json, shell_word};
+use ferry_report::{Exit, Failure, Finding, emit, next, note, print, print_json, shell_word};
 use ferry_verify::{ClusterArgs, PolicyArgs};
 use serde_json::json;
 
@@ -19,12 +21,15 @@ use crate::plan::{Planned, Request, Scratch, Setting, Summary};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry plan -c imageset.yaml --since march/ferry.lock")]
 pub struct Args {
-    /// The ImageSetConfiguration
-    #[arg(short, long, value_name = "FILE")]
-    config: PathBuf,
+    /// The ImageSetConfiguration; several are read as one
+    #[arg(short, long, value_name = "FILE", required_unless_present = "only")]
+    config: Vec<PathBuf>,
     /// Where to write the lock; its small things go to FILE.d
     #[arg(long, value_name = "FILE", default_value = "ferry.lock")]
     lock: PathBuf,
+    /// Go on even if packages would leave a catalog, or a tag would go to another source's image
+    #[arg(long)]
+    allow_removal: bool,
     #[command(flatten)]
     planning: PlanningArgs,
     #[command(flatten)]
@@ -36,6 +41,18 @@ pub struct PlanningArgs {
     /// The lock or folder of an earlier transfer, whose bundles stay and get an upgrade path; can be repeated
     #[arg(long, value_name = "LOCK", value_parser = ferry_verify::place_parser())]
     pub since: Vec<PathBuf>,
+    /// Go on from this output of `ferry receipt`, and leave out exactly its layers
+    #[arg(long, value_name = "RECEIPT")]
+    pub have: Option<PathBuf>,
+    /// The name of this config's line of transfers; later transfers inherit it
+    #[arg(long, value_name = "NAME", value_parser = parse_stream)]
+    stream: Option<String>,
+    /// Move only these packages and what they need, and leave all else as the earlier transfer has it
+    #[arg(long, value_name = "PACKAGE", num_args = 1.., value_delimiter = ',')]
+    only: Vec<String>,
+    /// Let earlier bundles go, but for the N newest of each channel and the steps that they need
+    #[arg(long, value_name = "N")]
+    keep_versions: Option<NonZeroUsize>,
     /// Take only this platform from multi-platform images; can be repeated
     #[arg(long = "platform", value_name = "OS/ARCH", value_delimiter = ',')]
     platforms: Vec<Platform>,
@@ -57,6 +74,28 @@ pub struct PlanningArgs {
     pub json: bool,
 }
 
+fn parse_stream(name: &str) -> Result<String, String> {
+    let rule = "write at most 128 letters, digits, `_`, `.` and `-`, and start with a letter or a digit";
+    if ferry_oci::is_tag(name) { Ok(name.to_owned()) } else { Err(rule.to_owned()) }
+}
+
+/// Gives each package after `--only` a flag of its own, so that the list ends at a destination.
+pub fn repeat_only(line: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let is_package =
+        |word: &OsString| word.to_str().is_some_and(|word| !word.starts_with('-') && !word.contains("://"));
+    let (mut line, mut words) = (line.peekable(), Vec::new());
+    while let Some(word) = line.next() {
+        if word != "--only" || !line.peek().is_some_and(is_package) {
+            words.push(word);
+            continue;
+        }
+        while let Some(package) = line.next_if(is_package) {
+            words.push(format!("--only={}", package.display()).into());
+        }
+    }
+    words
+}
+
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let json = args.planning.json;
     let result = plan(args).await;
@@ -67,15 +106,18 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     result
 }
 
-async fn plan(Args { config, lock, planning, registries }: Args) -> Result<Exit, Failure> {
-    let (request, setting) = (planning.request(&config)?, planning.setting(&registries)?);
+async fn plan(Args { config, lock, allow_removal, planning, registries }: Args) -> Result<Exit, Failure> {
+    let (setting, _) = planning.setting(&registries, allow_removal)?;
+    let request = planning.request(&config, &setting)?;
     planning.refuse_to_overwrite(&lock)?;
     let scratch = Scratch::near(&lock)?;
     let Planned { content, summary } = crate::plan::plan(&request, &setting, &registries.source()?, &scratch).await?;
     save(content, &lock).await?;
     emit(&summary.warnings);
     if planning.json { print_json(&summary) } else { print(&summary) }?;
-    let since: String = planning.since.iter().map(|path| format!(" --since {}", shell_word(path.display()))).collect();
+    let bases =
+        planning.since.iter().map(|path| ("--since", path)).chain(planning.have.iter().map(|it| ("--have", it)));
+    let since: String = bases.map(|(flag, path)| format!(" {flag} {}", shell_word(path.display()))).collect();
     note(format_args!("wrote {}", lock.display()));
     let (lock, flags) = (shell_word(lock.display()), registries.flags());
     next(format_args!("ferry mirror --lock {lock}{since}{flags} --sign-key KEY file://DIR"));
@@ -92,8 +134,16 @@ pub fn exit(summary: &Summary) -> Exit {
 }
 
 impl PlanningArgs {
-    pub fn request(&self, config: &Path) -> Result<Request, Failure> {
-        let (mut config, warnings) = Config::load(config)?;
+    /// With `--only` and no config, it takes that of the earlier transfer.
+    pub fn request(&self, configs: &[PathBuf], setting: &Setting) -> Result<Request, Failure> {
+        let (mut config, warnings) = match (configs, setting.since.first()) {
+            ([], Some(base)) => (Request::of(&base.lock)?.config, Vec::new()),
+            ([], None) => {
+                let failure = Failure::message(Exit::Usage, "`--only` needs an earlier transfer");
+                return Err(failure.hint("name its lock or its folder with `--since`"));
+            }
+            (configs, _) => Config::load_all(configs)?,
+        };
         emit(&warnings);
         match config.platform.as_mut().filter(|platform| platform.release.is_some()) {
             Some(platform) => platform.ignore_signature = self.ignore_release_signature,
@@ -105,20 +155,51 @@ impl PlanningArgs {
         let mut platforms = self.platforms.clone();
         platforms.sort();
         platforms.dedup();
-        Ok(Request { config, platforms, declared_only: self.declared_only, skip_missing: self.skip_missing })
+        let Self { declared_only, skip_missing, keep_versions, .. } = *self;
+        Ok(Request {
+            config,
+            platforms,
+            declared_only,
+            skip_missing,
+            keep_versions,
+            only: self.only.iter().cloned().collect(),
+        })
     }
 
-    pub fn setting(&self, registries: &RegistryArgs) -> Result<Setting, Failure> {
+    pub fn setting(
+        &self,
+        registries: &RegistryArgs,
+        allow_removal: bool,
+    ) -> Result<(Setting, Option<Receipt>), Failure> {
         let policy = self.policy.load()?;
         emit(policy.iter().flat_map(|policy| policy.warnings()));
-        let since = self.since.iter().map(|path| Content::load(path)).collect::<Result<_, _>>()?;
+        let since =
+            self.since.iter().map(|path| Transfer::open_earlier(path).map(Content::from)).collect::<Result<_, _>>()?;
+        let receipt = self.have.as_deref().map(Receipt::load).transpose()?;
         let lookaside = Arc::new(crate::lookaside::Lookaside::load(registries.registries_d.as_deref())?);
-        Ok(Setting { lookaside, policy: policy.map(Arc::new), cluster: self.cluster.cluster(), since })
+        if self.since.is_empty() && receipt.as_ref().is_some_and(|it| it.streams.is_empty() && !it.layers.is_empty()) {
+            let finding = Finding::warning("receipt-old", "the receipt does not tell which bundles the site has");
+            emit([&finding.hint("make it again with this ferry, or add `--since` with the last transfer")]);
+        }
+        let setting = Setting {
+            policy: policy.map(Arc::new),
+            cluster: self.cluster.cluster(),
+            stream: self.stream.clone(),
+            since,
+            in_receipt: receipt.iter().flat_map(|receipt| &receipt.streams).cloned().collect(),
+            allow_removal,
+            lookaside,
+            ..Setting::default()
+        };
+        Ok((setting, receipt))
     }
 
     /// The flags among these that choose content, which a lock has settled already.
     pub fn choosing_flags(&self) -> Vec<&'static str> {
         let flags = [
+            ("--stream", self.stream.is_some()),
+            ("--only", !self.only.is_empty()),
+            ("--keep-versions", self.keep_versions.is_some()),
             ("--platform", !self.platforms.is_empty()),
             ("--skip-missing", self.skip_missing),
             ("--declared-only", self.declared_only),

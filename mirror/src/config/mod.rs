@@ -2,6 +2,7 @@
 
 mod fields;
 mod helm;
+mod merge;
 mod read;
 mod releases;
 mod source;
@@ -11,6 +12,7 @@ mod v1;
 
 use std::path::{Path, PathBuf};
 
+use ferry_archive::lock::Place;
 use ferry_oci::{Platform, Reference};
 use ferry_olm::range::UserRange;
 use ferry_report::{Exit, Failure, Finding, OrFail};
@@ -35,6 +37,9 @@ pub struct Config {
     /// The file's name, for messages.
     #[serde(skip)]
     pub file: String,
+    /// If there are several: each file, after the number of lines in those before it.
+    #[serde(skip)]
+    files: Vec<(usize, String)>,
     /// In bytes.
     #[serde(skip)]
     pub archive_size: Option<u64>,
@@ -108,7 +113,7 @@ pub struct ExactBundle {
 }
 
 /// The bounds stay as written: `maxVersion: 1.2` admits 1.2.9, and `1.2.0` does not.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Versions {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -159,16 +164,6 @@ impl Config {
         Ok((config, Failure::if_errors(Exit::Usage, findings)?))
     }
 
-    /// `imageset.yaml:12`.
-    pub fn place(&self, line: usize) -> String {
-        format!("{}:{line}", self.file)
-    }
-
-    /// Finds a file or folder that the config names.
-    pub fn locate(&self, path: &Path) -> PathBuf {
-        locate(&self.file, path)
-    }
-
     /// The `blockedImages` entry that matches an image, if any does.
     pub fn blocker(&self, image: &Reference) -> Option<&At<Regex>> {
         let image = image.to_string();
@@ -196,6 +191,23 @@ impl Operator {
 
     pub fn tag(&self) -> Option<&str> {
         self.target_tag.as_deref().or(self.catalog.value.tag())
+    }
+
+    pub fn place(&self) -> Place {
+        Place { path: self.path().to_owned(), tag: self.tag().map(str::to_owned) }
+    }
+}
+
+impl Package {
+    /// An entry with only a name.
+    pub fn plain(name: &str, line: usize) -> Self {
+        let (name, versions) = (At { value: name.to_owned(), line }, Versions::default());
+        Self { name, default_channel: None, versions, channels: Vec::new(), bundles: Vec::new() }
+    }
+
+    pub fn is_plain(&self) -> bool {
+        let is_limited = self.versions.line().is_some() || !self.channels.is_empty() || !self.bundles.is_empty();
+        !is_limited && self.default_channel.is_none()
     }
 }
 

@@ -7,12 +7,12 @@ use ferry_archive::lock::{Image, Lock};
 use ferry_oci::{Manifest, Reference};
 use ferry_registry::{Client, keep_alive_tag};
 use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, print, print_json};
+use ferry_site::Site;
 use serde_json::json;
 
-use crate::cluster_resources;
 use crate::config::Config;
 use crate::content::Content;
-use crate::publish::{self, Destination, Origin, ledger::Ledger, record::Record};
+use crate::publish::{self, Destination};
 
 pub struct DryRun<'a> {
     pub config: &'a Config,
@@ -50,24 +50,18 @@ impl DryRun<'_> {
         destination: &Destination,
         args: &publish::Args,
     ) -> Result<(), Failure> {
-        let (earlier, insecure) = match Ledger::open(client, destination, false).await {
-            Ok(ledger) => {
-                let insecure = ledger.repository.is_insecure().await.unwrap_or_default();
-                (ledger.imports.into_iter().map(|import| import.record).collect(), insecure)
-            }
+        let read = async { Site::open(publish::ledger(client, destination)?.open().await?).await };
+        let (insecure, mut site) = match read.await {
+            Ok(site) => (publish::is_insecure(&site).await.unwrap_or_default(), site),
             Err(failure) => {
                 let warning = Finding::warning("dry-run-partial", "the cluster resources leave out earlier imports");
                 emit([&failure.findings.iter().map(Finding::one_line).fold(warning, Finding::cause)]);
-                (Vec::<Record>::new(), false)
+                (false, Site::open(publish::ledger(client, destination)?).await?)
             }
         };
-        let depth = args.max_nested_paths.or(earlier.last().and_then(|last| last.max_nested_paths));
-        let destination = destination.with_max_depth(depth.filter(|depth| *depth > 0))?;
-        let lock = &self.content.lock;
-        let (record, earlier) = (Record::new(lock, &destination, Origin::default()), Vec::from_iter(&earlier));
-        let files = cluster_resources::render(&destination, &earlier, (&record, lock), insecure, Some(self.config))?;
-        cluster_resources::write(&args.out, &files)?;
-        self.finish(&destination)
+        site.suppose(&self.content.clone().into(), args.max_nested_paths)?;
+        publish::write_resources(&site, insecure, &args.out, Some(self.config))?;
+        self.finish(&site.ledger.destination)
     }
 
     fn finish(&self, destination: &Destination) -> Result<(), Failure> {

@@ -5,8 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ferry_archive::lock::Lock;
-use ferry_archive::{Archive, lock_file};
+use ferry_archive::{Archive, Transfer, lock_file};
 use ferry_registry::Client;
 use ferry_report::{Exit, Failure, Finding, OrFail, note};
 use jiff::Timestamp;
@@ -20,7 +19,7 @@ use crate::volumes::{self, Delta, Options, Outcome};
 /// No colon, which FAT does not allow.
 const FILE_NAME: &str = "ferry-%Y%m%dT%H%M%S%.fZ.lock";
 
-/// The lock of every archive that was made in a folder. Only the newest keeps its small things.
+/// The lock of every archive that was made in a folder. Only the newest of each stream keeps its small things.
 pub struct History {
     dir: PathBuf,
     /// Oldest first.
@@ -46,13 +45,14 @@ impl History {
         Ok(Self { dir: dir.to_owned(), runs, base, _in_use: in_use })
     }
 
-    /// Its bundles stay and get an upgrade path, whatever the base is.
-    pub fn newest(&self) -> Result<Option<Content>, Failure> {
-        self.runs.last().map(|(_, path)| Content::load(path)).transpose()
+    /// The newest run of each stream, newest first. Its bundles stay and get an upgrade path, whatever the base is.
+    pub fn newest(&self) -> Result<Vec<Content>, Failure> {
+        let is_newest = |(age, (_, path)): &(usize, &(_, PathBuf))| *age == 0 || lock_file::store(path).root().exists();
+        self.runs.iter().rev().enumerate().filter(is_newest).map(|(_, (_, path))| Content::load(path)).collect()
     }
 
-    pub fn base(&self) -> Result<Option<Lock>, Failure> {
-        self.base.map(|run| lock_file::load(&self.runs[run].1)).transpose()
+    pub fn base(&self) -> Result<Option<Transfer>, Failure> {
+        self.base.map(|run| Transfer::open(&self.runs[run].1)).transpose()
     }
 
     /// As [`volumes::write`], in place of what the folder holds.
@@ -61,7 +61,7 @@ impl History {
         if !is_resumed {
             let is_own_delta = matches!(options.delta, Delta::AsLocked);
             if let Some(base) = self.base()?.filter(|_| is_own_delta) {
-                options.delta = Delta::Since(vec![base.into()]);
+                options.delta = Delta::Since(vec![base]);
             }
             if is_own_delta && options.has_nothing_new(&content.lock) && self.holds_base() {
                 return Ok(Outcome::NothingNew);
@@ -69,7 +69,8 @@ impl History {
             // A script goes on to copy the volumes, so even a delta with no layers is written.
             Arc::make_mut(&mut content.lock).archive = Some(options.settings(&content.lock));
             options.delta = Delta::AsLocked;
-            self.clear()
+            volumes::set_aside(&self.dir)
+                .and_then(|_| self.clear())
                 .or_fail(Exit::Failed, format!("cannot remove the last archive in `{}`", self.dir.display()))?;
         }
         let is_delta = content.lock.archive.as_ref().is_some_and(|archive| !archive.omitted.is_empty());
@@ -94,7 +95,8 @@ impl History {
     fn holds_base(&self) -> bool {
         let Ok(Some(base)) = self.base() else { return false };
         Archive::open(std::slice::from_ref(&self.dir)).is_ok_and(|archive| {
-            archive.lock().content_id() == base.content_id() && archive.check_all_but_layers().into_result().is_ok()
+            archive.lock().content_id() == base.lock.content_id()
+                && archive.check_all_but_layers().into_result().is_ok()
         })
     }
 
@@ -118,16 +120,17 @@ impl History {
     }
 
     fn record(&self) -> Result<(), Failure> {
-        let Content { mut lock, store } = Content::load(&self.dir.join("ferry.lock"))?;
-        Arc::make_mut(&mut lock).archive.iter_mut().for_each(|archive| archive.tools.clear());
+        let Content { lock, store } = Content::load(&self.dir.join("ferry.lock"))?;
         // A clock that was set back must not change the order.
         let after_last = self.runs.last().map(|(time, _)| time.saturating_add(jiff::SignedDuration::from_millis(1)));
         let now = jiff::tz::Offset::UTC.to_datetime(Timestamp::now());
         let time = after_last.map_or(now, |after_last| after_last.max(now));
         lock_file::save(&folder(&self.dir).join(time.strftime(FILE_NAME).to_string()), &lock, &*store)?;
-        for (_, earlier) in &self.runs {
-            // What is left only takes room.
-            let _ = fs::remove_dir_all(lock_file::store(earlier).root());
+        for (_, earlier) in self.runs.iter().filter(|(_, earlier)| lock_file::store(earlier).root().exists()) {
+            if lock_file::load(earlier).is_ok_and(|earlier| lock.stream.includes(earlier.stream.id)) {
+                // What is left only takes room.
+                let _ = fs::remove_dir_all(lock_file::store(earlier).root());
+            }
         }
         Ok(())
     }

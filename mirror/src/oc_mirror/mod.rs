@@ -4,19 +4,18 @@ mod dry_run;
 mod foreign;
 mod history;
 pub mod list;
+mod narrower;
 mod words;
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, TypedValueParser};
 use ferry_archive::Archive;
-use ferry_archive::lock::Lock;
-use ferry_report::{Exit, Failure, Finding, emit};
+use ferry_report::{Exit, Failure, emit};
 use ferry_verify::{Checks, Depth, TrustArgs, judge, place_parser};
 use jiff::civil::Date;
-use serde_json::{Value, json};
 
 use self::dry_run::DryRun;
 pub use self::foreign::{ForeignFlags, without_effect};
@@ -36,6 +35,7 @@ use crate::publish::{DEFAULT_OUT, Destination};
 pub const WORKING_DIR: &str = "working-dir";
 const KEY_VARIABLE: &str = "FERRY_KEY";
 const SIGN_KEY_VARIABLE: &str = "FERRY_SIGN_KEY";
+const REMOVAL_VARIABLE: &str = "FERRY_ALLOW_REMOVAL";
 const UNSIGNED_VARIABLE: &str = "FERRY_ALLOW_UNSIGNED";
 
 pub const HELP: &str = "\
@@ -45,6 +45,7 @@ Environment, for scripts that cannot be given flags:
   FERRY_SIGN_KEY        as --sign-key
   FERRY_KEY             as --key; several are joined by `:`
   FERRY_ALLOW_UNSIGNED  `true` is as --allow-unsigned
+  FERRY_ALLOW_REMOVAL   `true` is as --allow-removal
 
 Examples:
   ferry oc-mirror --v2 -c isc.yaml file://archive
@@ -95,9 +96,10 @@ pub async fn run(mut args: Args) -> Result<Exit, Failure> {
         *policy = Some(machine_policy()?);
     }
     let usage = |message, hint| Err(Failure::message(Exit::Usage, message).hint(hint));
-    let Some(config) = args.mirror.config.clone() else {
+    args.mirror.publishing.allow_removal |= is_set(REMOVAL_VARIABLE);
+    if args.mirror.config.is_empty() {
         return usage("the config is missing", "give it with `-c`; a lock is mirrored by `ferry mirror --lock`");
-    };
+    }
     let (folder, destination) = match (args.mirror.destination.clone(), args.from.clone().or(args.workspace.clone())) {
         (Target::Folder(folder), None) => return to_archive(args, &folder, since).await,
         (Target::Registry(destination), Some(folder)) => (folder, destination),
@@ -117,7 +119,7 @@ pub async fn run(mut args: Args) -> Result<Exit, Failure> {
         args.mirror.publishing.out = folder.join(WORKING_DIR);
     }
     match args.from {
-        Some(_) => from_archive(args, &config, folder, destination).await,
+        Some(_) => from_archive(args, folder, destination).await,
         None => to_registry(args, &destination).await,
     }
 }
@@ -128,13 +130,14 @@ async fn to_archive(mut args: Args, folder: &Path, since: Option<Date>) -> Resul
     }
     let mut job = args.job()?;
     let history = History::open(folder, since)?;
-    job.setting.since.extend(history.newest()?);
+    job.setting.in_folder = history.newest()?;
     if !args.is_dry() {
         return job.write_archive(folder, Some(history)).await;
     }
     let (working_dir, scratch) = (folder.join(WORKING_DIR), Scratch::near(folder)?);
     let Planned { content, summary } = job.content(None, &scratch).await?;
-    args.dry_run(&job.config(), &content, &working_dir)?.to_archive(history.base()?.as_ref())?;
+    args.dry_run(&job.config(), &content, &working_dir)?
+        .to_archive(history.base()?.as_ref().map(|base| &*base.lock))?;
     Ok(plan::exit(&summary))
 }
 
@@ -147,22 +150,22 @@ async fn to_registry(args: Args, destination: &Destination) -> Result<Exit, Fail
     }
     let (client, scratch) = (args.mirror.registries.destination()?, Scratch::near(&job.publishing.out)?);
     // A registry that cannot be read gets its warning below.
-    job.setting.since.extend(crate::publish::stored(&client, destination).await.unwrap_or_default());
+    job.setting.at_site = crate::publish::stored(&client, destination).await.unwrap_or_default();
     let Planned { content, summary } = job.content(None, &scratch).await?;
     args.dry_run(&config, &content, &job.publishing.out)?.to_registry(&client, destination, &job.publishing).await?;
     Ok(plan::exit(&summary))
 }
 
-async fn from_archive(args: Args, config: &Path, folder: PathBuf, destination: Destination) -> Result<Exit, Failure> {
+async fn from_archive(args: Args, folder: PathBuf, destination: Destination) -> Result<Exit, Failure> {
     let trust = TrustArgs::new(args.trusted_keys()?, args.mirror.planning.policy.clone());
-    let (config, warnings) = Config::load(config)?;
+    let (config, warnings) = Config::load_all(&args.mirror.config)?;
     emit(&warnings);
     let settled = args.mirror.making_flags().into_iter();
     emit(&Vec::from_iter(settled.map(|flag| without_effect(&flag[2..], "the archive is made already"))));
     let places = vec![folder.clone()];
     let opened = blocking(move || Archive::open(&places)).await;
     let archive = Arc::new(opened.map_err(|failure| explain_foreign_archive(failure, &folder))?);
-    emit(another_config(&config, archive.lock()).as_ref());
+    emit(narrower::check(&config, archive.lock())?.as_ref());
 
     let mut publish = args.mirror.publishing.clone();
     publish.oc_mirror = Some(Arc::new(config.clone()));
@@ -213,15 +216,12 @@ impl Args {
 
     /// None where any archive is allowed. A flag comes before the environment, and there a key comes first.
     fn trusted_keys(&self) -> Result<Vec<PathBuf>, Failure> {
-        use clap::builder::TypedValueParser;
         if self.allow_unsigned || !self.keys.is_empty() {
             return Ok(self.keys.clone());
         }
         let keys = env::var_os(KEY_VARIABLE).unwrap_or_default();
         let keys: Vec<_> = env::split_paths(&keys).filter(|key| !key.as_os_str().is_empty()).collect();
-        let allowed = env::var_os(UNSIGNED_VARIABLE).unwrap_or_default();
-        let allowed = BoolishValueParser::new().parse_ref(&clap::Command::default(), None, &allowed);
-        if !keys.is_empty() || allowed.is_ok_and(|allowed| allowed) {
+        if !keys.is_empty() || is_set(UNSIGNED_VARIABLE) {
             return Ok(keys);
         }
         let hint = format!(
@@ -230,6 +230,11 @@ impl Args {
         );
         Err(Failure::message(Exit::Usage, "`--from` needs to know who may have made the archive").hint(hint))
     }
+}
+
+fn is_set(variable: &str) -> bool {
+    let value = env::var_os(variable).unwrap_or_default();
+    BoolishValueParser::new().parse_ref(&clap::Command::default(), None, &value).is_ok_and(|is_set| is_set)
 }
 
 /// Takes the date out of the values of `--since`, and leaves the locks.
@@ -267,18 +272,4 @@ fn explain_foreign_archive(failure: Failure, folder: &Path) -> Failure {
         true => failure.hint("oc-mirror made this archive: load it with oc-mirror, or make it again with ferry"),
         false => failure,
     }
-}
-
-/// oc-mirror can publish a part of an archive, but a signed archive is judged and imported only as a whole.
-fn another_config(config: &Config, lock: &Lock) -> Option<Finding> {
-    let content = |mut mirror: Value| {
-        let operators = mirror.get_mut("operators").and_then(Value::as_array_mut).into_iter().flatten();
-        operators.filter_map(Value::as_object_mut).for_each(|entry| _ = entry.remove("targetCatalogSourceTemplate"));
-        mirror
-    };
-    (content(json!(config)) != content(lock.request["mirror"].clone())).then(|| {
-        Finding::warning("config-differs", format!("the archive was made from another config than {}", config.file))
-            .cause("all that the archive holds is imported, where its own config puts it")
-            .hint("`ferry list DIR` shows what that is")
-    })
 }

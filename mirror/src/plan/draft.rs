@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use ferry_archive::lock::{
-    Catalog, Chart, Gap, GapKind, Graph, LOCK_VERSION, Lock, NeededBy, Release, Stream, StreamId,
+    Catalog, Chart, Fingerprint, Gap, GapKind, Graph, LOCK_VERSION, Lock, NeededBy, Release, Removal,
 };
 use ferry_oci::Digest;
 use ferry_report::{Exit, Finding, count, some_of};
 use ferry_verify::KnownFacts;
 
+use super::continuity::{self, EarlierCatalog};
 use super::faults::Faults;
 use super::gather::{Gathered, Need, Outcome};
+use super::lineage::Lineage;
 use super::placement::{Claim, Placement};
 use super::upstream::Pinned;
 
@@ -27,6 +29,14 @@ pub struct Draft {
     pub layers: BTreeMap<Digest, u64>,
     /// The blobs of placed images that are small things, such as those of bundles.
     pub small_blobs: HashSet<Digest>,
+    /// The catalogs of the transfers that this one continues.
+    pub earlier: Vec<EarlierCatalog>,
+    /// The images of the bundles that `--only` leaves as they were.
+    pub frozen: HashSet<Digest>,
+    /// What a receipt has and this transfer has not, with all of its package.
+    pub unnamed: BTreeSet<Removal>,
+    /// The same for a package that the publisher still has, with what stands for the package's name.
+    pub withdrawn: BTreeMap<Removal, Digest>,
     facts: KnownFacts,
 }
 
@@ -51,8 +61,7 @@ impl Draft {
 
     fn add_contents(&mut self, bundle: &Gathered) {
         // A bundle that has no image fails the plan, which still lists the faults of its other images.
-        let user =
-            bundle.own.as_ref().and_then(Need::pinned).map_or(NeededBy::Operators, |own| NeededBy::Bundle(own.digest));
+        let user = bundle.digest().map_or(NeededBy::Operators, NeededBy::Bundle);
         bundle.needs.iter().for_each(|need| self.add_image(need, user));
         self.faults.add(Exit::Invalid, bundle.findings.iter().cloned());
         if let (Some(own), Some(facts)) = (bundle.own.as_ref().and_then(Need::pinned), &bundle.facts) {
@@ -87,9 +96,15 @@ impl Draft {
         }
     }
 
-    pub fn finish(mut self, request: serde_json::Value) -> (Lock, KnownFacts, Faults) {
+    pub fn finish(
+        mut self,
+        request: serde_json::Value,
+        lineage: &Lineage,
+        allow_removal: bool,
+    ) -> (Lock, KnownFacts, Faults) {
         let built = self.catalogs.iter().map(|catalog| &catalog.mirrored);
-        let (images, clashes) = self.placement.settle(built.chain(self.graph.iter().map(|graph| &graph.mirrored)));
+        let built = built.chain(self.graph.iter().map(|graph| &graph.mirrored));
+        let (images, clashes) = self.placement.settle(built, lineage);
         self.faults.add(Exit::Usage, clashes);
         let trees = self.placement.pinned().map(|pinned| &pinned.tree);
         self.layers.extend(trees.flat_map(|tree| tree.blobs.iter().chain(&tree.attached_layers)));
@@ -106,10 +121,15 @@ impl Draft {
             self.faults.warn([Finding::warning("sparse-index", message).cause(some_of(sparse, 3)).hint(hint)]);
         }
         self.charts.sort();
-        let lock = Lock {
+        let bundles = self.catalogs.iter().flat_map(|catalog| &catalog.bundles);
+        let packages: HashSet<_> = bundles.map(|bundle| Fingerprint::hide(&bundle.package)).collect();
+        let (versions, whole): (BTreeMap<_, _>, _) =
+            self.withdrawn.into_iter().partition(|it| packages.contains(&it.1));
+        self.unnamed.extend(whole.into_keys());
+        let mut lock = Lock {
             version: LOCK_VERSION,
-            stream: Stream { id: StreamId::of_request(&request), number: 1, ..Stream::default() },
-            removals: BTreeSet::new(),
+            stream: lineage.stream.clone(),
+            removals: versions.into_keys().collect(),
             request,
             catalogs: self.catalogs,
             releases: self.releases,
@@ -120,6 +140,11 @@ impl Draft {
             gaps: self.gaps.into_iter().collect(),
             archive: None,
         };
+        // A plan with holes would seem to remove all that it could not fetch.
+        if !self.faults.has_errors() {
+            let findings = continuity::join(&mut lock, lineage, &self.earlier, self.unnamed, allow_removal);
+            self.faults.add(Exit::Usage, findings);
+        }
         (lock, self.facts, self.faults)
     }
 }

@@ -1,18 +1,36 @@
 //! Between the config and the selection: its filters one way, and its lines on the faults that come back.
 
+use ferry_archive::lock;
 use ferry_olm::catalog::Catalog;
-use ferry_olm::select::{Bounds, ChannelFilter, Filter, Note, PackageFilter, Place, Request};
+use ferry_olm::range::parse_version;
+use ferry_olm::select::{Bounds, BundleId, ChannelFilter, Filter, Note, PackageFilter, Place, Request, Retired};
 use ferry_report::{Exit, Finding};
 
 use crate::config::{At, Config, Operator, Package, Versions};
 
-pub fn request<'a>(operator: &Operator, catalog: &'a Catalog, earlier: &'a [Catalog]) -> Request<'a> {
+pub fn request<'a, 'r>(
+    asked: &super::Request,
+    operator: &Operator,
+    catalog: &'a Catalog,
+    earlier: &'a [Catalog],
+    retired: impl Iterator<Item = &'r lock::Retired>,
+) -> Request<'a> {
     let filter = Filter {
         full: operator.full,
         packages: operator.packages.iter().map(package_filter).collect(),
         skip_dependencies: operator.skip_dependencies,
     };
-    Request { earlier: earlier.iter().collect(), ..Request::new(operator.catalog.value.to_string(), catalog, filter) }
+    let as_selected = |lock::Retired { package, name, version, channels, aged }: &lock::Retired| {
+        let id = BundleId { package: package.clone(), name: name.clone() };
+        Some(Retired { id, version: parse_version(version).ok()?, channels: channels.clone(), is_aged: *aged })
+    };
+    Request {
+        earlier: earlier.iter().collect(),
+        retired: retired.filter_map(as_selected).collect(),
+        keep_versions: asked.keep_versions,
+        only: Some(asked.only.clone()).filter(|only| !only.is_empty()),
+        ..Request::new(operator.catalog.value.to_string(), catalog, filter)
+    }
 }
 
 fn package_filter(package: &Package) -> PackageFilter {

@@ -96,6 +96,11 @@ pub struct Gathered {
 }
 
 impl Gathered {
+    /// The digest of the bundle's own image.
+    pub fn digest(&self) -> Option<Digest> {
+        Some(self.own.as_ref()?.pinned()?.digest)
+    }
+
     pub fn all_needs(&self) -> impl Iterator<Item = &Need> {
         self.own.iter().chain(&self.needs)
     }

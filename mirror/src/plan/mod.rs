@@ -6,14 +6,19 @@
 mod additional;
 mod catalogs;
 mod charts;
+mod continuity;
 mod draft;
 mod faults;
 mod filters;
 mod gather;
+mod lineage;
 mod memo;
+mod only;
 mod operators;
 mod pack;
 mod placement;
+mod rebuilt;
+mod recall;
 mod releases;
 mod request;
 mod restore;
@@ -21,18 +26,22 @@ mod scratch;
 mod summary;
 mod upstream;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ferry_oci::{Overlay, Platform};
+use ferry_archive::lock::Fingerprint;
+use ferry_oci::{Digest, Overlay, Platform};
 use ferry_olm::facts::Cluster;
 use ferry_registry::Client;
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use ferry_trust::{Policy, Verdict};
 use ferry_verify::KnownFacts;
 
+use self::continuity::EarlierCatalog;
 use self::draft::Draft;
 use self::faults::Faults;
 use self::gather::Gatherer;
+use self::lineage::{Earlier, Lineage, Origin};
 pub use self::pack::MAX_PACKED_BYTES;
 pub use self::releases::{COMPONENT_PATH, GRAPH_PATH, PAYLOAD_PATH, updates};
 pub use self::request::Request;
@@ -54,8 +63,55 @@ const AT_ONCE: usize = 256;
 pub struct Setting {
     pub policy: Option<Arc<Policy>>,
     pub cluster: Cluster,
+    /// From `--stream`.
+    pub stream: Option<String>,
+    /// The transfers that the admin named.
     pub since: Vec<Content>,
+    /// The newest transfer of each stream, newest first: in oc-mirror's folder, at the destination, and in a receipt.
+    pub in_folder: Vec<Content>,
+    pub at_site: Vec<Content>,
+    pub in_receipt: Vec<Fingerprint>,
+    pub allow_removal: bool,
+    /// Layers that an earlier run could not download, so that the plan looks for them.
+    pub lost_layers: BTreeSet<Digest>,
     pub lookaside: Arc<Lookaside>,
+}
+
+impl Setting {
+    fn contents(&self) -> Vec<Content> {
+        [&self.since[..], &self.in_folder, &self.at_site].concat()
+    }
+
+    fn lineage(&self, config: &Config, stream: Option<&str>) -> Result<Lineage, Failure> {
+        let origins = [(&self.since, Origin::Since), (&self.in_folder, Origin::Folder), (&self.at_site, Origin::Site)];
+        let whole =
+            origins.into_iter().flat_map(|(all, origin)| all.iter().map(move |it| Earlier::new(it.clone(), origin)));
+        let recalled =
+            self.in_receipt.iter().map(|it| Earlier { print: it.clone(), content: None, origin: Origin::Site });
+        Lineage::new(config, stream, &whole.chain(recalled).collect::<Vec<_>>())
+    }
+
+    /// The request as the lock will record it, and the stream that it continues.
+    fn settle(&self, request: &Request) -> Result<(Request, Lineage), Failure> {
+        let lineage = self.lineage(&request.config, self.stream.as_deref())?;
+        let request = match lineage.contents().next() {
+            _ if request.only.is_empty() => request.clone(),
+            Some(base) => only::request(&base.lock, request)?,
+            None => {
+                let failure =
+                    Failure::message(Exit::Usage, "`--only` needs an earlier transfer of this config's stream");
+                return Err(failure.hint("name its lock or its folder with `--since`"));
+            }
+        };
+        Ok((request, lineage))
+    }
+
+    /// Whether a plan of `request` could have given this content, had upstream been as it was then.
+    pub fn could_give(&self, request: &Request, Content { lock, .. }: &Content) -> bool {
+        self.settle(request).is_ok_and(|(request, lineage)| {
+            request.to_json() == lock.request && (lock.stream.id == lineage.stream.id || lock.stream.number == 0)
+        })
+    }
 }
 
 pub struct Planned {
@@ -64,6 +120,8 @@ pub struct Planned {
 }
 
 struct Planner<'a> {
+    request: &'a Request,
+    lineage: &'a Lineage,
     config: &'a Config,
     platforms: &'a [Platform],
     skip_missing: bool,
@@ -80,25 +138,56 @@ pub async fn plan(
     client: &Client,
     scratch: &Scratch,
 ) -> Result<Planned, Failure> {
-    let Request { config, platforms, declared_only, skip_missing } = request;
-    let upstream =
-        Upstream::new(client.clone(), scratch.store(), &setting.since, Layouts::of(config), setting.lookaside.clone());
+    let ((request, lineage), known) = (&setting.settle(request)?, setting.contents());
+    let Request { config, platforms, declared_only, skip_missing, .. } = request;
+    let mut upstream =
+        Upstream::new(client.clone(), scratch.store(), &known, Layouts::of(config), setting.lookaside.clone());
+    upstream.lost_layers.clone_from(&setting.lost_layers);
     let planner = Planner {
+        request,
+        lineage,
         config,
         platforms,
         skip_missing: *skip_missing,
         policy: setting.policy.as_deref(),
-        since: &setting.since,
+        since: &known,
         upstream: &upstream,
         gatherer: Gatherer::new(&upstream, config, platforms, *declared_only),
     };
     let mut draft = Draft::default();
-    planner.releases(&mut draft).await;
-    planner.operators(&mut draft).await;
-    planner.additional_images(&mut draft).await;
-    planner.charts(&mut draft).await;
-    let (lock, facts, faults) = draft.finish(request.to_json());
-    judge(Content { lock: lock.into(), store: upstream.store() }, setting, facts, faults).await
+    draft.earlier = EarlierCatalog::all_of(lineage);
+    draft.faults.warn(lineage.fresh_start());
+    if let Some(base) = planner.base() {
+        charts::restore(&upstream, base).await?;
+        restore::small_things(&upstream, base).await?;
+        planner.operators(&mut draft).await;
+        draft.carry(base, &*upstream.store()).or_fail(Exit::Failed, "cannot read the last transfer")?;
+    } else {
+        planner.releases(&mut draft).await;
+        planner.operators(&mut draft).await;
+        planner.additional_images(&mut draft).await;
+        planner.charts(&mut draft).await;
+    }
+    let (lock, facts, faults) = draft.finish(request.to_json(), lineage, setting.allow_removal);
+    let since = if setting.since.is_empty() { lineage.contents().cloned().collect() } else { setting.since.clone() };
+    let setting = Setting { since, ..setting.clone() };
+    judge(Content { lock: lock.into(), store: upstream.store() }, &setting, facts, faults).await
+}
+
+impl Planner<'_> {
+    /// With `--only`, the transfer that stays as it was.
+    fn base(&self) -> Option<&ferry_archive::lock::Lock> {
+        self.lineage.contents().next().filter(|_| !self.request.only.is_empty()).map(|base| &*base.lock)
+    }
+}
+
+/// Makes a lock that is mirrored as it is the next one after the transfers of `setting`, or refuses it.
+pub fn adopt(content: &mut Content, setting: &Setting) -> Result<Vec<Finding>, Failure> {
+    if setting.since.is_empty() && setting.in_receipt.is_empty() {
+        return Ok(Vec::new());
+    }
+    let lineage = setting.lineage(&Request::of(&content.lock)?.config, content.lock.stream.name.as_deref())?;
+    continuity::adopt(Arc::make_mut(&mut content.lock), &lineage, setting.allow_removal)
 }
 
 /// Takes a lock as it is, whatever upstream's tags say by now, and judges it afresh.

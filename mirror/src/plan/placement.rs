@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferry_archive::lock::{Image, NeededBy};
+use ferry_archive::lock::{Image, NeededBy, Place};
 use ferry_oci::{Digest, Reference};
 use ferry_report::Finding;
 
+use super::continuity::tag_holders;
+use super::lineage::Lineage;
 use super::upstream::Pinned;
 
 /// How much an image depends on having its tag. The strongest claim gets it.
@@ -65,12 +67,28 @@ impl Placement {
         reasons.insert(why);
     }
 
+    /// Adds an image of an earlier lock at the place that it had there.
+    pub fn carry(&mut self, image: &Image, needed_by: BTreeSet<NeededBy>, pinned: &Pinned) {
+        let is_listed = needed_by.contains(&NeededBy::AdditionalImages) || needed_by.contains(&NeededBy::Helm);
+        let claim = if is_listed && image.tag.is_some() { Claim::Config } else { Claim::Earlier };
+        let wanted = image.reference.tag().filter(|_| image.path == image.reference.repository());
+        let place = (&*image.path, image.tag.as_deref().or(wanted));
+        // Every user and every phrase, each at least once.
+        let phrases = image.reasons.iter().cloned().cycle().chain(std::iter::repeat(String::new()));
+        let whys = needed_by.iter().copied().cycle().zip(phrases).take(needed_by.len().max(image.reasons.len()));
+        whys.for_each(|why| self.add_at(&image.reference, pinned, place, claim, why));
+    }
+
     pub fn pinned(&self) -> impl Iterator<Item = &Pinned> {
         self.0.values().map(|(pinned, ..)| pinned)
     }
 
     /// The lock's images, with every contested tag reported. The tags of `catalogs` are taken already.
-    pub fn settle<'a>(&self, catalogs: impl Iterator<Item = &'a Image>) -> (Vec<Image>, Vec<Finding>) {
+    pub fn settle<'a>(
+        &self,
+        catalogs: impl Iterator<Item = &'a Image>,
+        lineage: &Lineage,
+    ) -> (Vec<Image>, Vec<Finding>) {
         let mut holders: BTreeMap<(&str, &str), (&Reference, Digest, Claim)> = catalogs
             .filter_map(|image| {
                 Some(((&*image.path, image.tag.as_deref()?), (&image.reference, image.digest, Claim::Config)))
@@ -79,10 +97,25 @@ impl Placement {
         let mut by_strength: Vec<_> = self.0.iter().collect();
         by_strength.sort_by_key(|(_, (_, claim, _))| std::cmp::Reverse(*claim));
 
+        let at_site = tag_holders(lineage);
+        // A tag that has moved on never goes back, and none changes its source for an image that does not need it.
+        let yields = |key: &Key, claim: Claim, whys: &BTreeSet<Why>| {
+            let holder = at_site.get(&Place { path: key.path.clone(), tag: key.tag.clone() });
+            let is_of_release = whys.iter().any(|(user, _)| matches!(user, NeededBy::Platform | NeededBy::Release(_)));
+            match (claim, holder) {
+                (_, Some(holder)) if holder.digest == key.digest => false,
+                (Claim::Earlier, None) => lineage.own.iter().any(|it| it.print.untagged.contains(&key.digest)),
+                (Claim::Earlier, Some(_)) => true,
+                (Claim::Decorative, Some(holder)) => !is_of_release && holder.reference.name() != key.reference.name(),
+                _ => false,
+            }
+        };
+
         let (mut images, mut findings) = (Vec::new(), Vec::new());
         for (key, (pinned, claim, reasons)) in by_strength {
             let own = (&key.reference, key.digest, *claim);
-            let holder = key.tag.as_deref().map_or(own, |tag| *holders.entry((&key.path, tag)).or_insert(own));
+            let tag = key.tag.as_deref().filter(|_| !yields(key, *claim, reasons));
+            let holder = tag.map_or(own, |tag| *holders.entry((&key.path, tag)).or_insert(own));
             let keeps_tag = holder.1 == key.digest;
             if !keeps_tag {
                 findings.extend(contested(key, *claim, holder.0));
@@ -94,7 +127,7 @@ impl Placement {
                 reasons: Vec::from_iter(BTreeSet::from_iter(reasons.iter().map(|(_, reason)| reason.clone()))),
                 needed_by: reasons.iter().map(|(user, _)| *user).collect(),
                 path: key.path.clone(),
-                tag: key.tag.clone().filter(|_| keeps_tag),
+                tag: tag.map(str::to_owned).filter(|_| keeps_tag),
                 absent: pinned.tree.absent.clone(),
                 attachments: pinned.tree.attachments.iter().cloned().collect(),
             });

@@ -1,10 +1,10 @@
 //! Makes up for a lock's missing `ferry.lock.d`, from what upstream still has.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use ferry_archive::lock::{self, GapKind, Lock};
-use ferry_oci::{Digest, DirStore, Reference, Store};
+use ferry_oci::{Digest, Reference, Store};
 use ferry_olm::catalog::{Bundle, Catalog, Images};
 use ferry_olm::select::{BundleId, select};
 use ferry_report::{Exit, Failure, Finding, some_of};
@@ -12,58 +12,36 @@ use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 
 use super::catalogs::{Source, read_mirrored};
+use super::continuity::EarlierCatalog;
 use super::faults::Faults;
 use super::gather::parse;
 use super::releases::graph;
 use super::upstream::layouts::Layouts;
 use super::upstream::{Fetched, Upstream, is_in_layout};
 use super::{AT_ONCE, Request, filters};
-use crate::config::Operator;
-use crate::content::Content;
 
 pub const COPY_THE_FOLDER: &str = "put the lock's `.d` folder beside it, or name its archive's folder instead";
 
-/// What earlier transfers carried of this catalog. Catalogs are matched by repository, whatever their tag.
-pub async fn earlier_catalogs(
-    since: &[Content],
-    operator: &Operator,
+/// The content of an earlier catalog: as it was mirrored, or else as far as the publisher still has its bundles.
+pub async fn earlier_catalog(
+    upstream: &Upstream,
+    earlier: &EarlierCatalog,
     source: &Source,
-    scratch: &DirStore,
-) -> Result<Vec<Catalog>, Failure> {
-    let mut catalogs = Vec::new();
-    for content in since {
-        let same_source = |entry: &&lock::Catalog| entry.reference.name() == operator.catalog.value.name();
-        let mut entries: Vec<_> = content.lock.catalogs.iter().filter(same_source).collect();
-        // Where a config takes one repository several times, each entry follows its own past.
-        if entries.iter().any(|entry| entry.mirrored.path == operator.path()) {
-            entries.retain(|entry| entry.mirrored.path == operator.path());
-        }
-        if entries.iter().any(|entry| entry.mirrored.tag.as_deref() == operator.tag()) {
-            entries.retain(|entry| entry.mirrored.tag.as_deref() == operator.tag());
-        }
-        for entry in entries {
-            catalogs.push(match content.store.manifest(&entry.mirrored.digest) {
-                Ok(_) => read_mirrored(content.store.clone(), entry.mirrored.digest, scratch).await?,
-                Err(_) => as_locked(source.catalog(), entry.bundles.iter())?,
-            });
-        }
+) -> Result<Catalog, Failure> {
+    let store = upstream.store();
+    match earlier.mirrored.filter(|digest| store.manifest(digest).is_ok()) {
+        Some(digest) => read_mirrored(store, digest, &upstream.scratch.files).await,
+        None => as_locked(source.catalog(), earlier.bundles.iter()),
     }
-    Ok(catalogs)
 }
 
-/// The part of a publisher's catalog that a lock lists, pinned as the lock has it.
+/// The part of a publisher's catalog that a lock lists, pinned as the lock has it. A rebuilt bundle is not pinned.
 fn as_locked<'a>(source: &Catalog, locked: impl Iterator<Item = &'a lock::Bundle>) -> Result<Catalog, Failure> {
     let locked = by_id(locked);
-    let is_unchanged = |id: &BundleId, locked: &lock::Bundle| {
-        let image = source.bundle(&id.package, &id.name).and_then(|bundle| parse(&bundle.image).ok());
-        image.is_some_and(|image| image.digest().is_none_or(|digest| Some(digest) == locked.image.digest()))
-    };
-    let mut gone: Vec<_> =
-        locked.iter().filter(|(id, locked)| !is_unchanged(id, locked)).map(|(id, _)| &id.name).collect();
+    let gone = locked.keys().filter(|id| source.bundle(&id.package, &id.name).is_none());
+    let gone: BTreeSet<_> = gone.map(|id| &id.name).collect();
     if !gone.is_empty() {
-        gone.sort();
-        let finding =
-            Finding::error("lock-incomplete", "a lock names bundles that the publisher has withdrawn or changed");
+        let finding = Finding::error("lock-incomplete", "a lock names bundles that the publisher has withdrawn");
         return Err(Failure::new(Exit::Failed, finding.cause(some_of(gone, 20)).hint(COPY_THE_FOLDER)));
     }
     let mut catalog = source.clone();
@@ -84,9 +62,10 @@ fn by_id<'a>(bundles: impl Iterator<Item = &'a lock::Bundle>) -> HashMap<BundleI
     bundles.map(|bundle| (BundleId { package: bundle.package.clone(), name: bundle.name.clone() }, bundle)).collect()
 }
 
-/// None for a bundle that is pinned already.
+/// None for a bundle that is pinned already, or that is another build.
 fn pins(bundle: &Bundle, locked: &HashMap<BundleId, &lock::Bundle>) -> Option<Images> {
     let locked = locked.get(&BundleId::of(bundle)).filter(|_| bundle.images.is_none())?;
+    parse(&bundle.image).ok().filter(|image| image.digest().is_none_or(|it| Some(it) == locked.image.digest()))?;
     let own = locked.image.digest().map(|digest| (bundle.image.clone(), digest));
     Some(locked.images.clone().into_iter().chain(own).collect())
 }
@@ -180,8 +159,9 @@ async fn rebuild_catalogs(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
     };
     // A lock of ferry 0.1 has none, even where a head was left out.
     let falls_back = lock.catalogs.iter().any(|entry| entry.falls_back);
-    let requests = request.config.operators.iter().zip(&sources).map(|(operator, (source, earlier))| {
-        let mut request = filters::request(operator, source.catalog(), earlier);
+    let requests = request.config.operators.iter().zip(&sources).zip(&lock.catalogs);
+    let requests = requests.map(|((operator, (source, earlier)), entry)| {
+        let mut request = filters::request(&request, operator, source.catalog(), earlier, entry.retired.iter());
         request.falls_back = falls_back;
         request
             .leave_out

@@ -8,7 +8,7 @@ use ferry_oci::{Descriptor, Digest, Manifest, Reference};
 use ferry_report::{Exit, Failure, Finding, OrFail, count, some_of};
 
 use super::blobs::{Blob, Holder};
-use crate::publish::placement;
+use ferry_site::placement;
 
 #[derive(Default)]
 pub struct Site {

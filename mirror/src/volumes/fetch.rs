@@ -20,12 +20,13 @@ const WINDOW_BYTES: u64 = 32 << 20;
 /// The images that have each layer.
 type Users = HashMap<Digest, Vec<Arc<Reference>>>;
 
-/// A layer that fails does not stop the others.
+/// A layer that fails does not stop the others. `lost` gets those that trying again is unlikely to bring.
 pub(super) async fn fetch(
     writer: &Arc<Writer>,
     content: &Arc<Content>,
     source: Arc<dyn Source>,
     client: &Client,
+    lost: &mut BTreeSet<Digest>,
 ) -> Result<(), Failure> {
     let wanted = writer.wanted_layers();
     if wanted.is_empty() {
@@ -60,6 +61,9 @@ pub(super) async fn fetch(
     };
     let lanes = stream::iter(schedule(wanted, writer.has_holes())).map(run_lane);
     let failures = lanes.buffer_unordered(client.options().parallel_blobs.max(1)).concat().await;
+    let is_lasting =
+        |error: &Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied | ErrorKind::Corrupt);
+    lost.extend(failures.iter().filter(|(_, error)| is_lasting(error)).map(|(blob, _)| blob.digest));
     if failures.is_empty() { Ok(()) } else { Err(Failure { exit: Exit::Failed, findings: explain(&failures, &users) }) }
 }
 

@@ -9,20 +9,21 @@ use ferry_archive::lock_file;
 use ferry_oci::Overlay;
 use ferry_report::{Exit, Failure, Finding, OrFail, Size};
 
+use super::salvage;
 use super::settings::differences;
 use crate::content::Content;
 use crate::plan::Scratch;
 
 const LOCK: &str = "ferry.lock";
-const UNFINISHED_LOCK: &str = "ferry.lock.partial";
+pub(super) const UNFINISHED_LOCK: &str = "ferry.lock.partial";
 /// How `statfs` names FAT, and the largest file there.
 const FAT: (u64, u64) = (0x4d44, u32::MAX as u64);
 
 /// What an earlier run into `dir` was writing when it stopped. Going on with it keeps the bytes that it fetched, even
-/// if tags have moved since.
+/// if tags have moved since. One that has lost layers is planned anew.
 pub fn unfinished(dir: &Path) -> Result<Option<Content>, Failure> {
     let path = dir.join(UNFINISHED_LOCK);
-    path.exists()
+    (path.exists() && super::lost_layers(dir).is_empty())
         .then(|| Ok(Content { lock: lock_file::load(&path)?.into(), store: Arc::new(small_things(dir)) }))
         .transpose()
 }
@@ -90,6 +91,11 @@ impl Folder {
         Err(Failure::new(Exit::Usage, causes.into_iter().fold(finding, Finding::cause)))
     }
 
+    /// Gives up an unfinished archive that has lost layers. Says whether there was one.
+    pub fn abandon(&self) -> Result<bool, Failure> {
+        salvage::set_aside(&self.dir).or_fail(Exit::Failed, format!("cannot write to `{}`", self.dir.display()))
+    }
+
     /// Refuses, before the first byte, what the file system could not hold.
     pub fn check_room(&self, needed: u64, largest_file: u64) -> Result<(), Failure> {
         let dir = self.dir.display();
@@ -127,6 +133,7 @@ impl Folder {
     /// Gives the lock its name, which says that the archive is complete.
     pub fn finish(&self) -> Result<(), Failure> {
         let (from, to) = (self.dir.join(UNFINISHED_LOCK), self.dir.join(LOCK));
-        lock_file::rename(&from, &to).or_fail(Exit::Failed, format!("cannot write `{}`", to.display()))
+        let renamed = salvage::remove(&self.dir).and_then(|()| lock_file::rename(&from, &to));
+        renamed.or_fail(Exit::Failed, format!("cannot write `{}`", to.display()))
     }
 }

@@ -3,6 +3,7 @@
 mod endpoints;
 mod fetch;
 mod folder;
+mod salvage;
 mod settings;
 
 use std::collections::BTreeSet;
@@ -16,6 +17,7 @@ use ferry_registry::Client;
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use folder::Folder;
 pub use folder::unfinished;
+pub use salvage::{lost_layers, set_aside};
 use serde::Serialize;
 pub use settings::{Delta, Options};
 
@@ -50,22 +52,42 @@ pub struct Summary {
 /// safe to cancel and to repeat. With `options.only` it writes those volumes and no lock.
 pub async fn write(content: Content, dir: &Path, options: Options, source: &Client) -> Result<Outcome, Failure> {
     // Before `begin` replaces the store, which knows the layers that are on this disk.
-    let (dir, layers) = (dir.to_owned(), content.layer_source(source));
+    let layers = content.layer_source(source);
+    write_from(content, dir, options, layers, source).await
+}
+
+/// As [`write`], with layers that do not come from upstream.
+pub async fn write_from(
+    content: Content,
+    dir: &Path,
+    options: Options,
+    layers: Arc<dyn ferry_registry::Source>,
+    source: &Client,
+) -> Result<Outcome, Failure> {
+    let (place, dir) = (dir, dir.to_owned());
     let Job { folder, content, writer, summary, writes_lock, _scratch } =
         match blocking(move || begin(content, &dir, options)).await? {
             Start::Job(job) => *job,
             Start::Done(outcome) => return Ok(outcome),
         };
+    let mut lost = BTreeSet::new();
     let finished = async {
-        fetch::fetch(&writer, &content, layers, source).await?;
+        fetch::fetch(&writer, &content, salvage::before(layers, place), source, &mut lost).await?;
         blocking(move || {
             writer.finish(&*content.store).or_fail(Exit::Failed, "cannot finish the archive")?;
             if writes_lock { folder.finish() } else { Ok(()) }
         })
         .await
     };
-    finished.await.map_err(resumable)?;
-    Ok(Outcome::Written(summary))
+    match finished.await {
+        Ok(()) => Ok(Outcome::Written(summary)),
+        Err(failure) if !lost.is_empty() && writes_lock && salvage::note_lost(place, &lost).is_ok() => {
+            let hint = "with `-c`, run the same command again: it plans anew, and reuses what was fetched; \
+                        with `--lock`, plan again and mirror into this folder";
+            Err(unfinished_archive(failure, hint))
+        }
+        Err(failure) => Err(resumable(failure)),
+    }
 }
 
 enum Start {
@@ -94,7 +116,11 @@ fn begin(mut content: Content, dir: &Path, mut options: Options) -> Result<Start
     let (folder, held) = Folder::claim(dir)?;
     let settings = options.settings(&content.lock);
     Arc::make_mut(&mut content.lock).archive = Some(settings.clone());
-    held.map_or(Ok(()), |held| folder.admit(&held, &content.lock))?;
+    if let Some(Err(refusal)) = held.map(|held| folder.admit(&held, &content.lock))
+        && !folder.abandon()?
+    {
+        return Err(refusal);
+    }
 
     content.store =
         Arc::new(Overlay(vec![content.store, Arc::new(folder::small_things(dir)), Arc::new(options.tools.clone())]));
@@ -150,8 +176,11 @@ fn refuse_another_set(differences: Vec<String>) -> Result<(), Failure> {
     Err(Failure::new(Exit::Usage, differences.into_iter().fold(finding, Finding::cause)))
 }
 
-fn resumable(mut failure: Failure) -> Failure {
-    let finding = Finding::error("archive-unfinished", "the archive is unfinished");
-    failure.findings.push(finding.hint("run the same command again; it continues where this one stopped"));
+fn resumable(failure: Failure) -> Failure {
+    unfinished_archive(failure, "run the same command again; it continues where this one stopped")
+}
+
+fn unfinished_archive(mut failure: Failure, hint: &str) -> Failure {
+    failure.findings.push(Finding::error("archive-unfinished", "the archive is unfinished").hint(hint));
     failure
 }

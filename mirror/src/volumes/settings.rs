@@ -1,10 +1,9 @@
 //! From flags and earlier locks to the `archive` section of a lock. Nothing here touches a disk.
 
-use std::collections::{BTreeSet, HashSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use ferry_archive::DEFAULT_VOLUME_SIZE;
-use ferry_archive::lock::{ArchiveSettings, Lock};
+use ferry_archive::lock::{ArchiveSettings, Fingerprint, LOCK_VERSION, Lock, Place, Stream};
+use ferry_archive::{DEFAULT_VOLUME_SIZE, Receipt, Transfer};
 use ferry_oci::Digest;
 use ferry_report::{Size, count};
 use ferry_trust::SigningKey;
@@ -33,12 +32,9 @@ pub enum Delta {
     AsLocked,
     Full,
     /// Those that all of these locks name.
-    Since(Vec<Arc<Lock>>),
-    /// Those that a registry has, with the [`Lock::content_id`] of each transfer that it holds whole.
-    Have {
-        layers: BTreeSet<Digest>,
-        contents: BTreeSet<Digest>,
-    },
+    Since(Vec<Transfer>),
+    /// Those that a registry has.
+    Have(Receipt),
 }
 
 impl Options {
@@ -54,13 +50,19 @@ impl Options {
             Delta::AsLocked => return settings,
             Delta::Full => Default::default(),
             Delta::Since(bases) => (
-                bases.iter().map(|base| base.content_id()).collect(),
+                bases.iter().map(|base| base.lock.content_id()).collect(),
                 layers.filter(|layer| all_of(bases, |base| base.layers.contains_key(layer))).collect(),
             ),
-            Delta::Have { layers: had, contents } => {
+            Delta::Have(Receipt { layers: had, contents, .. }) => {
                 (contents.clone(), layers.filter(|layer| had.contains(layer)).collect())
             }
         };
+        // An archive that is made again keeps what it knew of its bases, whichever copy of them is at hand now.
+        if lock.archive.as_ref().is_none_or(|locked| locked.bases != settings.bases) {
+            let bases = if let Delta::Since(bases) = &self.delta { &bases[..] } else { &[] };
+            let bases = bases.iter().filter(|_| lock.version == LOCK_VERSION);
+            settings.base_sets = bases.filter_map(|base| Some((base.lock.content_id(), base.set()?))).collect();
+        }
         settings
     }
 
@@ -69,42 +71,41 @@ impl Options {
     }
 
     /// Whether every site already has every image, under the same tag and with the same signatures. A new key is news
-    /// even where no catalog carries its signature.
+    /// even where no catalog carries its signature, and so are a stream's new name, an allowed removal
+    /// and a replaced catalog.
     pub fn has_nothing_new(&self, lock: &Lock) -> bool {
         let signer = self.signer();
         let has_key = |base: &Lock| signer.is_none() || base.archive.as_ref().is_none_or(|old| old.signer == signer);
+        let is_known = |stream: &Stream| stream.id == lock.stream.id;
         match &self.delta {
             // Tools that were asked for always cross.
             _ if !self.tools.by_name.is_empty() => false,
             Delta::AsLocked | Delta::Full => false,
-            Delta::Since(bases) => all_of(bases, |base| has_key(base) && places(lock).is_subset(&places(base))),
-            Delta::Have { layers, contents } => {
-                contents.contains(&lock.content_id()) && lock.layers.keys().all(|layer| layers.contains(layer))
+            Delta::Since(bases) => all_of(bases, |base| {
+                has_key(base)
+                    && is_known(&base.stream)
+                    && lock.removals.is_subset(&base.removals)
+                    && replaced(lock).is_subset(&replaced(base))
+                    && lock.deliveries().is_subset(&base.deliveries())
+            }),
+            Delta::Have(Receipt { layers, contents, streams, .. }) => {
+                let deliveries = Fingerprint::deliveries(lock);
+                let is_same = |it: &Fingerprint| {
+                    it.deliveries == deliveries && is_known(&it.stream) && contents.contains(&it.content)
+                };
+                (contents.contains(&lock.content_id()) || streams.iter().any(is_same))
+                    && lock.layers.keys().all(|layer| layers.contains(layer))
             }
         }
     }
 }
 
-fn all_of(bases: &[Arc<Lock>], holds: impl Fn(&Lock) -> bool) -> bool {
-    !bases.is_empty() && bases.iter().all(|base| holds(base))
+fn replaced(lock: &Lock) -> BTreeSet<&Place> {
+    lock.catalogs.iter().flat_map(|catalog| &catalog.replaces).collect()
 }
 
-/// Each manifest that a registry is given: its repository, tag and digest, and the children that it lacks.
-fn places(lock: &Lock) -> HashSet<(&str, Option<&str>, Digest, Vec<&Digest>)> {
-    let mut places = HashSet::new();
-    for image in lock.all_images() {
-        let path = image.path.as_str();
-        places.insert((path, image.tag.as_deref(), image.digest, image.absent.iter().collect()));
-        places.extend(
-            image.attachments.iter().map(|attached| (path, attached.tag.as_deref(), attached.digest, Vec::new())),
-        );
-    }
-    // These go into the import's record, where an audit judges them.
-    for original in lock.originals() {
-        let path = original.reference.repository();
-        places.extend(original.attachments.iter().map(|attached| (path, None, attached.digest, Vec::new())));
-    }
-    places
+fn all_of(bases: &[Transfer], holds: impl Fn(&Lock) -> bool) -> bool {
+    !bases.is_empty() && bases.iter().all(|base| holds(&base.lock))
 }
 
 /// How `asked` differs from `locked`, a sentence for each flag.

@@ -220,8 +220,8 @@ fn the_next_command_works_as_printed_with_a_login_given_by_flag() {
     assert_eq!(import, "ferry import march docker://HOST/PREFIX --key keys/ferry.pub");
     let bootstrap = follow(format!("check {inside} --dest-authfile {login}"), 2);
     assert!(bootstrap.starts_with(&format!("ferry-installer bootstrap {inside} --authfile {login} ")), "{bootstrap}");
-    // history, audit and prune.
-    assert!(follow(format!("history {inside} --authfile {login}"), 3).starts_with("ferry history"));
+    let after_audit = follow(format!("history {inside} --authfile {login}"), 2);
+    assert!(after_audit.starts_with("ferry-installer status --images > running.txt && ferry prune"), "{after_audit}");
     follow(format!("bundle build {bundle} {inside}/notes --dest-authfile {login}"), 2);
 
     Catalog::new().versions("db", &["1.0.0", "1.1.0"]).publish(&registry, "catalogs/main:v1");
@@ -231,6 +231,5 @@ fn the_next_command_works_as_printed_with_a_login_given_by_flag() {
 
     bastion.ferry(format!("import april {inside} --key keys/ferry.pub --authfile {login}")).succeeds();
     let prune = format!("prune {inside} --authfile {login}");
-    assert!(follow(prune.clone(), 1).starts_with("ferry-installer status --images > running.txt && ferry prune"));
     assert!(follow(format!("{prune} --keep april"), 2).contains("garbage collection"));
 }

@@ -60,6 +60,24 @@ fn a_full_import_record_is_shown_whole_and_audited() {
 }
 
 #[test]
+fn a_record_with_an_inventory_and_a_removal_still_say_what_must_stay() {
+    let Some(bastion) = loaded() else { return };
+    let registry = &bastion.upstream;
+    registry.delete("mirror/ferry-imports:000001-5c69059df735");
+    for (tag, folder) in [("000001-5c69059df735", "import-record-v2"), ("removal.000001", "removal-v1")] {
+        let parts = fs::read_dir(sample(folder)).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap());
+        let manifest = Manifest::parse(fs::read(sample(folder).join("manifest.json")).unwrap()).unwrap();
+        registry.push(&format!("mirror/ferry-imports:{tag}"), &Image::from_parts(manifest, parts));
+    }
+    on_registry(&bastion, "history").succeeds().stdout_has("stream   4f75dc77cd25, its newest");
+    on_registry(&bastion, "prune --no-clusters")
+        .succeeds()
+        .stdout_has("would delete 2 images")
+        .stdout_has("catalog:v1@");
+    checked(on_registry(&bastion, "audit")).succeeds().stdout_has(": signed by");
+}
+
+#[test]
 fn a_script_goes_on_from_its_history() {
     let Some(bastion) = loaded() else { return };
     let history = bastion.path("out/working-dir/.history");
@@ -73,7 +91,10 @@ fn a_script_goes_on_from_its_history() {
     let config = fs::read_to_string(bastion.path("imageset.yaml")).unwrap();
     let config = format!("{config}  - name: {}/mirror/acme/app:1\n", bastion.upstream.host());
     fs::write(bastion.path("imageset.yaml"), config).unwrap();
-    bastion.ferry("--v2 -c imageset.yaml file://out").succeeds();
+    // This config has no catalog, and the history has one.
+    let script = bastion.ferry("--v2 -c imageset.yaml file://out");
+    script.exits(2).says("`acme/catalog:v1`: plain");
+    script.env("FERRY_ALLOW_REMOVAL", "true").succeeds();
     let layer = bastion.upstream.manifest("mirror/acme/app:1").unwrap().layers()[0].digest;
     assert_eq!(bastion.archive("out").size_of(&layer), None, "it has crossed before");
     let after = bastion.files("out/working-dir/.history", "lock");

@@ -20,6 +20,7 @@ mod real_operators;
 mod releases;
 mod resume;
 mod serve;
+mod streams;
 mod text;
 mod trust;
 mod trust_root;

@@ -1,9 +1,10 @@
-//! Archives and locks that the first release wrote. They never change, and every release must pass these tests.
+//! Archives and locks that releases wrote. They never change, and every release must pass these tests.
 
 use std::fs;
 
-use ferry_archive::{Archive, Signer, lock_file, write_all};
-use ferry_oci::Store;
+use ferry_archive::lock::{Fingerprint, Lock, NeededBy};
+use ferry_archive::{Archive, Receipt, Signer, lock_file, write_all};
+use ferry_oci::{Digest, Store};
 use ferry_testkit::repository_path;
 use ferry_trust::PublicKey;
 
@@ -48,4 +49,45 @@ fn a_version_1_lock_opens_with_its_small_things() {
     for (digest, size) in lock.small_things(&store).unwrap() {
         store.bytes(&digest, size).unwrap();
     }
+}
+
+#[test]
+fn a_version_2_lock_yields_typed_edges_and_keeps_its_bytes() {
+    let path = repository_path("testdata/formats/lock-v2/ferry.lock");
+    let lock = lock_file::load(&path).unwrap();
+    assert_eq!(lock.to_json(), fs::read(&path).unwrap());
+    let (release, chart) = (NeededBy::Release(lock.releases[0].digest), NeededBy::Chart(lock.charts[0].digest));
+    let edges = Vec::from_iter(lock.images.iter().flat_map(|image| image.needed_by.clone()));
+    assert_eq!(edges, [NeededBy::Helm, release, chart, NeededBy::Platform]);
+
+    // What no content id covers must not count.
+    let text = fs::read_to_string(&path).unwrap();
+    for added in [r#""removals": [{"kind": "releases"}], "version": 2"#, r#""version": 3"#] {
+        assert!(Lock::parse(text.replace(r#""version": 2"#, added).as_bytes()).is_err(), "{added}");
+    }
+}
+
+#[test]
+fn a_version_1_receipt_opens() {
+    let receipt = Receipt::load(&repository_path("testdata/formats/receipt-v1.json")).unwrap();
+    assert_eq!((receipt.layers, receipt.contents), ([Digest::of(b"layer")].into(), [Digest::of(b"content")].into()));
+}
+
+#[test]
+fn version_3_opens_and_is_made_again_byte_for_byte() {
+    let sample = |name: &str| repository_path("testdata/formats").join(name);
+    let archive = Archive::open(&[sample("archive-v3/delta")]).unwrap();
+    let (keys, signed) = (PublicKey::load_all(&[sample("archive-v3/ferry.pub")]).unwrap(), archive.signed().unwrap());
+    assert!(archive.check(&|_| ()).findings.is_empty() && keys[0].verify(signed.bytes, signed.signature));
+    let (lock, dir) = (archive.lock(), tempfile::tempdir().unwrap());
+    let signer = Signer { key: lock.archive.as_ref().unwrap().signer.unwrap(), sign: &|_| signed.signature.to_vec() };
+    write_all(dir.path(), lock, &archive, Some(signer)).unwrap();
+    assert_eq!(snapshot(dir.path()), snapshot(&sample("archive-v3/delta")));
+
+    assert_eq!(&lock_file::load(&sample("lock-v3/ferry.lock")).unwrap(), lock);
+    assert!(lock.stream.is_called("shop") && lock.stream.is_called("d9185024e153"));
+    let catalog = &lock.catalogs[0];
+    let counts = [lock.removals.len(), catalog.replaces.len(), catalog.retired.len(), catalog.superseded.len()];
+    assert_eq!((lock.stream.number, counts), (5, [1, 1, 2, 1]));
+    assert_eq!(Receipt::load(&sample("receipt-v2.json")).unwrap().streams, [Fingerprint::of(lock)]);
 }

@@ -55,6 +55,8 @@ pub(super) struct Growing {
     /// Dependencies that only an earlier catalog has, by bundle name.
     needed: BTreeMap<String, BTreeSet<Reason>>,
     pub layout: Layout,
+    /// [`Request::only`] leaves it as it was.
+    pub is_frozen: bool,
     is_laid_out: bool,
 }
 
@@ -115,6 +117,9 @@ impl<'a> Share<'a> {
             let hint = format!("make `{bundle}` available, or choose other versions");
             return Standing::Barred { reason: format!("`{bundle}` is left out"), hint };
         }
+        if !self.request.may_change(&bundle.package) && self.is_earlier(bundle) {
+            return Standing::Preferred;
+        }
         let Some(wish) = self.wishes.get(&bundle.package) else { return Standing::Normal };
         match wish.excluding(bundle) {
             _ if wish.seeds.values().any(|seeds| seeds.contains_key(&bundle.name)) => Standing::Preferred,
@@ -131,13 +136,23 @@ impl<'a> Share<'a> {
         let mut bundles = Vec::new();
         for (name, growing) in packages.iter_mut().filter(|(_, growing)| !growing.is_laid_out) {
             let Some(package) = self.catalog.packages.get(name) else { continue };
-            growing.layout = layout::layout(&layout::Input {
-                package,
-                wish: &growing.wish,
-                earlier: self.request.earlier.iter().filter_map(|catalog| catalog.packages.get(name)).collect(),
-                needed: &growing.needed,
-                is_left_out: &|bundle| self.left_out.contains(&BundleId { package: name.clone(), name: bundle.into() }),
-            });
+            let may_change = self.request.may_change(name);
+            growing.is_frozen = !may_change && growing.wish.seeds.is_empty();
+            growing.layout = match growing.is_frozen {
+                true => self.request.earlier_package(name).map(Layout::as_it_was).unwrap_or_default(),
+                false => layout::layout(&layout::Input {
+                    package,
+                    wish: &growing.wish,
+                    earlier: self.request.earlier.iter().filter_map(|catalog| catalog.packages.get(name)).collect(),
+                    retired: self.request.retired.iter().filter(|it| it.id.package == *name).collect(),
+                    keep_versions: self.request.keep_versions,
+                    sheds: may_change,
+                    needed: &growing.needed,
+                    is_left_out: &|bundle| {
+                        self.left_out.contains(&BundleId { package: name.clone(), name: bundle.into() })
+                    },
+                }),
+            };
             growing.is_laid_out = true;
             bundles.extend(growing.layout.reasons.keys().filter_map(|name| package.bundles.get(name)).cloned());
         }
@@ -166,6 +181,12 @@ impl Round<'_> {
             priority,
         };
         let resolver = Resolver::new(sources.iter().map(as_source)).with_standing(&standing);
+        // What `only` leaves as it was goes on with the dependencies that it had.
+        let as_before = |source: usize, bundle: &Bundle| match sources[source].0.is_earlier(bundle) {
+            true => Standing::Normal,
+            false => Standing::Barred { reason: String::new(), hint: String::new() },
+        };
+        let frozen_resolver = Resolver::new(sources.iter().map(as_source)).with_standing(&as_before);
 
         let (mut checked, mut resolved, mut failures) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
         loop {
@@ -191,13 +212,15 @@ impl Round<'_> {
                 {
                     continue;
                 }
-                match resolver.closure(&bundle, request) {
+                let is_frozen = !share.request.may_change(&bundle.package) && share.is_earlier(&bundle);
+                match if is_frozen { &frozen_resolver } else { &resolver }.closure(&bundle, request) {
+                    Err(_) if is_frozen => {}
                     Err(finding) => failures.push(Failure { request, bundle, finding }),
                     Ok(choices) => {
                         for choice in &choices {
                             let Some(source) = choice.candidate.source else { continue };
                             let request = sources[source].0.position;
-                            self.add_dependency(request, source < shares.len(), choice, &choices);
+                            self.add_dependency(request, source < shares.len() && !is_frozen, choice, &choices);
                             // The same solution serves it, so resolving it alone could only add more.
                             resolved.insert((request, BundleId::of(&choice.candidate.bundle)));
                         }
@@ -209,6 +232,10 @@ impl Round<'_> {
 
     fn add_dependency(&mut self, request: usize, is_published: bool, choice: &Choice, all: &[Choice]) {
         let bundle = &choice.candidate.bundle;
+        let share = &self.shares[request];
+        if !share.request.may_change(&bundle.package) && share.is_earlier(bundle) {
+            return;
+        }
         let unnamed = || Growing { wish: Wish::unnamed(request), ..Growing::default() };
         let growing = self.packages[request].entry(bundle.package.clone()).or_insert_with(unnamed);
         growing.is_laid_out = false;

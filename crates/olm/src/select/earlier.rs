@@ -17,12 +17,15 @@ pub(super) fn merged(request: &Request) -> Catalog {
     catalog
 }
 
-/// Adds to `channel` the entries of `earlier` that the publisher has taken out of it and that `stays` accepts.
+/// Adds to `channel` the entries of `earlier` that the publisher has taken out of it.
 ///
 /// They bring the edges that led to and from them, which the publisher allowed at the time. Between bundles that it
 /// still has, only the edges of today count.
-pub(super) fn restore(channel: &mut Channel, earlier: &Channel, package: &Package, stays: impl Fn(&str) -> bool) {
-    let withdrawn = earlier.entries.iter().filter(|entry| stays(&entry.name) && channel.entry(&entry.name).is_none());
+pub(super) fn restore(channel: &mut Channel, earlier: &Channel, package: &Package) {
+    let withdrawn = earlier
+        .entries
+        .iter()
+        .filter(|entry| package.bundles.contains_key(&entry.name) && channel.entry(&entry.name).is_none());
     let withdrawn: Vec<&Entry> = withdrawn.collect();
     for entry in &mut channel.entries {
         let Some(before) = earlier.entry(&entry.name) else { continue };

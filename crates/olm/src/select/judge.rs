@@ -6,7 +6,7 @@ use ferry_report::{Finding, count, some_of};
 
 use super::closure::{Growing, Share};
 use super::wishes::{Wish, did_you_mean};
-use super::{BundleId, Kept, Place, Reason, Report, Selected, Selection};
+use super::{BundleId, Kept, Place, Reason, Report, Request, Retired, Selected, Selection};
 use crate::catalog::{Bundle, Channel, Fault, FaultKind, Package, graph_faults};
 
 /// The errors in the blob of a bundle that is to cross.
@@ -28,14 +28,22 @@ pub(super) fn finish(shares: Vec<Share>, packages: Vec<BTreeMap<String, Growing>
     for (share, packages) in shares.iter().zip(&packages) {
         let mut report = share.report.clone();
         let mut selected = Selected::default();
-        selected.catalog.others.clone_from(&share.catalog.others);
+        let unchanged = share.request.earlier.first().filter(|_| share.request.only.is_some());
+        selected.catalog.others.clone_from(unchanged.map_or(&share.catalog.others, |earlier| &earlier.others));
         for (whole, growing) in packages.iter().filter_map(|(name, g)| Some((share.catalog.packages.get(name)?, g))) {
             if growing.layout.channels.is_empty() {
                 continue;
             }
-            let package = excerpt(whole, growing, &mut report);
+            let frozen = share.request.earlier_package(&whole.name).filter(|_| growing.is_frozen);
+            let package = frozen.cloned().unwrap_or_else(|| excerpt(whole, growing, &mut report));
             selected.bundles.extend(kept(share, &package, growing));
-            warn_of(share, &package, growing, &mut report);
+            selected.retired.extend(retired(share.request, &package, &growing.layout.aged));
+            let id = |name: &String| BundleId { package: package.name.clone(), name: name.clone() };
+            selected.stranded.extend(growing.layout.stranded.iter().map(id));
+            match frozen {
+                Some(_) => _ = selected.frozen.insert(package.name.clone()),
+                None => warn_of(share, &package, growing, &mut report),
+            }
             selected.catalog.packages.insert(package.name.clone(), package);
         }
         judge_faults(share, &selected, packages, &mut report);
@@ -50,6 +58,22 @@ pub(super) fn finish(shares: Vec<Share>, packages: Vec<BTreeMap<String, Growing>
     selection.notes.sort();
     selection.notes.dedup();
     selection
+}
+
+/// All that has crossed of a package and that it no longer has.
+fn retired(request: &Request, package: &Package, aged: &BTreeSet<String>) -> impl Iterator<Item = Retired> {
+    let before = request.retired.iter().filter(|retired| retired.id.package == package.name).cloned();
+    let now =
+        request.earlier.iter().rev().filter_map(|catalog| catalog.packages.get(&package.name)).flat_map(|earlier| {
+            earlier.bundles.values().map(|bundle| {
+                let channels = earlier.channels.values().filter(|channel| channel.entry(&bundle.name).is_some());
+                let channels = channels.map(|channel| channel.name.clone()).collect();
+                Retired { id: BundleId::of(bundle), version: bundle.version.clone(), channels, is_aged: false }
+            })
+        });
+    let gone = before.chain(now).filter(|retired| !package.bundles.contains_key(&retired.id.name));
+    let gone = gone.map(|retired| Retired { is_aged: retired.is_aged || aged.contains(&retired.id.name), ..retired });
+    gone.map(|retired| (retired.id.name.clone(), retired)).collect::<BTreeMap<_, _>>().into_values()
 }
 
 fn excerpt(whole: &Package, Growing { wish, layout, .. }: &Growing, report: &mut Report) -> Package {
@@ -117,7 +141,10 @@ fn warn_of(share: &Share, package: &Package, Growing { wish, layout, .. }: &Grow
     if !withdrawn.is_empty() {
         let message = format!("the publisher has withdrawn `{name} {}`", some_of(withdrawn, 6));
         let finding = Finding::warning("withdrawn", message).cause("an earlier transfer carried it, so it stays");
-        report.add(wish.place, finding.hint("once no cluster runs it, raise `minVersion` above it and prune"));
+        report.add(
+            wish.place,
+            finding.hint("once no cluster runs it, raise `minVersion` above it or give `--keep-versions`"),
+        );
     }
     let mut deprecated = |place, what: String, message: &String| {
         report.add(place, Finding::warning("deprecated", format!("{what} is deprecated")).cause(message.trim()));
@@ -160,6 +187,9 @@ fn judge_faults(share: &Share, selected: &Selected, packages: &BTreeMap<String, 
     let mut elsewhere = Vec::new();
     for fault in &share.catalog.faults {
         let name = fault.package.as_deref().unwrap_or_default();
+        if !share.request.may_change(name) && packages.get(name).is_none_or(|growing| growing.wish.seeds.is_empty()) {
+            continue;
+        }
         let Some((package, growing)) = selected.catalog.packages.get(name).zip(packages.get(name)) else {
             if share.request.filter.packages.is_empty()
                 && fault.is_error()

@@ -13,13 +13,15 @@ mod wishes;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use ferry_report::Finding;
 
 pub use closure::select;
 
-use crate::catalog::{Bundle, Catalog};
+use crate::catalog::{Bundle, Catalog, Package};
+use crate::range::Version;
 
 /// One entry of a configuration's `operators`.
 #[derive(Debug, Clone)]
@@ -30,8 +32,15 @@ pub struct Request<'a> {
     pub catalog: &'a Catalog,
     pub filter: Filter,
     /// The mirrored catalogs of earlier transfers from the same repository. Their bundles stay as they are there,
-    /// unless their package is no longer selected or they are below `minVersion`. If two have a bundle, the first counts.
+    /// unless their package is no longer selected, or they are below `minVersion` or too old for `keep_versions`. If
+    /// two have a bundle, the first counts.
     pub earlier: Vec<&'a Catalog>,
+    /// What left those catalogs before.
+    pub retired: Vec<Retired>,
+    /// An earlier bundle stays only if it is among this many newest of its channel.
+    pub keep_versions: Option<NonZeroUsize>,
+    /// The packages that may change. Any other is as in `earlier`, unless these need another version of it.
+    pub only: Option<BTreeSet<String>>,
     /// Bundles that cannot cross, such as for a missing image. What depends on them is left out too.
     pub leave_out: BTreeSet<BundleId>,
     /// Whether a channel whose head is left out gives the newest bundle that is not.
@@ -79,6 +88,16 @@ pub struct BundleId {
     pub name: String,
 }
 
+/// A bundle that crossed and has left the catalog. A cluster may still run it, so the steps from it to the head stay.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Retired {
+    pub id: BundleId,
+    pub version: Version,
+    pub channels: BTreeSet<String>,
+    /// `keep_versions` has given it up, so no step stays for it.
+    pub is_aged: bool,
+}
+
 #[derive(Debug, Clone)]
 pub struct Selection {
     /// One for each request. Where a note is an error, it holds what could be selected regardless.
@@ -97,6 +116,12 @@ pub struct Selected {
     pub skipped: Vec<Skipped>,
     /// Bundles of `earlier` that do not stay.
     pub removed: Vec<BundleId>,
+    /// Those and the request's `retired`, as far as their packages stay. By package, then name.
+    pub retired: Vec<Retired>,
+    /// Earlier bundles that stay, with no upgrade path to what is chosen now.
+    pub stranded: Vec<BundleId>,
+    /// The packages that `only` has left as they were.
+    pub frozen: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -166,7 +191,16 @@ pub struct Place {
 
 impl<'a> Request<'a> {
     pub fn new(name: impl Into<String>, catalog: &'a Catalog, filter: Filter) -> Self {
-        Self { name: name.into(), catalog, filter, earlier: Vec::new(), leave_out: BTreeSet::new(), falls_back: false }
+        let (earlier, retired, keep_versions, only, leave_out) = Default::default();
+        Self { name: name.into(), catalog, filter, earlier, retired, keep_versions, only, leave_out, falls_back: false }
+    }
+
+    fn may_change(&self, package: &str) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(package))
+    }
+
+    fn earlier_package(&self, name: &str) -> Option<&'a Package> {
+        self.earlier.iter().find_map(|catalog| catalog.packages.get(name))
     }
 }
 

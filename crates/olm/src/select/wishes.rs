@@ -69,7 +69,9 @@ pub(super) fn wishes(position: usize, request: &Request, report: &mut Report) ->
             continue;
         }
         let wish = read_limits(filter, request.filter.full, place, report);
-        if !names.contains(&filter.name) {
+        if !request.may_change(&filter.name) {
+            wishes.extend(wish.ok().map(|wish| (filter.name.clone(), wish)));
+        } else if !names.contains(&filter.name) {
             report.missing(place.at("name"), &filter.name, unknown_package(request, &filter.name));
         } else if let Ok(mut wish) = wish {
             let earlier = request.earlier.iter().filter_map(|catalog| catalog.packages.get(&filter.name)).collect();
@@ -78,6 +80,10 @@ pub(super) fn wishes(position: usize, request: &Request, report: &mut Report) ->
             }
             wishes.insert(filter.name.clone(), wish);
         }
+    }
+    let frozen = request.earlier.iter().flat_map(|catalog| catalog.packages.keys());
+    for name in frozen.filter(|name| !request.may_change(name)) {
+        wishes.entry(name.clone()).or_insert_with(|| Wish::unnamed(position));
     }
     wishes
 }
@@ -150,6 +156,27 @@ impl<'a> Chooser<'a> {
         }
         self.filter.bundles.iter().for_each(|name| self.take_named(&channels, name));
         channels.iter().for_each(|channel| self.check_connected(channel));
+        self.look_elsewhere(&channels);
+    }
+
+    /// Publishers open a channel for each minor version, and the one in the config then stops moving.
+    fn look_elsewhere(&mut self, selected: &[&Channel]) {
+        let package = self.package;
+        let versions = selected.iter().flat_map(|channel| package.bundles_in(channel));
+        let Some(newest) = versions.max_by(|a, b| a.cmp_version(b)) else { return };
+        let heads = package.channels.values().filter_map(|channel| Some((&channel.name, package.head(channel)?)));
+        let newer = heads.filter(|(_, head)| head.cmp_version(newest).is_gt());
+        let mut newer: Vec<_> = newer.filter(|(_, head)| self.wish.excluding(head).is_none()).collect();
+        newer.sort_by(|a, b| b.1.cmp_version(a.1));
+        if newer.is_empty() || !self.filter.bundles.is_empty() {
+            return;
+        }
+        let message = format!("`{}` has newer versions only in channels that are not selected", package.name);
+        let others = some_of(newer.iter().map(|(channel, head)| format!("{} in `{channel}`", head.version)), 6);
+        let finding = Finding::warning("newer-channel", message)
+            .cause(format!("the selected channels end at {}; there is {others}", newest.version))
+            .hint("add a channel to take its updates, or set `maxVersion` to stay where you are");
+        self.report.add(self.wish.place, finding);
     }
 
     fn channels(&mut self) -> Vec<&'a Channel> {

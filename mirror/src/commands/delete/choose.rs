@@ -5,23 +5,20 @@ use std::collections::BTreeSet;
 use ferry_archive::lock;
 use ferry_olm::range::{UserRange, parse_lenient_version, parse_version};
 use ferry_report::{Finding, nearest};
+use ferry_site::{Component, Kind, Offer, delete::Chosen};
 
-use super::stock::{Offer, Thing, User};
 use crate::charts::Artifact;
 use crate::config::{AdditionalImage, Chart, Config, Operator, Package, ReleaseChannel, Releases, Versions};
 
-/// Positions in the list of users.
-pub type Chosen = BTreeSet<usize>;
-
 struct Chooser<'a> {
     config: &'a Config,
-    users: &'a [User],
+    components: &'a [Component],
     chosen: Chosen,
     findings: Vec<Finding>,
 }
 
-pub fn choose(config: &Config, users: &[User]) -> (Chosen, Vec<Finding>) {
-    let mut chooser = Chooser { config, users, chosen: Chosen::new(), findings: Vec::new() };
+pub fn choose(config: &Config, components: &[Component]) -> (Chosen, Vec<Finding>) {
+    let mut chooser = Chooser { config, components, chosen: Chosen::new(), findings: Vec::new() };
     config.operators.iter().for_each(|operator| chooser.operator(operator));
     config.platform.iter().for_each(|releases| chooser.releases(releases));
     for repository in &config.helm.repositories {
@@ -30,22 +27,22 @@ pub fn choose(config: &Config, users: &[User]) -> (Chosen, Vec<Finding>) {
             None => is_packed_as(Some(&repository.name.value), chart),
         };
         if repository.charts.is_empty() {
-            let is_named = |thing: &Thing| matches!(thing, Thing::Chart(chart) if is_from(chart));
+            let is_named = |kind: &Kind| matches!(kind, Kind::Chart(chart) if is_from(chart));
             chooser.take(repository.name.line, &repository.name.value, is_named);
         }
         repository.charts.iter().for_each(|chart| chooser.chart(chart, is_from));
     }
     config.helm.local.iter().for_each(|chart| chooser.chart(chart, |chart| is_packed_as(None, chart)));
     for image in &config.additional_images {
-        chooser.take(image.name.line, &image.name.to_string(), |thing| is_image(image, thing));
+        chooser.take(image.name.line, &image.name.to_string(), |kind| is_image(image, kind));
     }
     (chooser.chosen, chooser.findings)
 }
 
 impl Chooser<'_> {
     /// What is already gone is only a warning, so that a script can run twice.
-    fn take(&mut self, line: usize, name: &str, is_named: impl Fn(&Thing) -> bool) -> Option<&mut Finding> {
-        let named: Vec<_> = (0..self.users.len()).filter(|at| is_named(&self.users[*at].thing)).collect();
+    fn take(&mut self, line: usize, name: &str, is_named: impl Fn(&Kind) -> bool) -> Option<&mut Finding> {
+        let named: Vec<_> = (0..self.components.len()).filter(|at| is_named(&self.components[*at].kind)).collect();
         if !named.is_empty() {
             self.chosen.extend(named);
             return None;
@@ -58,21 +55,21 @@ impl Chooser<'_> {
     fn operator(&mut self, operator: &Operator) {
         let is_renamed = operator.target_catalog.is_some() || operator.target_tag.is_some();
         let is_catalog = |offer: &Offer| {
-            (offer.path.as_str(), offer.tag.as_deref()) == (operator.path(), operator.tag())
+            (offer.place.path.as_str(), offer.place.tag.as_deref()) == (operator.path(), operator.tag())
                 || (!is_renamed && offer.source == operator.catalog.value)
         };
         if operator.packages.is_empty() {
-            let is_named = |thing: &Thing| matches!(thing, Thing::Bundle(offer, _) if is_catalog(offer));
+            let is_named = |kind: &Kind| matches!(kind, Kind::Bundle(offer, _) if is_catalog(offer));
             self.take(operator.catalog.line, &operator.catalog.to_string(), is_named);
         }
-        let offered = self.users.iter().filter_map(|user| match &user.thing {
-            Thing::Bundle(offer, bundle) if is_catalog(offer) => Some(bundle.package.as_str()),
+        let offered = self.components.iter().filter_map(|component| match &component.kind {
+            Kind::Bundle(offer, bundle) if is_catalog(offer) => Some(bundle.package.as_str()),
             _ => None,
         });
         let offered: BTreeSet<_> = offered.collect();
         for package in &operator.packages {
             let name = &package.name.value;
-            let is_named = |thing: &Thing| matches!(thing, Thing::Bundle(offer, bundle) if is_catalog(offer) && is_bundle(package, bundle));
+            let is_named = |kind: &Kind| matches!(kind, Kind::Bundle(offer, bundle) if is_catalog(offer) && is_bundle(package, bundle));
             if let Some(nothing) = self.take(package.name.line, name, is_named) {
                 nothing.hint = match nearest(name, offered.iter().copied()) {
                     _ if offered.contains(name.as_str()) => {
@@ -87,15 +84,15 @@ impl Chooser<'_> {
     fn releases(&mut self, releases: &Releases) {
         let architectures = releases.architectures();
         let mirrored = || {
-            let all = self.users.iter().filter_map(|user| match &user.thing {
-                Thing::Release(release) => Some(release),
+            let all = self.components.iter().filter_map(|component| match &component.kind {
+                Kind::Release(release) => Some(release),
                 _ => None,
             });
             all.filter(|release| architectures.contains(&release.architecture.as_str()))
         };
         let by_channel: Vec<_> = releases.channels.iter().map(|channel| in_channel(channel, mirrored())).collect();
         for (channel, digests) in releases.channels.iter().zip(by_channel) {
-            let is_named = |thing: &Thing| matches!(thing, Thing::Release(it) if digests.contains(&it.digest));
+            let is_named = |kind: &Kind| matches!(kind, Kind::Release(it) if digests.contains(&it.digest));
             self.take(channel.name.line, &channel.name.value, is_named);
         }
         if let Some(named) = &releases.release {
@@ -104,10 +101,10 @@ impl Chooser<'_> {
                 // All payloads land in one repository.
                 None => named.value.tag() == release.reference.tag(),
             };
-            self.take(named.line, &named.value.to_string(), |thing| matches!(thing, Thing::Release(it) if is_it(it)));
+            self.take(named.line, &named.value.to_string(), |kind| matches!(kind, Kind::Release(it) if is_it(it)));
         }
         if releases.graph {
-            self.take(releases.line, "graph", |thing| matches!(thing, Thing::Graph));
+            self.take(releases.line, "graph", |kind| matches!(kind, Kind::Graph));
         }
     }
 
@@ -115,8 +112,8 @@ impl Chooser<'_> {
         let is_version = |version: &str| {
             named.version.as_ref().is_none_or(|asked| asked.value == version || is_in(&asked.value, version))
         };
-        self.take(named.name.line, &named.name.value, |thing| {
-            matches!(thing, Thing::Chart(it) if is_from(it) && it.name == named.name.value && is_version(&it.version))
+        self.take(named.name.line, &named.name.value, |kind| {
+            matches!(kind, Kind::Chart(it) if is_from(it) && it.name == named.name.value && is_version(&it.version))
         });
     }
 }
@@ -125,8 +122,8 @@ fn is_packed_as(repository: Option<&str>, chart: &lock::Chart) -> bool {
     Artifact::name(repository, &chart.name, &chart.version).is_ok_and(|name| name.name() == chart.reference.name())
 }
 
-pub fn is_image(named: &AdditionalImage, thing: &Thing) -> bool {
-    let Thing::Image(name, tag) = thing else { return false };
+pub fn is_image(named: &AdditionalImage, kind: &Kind) -> bool {
+    let Kind::Image(name, tag) = kind else { return false };
     *name == named.name.value && named.target_tag.as_ref().is_none_or(|target| Some(target) == tag.as_ref())
 }
 

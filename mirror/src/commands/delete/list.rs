@@ -4,11 +4,9 @@ use std::path::Path;
 
 use ferry_oci::{Digest, Reference};
 use ferry_report::{Exit, Failure, Finding, OrFail, read_text};
+use ferry_site::{Destination, Kind};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-
-use super::stock::Thing;
-use crate::publish::Destination;
 
 const KIND: &str = "DeleteImageList";
 
@@ -38,15 +36,15 @@ pub struct Item {
     pub digest: Option<Digest>,
 }
 
-/// The `type` of a thing's own image, and of those that it uses.
-pub fn roles(thing: &Thing) -> (&'static str, &'static str) {
-    match thing {
-        Thing::Bundle(..) => ("operatorBundle", "operatorRelatedImage"),
-        Thing::Release(_) => ("ocpRelease", "ocpReleaseContent"),
-        Thing::Chart(_) => ("helmChart", "helmImage"),
-        Thing::Image(..) => ("generic", "operatorRelatedImage"),
-        Thing::Graph => ("cincinnatiGraph", "cincinnatiGraph"),
-        Thing::Catalog => ("operatorCatalog", "operatorCatalog"),
+/// The `type` of a component's own image, and of those that it uses.
+pub fn roles(kind: &Kind) -> (&'static str, &'static str) {
+    match kind {
+        Kind::Bundle(..) => ("operatorBundle", "operatorRelatedImage"),
+        Kind::Release(_) => ("ocpRelease", "ocpReleaseContent"),
+        Kind::Chart(_) => ("helmChart", "helmImage"),
+        Kind::Image(..) => ("generic", "operatorRelatedImage"),
+        Kind::Graph => ("cincinnatiGraph", "cincinnatiGraph"),
+        Kind::Catalog(_) => ("operatorCatalog", "operatorCatalog"),
     }
 }
 

@@ -22,7 +22,7 @@ use super::placement::Claim;
 use crate::config::Releases;
 use crate::progress::Progress;
 
-pub const PAYLOAD_PATH: &str = "openshift/release-images";
+pub const PAYLOAD_PATH: &str = ferry_site::resources::PAYLOAD_PATH;
 pub const COMPONENT_PATH: &str = "openshift/release";
 pub const GRAPH_PATH: &str = "openshift/graph-image";
 /// Each has about two hundred components, which are pinned together.

@@ -57,6 +57,7 @@ impl Upstream {
                 return Err(too_deep());
             }
             let manifest = self.manifest(repository, digest).await?;
+            self.check_lost_layers(repository, &manifest).await?;
             let (small, large): (Vec<_>, Vec<_>) = manifest.blobs().partition(|blob| is_small_attachment(blob));
             let blobs = try_join_all(small.into_iter().map(|blob| self.small_blob(repository, blob)));
             let children =

@@ -94,6 +94,8 @@ pub struct Upstream {
     earlier: Overlay,
     earlier_attachments: HashMap<(String, Digest), Vec<Attachment>>,
     pub layouts: Layouts,
+    /// Layers that could not be downloaded before. An image that has one is pinned only if it is there now.
+    pub lost_layers: BTreeSet<Digest>,
     lookaside: Arc<Lookaside>,
     tags: Memo<Reference, Fetched<Digest>>,
     manifests: Memo<Reference, Fetched<()>>,
@@ -115,6 +117,7 @@ impl Upstream {
             earlier: Overlay(earlier.iter().map(|content| content.store.clone()).collect()),
             earlier_attachments: earlier.iter().flat_map(|content| attachments::by_subject(&content.lock)).collect(),
             layouts,
+            lost_layers: BTreeSet::new(),
             lookaside,
             tags: Memo::default(),
             manifests: Memo::default(),
@@ -256,6 +259,7 @@ impl Upstream {
         } else {
             let foreign = manifest.layers().iter().filter(|layer| !layer.urls.is_empty());
             try_join_all(foreign.map(|layer| self.check_foreign_layer(name, layer))).await?;
+            self.check_lost_layers(name, &manifest).await?;
         }
 
         let wanted = wanted_children(&manifest, platforms)?;
@@ -285,6 +289,16 @@ impl Upstream {
             }
             opened => opened.map(drop).map_err(Unavailable::from),
         }
+    }
+
+    async fn check_lost_layers(&self, name: &Reference, manifest: &Manifest) -> Fetched<()> {
+        for layer in manifest.blobs().filter(|blob| self.lost_layers.contains(&blob.digest)) {
+            let opened = self.client.blob(name, &layer.digest, Some(layer.size), 0).await;
+            opened
+                .map(drop)
+                .map_err(|error| Unavailable::from(error).in_part(format!("its layer {}", layer.digest.short())))?;
+        }
+        Ok(())
     }
 
     pub fn write(&self, digest: &Digest, content: &[u8]) -> Fetched<()> {

@@ -72,10 +72,10 @@ fn a_signed_image_without_a_tag_is_pushed_once() {
 }
 
 #[test]
-fn a_signature_from_the_inside_is_not_hidden_in_silence_when_another_push_fails() {
+fn an_attachment_from_the_inside_is_not_hidden_in_silence_when_another_push_fails() {
     let image = Image::made_up("app");
     let referrer = Image::referrer_of(&image, "text/plain", "sbom");
-    let (stem, inside) = (image.digest().as_tag(), Image::made_up("signed inside"));
+    let (stem, inside) = (image.digest().as_tag(), Image::made_up("made inside"));
     // ferry tries again after the first, and gives up after the second.
     for (code, exit) in [("MANIFEST_BLOB_UNKNOWN", 0), ("MANIFEST_INVALID", 1)] {
         let path = format!("/manifests/{}", referrer.digest());
@@ -85,10 +85,10 @@ fn a_signature_from_the_inside_is_not_hidden_in_silence_when_another_push_fails(
         };
         let Some(site) = Site::behind(&[("app:1", &image)], fault) else { return };
         site.upstream.push(&format!("app:{stem}"), &Image::index([("linux/amd64", referrer.clone())]));
-        site.upstream.push(&format!("app:{stem}.sig"), &Image::made_up("signature"));
-        site.inside.push(&format!("mirror/app:{stem}.sig"), &inside);
+        site.upstream.push(&format!("app:{stem}.sbom"), &Image::made_up("sbom"));
+        site.inside.push(&format!("mirror/app:{stem}.sbom"), &inside);
         site.mirror("a").succeeds();
-        site.import("a").exits(exit).stderr_has("sign it again").stderr_has(&keep_alive_tag(&inside.digest()));
+        site.import("a").exits(exit).stderr_has("attach it again").stderr_has(&keep_alive_tag(&inside.digest()));
         assert_eq!(site.proxy.requests("PUT", &format!("/manifests/{}", referrer.digest())).len(), 2 - exit as usize);
     }
 }
@@ -186,7 +186,8 @@ fn a_large_first_import_asks_for_no_blob_unless_it_has_been_tried_before() {
     site.inside.push("second/two:0", &theirs);
     site.ferry(format!("import a docker://{}/second --allow-unsigned", site.proxy.host())).succeeds();
     let own_layer = format!("/second/one/blobs/{}", top_layer(&images[0].2).0);
-    assert!(["/second/one/manifests/", &own_layer].iter().all(|path| site.proxy.requests("HEAD", path).is_empty()));
+    // Each is asked for once, after the commit.
+    assert_eq!(["/second/one/manifests/", &own_layer].map(|path| site.proxy.requests("HEAD", path).len()), [63, 1]);
     assert!(site.inside.tags("second/one").len() == 63 && site.inside.pull("second/two:0").is_some());
     assert_eq!(site.inside.tags("second/two"), ["0".to_owned(), keep_alive_tag(&theirs.digest())]);
 }

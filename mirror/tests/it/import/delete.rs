@@ -17,7 +17,7 @@ fn deletion(section: &str) -> String {
 
 impl Site {
     /// The first phase, which must change nothing.
-    fn generate(&self, section: &str) -> Output {
+    pub(super) fn generate(&self, section: &str) -> Output {
         fs::write(self.path("delete.yaml"), deletion(&section.replace("HOST", self.host()))).unwrap();
         self.proxy.reset();
         let output = self.on_registry(GENERATE).succeeds();
@@ -25,7 +25,7 @@ impl Site {
         output
     }
 
-    fn delete(&self) -> Program {
+    pub(super) fn delete(&self) -> Program {
         self.on_registry(&format!("delete --v2 --delete-yaml-file {LIST}"))
     }
 }
@@ -54,7 +54,10 @@ fn bundles_go_and_what_others_use_or_depend_on_stays() {
         json!(types),
         json!(["operatorBundle", "operatorBundle", "operatorRelatedImage", "operatorRelatedImage"])
     );
-    site.delete().succeeds().stderr_has("go on offering 2 bundles");
+    fs::write(site.path("running.txt"), &upstream.bundles["gamma.v1.0.0"]).unwrap();
+    site.delete().line("--keep running.txt").succeeds().stdout_has("`running.txt` needs it");
+    assert_eq!(present(), "-xxx-xxxx");
+    site.delete().succeeds().stderr_has("go on offering 1 bundle");
     assert_eq!(present(), "-xx--xx-x");
     site.delete().succeeds().stdout_has("nothing to delete");
     site.on_registry("audit").succeeds();

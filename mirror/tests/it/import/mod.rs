@@ -7,13 +7,26 @@ mod large;
 mod oc_mirror;
 mod prune;
 mod records;
+mod recovery;
 mod refusals;
 mod resources;
 mod settings;
+mod streams;
+mod writers;
+mod years;
 
-use std::{fs, ops::Deref};
+use std::{
+    fs,
+    ops::Deref,
+    sync::{
+        Arc, RwLock,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    thread,
+    time::Duration,
+};
 
-use ferry_testkit::{Catalog, Image, Program, Proxy, Registry, Request, Response, Upstream};
+use ferry_testkit::{Catalog, Image, Output, Program, Proxy, Registry, Request, Response, Upstream, tool};
 use serde_json::Value;
 
 use crate::bastion::Bastion;
@@ -82,5 +95,39 @@ impl Site {
 
     fn resources(&self, file: &str) -> Vec<Value> {
         ferry_olm::yaml::parse_all(&fs::read(self.path("ferry-out/cluster-resources").join(file)).unwrap()).unwrap()
+    }
+}
+
+/// Runs a command on the host that it is given, and kills it once it has put or deleted one more manifest than
+/// `writes`. Gives its output if it ends before that.
+fn kill_after_writes(registry: &Registry, writes: usize, command: impl FnOnce(&str) -> Program) -> Option<Output> {
+    // Each request holds the lock, so that none is still on its way when this returns.
+    let state = Arc::new((AtomicUsize::new(0), RwLock::new(true)));
+    let shared = state.clone();
+    let proxy = Proxy::start(registry, move |request| {
+        let (count, is_open) = (&shared.0, shared.1.read().unwrap());
+        let is_write = request.is("PUT", "/manifests/") || request.is("DELETE", "/manifests/");
+        match count.fetch_add(is_write.into(), SeqCst) <= writes && *is_open {
+            true => request.forward(),
+            false => Response::silence(),
+        }
+    });
+    let mut running = command(proxy.host()).spawn();
+    while !running.has_ended() && state.0.load(SeqCst) <= writes {
+        thread::sleep(Duration::from_millis(5));
+    }
+    let output = running.has_ended().then(|| running.wait());
+    *state.1.write().unwrap() = false;
+    output
+}
+
+/// The registry's own collector, on the storage that it is serving.
+fn collect_garbage(registry: &Registry) {
+    let blob = registry.blob_path(&ferry_oci::Digest::of(b""));
+    let storage = blob.ancestors().find(|folder| folder.ends_with("docker")).unwrap().parent().unwrap();
+    if storage.join("docker/registry/v2/blobs").exists() {
+        let config = serde_json::json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": storage}}});
+        fs::write(storage.join("collector.yaml"), config.to_string()).unwrap();
+        tool("docker-registry").unwrap().arg("garbage-collect").arg(storage.join("collector.yaml")).succeeds();
     }
 }

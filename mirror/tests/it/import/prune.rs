@@ -8,6 +8,9 @@ use serde_json::json;
 
 use super::Site;
 
+/// Makes one stream of configs that have nothing in common.
+const STREAM: &str = "--stream apps";
+
 /// A registry whose catalog had alpha and now has only beta.
 fn replaced_catalog() -> Option<(Site, Upstream, Upstream)> {
     let site = Site::with(&[])?;
@@ -27,7 +30,7 @@ fn present(site: &Site, upstream: &Upstream) -> Vec<bool> {
 fn shows_first_and_keeps_what_clusters_and_locks_need() {
     let Some((site, old, new)) = replaced_catalog() else { return };
     site.proxy.reset();
-    assert_eq!(site.on_registry("prune --json").succeeds().json()["images"].as_array().unwrap().len(), 5);
+    assert_eq!(site.on_registry("prune --no-clusters --json").succeeds().json()["images"].as_array().unwrap().len(), 5);
     site.on_registry("prune --yes --keep a/ferry.lock").succeeds().stdout_has("nothing to prune");
     // The volumes have left the bastion, and only the lock has stayed.
     fs::create_dir(site.path("locks")).unwrap();
@@ -57,10 +60,10 @@ fn shows_first_and_keeps_what_clusters_and_locks_need() {
         site.on_registry("prune --yes --keep keep.txt").succeeds();
         assert_eq!(present(&site, &old), [true, false, true, false]);
     }
-    site.on_registry("prune --yes").succeeds();
+    site.on_registry("prune --no-clusters --yes").succeeds();
     assert_eq!((present(&site, &old), present(&site, &new)), (vec![false; 4], vec![true; 2]));
     assert_eq!(site.inside.tags("mirror/catalogs/community").len(), 2);
-    site.on_registry("prune --yes").succeeds().stdout_has("nothing to prune");
+    site.on_registry("prune --no-clusters --yes").succeeds().stdout_has("nothing to prune");
     site.on_registry("audit").succeeds().stdout_has("pruned");
 
     site.import("a").arg("--allow-removal").succeeds();
@@ -73,10 +76,10 @@ fn a_registry_that_refuses_to_delete_is_left_as_it_was() {
     let fault =
         |request: &Request| if request.is("DELETE", "/manifests/") { Response::new(405) } else { request.forward() };
     let Some(site) = Site::behind(&[("app:old", &Image::made_up("old"))], fault) else { return };
-    site.cross("a");
+    site.cross_with("a", STREAM);
     site.ask_for(&[("app:new", &Image::made_up("new"))]);
-    site.cross("b");
-    site.on_registry("prune --yes").exits(1).stderr_has("storage.delete.enabled");
+    site.cross_with("b", STREAM);
+    site.on_registry("prune --no-clusters --yes").exits(1).stderr_has("storage.delete.enabled");
     site.on_registry("audit").succeeds().never_says("pruned");
 }
 
@@ -88,10 +91,10 @@ fn a_second_kind_of_registry_is_loaded_audited_and_pruned() {
     let mirror = format!("127.0.0.1:{}/mirror", line.rsplit(' ').next().unwrap().trim());
     for tag in ["old", "new"] {
         site.ask_for(&[(&format!("app:{tag}"), &Image::multi_arch(tag, &["linux/amd64", "linux/arm64"]))]);
-        site.mirror(tag).succeeds();
+        site.mirror(tag).line(STREAM).succeeds();
         site.ferry(format!("import {tag} docker://{mirror} --allow-unsigned")).succeeds();
     }
-    site.ferry(format!("prune docker://{mirror} --yes")).succeeds().stdout_has("app:old@");
+    site.ferry(format!("prune docker://{mirror} --no-clusters --yes")).succeeds().stdout_has("app:old@");
     site.ferry(format!("audit docker://{mirror}")).succeeds();
     assert_eq!(crane.line(format!("ls {mirror}/app")).succeeds().stdout, "new\n");
 }
@@ -103,18 +106,18 @@ fn every_list_of_referrers_that_an_image_has_had_goes_with_it() {
     let referrers = ["a", "b", "c", "d"].map(|text| ("linux/amd64", Image::referrer_of(&image, "text/plain", text)));
     for (transfer, attached) in [("a", 2), ("b", 4)] {
         site.upstream.push(&format!("app:{}", image.digest().as_tag()), &Image::index(referrers[..attached].to_vec()));
-        site.cross(transfer);
+        site.cross_with(transfer, STREAM);
     }
     let puts = site.proxy.requests("PUT", "/app/manifests/");
     let pushed = BTreeSet::from_iter(puts.iter().map(|put| Digest::of(&put.body)));
     let left = || pushed.iter().filter_map(|digest| site.inside.digest(&format!("mirror/app@{digest}"))).count();
     site.ask_for(&[("app:new", &Image::made_up("new"))]);
-    site.cross("c");
+    site.cross_with("c", STREAM);
     site.on_registry("prune --yes --keep b").succeeds().stdout_has("nothing to prune");
     // The image, four referrers, and a list for each that was entered.
     assert_eq!(left(), 9);
 
-    let pruned = site.on_registry("prune --yes --json").succeeds().json();
+    let pruned = site.on_registry("prune --no-clusters --yes --json").succeeds().json();
     assert_eq!((left(), &pruned["manifests"]), (0, &json!(9)));
     assert_eq!(site.inside.tags("mirror/app"), ["new"]);
 }
@@ -132,15 +135,15 @@ fn takes_signatures_along_and_nothing_of_anyone_else() {
     site.upstream.push(&format!("app:{}.sig", signed.digest().as_tag()), &Image::made_up("signature"));
     site.upstream
         .push(&format!("app:{}", signed.digest().as_tag()), &Image::index([("linux/amd64", referrer.clone())]));
-    site.cross("a");
+    site.cross_with("a", STREAM);
     assert!(site.inside.pull(&format!("mirror/app@{}", referrer.digest())).is_some());
     site.ask_for(&[("app:new", &Image::made_up("new"))]);
-    site.cross("b");
+    site.cross_with("b", STREAM);
 
     site.inside.push("mirror/app:theirs", &retagged);
     site.inside.push("mirror/app:their-index", &Image::index([("linux/amd64", borrowed.children[0].clone())]));
     site.inside.push("mirror/app:their-own", &Image::made_up("their own"));
-    site.on_registry("prune --yes").succeeds().stdout_has("leaving");
+    site.on_registry("prune --no-clusters --yes").succeeds().stdout_has("leaving");
 
     let tags = site.inside.tags("mirror/app");
     assert_eq!(tags, ["new", "retagged", "their-index", "their-own", "theirs"]);

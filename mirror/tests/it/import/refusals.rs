@@ -49,7 +49,7 @@ fn bundles_leave_a_catalog_only_on_purpose_and_their_images_stay() {
 
     // The lock of this one records that beta goes.
     site.offer(Catalog::new().versions("gamma", &["1.0.0"]));
-    site.mirror("c").line("--since b").succeeds();
+    site.mirror("c").line("--since b --allow-removal").succeeds();
     site.import("c").succeeds();
 }
 

@@ -132,6 +132,30 @@ proptest! {
     }
 
     #[test]
+    fn what_crossed_keeps_its_way_to_the_head_unless_it_is_aged(
+        history in history(7),
+        months in vec((1..3usize, 0..4usize, 0..4usize), 2..5),
+    ) {
+        let (mut known, mut earlier, mut retired, mut crossed) = (0, Catalog::default(), Vec::new(), Vec::new());
+        for (published, floor, keep_versions) in months {
+            known = history[0].len().min(known + published);
+            let graph_only = |line: &String| line.split(" needs").next().unwrap().split(" wants").next().unwrap().to_owned();
+            let source = catalog(&Vec::from_iter(history[0][..known].iter().map(graph_only)).join("\n"));
+            let text = if floor == 0 { "a/stable".to_owned() } else { format!("a/stable min={}", known.saturating_sub(floor - 1)) };
+            let request = Request::new("main", &source, filter(&text));
+            let request = Request { earlier: vec![&earlier], retired, keep_versions: keep_versions.try_into().ok(), ..request };
+            let selected = select(&[request], false).catalogs.remove(0);
+            (earlier, retired) = (reread(&selected.catalog), selected.retired);
+            crossed.extend(earlier.bundles().cloned());
+            for bundle in &crossed {
+                let is_aged = retired.iter().any(|retired| retired.id.name == bundle.name && retired.is_aged);
+                let end = walk(&earlier, &earlier.packages["a"], "stable", bundle.clone());
+                prop_assert!(is_aged || end == format!("a.v{known}.0.0"), "{bundle} ends at {end}");
+            }
+        }
+    }
+
+    #[test]
     fn the_resolver_agrees_with_brute_force(history in history(3), wanted in vec(prop::option::of(0..4u64), 4)) {
         let catalog = catalog(&history.concat().join("\n"));
         let resolver = resolver(&catalog);

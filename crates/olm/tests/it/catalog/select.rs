@@ -120,7 +120,10 @@ fn every_mistake_is_reported_at_once_with_its_place() {
 #[test]
 fn a_lost_default_channel_is_replaced_and_reported() {
     let selection = run(&catalog("a 1.8 in=v1.8; a 1.7 in=v1.7"), filter("a/v1.7"), &[]);
-    assert_eq!((channels(&selection), codes(&selection)), ("a/v1.7*: 1.7".into(), vec!["default-channel"]));
+    assert_eq!(
+        (channels(&selection), codes(&selection)),
+        ("a/v1.7*: 1.7".into(), vec!["default-channel", "newer-channel"])
+    );
 }
 
 #[test]
@@ -193,7 +196,7 @@ fn earlier_bundles_stay_and_get_the_shortest_path() {
 
     let second = mirrored(&second);
     assert_eq!(written(&mirrored(&run(&source, filter("a"), &[&second]))), written(&second));
-    assert_eq!(channels(&run(&source, filter("a min=5"), &[&second])), "a/stable*: 5");
+    assert_eq!(channels(&run(&source, filter("a min=5"), &[&second])), "a/stable*: 3 5");
 }
 
 #[test]
@@ -249,10 +252,67 @@ fn deprecations_and_unknown_content_follow_what_they_belong_to() {
         json!({"schema": "of-b", "package": "b"}),
         json!({"schema": "of-all"}),
     ]);
-    let selection = run(&parse(stream(&blobs)), filter("a/stable"), &[]);
+    let selection = run(&parse(stream(&blobs)), filter("a/stable bundle=2.0.0"), &[]);
     assert_eq!(notes(&selection), "warning: `a 2.0.0` is deprecated\n  not a.v2.0.0\n");
     let text = written(&mirrored(&selection));
     let found =
         ["kept field", "not a.v2.0.0", "of-a\"", "of-all", "not a.v1.0.0", "of-b"].map(|part| text.contains(part));
     assert_eq!(found, [true, true, true, true, false, false]);
+}
+
+/// Selects for the next transfer, which remembers what has left.
+fn next(source: &Catalog, text: &str, last: &Selection, keep_versions: usize) -> Selection {
+    let earlier = mirrored(last);
+    let (retired, keep_versions) = (last.catalogs[0].retired.clone(), keep_versions.try_into().ok());
+    select(
+        &[Request { earlier: vec![&earlier], retired, keep_versions, ..Request::new("main", source, filter(text)) }],
+        false,
+    )
+}
+
+#[test]
+fn a_version_below_the_minimum_keeps_its_steps_for_good() {
+    let first = run(&catalog("a 1 in=v1"), filter("a"), &[]);
+    for (source, text, expected) in [
+        ("a 1 in=v1; a 2 in=v1 replaces=1; a 3 in=v1 replaces=2", "a min=3", "a/v1*: 2 3"),
+        ("a 2 in=v1 replaces=1; a 3 in=v1 replaces=2", "a min=3", "a/v1*: 2 3"),
+        ("a 2 in=v1 replaces=1; a 3 in=v1 replaces=2 range=<3.0.0", "a min=3", "a/v1*: 3"),
+        ("a 3 in=v2 replaces=2; a 1 in=v1; a 2 in=v1 replaces=1", "a/v2 min=3", "a/v2*: 3; a/v1: 2"),
+        ("a 3 in=v1", "a min=3", "a/v1*: 3"),
+    ] {
+        let source = catalog(source);
+        let second = next(&source, text, &first, 0);
+        assert_eq!((channels(&second), channels(&next(&source, text, &second, 0))), (expected.into(), expected.into()));
+    }
+    // The publisher forgets the old version and its edge. The site does not.
+    let second = next(&catalog("a 2 in=v1 replaces=1"), "a min=2", &first, 0);
+    let third = mirrored(&next(&catalog("a 2 in=v1; a 3 in=v1 replaces=2"), "a min=3", &second, 0));
+    assert_eq!(third.packages["a"].channels["v1"].entries[0].replaces.as_deref(), Some("a.v1.0.0"));
+}
+
+#[test]
+fn old_versions_age_out_but_for_steps_and_dependencies() {
+    let chain = "a 1; a 2 replaces=1; a 3 replaces=2; a 4 replaces=3; a 5 replaces=4";
+    let first = run(&catalog(chain), filter("a max=2"), &[]);
+    assert_eq!(channels(&next(&catalog(chain), "a", &first, 2)), "a/stable*: 2 3 4 5");
+    assert_eq!(channels(&next(&catalog(chain), "a", &first, 1)), "a/stable*: 5");
+    assert_eq!(channels(&next(&catalog(chain), "a min=1", &first, 1)), "a/stable*: 1 2 3 4 5");
+    let needing = catalog(&format!("{chain}; b 1 needs=a:<2.0.0"));
+    assert_eq!(channels(&next(&needing, "a; b", &first, 1)), "a/stable*: 1 2 3 4 5; b/stable*: 1");
+    let moved = catalog("a 3 in=next replaces=2; a 4 in=next replaces=3");
+    assert_eq!(channels(&next(&moved, "a", &first, 2)), "a/next*: 3 4; a/stable: 2");
+    assert_eq!(channels(&next(&moved, "a", &first, 1)), "a/next*: 4");
+    // An edge from an aged version costs nothing, so it stays even if the publisher forgets it.
+    let aged = next(&catalog("a 2; a 3 replaces=2"), "a", &run(&catalog(chain), filter("a min=2 max=3"), &[]), 1);
+    let later = mirrored(&next(&catalog("a 3"), "a", &aged, 0));
+    assert_eq!(later.packages["a"].channels["stable"].entries[0].replaces.as_deref(), Some("a.v2.0.0"));
+}
+
+#[test]
+fn newer_versions_in_other_channels_are_pointed_out() {
+    let source = catalog(TABLE);
+    assert!(notes(&run(&source, filter("a/stable"), &[])).contains("end at 2.0.0; there is 3.0.0 in `fast`"));
+    for quiet in ["a", "a/fast", "a/stable max=2", "a/stable,fast"] {
+        assert!(!codes(&run(&source, filter(quiet), &[])).contains(&"newer-channel"), "{quiet}");
+    }
 }

@@ -1,0 +1,65 @@
+//! The one answer to "which lock does this path mean?".
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ferry_oci::{Overlay, Store};
+use ferry_report::{Exit, Failure};
+
+use crate::lock::Lock;
+use crate::table::{Item, Kind, Table};
+use crate::{Archive, SetId, lock_file};
+
+const LOCK: &str = "ferry.lock";
+
+/// A lock with its small things. A lock that was copied alone has an empty store.
+#[derive(Clone)]
+pub struct Transfer {
+    pub lock: Arc<Lock>,
+    pub store: Arc<dyn Store>,
+}
+
+impl Transfer {
+    /// Opens a lock, a volume or a folder. In a folder the volumes win, since any plan can overwrite the lock beside
+    /// them.
+    pub fn open(path: &Path) -> Result<Self, Failure> {
+        if !path.is_dir() && path.extension().is_none_or(|extension| extension != "tar") {
+            return Ok(Self { lock: lock_file::load(path)?.into(), store: Arc::new(lock_file::store(path)) });
+        }
+        let beside = path.join(LOCK);
+        match Archive::open(&[path.to_owned()]) {
+            Ok(archive) => {
+                let lock = archive.shared_lock();
+                Ok(Self {
+                    lock,
+                    store: Arc::new(Overlay(vec![Arc::new(lock_file::store(&beside)), Arc::new(archive)])),
+                })
+            }
+            // The volumes have been carried away, or are to be mended from the lock that they were written with.
+            Err(failure) if beside.is_file() => {
+                let (loose, has_volumes) =
+                    (Self::open(&beside)?, failure.findings.iter().any(|it| it.code != "no-volumes"));
+                if has_volumes && loose.lock.archive.is_none() { Err(failure) } else { Ok(loose) }
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// Opens what has crossed. Where a plan has overwritten `DIR/ferry.lock`, that name means the volumes beside it.
+    pub fn open_earlier(path: &Path) -> Result<Self, Failure> {
+        let opened = Self::open(path).and_then(|named| match path.is_file() && path.ends_with(LOCK) {
+            true if named.lock.archive.is_none() => Self::open(&path.with_file_name(".")),
+            _ => Ok(named),
+        });
+        opened.map_err(
+            |failure| if failure.exit == Exit::Damaged { Failure { exit: Exit::Usage, ..failure } } else { failure },
+        )
+    }
+
+    /// The set that it was written as. None for a plan's lock, and for one without its manifests.
+    pub fn set(&self) -> Option<SetId> {
+        self.lock.archive.as_ref()?;
+        let (table, _) = Table::of(&self.lock, Item::of(Kind::Lock, &self.lock.to_json()), &*self.store).ok()?;
+        Some(SetId(ferry_oci::Digest::of(&table.to_bytes())))
+    }
+}

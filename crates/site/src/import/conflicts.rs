@@ -1,0 +1,431 @@
+//! What an import would take from a site: a package leaves a catalog, and a tag goes back in time or to another
+//! source's image, only where the admin allowed it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use ferry_archive::lock::{BundleName, Catalog, Lock, NeededBy, Place, Removal};
+use ferry_oci::{Digest, Manifest, Reference};
+use ferry_olm::{
+    catalog::{CatalogImage, Keep},
+    range::parse_lenient_version,
+};
+use ferry_registry::Repository;
+use ferry_report::{Exit, Failure, Finding, OrFail, count, some_of};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Options;
+use crate::{
+    AT_ONCE, OrExplain, Site, Transfer, blocking,
+    inventory::Target,
+    placement::{self, Placed},
+    streams::Lineage,
+};
+
+#[derive(Default)]
+pub struct Conflicts {
+    /// Errors, and warnings of what was allowed.
+    pub findings: Vec<Finding>,
+    /// Tags that stay with the image that they have.
+    pub tags_left: BTreeSet<Place>,
+}
+
+struct Arrival<'a> {
+    site: &'a Site,
+    options: Options,
+    content: &'a Transfer,
+    placed: &'a [Placed],
+    lineage: Lineage,
+    /// The site's streams that are this transfer's.
+    own: BTreeSet<String>,
+    ancestors: HashSet<Digest>,
+    heads: Vec<usize>,
+}
+
+enum TagConflict {
+    /// It has an image of these sources, from this import.
+    OtherSource(Vec<Reference>, usize),
+    /// It has a newer image, from this import.
+    Newer(usize),
+}
+
+impl Conflicts {
+    pub async fn find(site: &Site, options: Options, content: &Transfer, placed: &[Placed]) -> Result<Self, Failure> {
+        let lock = content.lock.clone();
+        let id = blocking(move || lock.content_id()).await;
+        let (lineage, own) = site.lineage_of(&content.lock, id, site.ledger.next_number());
+        let (ancestors, heads) = (site.ancestors(&lineage), site.heads());
+        let arrival = Arrival { site, options, content, placed, lineage, own, ancestors, heads };
+
+        let mut conflicts = arrival.tags().await?;
+        conflicts.findings.extend(arrival.older().await);
+        for catalog in &content.lock.catalogs {
+            conflicts.findings.extend(arrival.catalog(catalog).await?);
+        }
+        if options.allow_removal {
+            conflicts.findings = conflicts.findings.into_iter().map(allowed).collect();
+        }
+        conflicts.findings.extend(removals(&content.lock));
+        Ok(conflicts)
+    }
+}
+
+fn allowed(finding: Finding) -> Finding {
+    if finding.is_error() { Finding { hint: None, ..finding.into_warning() } } else { finding }
+}
+
+/// What was allowed outside, by someone else and weeks ago.
+fn removals(lock: &Lock) -> Option<Finding> {
+    let bundles = lock.catalogs.iter().filter(|catalog| !catalog.removed.is_empty()).map(|catalog| {
+        let names = some_of(catalog.removed.iter().map(|bundle| &bundle.name), 20);
+        format!("the catalog `{}` no longer offers {names}", catalog.place())
+    });
+    let lines: Vec<_> = lock.removals.iter().map(Removal::to_string).chain(bundles).collect();
+    let finding = Finding::warning("removal-allowed", "this transfer removes things on purpose");
+    (!lines.is_empty()).then(|| finding.some_causes(lines, 100).hint("their images stay until `ferry prune`"))
+}
+
+/// The newest import of the transfer's stream, if it is known to have been made later.
+pub fn newer_import(site: &Site, lineage: &Lineage, own: &BTreeSet<String>) -> Option<usize> {
+    let imports = &site.inventory.imports;
+    let at = imports.iter().rposition(|other| own.contains(&other.stream)).filter(|at| !site.is_retired(*at))?;
+    let (newest, content) = (&imports[at], lineage.content?);
+    if newest.content.is_some_and(|theirs| theirs == content || site.ancestors(lineage).contains(&theirs)) {
+        return None;
+    }
+    let first = |content| imports.iter().position(|other| other.content == content);
+    let came_earlier = first(lineage.content).is_some_and(|own| Some(own) < first(newest.content));
+    (came_earlier || site.ancestors(newest).contains(&content)).then_some(at)
+}
+
+fn is_higher(version: &str, other: &str) -> bool {
+    parse_lenient_version(version).is_ok_and(|own| parse_lenient_version(other).is_ok_and(|other| own > other))
+}
+
+/// Whether `lock` has, of each release, chart and listed image of `other`, that one or a later one.
+fn keeps_up_with(lock: &Lock, other: &Lock) -> bool {
+    let names: HashSet<_> = lock.images.iter().map(|image| &image.reference).collect();
+    let mut listed = other.images.iter().filter(|image| image.needed_by.contains(&NeededBy::AdditionalImages));
+    listed.all(|image| names.contains(&image.reference))
+        && other.releases.iter().all(|old| lock.releases.iter().any(|new| !is_higher(&old.version, &new.version)))
+        && (other.charts.iter())
+            .all(|old| lock.charts.iter().any(|new| new.name == old.name && !is_higher(&old.version, &new.version)))
+}
+
+impl Arrival<'_> {
+    fn is_own(&self, import: usize) -> bool {
+        self.own.contains(self.site.stream_of(import))
+    }
+
+    fn number(&self, import: usize) -> u32 {
+        self.site.ledger.imports[import].number
+    }
+
+    /// Whether the transfer stands lower in its stream than `import`. It may have come late, or a new bastion may have
+    /// gone on from an old archive. One that follows nothing may be a new start, whenever it comes.
+    fn is_lower_than(&self, import: usize) -> bool {
+        let own = &self.lineage.claimed;
+        self.is_own(import)
+            && !own.follows.is_empty()
+            && own.number < self.site.inventory.imports[import].claimed.number
+    }
+
+    async fn older(&self) -> Option<Finding> {
+        let newer = match newer_import(self.site, &self.lineage, &self.own) {
+            Some(newer) => newer,
+            None => {
+                let head = *self.heads.iter().find(|head| self.is_lower_than(**head))?;
+                let theirs = self.site.ledger.lock(&self.site.ledger.imports[head]).await.ok()?;
+                (!keeps_up_with(&self.content.lock, &theirs)).then_some(head)?
+            }
+        };
+        let (stream, number) = (self.site.stream_of(newer), self.number(newer));
+        let finding =
+            Finding::error("transfer-older", format!("the stream `{stream}` has gone on since this transfer"));
+        Some(finding.cause(format!("import {number} is newer")).hint(
+            "to mend the registry, give the older archives and the newest in one command; on a new bastion, go on with \
+             `--have` and the output of `ferry receipt`; to go back, pass --allow-removal",
+        ))
+    }
+
+    async fn tags(&self) -> Result<Conflicts, Failure> {
+        let mut sources = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut moving = BTreeMap::new();
+        for image in self.placed {
+            let Some(tag) = &image.tag else { continue };
+            let name = (image.repository.clone(), tag.clone());
+            if self.site.holders(&name).iter().any(|holder| holder.digest != image.digest) {
+                sources.entry(name.clone()).or_default().insert(image.reference.bare());
+                let is_needed = placement::is_pulled_by_tag(&image.reference, tag);
+                moving.entry(name).or_insert((image, false)).1 |= is_needed || image.is_catalog;
+            }
+        }
+        let look = stream::iter(&moving).map(|(name, (image, _))| self.tag(image, &name.1, &sources[name]));
+        let found: ferry_registry::Result<Vec<_>> = look.buffered(AT_ONCE).try_collect().await;
+        let found = found.or_explain("cannot read the registry's tags")?;
+
+        let earlier = self.site.ledger.imports.iter().rfind(|it| Some(it.record.content) == self.lineage.content);
+        let (mut taken, mut back, mut left, mut conflicts) = (Vec::new(), Vec::new(), Vec::new(), Conflicts::default());
+        for (((repository, tag), (image, is_needed)), conflict) in moving.iter().zip(found) {
+            let place =
+                Place { path: self.site.ledger.destination.below(repository).to_owned(), tag: Some(tag.clone()) };
+            let by = |import| format!("import {} of the stream `{}`", self.number(import), self.site.stream_of(import));
+            match conflict {
+                None => {}
+                Some(_) if !is_needed => _ = conflicts.tags_left.insert(place),
+                Some(TagConflict::OtherSource(theirs, import)) => {
+                    let (theirs, own) = (some_of(theirs, 3), image.reference.name());
+                    taken.push(format!("`{place}` is {theirs}, by {}, and would be {own}", by(import)));
+                }
+                Some(TagConflict::Newer(import)) => {
+                    let line = format!("`{place}` has a newer image from {}", by(import));
+                    // Streams with no name may be one admin's changing config, and then this is an old archive again.
+                    let is_repeated = earlier.is_some_and(|earlier| !earlier.record.tags_left.contains(&place))
+                        && !self.lineage.is_named
+                        && !self.site.inventory.imports[import].is_named;
+                    if self.is_own(import) || is_repeated {
+                        back.push(line);
+                    } else {
+                        left.push(line);
+                        conflicts.tags_left.insert(place);
+                    }
+                }
+            }
+        }
+        let mut report = |lines: Vec<String>, code, what: &str, hint: &str, is_error| {
+            let finding = Finding::error(code, format!("{} {what}", count(lines.len(), "tag"))).hint(hint);
+            let finding = if is_error { finding } else { finding.into_warning() };
+            conflicts.findings.extend((!lines.is_empty()).then(|| finding.some_causes(lines, 50)));
+        };
+        let cure = "give one of them another place with `targetRepo` or `targetCatalog`, or pass --allow-removal";
+        report(taken, "tag-taken", "would go to another source's image", cure, true);
+        report(back, "tag-going-back", "would go back in time", "make a new archive, or pass --allow-removal", true);
+        report(left, "tag-left", "will not move", "this transfer's images can be pulled by their digests", false);
+        Ok(conflicts)
+    }
+
+    async fn tag(
+        &self,
+        image: &Placed,
+        tag: &str,
+        sources: &BTreeSet<Reference>,
+    ) -> ferry_registry::Result<Option<TagConflict>> {
+        let repository = self.site.ledger.repository_of(&image.repository)?;
+        let targets = &self.site.inventory.tags[&(image.repository.clone(), tag.to_owned())];
+        let Some(current) = repository.resolve_tag(tag).await?.filter(|it| *it != image.digest) else {
+            return Ok(None);
+        };
+        // A tag that was moved by hand is judged by where it ought to be.
+        let Some(holder) = targets.iter().rfind(|target| target.digest == current).or(targets.last()) else {
+            return Ok(None);
+        };
+        if holder.digest == image.digest {
+            return Ok(None);
+        }
+        let is_given_up = |import: usize| {
+            let is_this = |place: &Place| {
+                place.tag.as_deref() == Some(tag)
+                    && self.site.ledger.destination.name(&place.path).is_ok_and(|it| it == image.repository)
+            };
+            let is_allowed = |removal: &Removal| matches!(removal, Removal::Tag { place, .. } if is_this(place));
+            !self.site.streams().contains_key(self.site.stream_of(import))
+                || (self.is_own(import) && self.content.lock.removals.iter().any(is_allowed))
+        };
+        let in_use = holder.sources.iter().filter(|(_, import)| **import == holder.last || self.heads.contains(import));
+        let others: Vec<_> =
+            in_use.filter(|(source, import)| !sources.contains(*source) && !is_given_up(**import)).collect();
+        if let Some((_, import)) = others.first() {
+            let theirs = others.iter().map(|(source, _)| (*source).clone()).collect();
+            return Ok(Some(TagConflict::OtherSource(theirs, **import)));
+        }
+        // A catalog is judged by its bundles.
+        if image.is_catalog || !holder.sources.keys().any(|source| sources.contains(source)) || self.follows(holder) {
+            return Ok(None);
+        }
+        let first = |digest| targets.iter().position(|target| target.digest == digest);
+        let is_older = match (self.created(image).await, created(&repository, holder.digest).await) {
+            (Some(own), Some(theirs)) if own != theirs => own < theirs,
+            _ => {
+                self.is_lower_than(holder.first)
+                    || first(image.digest).is_some_and(|own| Some(own) < first(holder.digest))
+            }
+        };
+        Ok(is_older.then_some(TagConflict::Newer(holder.last)))
+    }
+
+    /// Whether this transfer was planned after one that had the tag's image, so that upstream itself has moved it.
+    fn follows(&self, holder: &Target) -> bool {
+        let content = |import: &usize| self.site.inventory.imports[*import].content;
+        [holder.first, holder.last].iter().filter_map(content).any(|content| self.ancestors.contains(&content))
+            && self.is_own(holder.first)
+    }
+
+    /// When the image says that it was built.
+    async fn created(&self, image: &Placed) -> Option<jiff::Timestamp> {
+        let (store, digest) = (self.content.store.clone(), image.digest);
+        let read = blocking(move || {
+            let config = store.image(&digest).ok()?.config()?.digest;
+            Some((config, store.bytes(&config, MAX_CONFIG_BYTES).ok()))
+        });
+        match read.await? {
+            (_, Some(config)) => created_in(&config),
+            // A delta leaves out what the registry has.
+            (config, None) => {
+                let repository = self.site.ledger.repository_of(&image.repository).ok()?;
+                created_in(&repository.read_blob(&config, MAX_CONFIG_BYTES).await.ok()?)
+            }
+        }
+    }
+
+    async fn catalog(&self, catalog: &Catalog) -> Result<Option<Finding>, Failure> {
+        let (site, ledger) = (self.site, &self.site.ledger);
+        let name = ledger.destination.name(&catalog.mirrored.path)?;
+        let place = Place { path: ledger.destination.path(&catalog.mirrored.path), tag: catalog.mirrored.tag.clone() };
+        let (shown, states) = (format!("{}/{place}", ledger.destination), site.catalogs());
+        let state = states.get(&place);
+        if state.is_some_and(|state| state.is_retired) {
+            return Ok(None);
+        }
+        let current = match &place.tag {
+            Some(tag) => async { ledger.repository_of(&name)?.resolve_tag(tag).await }
+                .await
+                .or_explain(format!("cannot read the catalog `{shown}`"))?,
+            // No tag moves, but its Catalog object replaces that of the last one without a tag.
+            None => state.map(|state| state.recorded.digest),
+        };
+        let is_recorded = |import: &crate::Import, digest| {
+            import.record.catalogs.iter().any(|it| it.digest == digest && it.place() == place)
+        };
+        let setter = current.and_then(|digest| ledger.imports.iter().rposition(|import| is_recorded(import, digest)));
+        let rival = setter.or(state.map(|state| state.import)).filter(|import| !self.is_own(*import));
+        let rival = rival.filter(|import| site.streams().contains_key(site.stream_of(*import)));
+
+        let leaving = match current.filter(|current| *current != catalog.mirrored.digest) {
+            None => BTreeSet::new(),
+            Some(current) => match self.leaving(catalog, (&name, current), setter, rival.is_none()).await {
+                Ok(leaving) => leaving,
+                Err(failure) => {
+                    let finding = Finding::error("catalog-removal", format!("cannot tell what would leave `{shown}`"));
+                    let finding = failure.findings.iter().map(Finding::one_line).fold(finding, Finding::cause);
+                    let finding = finding.hint("pass --allow-removal to replace it anyway");
+                    return Ok(Some(if state.is_none() && self.options.replaces_foreign_catalogs {
+                        allowed(finding)
+                    } else {
+                        finding
+                    }));
+                }
+            },
+        };
+        let mut packages = BTreeMap::<_, Vec<_>>::new();
+        leaving.iter().for_each(|bundle| packages.entry(&bundle.package).or_default().push(bundle.name.as_str()));
+        let lines = packages.into_iter().map(|(package, bundles)| format!("{package}: {}", bundles.join(", ")));
+        let loss = format!("this would remove {} from the catalog `{shown}`", count(leaving.len(), "bundle"));
+        let Some(rival) = rival else {
+            let finding = lines.fold(Finding::error("catalog-removal", loss), Finding::cause).hint(
+                "make the archive with `--since` the lock of the last import and a config that keeps these, or with `--have` and the output of `ferry receipt`; or pass \
+                 --allow-removal; their images stay either way",
+            );
+            // An oc-mirror script has always replaced the catalog that its last run left.
+            let is_foreign = state.is_none() && setter.is_none() && self.options.replaces_foreign_catalogs;
+            return Ok((!leaving.is_empty()).then(|| if is_foreign { allowed(finding) } else { finding }));
+        };
+
+        let (theirs, own) = (site.stream_of(rival), &self.lineage.stream);
+        let has_moved_on = state.is_some_and(|state| state.import == rival && state.successor.is_some());
+        let are_teams = !has_moved_on && (self.lineage.is_named || site.inventory.imports[rival].is_named);
+        if leaving.is_empty() && !are_teams {
+            let message = format!("the stream `{own}` takes the catalog `{shown}` over from the stream `{theirs}`");
+            return Ok(Some(Finding::warning("catalog-taken-over", message).cause("no bundle leaves it").hint(format!(
+                "if that is an earlier config of yours, `ferry prune --retire {theirs}` ends it; if it is another team's, \
+                 one of you needs a `targetCatalog`"
+            ))));
+        }
+        let message = format!("the streams `{theirs}` and `{own}` both want the catalog `{shown}`");
+        let lines = (!leaving.is_empty()).then_some(loss).into_iter().chain(lines);
+        Ok(Some(lines.fold(Finding::error("catalog-contested", message), Finding::cause).hint(
+            "give this config's catalog a `targetCatalog` of its own; or, if both are yours, make the archive with \
+             `--since` the lock of the last import, or pass --allow-removal",
+        )))
+    }
+
+    /// The bundles of the catalog `current` that this one lacks. Only a stream's own word excuses that.
+    async fn leaving(
+        &self,
+        catalog: &Catalog,
+        (name, current): (&Reference, Digest),
+        setter: Option<usize>,
+        is_own: bool,
+    ) -> Result<BTreeSet<BundleName>, Failure> {
+        let mut leaving = self.bundles_of(name, current, setter).await?;
+        for bundle in &catalog.bundles {
+            leaving.remove(&BundleName { package: bundle.package.clone(), name: bundle.name.clone() });
+        }
+        // A transfer cannot speak of an import that it does not follow: one of a lost bastion, or of another branch.
+        let is_unaware = setter.and_then(|import| self.site.inventory.imports[import].content).is_some_and(|content| {
+            !self.lineage.claimed.follows.is_empty() && !self.lineage.claimed.follows.contains(&content)
+        });
+        let removals = &self.content.lock.removals;
+        let retired = catalog.retired.iter().map(|it| (&it.package, &it.name));
+        let removed: HashSet<_> = catalog.removed.iter().map(|it| (&it.package, &it.name)).chain(retired).collect();
+        let is_excused = |bundle: &BundleName, (version, image): &(String, Option<Digest>)| {
+            let mut same_package = catalog.bundles.iter().filter(|new| new.package == bundle.package);
+            let is_allowed = |removal: &Removal| match removal {
+                Removal::Package { catalog: place, package } => {
+                    *package == bundle.package && (*place == catalog.place() || catalog.replaces.contains(place))
+                }
+                Removal::Withdrawn { image: withdrawn } => Some(*withdrawn) == *image,
+                _ => false,
+            };
+            removed.contains(&(&bundle.package, &bundle.name))
+                || removals.iter().any(is_allowed)
+                || (is_unaware && same_package.any(|new| is_higher(&new.version, version)))
+        };
+        leaving.retain(|bundle, known| !(is_own && is_excused(bundle, known)));
+        Ok(leaving.into_keys().collect())
+    }
+
+    /// With their versions, and the digests of their images. From the stored lock, or from the image if another tool put it there.
+    async fn bundles_of(
+        &self,
+        name: &Reference,
+        digest: Digest,
+        import: Option<usize>,
+    ) -> Result<BTreeMap<BundleName, (String, Option<Digest>)>, Failure> {
+        let ledger = &self.site.ledger;
+        let entry =
+            |package: &str, name: &str, known| (BundleName { package: package.into(), name: name.into() }, known);
+        if let Some(import) = import
+            && let Ok(lock) = ledger.lock(&ledger.imports[import]).await
+        {
+            let bundles = lock.catalogs.iter().filter(|it| it.mirrored.digest == digest).flat_map(|it| &it.bundles);
+            return Ok(bundles
+                .map(|bundle| entry(&bundle.package, &bundle.name, (bundle.version.clone(), bundle.image.digest())))
+                .collect());
+        }
+        let store = ledger.client.store(name);
+        let image = blocking(move || CatalogImage::read(&store, &digest, Keep::Nothing)).await;
+        let image =
+            image.or_fail(Exit::Failed, "it holds an image that ferry did not import and cannot read as a catalog")?;
+        Ok(image
+            .catalog
+            .bundles()
+            .map(|bundle| entry(&bundle.package, &bundle.name, (bundle.version.to_string(), None)))
+            .collect())
+    }
+}
+
+const MAX_CONFIG_BYTES: u64 = 4 << 20;
+
+async fn created(repository: &Repository, digest: Digest) -> Option<jiff::Timestamp> {
+    let mut manifest: Manifest = repository.manifest(&digest).await.ok()?;
+    if let Some(child) = manifest.preferred_child().map(|child| child.digest) {
+        manifest = repository.manifest(&child).await.ok()?;
+    }
+    created_in(&repository.read_blob(&manifest.config()?.digest, MAX_CONFIG_BYTES).await.ok()?)
+}
+
+/// Reproducible builds give a fixed day of the last century, which says nothing.
+fn created_in(config: &[u8]) -> Option<jiff::Timestamp> {
+    const YEAR_2000: i64 = 946_684_800;
+    let config: serde_json::Value = serde_json::from_slice(config).ok()?;
+    config["created"].as_str()?.parse().ok().filter(|time: &jiff::Timestamp| time.as_second() > YEAR_2000)
+}

@@ -1,0 +1,103 @@
+//! Getting placed images into a registry: their blobs, then their manifests and tags, then a look at the result.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use ferry_oci::Digest;
+use ferry_registry::{Blob, Copied, Source, copy};
+use ferry_report::{Exit, Failure, Finding, count};
+
+use super::{commit::Committer, untouched::Untouched};
+use crate::{
+    Ledger, grouped,
+    placement::{self, Placed},
+    survey,
+};
+
+pub struct Upload {
+    /// Sorted by digest.
+    blobs: Vec<Blob>,
+    source: Arc<dyn Source>,
+    untouched: Arc<Untouched>,
+}
+
+impl Upload {
+    pub(super) fn new(blobs: Vec<Blob>, source: Arc<dyn Source>, untouched: Untouched) -> Self {
+        Self { blobs, source, untouched: Arc::new(untouched) }
+    }
+
+    pub fn plain(ledger: &Ledger, images: &[Placed], source: Arc<dyn Source>) -> Self {
+        Self::new(placement::blobs(images), source, Untouched::none(ledger))
+    }
+
+    /// For when another writer has been at work.
+    pub fn forget_what_was_absent(&mut self, ledger: &Ledger) {
+        self.untouched = Arc::new(Untouched::none(ledger));
+    }
+
+    pub async fn send(&self, ledger: &Ledger, images: &[Placed]) -> Result<Copied, Failure> {
+        let label = format!("uploading {}", count(self.blobs.len(), "blob"));
+        let step = ledger.observer.bytes(label, self.blobs.iter().map(|blob| blob.size).sum());
+        let options = step.copy_options(&ledger.client);
+        let blobs = placement::in_upload_order(&self.blobs, options.parallel);
+        let copied = copy(blobs, self.source.clone(), self.untouched.clone(), &options).await;
+        if copied.failures.is_empty() {
+            return Ok(copied);
+        }
+        let errors: BTreeMap<_, _> = copied.failures.iter().map(|(blob, error)| (blob.digest, error)).collect();
+        let touched = images.iter().flat_map(|image| {
+            let blobs = image.manifests.iter().flat_map(|manifest| manifest.blobs());
+            blobs.filter_map(|blob| Some((image.reference.to_string(), (*errors.get(&blob.digest)?).clone())))
+        });
+        let next_step = "no tag has changed; run the same command again to send only what is missing";
+        Err(grouped("cannot upload", touched, next_step))
+    }
+
+    /// Images first, then the catalogs that offer them, which must be the last of `images`. `is_in_a_lock` tells the
+    /// signatures that some lock names.
+    pub async fn commit(
+        &self,
+        ledger: &Ledger,
+        images: &[Placed],
+        is_in_a_lock: &dyn Fn(&Digest) -> bool,
+    ) -> Result<Vec<Finding>, Failure> {
+        let mut warnings = Vec::new();
+        let committer = Committer {
+            ledger,
+            blobs: &self.blobs,
+            source: self.source.clone(),
+            untouched: &self.untouched,
+            is_in_a_lock,
+        };
+        let outcome = async {
+            committer.commit_in_order(images.iter().collect(), false, &mut warnings).await?;
+            // The registry's collector runs when it likes, and takes what it had marked before the manifest came.
+            let broken: Vec<_> = faults(ledger, images).await?.into_iter().map(|(image, _)| image.clone()).collect();
+            if broken.is_empty() {
+                return Ok(());
+            }
+            committer.commit_in_order(broken.iter().collect(), true, &mut warnings).await?;
+            let findings = faults(ledger, &broken).await?.into_iter().map(|(image, faults)| {
+                let finding =
+                    Finding::error("image-not-kept", format!("the registry has not kept `{}`", image.reference));
+                finding.some_causes(faults, 5).hint("stop its garbage collection, and run the same command again")
+            });
+            Failure::if_errors(Exit::Failed, findings.collect()).map(drop)
+        };
+        let outcome = outcome.await;
+        ledger.observer.warn(&warnings);
+        outcome.map(|()| warnings)
+    }
+}
+
+/// The images that are not whole or lack a tag.
+async fn faults<'a>(ledger: &Ledger, images: &'a [Placed]) -> Result<Vec<(&'a Placed, Vec<String>)>, Failure> {
+    let (missing, untagged) =
+        futures::try_join!(survey::missing_quickly(ledger, images), survey::untagged(ledger, images, |_, _| true))?;
+    let faults = images.iter().zip(untagged).map(|(image, mut faults)| {
+        faults.extend(
+            survey::parts(image).filter(|part| missing.contains(part)).map(|part| format!("{} is missing", part.1)),
+        );
+        (image, faults)
+    });
+    Ok(faults.filter(|(_, faults)| !faults.is_empty()).collect())
+}

@@ -1,0 +1,184 @@
+//! `cluster-resources/`: what makes a cluster and its nodes use the mirror.
+
+mod catalogs;
+mod names;
+mod releases;
+mod rules;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ferry_archive::lock::Place;
+use ferry_report::{Exit, Failure, OrFail};
+use serde_json::{Map, Value, json};
+
+pub use self::releases::PAYLOAD_PATH;
+use self::{names::Namer, rules::Mirrors};
+pub(crate) use self::{
+    releases::Releases,
+    rules::{Rule, rules},
+};
+use crate::{Destination, Site, streams::CatalogState};
+
+pub const OWN_CATALOGS: &str = "catalogs.yaml";
+/// oc-mirror scripts apply the whole folder, on clusters that may not know ferry's kinds.
+const OWN_CATALOGS_APART: &str = "../ferry-installer/catalogs.yaml";
+
+/// The text of each file, by its path in the folder.
+pub type Files = BTreeMap<String, String>;
+
+/// The CatalogSource templates of a config in oc-mirror's command form, which come before those of the locks.
+pub type Templates = BTreeMap<Place, Map<String, Value>>;
+
+/// Has handed out the names of every catalog so far, in the order of importing.
+fn namer(site: &Site) -> Namer {
+    let mut namer = Namer::default();
+    site.ledger.imports.iter().flat_map(|import| &import.record.catalogs).for_each(|it| _ = namer.name(&it.place()));
+    namer
+}
+
+/// The name of the `Catalog` object for each place.
+pub(crate) fn catalog_names(site: &Site) -> BTreeMap<Place, String> {
+    let mut namer = namer(site);
+    site.catalogs().into_keys().map(|place| (place.clone(), namer.name(&place).own)).collect()
+}
+
+/// The current catalog that takes the place of one that is not.
+fn heir<'a>(states: &'a BTreeMap<Place, CatalogState<'_>>, mut place: &'a Place) -> Option<&'a Place> {
+    for _ in 0..states.len() {
+        match states.get(place)? {
+            state if state.is_current() => return Some(place),
+            CatalogState { successor: Some(next), .. } => place = next,
+            // A retired tag is followed by the next higher one of its repository.
+            _ => {
+                let numbers = |place: &Place| -> Vec<u64> {
+                    let tag = place.tag.as_deref().unwrap_or_default();
+                    tag.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
+                };
+                let later = states.iter().filter(|(other, state)| {
+                    state.is_current() && other.path == place.path && numbers(other) > numbers(place)
+                });
+                return later.map(|(other, _)| other).min_by_key(|other| numbers(other));
+            }
+        }
+    }
+    None
+}
+
+/// The files cover every current catalog, and the mirror rules and release signatures of every import. So applying
+/// them drops nothing, whichever stream came last.
+pub fn render(site: &Site, insecure: bool, oc_mirror: Option<&Templates>) -> Result<Files, Failure> {
+    let (destination, imports) = (&site.ledger.laid_out()?, &site.ledger.imports);
+    let newest_first = imports.iter().rev().map(|import| &import.record);
+    let mirrors_for = |first: usize| {
+        let order = [first].into_iter().chain((0..imports.len()).rev().filter(|at| *at != first));
+        let rules = Vec::from_iter(order.filter_map(|at| Some(&imports.get(at)?.record.mirrors)));
+        let since = site.inventory.images.iter().filter(|(_, image)| image.last >= first);
+        let usual = since.flat_map(|((name, _), image)| {
+            image.sources.iter().filter(move |it| destination.path(it.repository()) == destination.below(name))
+        });
+        rules::merge(&rules, &Vec::from_iter(usual), destination)
+    };
+    let newest = imports.len().saturating_sub(1);
+    let (mirrors, states, mut namer) = (mirrors_for(newest), site.catalogs(), namer(site));
+
+    let own_catalogs = if oc_mirror.is_some() { OWN_CATALOGS_APART } else { OWN_CATALOGS };
+    let mut objects = BTreeMap::from([(own_catalogs.to_owned(), Vec::new())]);
+    let mut add = |file: &str, object| objects.entry(file.to_owned()).or_default().push(object);
+    for (place, state) in states.iter().filter(|(_, state)| state.is_current()) {
+        let names = namer.name(place);
+        // A cluster may have a catalog that this registry never had, if the registry is new.
+        let unseen =
+            state.lineage.replaces.iter().map(|old| Place { path: destination.path(&old.path), ..old.clone() });
+        let earlier = states.keys().filter(|old| heir(&states, old) == Some(place)).cloned();
+        let earlier = earlier.chain(unseen.filter(|old| !states.contains_key(old)));
+        let replaces: BTreeSet<_> = earlier.map(|old| namer.name(&old).own).filter(|old| *old != names.own).collect();
+        let image = format!("{destination}/{}@{}", place.path, state.recorded.digest);
+        add(own_catalogs, catalogs::ferry_catalog(&names.own, &image, &mirrors_for(state.import), &replaces, insecure));
+        // oc-mirror writes the objects of one run, and they follow the tag.
+        if oc_mirror.is_some() && state.import != newest {
+            continue;
+        }
+        let template = oc_mirror.and_then(|given| given.get(&state.lineage.place)).unwrap_or(&state.lineage.template);
+        // Polling needs a tag too.
+        let is_polled = template.get("spec").is_some_and(|spec| spec["updateStrategy"]["registryPoll"].is_object());
+        let tag = place.tag.as_ref().filter(|_| oc_mirror.is_some() || is_polled);
+        let image = tag.map_or(image, |tag| format!("{destination}/{}:{tag}", place.path));
+        add(&format!("cs-{}.yaml", names.olm), catalogs::catalog_source(&names.olm, &image, template));
+        add(&format!("cc-{}.yaml", names.olm), catalogs::cluster_catalog(&names.olm, &image));
+    }
+    // The files have oc-mirror's names, which scripts know. The objects do not, so that its rules stay.
+    let name = names::for_destination(&destination.to_string());
+    for (file, kind, field, only_tags) in [
+        ("idms-oc-mirror.yaml", "ImageDigestMirrorSet", "imageDigestMirrors", false),
+        ("itms-oc-mirror.yaml", "ImageTagMirrorSet", "imageTagMirrors", true),
+    ] {
+        let wanted = mirrors.iter().filter(|(_, mirrors)| mirrors.tags || !only_tags);
+        let entries: Vec<_> =
+            wanted.map(|(source, mirrors)| json!({"source": source, "mirrors": mirrors.places})).collect();
+        if !entries.is_empty() {
+            add(
+                file,
+                json!({"apiVersion": "config.openshift.io/v1", "kind": kind, "metadata": {"name": name}, "spec": {field: entries}}),
+            );
+        }
+    }
+
+    let mut files = Files::new();
+    let releases = newest_first.map(|record| &record.releases);
+    if let Some(config_map) = releases::signature_config_map(releases.clone()) {
+        files.insert("signature-configmap.json".to_owned(), format!("{config_map:#}\n"));
+        add("signature-configmap.yaml", config_map);
+    }
+    if let Some(service) = releases::update_service(releases, destination) {
+        add("updateService.yaml", service);
+    }
+    for (file, objects) in objects {
+        files.insert(file, ferry_olm::yaml::to_stream(&objects).or_fail(Exit::Failed, "cannot write YAML")?);
+    }
+    files.insert("registries.conf".to_owned(), registries_conf(destination, &mirrors, insecure));
+    for host in mirrors.keys().filter(|source| !source.contains('/')) {
+        files.insert(format!("containerd/{host}/hosts.toml"), hosts_toml(host, destination, &mirrors, insecure));
+    }
+    Ok(files)
+}
+
+/// The files that earlier runs wrote for catalogs that are now retired, and whose images may be gone.
+pub fn obsolete(site: &Site) -> Vec<String> {
+    let mut namer = namer(site);
+    let retired =
+        site.catalogs().into_iter().filter(|(_, state)| state.is_retired).map(|(place, _)| namer.name(&place).olm);
+    retired.flat_map(|name| ["cs", "cc"].map(|kind| format!("{kind}-{name}.yaml"))).collect()
+}
+
+/// Names have no character that TOML would need escaped.
+fn registries_conf(destination: &Destination, mirrors: &BTreeMap<&str, Mirrors>, insecure: bool) -> String {
+    let mut text = "# For CRI-O and podman: install as /etc/containers/registries.conf.d/50-ferry.conf\n".to_owned();
+    let insecure_line = if insecure { "insecure = true\n" } else { "" };
+    for (source, mirrors) in mirrors {
+        text += &format!("\n[[registry]]\nlocation = \"{source}\"\n");
+        for place in &mirrors.places {
+            text += &format!("\n[[registry.mirror]]\nlocation = \"{place}\"\n{insecure_line}");
+        }
+    }
+    // The mirror's own names must not be redirected by a rule for its host.
+    let own = destination.to_string();
+    if (insecure || mirrors.contains_key(destination.host())) && !mirrors.contains_key(own.as_str()) {
+        text += &format!("\n[[registry]]\nlocation = \"{own}\"\n{insecure_line}");
+    }
+    text
+}
+
+/// containerd maps whole hosts. It tries each `host` table in order, and then the source itself.
+fn hosts_toml(host: &str, destination: &Destination, mirrors: &BTreeMap<&str, Mirrors>, insecure: bool) -> String {
+    let mut text = format!("# For containerd: install as /etc/containerd/certs.d/{host}/hosts.toml\n");
+    for source in mirrors.keys().filter(|source| source.starts_with(&format!("{host}/"))) {
+        text += &format!("# containerd cannot rename a repository, so check where {source} is: see registries.conf\n");
+    }
+    let root = format!("{}/v2/{}", destination.host(), destination.prefix());
+    let schemes: &[_] = if insecure { &[("https", "skip_verify = true\n"), ("http", "")] } else { &[("https", "")] };
+    for (scheme, extra) in schemes {
+        let url = format!("{scheme}://{}", root.trim_end_matches('/'));
+        text += &format!("\n[host.\"{url}\"]\ncapabilities = [\"pull\", \"resolve\"]\noverride_path = true\n{extra}");
+    }
+    text
+}
