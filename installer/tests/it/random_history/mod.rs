@@ -22,7 +22,7 @@ use ferry_testkit::{tool, unavailable};
 use cluster::Cluster;
 use history::History;
 
-const SEEDS: &str = "1-5";
+const SEEDS: &str = "1..5";
 const SEEDS_IN_A_CLUSTER: usize = 20;
 /// A history has this many steps before ferry is uninstalled, and again after it is back.
 const STEPS: usize = 3;
@@ -59,11 +59,13 @@ fn nothing_is_lost_and_no_version_moves_unasked() {
     assert!(failed.is_empty(), "to repeat those that failed: FERRY_SEEDS={}", failed.join(","));
 }
 
-/// Reads a list such as `3,10-20`.
+/// Reads a list such as `3,10..20`. A range leaves out its end.
 fn seeds(list: &str) -> Vec<u64> {
-    let number = |text: &str| text.parse::<u64>().unwrap_or_else(|_| panic!("write FERRY_SEEDS as 3,10-20"));
-    let ranges = list.split(',').map(|part| part.split_once('-').unwrap_or((part, part)));
-    let seeds = Vec::from_iter(ranges.flat_map(|(first, last)| number(first)..=number(last)));
+    let number = |text: &str| text.parse::<u64>().unwrap_or_else(|_| panic!("write FERRY_SEEDS as 3,10..20"));
+    let seeds = Vec::from_iter(list.split(',').flat_map(|part| match part.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(part)..number(part) + 1,
+    }));
     assert!(!seeds.is_empty(), "FERRY_SEEDS names no seed");
     seeds
 }
