@@ -251,8 +251,11 @@ async fn check_tags(site: &Site, retention: &Retention<'_>, deleted: &Deleted) -
             return Ok(Some(finding.cause(format!("it was imported as {}", settled.digest)).hint(REPAIR)));
         };
         // Imports refuse this, but those of ferry 0.2 did not.
-        let is_allowed = [holder.first, holder.last].iter().any(|at| imports[*at].record.origin.allows_removal());
-        let robbed = claims.iter().filter(|claim| claim.image.1 != holder.digest && !is_allowed);
+        let is_allowed = |claim: &Claim| {
+            let setters = site.inventory.tags[name].iter().flat_map(|target| [target.first, target.last]);
+            setters.filter(|at| *at > claim.import).any(|at| imports[at].record.origin.allows_removal())
+        };
+        let robbed = claims.iter().filter(|claim| claim.image.1 != holder.digest && !is_allowed(claim));
         let mut robbed = robbed.filter_map(|claim| Some((claim.import, claim.source.as_ref()?)));
         Ok(robbed.find(|(_, source)| !holder.sources.contains_key(source)).map(|(import, source)| {
             let (stream, theirs) = (site.stream_of(import), some_of(holder.sources.keys(), 3));

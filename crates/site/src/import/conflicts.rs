@@ -16,8 +16,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::Options;
 use crate::{
     AT_ONCE, OrExplain, Site, Transfer, blocking,
-    inventory::Target,
+    inventory::{TagName, Target},
     placement::{self, Placed},
+    retention::{Claim, Retention},
     streams::Lineage,
 };
 
@@ -43,7 +44,7 @@ struct Arrival<'a> {
 
 enum TagConflict {
     /// It has an image of these sources, from this import.
-    OtherSource(Vec<Reference>, usize),
+    OtherSource(BTreeSet<Reference>, usize),
     /// It has a newer image, from this import.
     Newer(usize),
 }
@@ -159,7 +160,16 @@ impl Arrival<'_> {
                 moving.entry(name).or_insert((image, false)).1 |= is_needed || image.is_catalog;
             }
         }
-        let look = stream::iter(&moving).map(|(name, (image, _))| self.tag(image, &name.1, &sources[name]));
+        // The inventory has only the last import of each image, so other streams' locks are read where a source changes.
+        let is_other =
+            |name: &TagName, target: &Target| target.sources.keys().any(|source| !sources[name].contains(source));
+        let mut streams = Retention::new(self.site);
+        if moving.keys().any(|name| self.site.holders(name).iter().any(|target| is_other(name, target))) {
+            streams.claim_streams_tags().await?;
+        }
+        let claims = |name: &TagName| streams.tags.get(name).map(Vec::as_slice).unwrap_or_default();
+        let look =
+            stream::iter(&moving).map(|(name, (image, _))| self.tag(image, &name.1, &sources[name], claims(name)));
         let found: ferry_registry::Result<Vec<_>> = look.buffered(AT_ONCE).try_collect().await;
         let found = found.or_explain("cannot read the registry's tags")?;
 
@@ -208,6 +218,7 @@ impl Arrival<'_> {
         image: &Placed,
         tag: &str,
         sources: &BTreeSet<Reference>,
+        claims: &[Claim],
     ) -> ferry_registry::Result<Option<TagConflict>> {
         let repository = self.site.ledger.repository_of(&image.repository)?;
         let targets = &self.site.inventory.tags[&(image.repository.clone(), tag.to_owned())];
@@ -230,7 +241,9 @@ impl Arrival<'_> {
             !self.site.streams().contains_key(self.site.stream_of(import))
                 || (self.is_own(import) && self.content.lock.removals.iter().any(is_allowed))
         };
-        let in_use = holder.sources.iter().filter(|(_, import)| **import == holder.last || self.heads.contains(import));
+        let claims = claims.iter().filter_map(|claim| Some((claim.source.as_ref()?, &claim.import)));
+        let last = holder.sources.iter().filter(|(_, import)| **import == holder.last);
+        let in_use = last.chain(claims.filter(|(source, _)| holder.sources.contains_key(source)));
         let others: Vec<_> =
             in_use.filter(|(source, import)| !sources.contains(*source) && !is_given_up(**import)).collect();
         if let Some((_, import)) = others.first() {

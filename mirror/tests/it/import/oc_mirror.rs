@@ -137,6 +137,8 @@ fn wrong_lines_say_what_to_write() {
     assert_eq!(site.writes(), 0);
 
     site.configure("additionalImages: [{name: HOST/other:1}]");
+    site.disk_to_mirror("out").exits(2).stderr_has("holds more than");
+    site.configure("additionalImages: [{name: HOST/other:1}, {name: HOST/app:1}]");
     site.disk_to_mirror("out").succeeds().stderr_has("made from another config");
 }
 

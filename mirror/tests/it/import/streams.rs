@@ -111,6 +111,20 @@ fn a_tag_goes_neither_back_in_time_nor_to_another_source() {
 }
 
 #[test]
+fn a_stream_cannot_give_away_a_tag_that_another_pulls_too() {
+    let Some(site) = Site::with(&[("team/app:1", &Image::made_up("first"))]) else { return };
+    site.cross_with("theirs", "--stream theirs");
+    site.upstream.push("team/app:1", &Image::made_up("second"));
+    site.cross_with("a", "--stream ours");
+    site.upstream.push("fork/app:1", &Image::made_up("fork"));
+    site.configure("additionalImages: [{name: 'HOST/fork/app:1', targetRepo: team/app}]");
+    site.mirror("b").line("--since a --allow-removal").succeeds();
+    site.import("b").exits(1).stderr_has("of the stream `theirs`");
+    site.on_registry("prune --no-clusters --retire theirs --yes").succeeds();
+    site.import("b").succeeds();
+}
+
+#[test]
 fn a_tag_that_two_streams_share_keeps_the_newer_image_even_when_its_stream_ends() {
     let Some(site) = Site::with(&[("base:latest", &built(2025))]) else { return };
     site.mirror("slow").line("--stream slow").succeeds();
