@@ -1,6 +1,6 @@
 //! The registry argument and `--keep`, for the commands that ask what clusters need.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ferry_report::{Exit, Failure, shell_word};
 use ferry_site::{Destination, Keep};
@@ -19,15 +19,19 @@ pub struct KeepArgs {
     keep: Vec<PathBuf>,
 }
 
-fn as_registry(word: &PathBuf) -> Option<&str> {
+fn as_registry(word: &Path) -> Option<&str> {
     word.to_str().filter(|word| word.starts_with("docker://"))
 }
 
 impl KeepArgs {
     /// clap takes a registry that follows `--keep` for one more list.
     pub fn destination(&self) -> Result<Destination, Failure> {
-        let given =
-            self.destination.iter().cloned().map(Ok).chain(self.keep.iter().filter_map(as_registry).map(str::parse));
+        let given = self
+            .destination
+            .iter()
+            .cloned()
+            .map(Ok)
+            .chain(self.keep.iter().filter_map(|word| as_registry(word)).map(str::parse));
         match <[_; 1]>::try_from(given.collect::<Vec<_>>()) {
             Ok([destination]) => destination.map_err(|fault| Failure::message(Exit::Usage, fault)),
             Err(_) => Err(Failure::message(Exit::Usage, "give one registry, as `docker://HOST/PREFIX`")),
