@@ -38,6 +38,8 @@ pub async fn check(
         match client.repository(repository)?.check_push().await {
             // A proxy that wants a login of its own says nothing of the registry.
             Err(error) if error.kind() == ErrorKind::Denied && error.status() != Some(407) => Ok(false),
+            // It is read-only, or a cache of another.
+            Err(error) if error.status() == Some(405) => Ok(false),
             opened => opened.map(|()| true),
         }
     };

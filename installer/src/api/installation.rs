@@ -61,6 +61,9 @@ pub struct Record {
     /// The namespaces that the operator watches. Empty means all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watched: Vec<String>,
+    /// Whether it is a dependency that has inherited the Manual policy, which it keeps if it is created again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inherited_manual: bool,
 }
 
 /// One version of an operator, with all that it takes to apply it again without its catalog.

@@ -12,7 +12,7 @@ use super::offer::{self, View};
 use super::solution::{Solution, World};
 use super::step::{self, Offer, Step};
 use super::{Pass, dependencies, desired};
-use crate::api::{Access, Extension, ObjectId, Problem, Revision};
+use crate::api::{Access, Extension, ObjectId, Problem, Revision, UpdatePolicy};
 use crate::cluster::Cluster;
 use crate::mirrors;
 use crate::objects::crds::resources;
@@ -128,6 +128,11 @@ impl Pass<'_> {
             let version = json!({"resourceVersion": metadata.resource_version});
             cluster.merge(&self.id(), &json!({"metadata": version, "spec": {"serviceAccount": account}})).await?;
             return Err(Problem::new("DependencyPending", format!("it changes to its dependants' account {account}.")));
+        }
+        if self.record.inherited_manual && self.extension.spec.updates.policy != UpdatePolicy::Manual {
+            let version = json!({"resourceVersion": metadata.resource_version});
+            cluster.merge(&self.id(), &json!({"metadata": version, "spec": {"updates": {"policy": "Manual"}}})).await?;
+            return Err(Problem::new("DependencyPending", "it gets back the Manual policy that it had before."));
         }
         let mut obstacles = Vec::new();
         for dependency in missing {

@@ -36,7 +36,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::api::{self, EntryState, Extension, FINALIZER, ObjectId, Problem, Record};
+use crate::api::{self, EntryState, Extension, FINALIZER, ObjectId, Problem, Record, UpdatePolicy};
 use crate::catalog::{Known, succession};
 use crate::controller::Context;
 use crate::objects::olm::Operator;
@@ -190,6 +190,9 @@ impl Pass<'_> {
 
     async fn converge(&mut self) -> Result<(), Vec<Problem>> {
         self.record.follow_catalogs(&self.catalogs, &self.extension.spec);
+        let is_manual = self.record.inherited_manual || self.extension.spec.updates.policy == UpdatePolicy::Manual;
+        self.record.inherited_manual =
+            is_manual && self.record.installed.is_some() && dependencies::is_automatic(&self.extension);
         orphaning::post_witness(&self.context.cluster, &self.extension).await.map_err(Problem::from)?;
         self.observe().await?;
         let spec = &self.extension.spec;

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use crate::api::{API_VERSION, Entry, EntryState, ObjectId, Problem, RECORD_FORMAT, Record, Revision};
+use crate::api::{API_VERSION, Entry, EntryState, ExtensionSpec, ObjectId, Problem, RECORD_FORMAT, Record, Revision};
 use crate::cluster::{self, Cluster};
 use crate::locked;
 use crate::objects::{preflight, text};
@@ -31,6 +31,11 @@ impl Record {
 
     fn lists(&self, id: &ObjectId) -> bool {
         self.inventory.iter().any(|entry| entry.state != EntryState::Skipped && entry.id.key() == id.key())
+    }
+
+    /// Whether it is of an operator that `spec` does not name, and that only had an Extension of the same name.
+    pub fn is_of_another(&self, spec: &ExtensionSpec) -> bool {
+        self.newest().zip(spec.package.as_ref()).is_some_and(|(newest, own)| newest.package != *own)
     }
 
     pub fn crds(&self) -> Vec<&ObjectId> {

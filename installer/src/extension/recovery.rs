@@ -32,7 +32,8 @@ fn lost(why: impl std::fmt::Display) -> Problem {
 }
 
 /// The problem of an Extension whose name labels the objects of another package.
-fn of_another_package(package: &str) -> Problem {
+fn of_another_package(record: &Record) -> Problem {
+    let package = record.newest().map_or("", |newest| &newest.package);
     let advice = "Give this Extension another name, or first write one for that package and delete it";
     Problem::new("Clash", format!("{package} still runs under this Extension's name. {advice}."))
 }
@@ -46,8 +47,24 @@ async fn labelled(cluster: &Cluster, name: &str, kinds: &[ObjectId]) -> Result<F
 impl Pass<'_> {
     /// Makes the record say what runs, if it does not. Returns whether it had to.
     pub(super) async fn recover(&mut self) -> Result<bool, Problem> {
+        let is_recovered = self.read_from_objects().await?;
+        let (spec, ids) = (&self.extension.spec, self.record.inventory.iter().map(|entry| &entry.id));
+        let namespaces =
+            Vec::from_iter(ids.filter(|id| health::is_workload(id)).filter_map(|id| id.namespace.as_ref()));
+        // A new Extension of the same name must not change what the old one could not.
+        let is_moved = !self.has_finalizer() && spec.package.is_some() && !namespaces.contains(&&spec.namespace);
+        match namespaces.first().filter(|_| is_moved) {
+            Some(namespace) => {
+                let advice = "Create this Extension again with that namespace";
+                Err(Problem::new("Clash", format!("its operator runs in namespace {namespace}. {advice}.")))
+            }
+            None => Ok(is_recovered),
+        }
+    }
+
+    async fn read_from_objects(&mut self) -> Result<bool, Problem> {
         let (cluster, spec) = (&self.context.cluster, &self.extension.spec);
-        let is_others = self.record.newest().zip(spec.package.as_ref()).is_some_and(|(it, own)| it.package != *own);
+        let is_others = self.record.is_of_another(spec);
         let is_missing = is_others || self.record.newest().is_none();
         if !is_missing && !self.copies.are_ahead(cluster, self.name, &spec.namespace, &self.record).await? {
             return Ok(false);
@@ -65,9 +82,8 @@ impl Pass<'_> {
         }
         let progress = |copy: &Record| (copy.newest().and_then(|it| it.begun_at.clone()), copy.target.is_none());
         let best = copies.into_iter().max_by_key(|(is_believed, copy)| (*is_believed, progress(copy)));
-        let other = best.as_ref().and_then(|(_, copy)| copy.newest()).map(|it| &it.package);
-        if let Some(other) = other.filter(|other| spec.package.as_ref().is_some_and(|own| own != *other)) {
-            return Err(of_another_package(other));
+        if let Some((_, copy)) = best.as_ref().filter(|(_, copy)| copy.is_of_another(spec)) {
+            return Err(of_another_package(copy));
         }
         let mut record = match best {
             Some((true, copy)) => copy,
@@ -77,7 +93,7 @@ impl Pass<'_> {
             }
             Some((false, copy)) => self.vetted(copy).await?,
             None if is_others && found.iter().any(|(id, _)| health::is_workload(id)) => {
-                return Err(of_another_package(self.record.newest().map_or("", |it| &it.package)));
+                return Err(of_another_package(&self.record));
             }
             // What another package has left under this name stays listed, to be pruned.
             None if is_others => Record { inventory: self.record.inventory.clone(), ..Record::empty() },

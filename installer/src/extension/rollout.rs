@@ -32,10 +32,8 @@ impl Pass<'_> {
             return self.roll_out(revision, Purpose::Reconfigure, Vec::new()).await;
         }
         let mut drifted = self.context.drift.find(&self.record.inventory).await.map_err(Problem::from)?;
-        // A migration that has got stuck goes on from where it is.
-        drifted.retain(|id| {
-            !blockers.iter().any(|it| it.reason == crds::NOT_MIGRATED && it.object == Some(id.to_string()))
-        });
+        // A migration that has got stuck goes on from where it is, with the CRDs that it has done already.
+        drifted.retain(|id| !id.is_crd() || !blockers.iter().any(|it| it.reason == crds::NOT_MIGRATED));
         let drifted = (!drifted.is_empty()).then(|| ferry_report::some_of(drifted, 5));
         let is_due = self.record.renew_at.as_ref().is_some_and(|due| due.0 <= Timestamp::now());
         let is_awaited = self.found.health.is_ready() && !self.record.objects(EntryState::Waiting).is_empty();
@@ -202,7 +200,10 @@ impl Pass<'_> {
     /// Returns what has not gone yet.
     pub(super) async fn remove(&self, ids: &[&ObjectId], removal: Removal) -> Result<Vec<Problem>, Vec<Problem>> {
         let (spec, package) = (&self.extension.spec, self.record.newest().map_or("", |it| &it.package));
-        let (crds, is_forced) = (&self.record.crds(), spec.force.contains(&Force::CrdSafety));
+        // What an update drops was judged with that update.
+        let update = self.record.installed.as_ref().filter(|_| self.extension.metadata.deletion_timestamp.is_none());
+        let is_forced = spec.force.contains(&Force::CrdSafety) || update.is_some_and(|it| terms(spec, it).accepts_harm);
+        let crds = &self.record.crds();
         let order = removal::Order { extension: self.name, package, removal, crds, is_forced };
         let outcome = Box::pin(removal::remove(&Account::of(&self.context.cluster, spec).writer, order, ids)).await?;
         if !outcome.kept.is_empty() {

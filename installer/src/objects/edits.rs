@@ -17,8 +17,13 @@ use crate::api::{ObjectId, Problem};
 use crate::cluster::annotation;
 
 pub const SHIPPED: &str = "ferry.airgap/shipped";
+/// The API version that the hashes of a custom resource are of.
+const SHIPPED_AS: &str = "ferry.airgap/shipped-as";
 /// The edits that gave way to the publisher's changes.
 pub const REPLACED: &str = "ferry.airgap/replaced-edits";
+
+/// Kubernetes gives all annotations of an object 256 KiB. An edit that does not fit in this stays where it is.
+const MOST_SAVED: usize = 128 << 10;
 
 /// By JSON pointer.
 type Values<T> = BTreeMap<String, T>;
@@ -44,6 +49,9 @@ pub fn mark(object: &mut Value) {
     }
     let hashes = Values::from_iter(values(object).into_iter().map(|(at, value)| (at, short_hash(value))));
     *slot(object, &["metadata", "annotations", SHIPPED]) = json!(hashes).to_string().into();
+    if id.is_custom_resource() {
+        *slot(object, &["metadata", "annotations", SHIPPED_AS]) = id.api_version.into();
+    }
 }
 
 pub fn is_marked(live: &ObjectMeta) -> bool {
@@ -89,25 +97,35 @@ fn named<'a>(pointers: impl IntoIterator<Item = &'a String>) -> String {
 
 /// Whether someone has changed, added or removed the value at `pointer`. The API server's defaults are no edit.
 fn is_edited(live: &Value, shipped: &Values<String>, pointer: &str) -> bool {
+    let shipped_as = &live["metadata"]["annotations"][SHIPPED_AS];
+    let is_converted = shipped_as.is_string() && *shipped_as != live["apiVersion"];
     match (shipped.get(pointer), live.pointer(pointer)) {
-        (Some(hash), Some(value)) if *hash == short_hash(value) => false,
-        (Some(_), None) => !managed::is_applied(live, &path(pointer)),
+        (Some(hash), Some(value)) if *hash == short_hash(value) || !value.is_array() => *hash != short_hash(value),
+        (Some(_), None) => !is_converted && !managed::is_applied(live, &path(pointer)),
         (None, None) => false,
+        // The field may have had another name.
+        (None, Some(value)) if is_converted => {
+            !shipped.iter().any(|(at, hash)| live.pointer(at).is_none() && *hash == short_hash(value))
+        }
         (_, Some(value)) => {
-            managed::is_anothers(live, &path(pointer))
-                || noted::<Saved>(live, REPLACED).get(pointer).is_some_and(|saved| saved.value == *value)
+            // A server-side apply of a Secret's `stringData` is not noted under `data`, where it ends up.
+            let spellings = [pointer.to_owned(), pointer.replacen("/data/", "/stringData/", 1)];
+            is_converted
+                || spellings.iter().any(|at| managed::is_anothers(live, &path(at)))
+                || noted::<Vec<Saved>>(live, REPLACED).get(pointer).into_iter().flatten().any(|it| it.value == *value)
         }
     }
 }
 
-/// Whether a ConfigMap or Secret has values that a user or the operator put there.
+/// Whether a user or the operator has changed the content of an object.
 pub fn is_filled_in(live: &Value) -> bool {
     // The cluster fills these, and would do so again.
     let is_clusters = live["type"] == "kubernetes.io/service-account-token"
         || !live["metadata"]["labels"]["config.openshift.io/inject-trusted-cabundle"].is_null()
         || !live["metadata"]["annotations"]["service.beta.openshift.io/inject-cabundle"].is_null();
     let shipped = noted(live, SHIPPED);
-    !is_clusters && values(live).keys().any(|at| is_edited(live, &shipped, at))
+    let is_changed = values(live).keys().chain(shipped.keys()).any(|at| is_edited(live, &shipped, at));
+    !is_clusters && (is_changed || live["metadata"]["annotations"][REPLACED].is_string())
 }
 
 /// What the status says of an object whose shipped values were edited.
@@ -123,26 +141,32 @@ pub fn notice(live: &Value) -> Option<Problem> {
 pub fn carry_over(object: &mut Value, live: &Value, is_update: bool) -> Option<String> {
     let (before, now) = (noted::<String>(live, SHIPPED), noted::<String>(object, SHIPPED));
     let may_replace = is_update && !ObjectId::of(object).is_core("Secret");
-    let (mut saved, mut replaced) = (noted::<Saved>(live, REPLACED), Vec::new());
+    // `kubectl replace` takes the annotation away, along with the keys that it leaves out.
+    let was_replaced = !is_update && !may_have_edits(live);
+    let (mut saved, mut replaced) = (noted::<Vec<Saved>>(live, REPLACED), Vec::new());
     for (at, hash) in &now {
-        let changed_from = before.get(at).filter(|it| *it != hash);
-        let edit = match (is_edited(live, &before, at), changed_from) {
-            (true, Some(of)) if may_replace => {
-                if let Some(value) = live.pointer(at).filter(|it| short_hash(it) != *hash) {
-                    saved.insert(at.clone(), Saved { value: value.clone(), of: of.clone() });
+        let (changed_from, value) = (before.get(at).filter(|it| *it != hash), live.pointer(at));
+        let fits = || json!([saved, value]).to_string().len() <= MOST_SAVED;
+        let earlier = saved.get(at).and_then(|all| all.iter().find(|it| it.of == *hash)).map(|it| it.value.clone());
+        let edit = match (is_edited(live, &before, at) || was_replaced && value.is_none(), changed_from) {
+            (true, Some(of)) if may_replace && fits() => {
+                if let Some(value) = value.filter(|it| short_hash(it) != *hash) {
+                    let all = saved.entry(at.clone()).or_default();
+                    all.retain(|it| it.of != *of);
+                    all.push(Saved { value: value.clone(), of: of.clone() });
                     replaced.push(at);
                 }
                 continue;
             }
-            (true, _) => live.pointer(at),
-            (false, Some(_)) if saved.get(at).is_some_and(|it| it.of == *hash) => saved.get(at).map(|it| &it.value),
+            (true, _) => value.cloned(),
+            (false, Some(_)) if earlier.is_some() => earlier,
             (false, _) => continue,
         };
         let mut path = path(at);
         let key = path.pop().unwrap_or_default();
         if let Some(parent) = slot(object, &Vec::from_iter(path.iter().map(String::as_str))).as_object_mut() {
             parent.remove(&key);
-            parent.extend(edit.map(|edit| (key, edit.clone())));
+            parent.extend(edit.map(|edit| (key, edit)));
         }
     }
     if !saved.is_empty() {
@@ -189,6 +213,54 @@ mod tests {
         let mut back = shipped("ConfigMap", json!({"both": "a"}));
         carry_over(&mut back, &later, false);
         assert_eq!(back["data"]["both"], "mine");
+    }
+
+    #[test]
+    fn each_version_gets_its_own_edit_back_and_a_large_one_stays() {
+        let go = |to: &str, live: &Value, is_update| {
+            let mut object = shipped("ConfigMap", json!({"key": to}));
+            carry_over(&mut object, live, is_update);
+            object
+        };
+        let mut live = shipped("ConfigMap", json!({"key": "1"}));
+        for (edit, next) in [("first", "2"), ("second", "3")] {
+            live["data"]["key"] = json!(edit);
+            live = go(next, &live, true);
+        }
+        assert!(live["data"]["key"] == "3" && is_filled_in(&live));
+        assert_eq!(["1", "2"].map(|back| go(back, &live, false)["data"]["key"].take()), ["first", "second"]);
+        live["data"]["key"] = json!("x".repeat(MOST_SAVED));
+        assert_eq!(go("4", &live, true)["data"], live["data"]);
+    }
+
+    #[test]
+    fn a_removed_key_is_an_edit_however_it_was_removed() {
+        let mut live = shipped("ConfigMap", json!({"a": "1", "b": "2"}));
+        live["data"] = json!({"a": "1"});
+        assert!(is_filled_in(&live));
+        live["metadata"] = json!({"name": "settings"});
+        let mut repaired = shipped("ConfigMap", json!({"a": "1", "b": "2"}));
+        carry_over(&mut repaired, &live, false);
+        assert_eq!(repaired["data"], live["data"]);
+    }
+
+    #[test]
+    fn an_edit_follows_its_field_into_another_api_version() {
+        let note = |version: &str, spec: Value| {
+            let mut note = json!({"apiVersion": format!("example.com/{version}"), "kind": "Note", "spec": spec});
+            mark(&mut note);
+            note
+        };
+        let mut live = note("v1", json!({"text": "same", "title": "old"}));
+        (live["apiVersion"], live["spec"]) = (json!("example.com/v2"), json!({"body": "mine", "head": "old"}));
+        live["metadata"]["managedFields"] = json!([{"manager": "ferry", "operation": "Apply"}]);
+        for _ in 0..2 {
+            let mut next = note("v2", json!({"body": "same", "head": "new"}));
+            carry_over(&mut next, &live, true);
+            assert_eq!(next["spec"], json!({"body": "mine", "head": "new"}));
+            next["metadata"]["managedFields"] = live["metadata"]["managedFields"].take();
+            live = next;
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The one place that deletes an object, or applies a bundle's object over one that exists. It looks at the live object
 //! first, and writes only if that is still the one that it has judged.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kube::api::{DeleteParams, ObjectMeta, Preconditions};
@@ -78,7 +79,7 @@ pub fn keeps(id: &ObjectId, removal: Removal) -> bool {
 async fn judge(cluster: &Cluster, id: &ObjectId, live: &ObjectMeta, reason: Reason<'_>) -> Result<Verdict, Error> {
     let is_precious = match reason {
         _ if !reason.covers(id, live) => return Ok(Verdict::Leave),
-        Reason::Unwanted { removal: Removal::DeleteAll, .. } => keeps(id, Removal::DeleteAll),
+        Reason::Unwanted { removal: removal @ Removal::DeleteAll, .. } => keeps(id, removal),
         Reason::Replaced(_) if id.is_crd() => resources::any_of(cluster, id, |_| true).await?.is_some(),
         Reason::Unwanted { .. } | Reason::Replaced(_) => {
             keeps(id, Removal::KeepData)
@@ -190,13 +191,17 @@ async fn again_on_conflict<T, F: Future<Output = Result<T, Error>>>(attempt: imp
     attempt().await
 }
 
-/// Keeps the garbage collector from data whose owner is among `doomed`: volume claims, and the resources of `crds`.
+/// Keeps the garbage collector from data whose owner is among `doomed`: volume claims, Secrets, ConfigMaps, and the
+/// resources of `crds`.
 ///
 /// Operators name their own Deployment as an owner, and a StatefulSet can own its claims.
 pub async fn detach_data(writer: &Cluster, doomed: &[&ObjectId], crds: &[&ObjectId]) -> Result<(), Error> {
-    if !doomed.iter().any(|id| super::health::is_workload(id)) {
+    let workloads = doomed.iter().filter(|id| super::health::is_workload(id));
+    let namespaces = BTreeSet::from_iter(workloads.map(|id| id.namespace.as_deref()));
+    if namespaces.is_empty() {
         return Ok(());
     }
+    let doomed = &Vec::from_iter(doomed.iter().copied().filter(|id| !keeps(id, Removal::KeepData)));
     for id in doomed.iter().filter(|id| id.group() == "apps" && id.kind == "StatefulSet") {
         let policy = "persistentVolumeClaimRetentionPolicy";
         if writer.get::<Value>(id).await?.is_some_and(|it| it["spec"][policy]["whenDeleted"] == "Delete") {
@@ -205,7 +210,8 @@ pub async fn detach_data(writer: &Cluster, doomed: &[&ObjectId], crds: &[&Object
     }
     let cluster = writer.as_installer();
     let owners = Vec::from_iter(super::look_up(&cluster, doomed).await?.into_iter().filter_map(|live| live?.uid));
-    let mut kinds = vec![ObjectId::new("v1", "PersistentVolumeClaim", None, "")];
+    let in_each = |kind| namespaces.iter().map(move |namespace| ObjectId::new("v1", kind, *namespace, ""));
+    let mut kinds = Vec::from_iter(["PersistentVolumeClaim", "Secret", "ConfigMap"].into_iter().flat_map(in_each));
     for crd in crds {
         kinds.extend(cluster.get::<Value>(crd).await?.as_ref().and_then(resources::kind));
     }

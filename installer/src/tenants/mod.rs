@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 
-use crate::api::{Extension, ExtensionSpec, ObjectId, Problem, Record};
+use crate::api::{Extension, ExtensionSpec, FINALIZER, ObjectId, Problem, Record};
 use crate::cluster::watch::Metadata;
 use crate::cluster::{Cluster, Error};
 use crate::controller::Context;
@@ -132,7 +132,10 @@ pub async fn reconcile(context: &Context, name: &str) -> Again {
 }
 
 fn find(context: &Context, name: &str) -> Option<(Arc<Extension>, Arc<Record>)> {
-    context.extension(name).zip(context.records.all().remove(name))
+    context
+        .extension(name)
+        .zip(context.records.all().remove(name))
+        .filter(|(it, record)| !record.is_of_another(&it.spec))
 }
 
 /// Writes the admission policy for the CRDs that are on record, whether or not they exist yet.
@@ -140,7 +143,10 @@ async fn draw_the_line(context: &Context, name: &str) -> Result<(), Error> {
     let (cluster, tenants) = (&context.cluster, &context.tenants);
     let _drawing = tenants.drawing.lock().await;
     // An operator can outlive its Extension and its record, and its roles with it.
-    let Some((extension, record)) = find(context, name).filter(|(_, record)| !record.inventory.is_empty()) else {
+    let is_in_charge = |(extension, record): &(Arc<Extension>, Arc<Record>)| {
+        extension.finalizers().iter().any(|it| it == FINALIZER) && !record.inventory.is_empty()
+    };
+    let Some((extension, record)) = find(context, name).filter(is_in_charge) else {
         return Ok(());
     };
     let source = Source { kind: "Extension", name, uid: &extension.uid().unwrap_or_default() };

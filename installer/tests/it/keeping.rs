@@ -12,6 +12,7 @@ pub const SCENARIOS: &[Scenario] = scenarios![
     a_provider_stays_for_its_resources,
     a_lost_record_is_read_from_the_objects,
     an_old_record_is_not_believed,
+    a_dependency_that_is_created_again_stays_manual,
     a_tenants_copy_of_a_record_is_not_believed,
     an_operator_with_no_copy_is_known_by_its_pods,
     a_paused_certificate_is_reported,
@@ -39,7 +40,9 @@ fn edits_last(site: &Site) {
     site.extension("edited", json!({"version": "1.0.0"}));
     site.wait_for("edited", "Installed");
     patch(site, "configmap/settings -n edited", json!({"data": {"level": "debug", "both": "mine", "gone": null}}));
-    patch(site, "secret/login -n edited", json!({"stringData": {"password": "mine"}}));
+    let mut login = secret("login", "mine");
+    login["metadata"]["namespace"] = json!("edited");
+    site.node.apply(login);
     patch(site, "tune/data -n edited", json!({"spec": {"size": 9}}));
     let shown = ["`data.both`, `data.gone`, `data.level`", "Secret/edited/login", "`spec.size`"];
     site.wait_until("edited", |it| shown.iter().all(|part| problems(it).contains(part)));
@@ -85,11 +88,14 @@ fn shipped_data_outlives_the_operator(site: &Site) {
     let mut owned = resource("Anchor", "attach");
     let owner = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "attach", "uid": uid});
     owned["metadata"] = json!({"namespace": "attach", "name": "owned", "ownerReferences": [owner]});
-    site.node.apply(owned);
+    site.node.apply(&owned);
+    site.node.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": owned["metadata"]}));
 
     site.remove("attach");
     assert!(site.has("anchor/data -n attach") && site.has("secret/filled -n attach"));
-    assert_eq!(site.node.get("anchor/owned -n attach").unwrap()["metadata"]["ownerReferences"], Value::Null);
+    for kind in ["anchor", "secret"] {
+        assert!(site.node.get(&format!("{kind}/owned -n attach")).unwrap()["metadata"]["ownerReferences"].is_null());
+    }
     assert!(!site.has("secret/untouched -n attach") && !site.has("configmap/untouched -n attach"));
     assert_has(site.events("attach").join("\n"), &["DataKept", "Anchor/attach/data", "Secret/attach/filled"]);
 }
@@ -173,6 +179,24 @@ fn a_lost_record_is_read_from_the_objects(site: &Site) {
     site.extension("amnesia", json!({}));
     assert_eq!(lose_record(site, "amnesia")["status"]["installed"]["version"], "2.0.0", "an older catalog");
     assert_eq!(runs(site, "amnesia"), "2.0.0");
+}
+
+fn a_dependency_that_is_created_again_stays_manual(site: &Site) {
+    let top = || ready("wary", "1.0.0").requires_package("wary-base", ">=1.0.0");
+    site.offer("wary", [top(), ready("wary-base", "1.0.0")]);
+    site.extension("wary", json!({"updates": {"policy": "Manual"}}));
+    site.wait_for("wary", "Installed");
+    site.node.wait_until("installation/wary-base", |it| it["spec"]["inheritedManual"] == true);
+    site.offer("wary", [top(), ready("wary-base", "1.0.0"), ready("wary-base", "2.0.0")]);
+    site.extension("wary", json!({}));
+    site.wait_for("wary", "Installed");
+    let first = site.wait_at("wary-base", "1.0.0", "Installed")["metadata"]["uid"].take();
+    site.node.kubectl("delete extension wary-base --cascade=orphan --wait=false").succeeds();
+    let again = site.wait_until("wary-base", |it| {
+        it["metadata"]["uid"] != first && it["status"]["availableUpdates"][0]["version"] == "2.0.0"
+    });
+    assert_eq!(again["spec"]["updates"]["policy"], "Manual");
+    site.wait_at("wary-base", "1.0.0", "Installed");
 }
 
 fn an_old_record_is_not_believed(site: &Site) {
@@ -289,10 +313,16 @@ fn orphaning_spares_the_operator(site: &mut Site) {
     site.node.wait_until("extension/waif-base", |it| it["metadata"]["labels"].is_null());
     assert_spared(site, "waif", "waif");
 
-    site.node.apply(object("Extension", "waif", json!({"package": "waif-other", "namespace": "waif"})));
-    assert_has(problems(&site.wait_for("waif", "Clash")), &["waif still runs"]);
-    site.remove("waif");
-    assert_spared(site, "waif", "waif");
+    for (mut slip, why) in [
+        (json!({"package": "waif-other"}), "waif still runs"),
+        (json!({"namespace": "other"}), "runs in namespace waif"),
+    ] {
+        slip["removal"] = json!("DeleteAll");
+        site.extension("waif", slip);
+        assert_has(problems(&site.wait_for("waif", "Clash")), &[why]);
+        site.remove("waif");
+        assert_spared(site, "waif", "waif");
+    }
 
     site.extension("waif", spec);
     site.wait_for("waif", "Installed");

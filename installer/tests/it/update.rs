@@ -123,14 +123,14 @@ pub fn guards_crds(site: &Site) {
         "No existing resource is harmed. v1 is no longer served; v2: `.spec.unused` is removed",
     ];
     assert_has(site.events("schema").join("\n"), &news);
-    assert_eq!(site.node.get("shape/data -n schema").unwrap()["spec"], shape["spec"]);
+    assert_eq!(site.node.get("shapes.v2.example.com/data -n schema").unwrap()["spec"], shape["spec"]);
     // It would fail if the resource's managedFields still named v1.
     shape["apiVersion"] = json!("example.com/v2");
     site.node.apply(&shape);
 
     site.extension("schema", json!({"version": "4.0.0", "updates": {"acceptCRDChanges": ["4.0.0"]}}));
     site.wait_at("schema", "4.0.0", "Installed");
-    site.node.kubectl(r#"patch shape data -n schema --type merge -p {"spec":{"size":1,"colour":"red"}}"#).succeeds();
+    site.node.kubectl(r#"patch shapes.v2.example.com data -n schema --type merge -p {"spec":{"size":1,"colour":"red"}}"#).succeeds();
     site.extension("schema", json!({"updates": {"acceptCRDChanges": ["4.0.0"]}}));
     assert_has(problems(&site.wait_at("schema", "4.0.0", "UnsafeCRDChange")), &[".spec.colour"]);
     site.extension("schema", json!({"force": ["CRDSafety"]}));

@@ -17,14 +17,14 @@ pub(super) fn changes(resource: &Value, old: &Value, new: &Value) -> Vec<String>
     found
 }
 
-/// Takes out each field that has its default.
-pub(super) fn remove(value: &mut Value, schema: &Value) {
+/// Takes out each field that has its default, if that is one of the `chosen` values.
+pub(super) fn remove(value: &mut Value, schema: &Value, chosen: &impl Fn(&Value) -> bool) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| remove(item, &schema["items"])),
+        Value::Array(items) => items.iter_mut().for_each(|item| remove(item, &schema["items"], chosen)),
         Value::Object(fields) => fields.retain(|name, field| {
             let inner = field_schema(schema, name);
-            let is_default = !inner["default"].is_null() && is_same(field, &default_of(inner));
-            remove(field, inner);
+            let is_default = !inner["default"].is_null() && chosen(field) && is_same(field, &default_of(inner));
+            remove(field, inner, chosen);
             !is_default
         }),
         _ => {}

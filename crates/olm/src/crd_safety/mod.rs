@@ -138,7 +138,7 @@ fn storage_version(crd: &Value) -> Option<&str> {
 
 /// Without a webhook, an object written in an older version is read unchanged in each newer one.
 fn between_served(crd: &Value) -> Vec<String> {
-    if crd["spec"]["conversion"]["strategy"] == "Webhook" {
+    if storage::converts(crd) {
         return Vec::new();
     }
     let served = versions(crd).zip(list(&crd["spec"]["versions"])).filter(|(_, version)| version["served"] == true);

@@ -61,7 +61,7 @@ fn find_lost(path: Path, before: &Value, after: &Value, lost: &mut Vec<String>) 
     }
 }
 
-fn is_zero(value: &Value) -> bool {
+pub(super) fn is_zero(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::Bool(value) => !value,

@@ -1,16 +1,15 @@
 //! Whether a custom resource that exists survives the new schema of its CRD.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::defaults;
 use super::keywords::refusals;
 use super::path::Path;
 use super::pattern::Patterns;
-use super::pruning::{as_stored, prune};
+use super::pruning::{as_stored, is_zero, prune};
 use super::rules::{Rules, Typed};
-use super::{defaults, storage_version, version};
-use crate::json::{list, text};
 
 /// Judges the resources of one version of a CRD.
 pub struct ResourceCheck<'a> {
@@ -36,22 +35,6 @@ impl<'a> ResourceCheck<'a> {
         Self { across_versions: true, ..self }
     }
 
-    /// One for each served version of `old` whose resources would meet another schema under `new`.
-    pub fn all(old: &'a Value, new: &'a Value) -> Vec<Self> {
-        let converts = new["spec"]["conversion"]["strategy"] == "Webhook";
-        let served = list(&old["spec"]["versions"]).iter().filter(|version| version["served"] == true);
-        let mut checks = Vec::new();
-        for name in served.map(|version| text(&version["name"])) {
-            // With no webhook, what is stored is taken as it is for the version that is stored next.
-            let stored_next = storage_version(new).filter(|_| !converts && storage_version(old) == Some(name));
-            for target in BTreeSet::from_iter(stored_next.into_iter().chain([name])) {
-                let schemas = version(old, name).zip(version(new, target));
-                checks.extend(schemas.and_then(|(old, new)| Self::between(name, old, new)));
-            }
-        }
-        checks
-    }
-
     /// Where `resource` would lose a value, stop validating or get another default. What ferry cannot evaluate is a
     /// fault too. Each names a field, and none quotes a value.
     pub fn faults(&self, resource: &Value) -> Vec<String> {
@@ -62,9 +45,8 @@ impl<'a> ResourceCheck<'a> {
 
     fn dropped(&self, before: &Value) -> Vec<String> {
         let (mut resource, mut faults) = (before.clone(), Vec::new());
-        if self.across_versions {
-            defaults::remove(&mut resource, self.old);
-        }
+        // A default such as `false` says no more than the field's absence does, and no edit could take it out.
+        defaults::remove(&mut resource, self.old, &|default| self.across_versions || is_zero(default));
         prune(Path::ROOT, &mut resource, self.new, false, &mut |path, value| {
             faults.extend(holds_a_value(value).then(|| format!("`{path}` would be dropped")));
         });

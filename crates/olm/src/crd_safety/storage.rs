@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{ResourceCheck, storage_version, version};
+use super::{ResourceCheck, by_age, storage_version, version};
 use crate::json::{entries, list, slot, text, texts};
 
 /// Whether a webhook converts between the CRD's versions. Without one, an object is only given another label.
@@ -97,6 +97,20 @@ pub fn without_converter(live: &Value, kept: &str) -> Value {
     *slot(&mut next, &["spec", "versions"]) = versions.into();
     *slot(&mut next, &["spec", "conversion"]) = json!({"strategy": "None"});
     next
+}
+
+/// The `spec.versions` of `next` with the storage version of `live`, if that is newer and `next` converts to it. An
+/// older version may not hold all values, and only a converter that runs could tell.
+pub fn keeping_newer_storage(live: &Value, next: &Value) -> Option<Vec<Value>> {
+    let (now, wanted) = (storage_version(live)?, storage_version(next)?);
+    (converts(next) && served(next).contains(&now) && by_age(now, wanted).is_gt())
+        .then(|| storing(all(next).iter().cloned(), now))
+}
+
+/// The version that each later write converts a resource to, if that changes and the converter of `live` knows it.
+pub fn new_storage<'a>(live: &'a Value, next: &'a Value) -> Option<&'a str> {
+    storage_version(next)
+        .filter(|name| converts(live) && storage_version(live) != Some(name) && entry(live, name).is_some())
 }
 
 /// The `spec.versions` for a return to the operator that ships `older`. Fields that either knows are kept.
@@ -252,6 +266,14 @@ mod tests {
         assert!(loses("*v1:name", "*v1:name v2:who"));
         assert!(loses("*v1:name", "v2:who *v3:whom!"));
         assert!(loses("v1:name *v2:who!", "v1:name *v2:who"));
+    }
+
+    #[test]
+    fn storage_stays_in_a_newer_version_that_can_be_converted() {
+        let kept = |live, next| keeping_newer_storage(&crd(live, &[]), &crd(next, &[]));
+        assert_eq!(kept("*v2:who", "*v1:name v2:who!").unwrap(), all(&crd("v1:name *v2:who", &[])));
+        assert_eq!(kept("*v1:name", "v1:name *v2:who!"), None);
+        assert_eq!(kept("v1:name *v2:who!", "*v1:name"), None);
     }
 
     #[test]

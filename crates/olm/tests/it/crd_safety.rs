@@ -1,6 +1,6 @@
 //! CRD upgrades against OLM v1's recorded verdicts.
 
-use ferry_olm::crd_safety::{ResourceCheck, check, lost_values, of_file};
+use ferry_olm::crd_safety::{ResourceCheck, check, lost_values, of_file, storage};
 use ferry_testkit::corpus;
 use serde_json::{Value, json};
 
@@ -73,7 +73,7 @@ fn faults(old: Value, new: Value, a: Value) -> Vec<String> {
         crd
     };
     let (old, new, resource) = (typed(old), typed(new), json!({"kind": "Thing", "metadata": {"name": "x"}, "a": a}));
-    ResourceCheck::all(&old, &new).iter().flat_map(|check| check.faults(&resource)).collect()
+    storage::readings(&old, &new).iter().flat_map(|check| check.faults(&resource)).collect()
 }
 
 #[test]
@@ -128,6 +128,10 @@ fn only_a_value_can_be_dropped() {
     for value in [json!(0), json!(false), json!(""), json!([{}]), json!({"a": {"b": 1}})] {
         assert_eq!(judged(&old, &new, json!({"status": value})), ["`.status` would be dropped"]);
     }
+
+    let old = object(json!({"a": {"type": "boolean", "default": false}}));
+    assert_eq!(judged(&old, &new, json!({"a": false})), NONE);
+    assert_eq!(judged(&old, &new, json!({"a": true})), ["`.a` would be dropped"]);
 
     let old = object(json!({"a": object(json!({"b": {"type": "integer", "default": 1}}))}));
     assert_eq!(judged(&old, &new, json!({"a": {"b": 1}})), ["`.a` would be dropped"]);
@@ -269,11 +273,12 @@ fn every_real_schema_that_changes_can_judge_resources() {
     for row in corpus.rows("crd-upgrades") {
         let read = |side: &str| std::fs::read_to_string(corpus.path(row[side].as_str().unwrap())).unwrap();
         let (old, new) = (of_file(&read("old")).unwrap().remove(0), of_file(&read("new")).unwrap().remove(0));
-        let checks = ResourceCheck::all(&old, &new);
+        let checks = storage::readings(&old, &new);
         for was in old["spec"]["versions"].as_array().unwrap().iter().filter(|it| it["served"] == true) {
             let mut versions = new["spec"]["versions"].as_array().unwrap().iter();
-            if versions.any(|now| now["name"] == was["name"] && now["schema"] != was["schema"]) {
-                assert!(checks.iter().any(|check| was["name"] == check.version), "{}", row["id"]);
+            if versions.any(|now| now["name"] == was["name"] && now["served"] == true && now["schema"] != was["schema"])
+            {
+                assert!(checks.iter().any(|it| was["name"] == it.check.version), "{}", row["id"]);
             }
         }
     }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Terms, UNSAFE, resources};
 use crate::api::{ObjectId, Problem};
 use crate::cluster::{Cluster, Error};
+use crate::objects::edits;
 
 const MOST_RESOURCES: usize = 10;
 const MOST_FIELDS: usize = 3;
@@ -62,15 +63,25 @@ pub async fn of_conversion(cluster: &Cluster, live: &Value, into: &str, terms: T
         {
             Ok(found) => harms.extend(found),
             // Going forward, each write of the running operator makes the same conversion.
-            Err(Failed::Judging(error)) if terms.goes_back => {
+            Err(_) if !terms.goes_back => {}
+            // With the converter down, those that can be read in `into` are stored in it already.
+            Err(Failed::Reading(error)) if is_of_webhook(&error) && can_read(cluster, live, into).await => {}
+            Err(Failed::Reading(error) | Failed::Judging(error)) => {
                 let why = format!("its conversion webhook cannot be asked whether {into} holds all that {source} does");
                 harms.push(unchecked(live, &why, &error, terms));
             }
-            // They can all be read in `into`, so with the converter down they are stored in it already.
-            Err(_) => {}
         }
     }
     harms
+}
+
+/// The API server has no code of its own for this. While it cannot fill its cache, it answers 429.
+fn is_of_webhook(error: &Error) -> bool {
+    error.to_string().contains("conversion webhook for") || error.code() == Some(429)
+}
+
+async fn can_read(cluster: &Cluster, crd: &Value, version: &str) -> bool {
+    resources::first(cluster, &resources::kind_in(crd, version), |_| false).await.is_ok()
 }
 
 enum Failed {
@@ -120,7 +131,8 @@ async fn harmed(
             continue;
         }
         for (resource, faults) in page.iter().zip(judge.faults(cluster, &page).await.map_err(Failed::Judging)?) {
-            if !faults.is_empty() {
+            // What the bundle ships, it brings up to date by itself.
+            if !faults.is_empty() && (!edits::may_have_edits(resource) || edits::is_filled_in(resource)) {
                 let (faults, way_past) = (some_of(faults, MOST_FIELDS), terms.way_past());
                 let message = format!("{what}: {faults}. Edit or delete it, or {way_past}.");
                 harms.push(Problem::new(UNSAFE, message).on(ObjectId::of(resource)));

@@ -4,6 +4,8 @@ mod harm;
 mod migration;
 pub mod resources;
 
+use std::collections::BTreeSet;
+
 use ferry_olm::crd_safety::{self, storage};
 use ferry_report::some_of;
 use serde_json::{Value, json};
@@ -72,9 +74,12 @@ pub async fn plan(cluster: &Cluster, write: &mut Write, terms: Terms<'_>) -> Res
     if terms.goes_back {
         *slot(&mut next, &["spec", "versions"]) = storage::for_rollback(&live, &next).into();
         *slot(&mut next, &["spec", "names"]) = live["spec"]["names"].clone();
-        for key in ["versions", "names"] {
-            *slot(&mut write.object, &["spec", key]) = next["spec"][key].clone();
-        }
+    }
+    if let Some(versions) = storage::keeping_newer_storage(&live, &next) {
+        *slot(&mut next, &["spec", "versions"]) = versions.into();
+    }
+    for key in ["versions", "names"] {
+        *slot(&mut write.object, &["spec", key]) = next["spec"][key].clone();
     }
     let transition = between(cluster, &live, &next, terms).await?;
     if transition.switch.is_some() {
@@ -132,13 +137,14 @@ async fn between(cluster: &Cluster, live: &Value, next: &Value, terms: Terms<'_>
     let mut changes = Vec::from_iter(findings.flat_map(|finding| finding.causes));
     let mut harms = harm::of_schemas(cluster, live, next, !changes.is_empty(), terms).await;
     let migration = match storage::migration(live, next) {
-        Some(into) => {
-            let migration = Migration::plan(cluster, live, next, into, terms).await?;
-            harms.extend(harm::of_conversion(cluster, live, into, terms).await);
-            Some(migration)
-        }
+        Some(into) => Some(Migration::plan(cluster, live, next, into, terms).await?),
         None => None,
     };
+    let converted_to =
+        BTreeSet::from_iter(storage::migration(live, next).into_iter().chain(storage::new_storage(live, next)));
+    for into in &converted_to {
+        harms.extend(harm::of_conversion(cluster, live, into, terms).await);
+    }
     if !harms.is_empty() && !terms.accepts_harm {
         return Err(harms);
     }
@@ -165,7 +171,7 @@ async fn between(cluster: &Cluster, live: &Value, next: &Value, terms: Terms<'_>
     };
     let news = (!changes.is_empty() || !harms.is_empty())
         .then(|| format!("{id} changes. {outcome}. {}", changes.join("; ")).trim_end().to_owned());
-    let can_harm = !terms.accepts_harm && (migration.is_some() || !storage::readings(live, next).is_empty());
+    let can_harm = !terms.accepts_harm && (!converted_to.is_empty() || !storage::readings(live, next).is_empty());
     Ok(Transition { id, migration, switch, retired, next: can_harm.then(|| next.clone()), news })
 }
 

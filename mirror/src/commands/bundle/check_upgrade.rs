@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ferry_olm::crd_safety::{self, ResourceCheck};
+use ferry_olm::crd_safety::{self, storage};
 use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, print, print_json, read_text};
 use serde_json::{Value, json};
 
@@ -77,11 +77,11 @@ fn label(resource: &Value) -> String {
 }
 
 fn check_resources(old: &Value, new: &Value, resources: &[Value]) -> Vec<Finding> {
-    let checks = ResourceCheck::all(old, new);
+    let checks = storage::readings(old, new);
     let hint = "edit or delete it first; ferry's installer holds the upgrade until then, unless \
                 `updates.acceptCRDChanges` names the new version";
     let judge = |resource: &Value| {
-        let checks = checks.iter().filter(|check| version_in(old, resource) == Some(check.version));
+        let checks = checks.iter().filter(|it| version_in(old, resource) == Some(it.check.version));
         let causes: Vec<_> = checks.flat_map(|check| check.faults(resource)).collect();
         let finding = Finding::error("crd-resource", format!("`{}` does not fit the new schema", label(resource)));
         (!causes.is_empty()).then(|| Finding { causes, ..finding }.hint(hint))
