@@ -112,7 +112,7 @@ impl Report {
                 findings.extend(delta::unrecorded_removals(lock, &checks.bases));
                 let mut question = installable(findings, &bundles, lock.images.len(), is_damaged);
                 question.summary.extend(releases_and_charts(&releases, lock));
-                question.summary.extend(lock.removals.iter().map(|removal| format!("allowed: {removal}")));
+                question.summary.extend(lock.removals.iter().map(removal_line));
                 (question, bundles, releases)
             }
             None => (Question::unchecked("not asked"), Vec::new(), Vec::new()),
@@ -238,6 +238,13 @@ fn trusted(
     let (of_releases, proven) = release_signatures(lock);
     summary.extend(proven);
     Question::new(otherwise, summary, warnings.chain(signer.clone().err()).chain(refusals).chain(of_releases).collect())
+}
+
+fn removal_line(removal: &Removal) -> String {
+    match removal {
+        Removal::Withdrawn { .. } => format!("withdrawn, and known only from a receipt: {removal}"),
+        _ => format!("allowed: {removal}"),
+    }
 }
 
 fn releases_and_charts(releases: &[ReleaseVerdict], lock: &Lock) -> Vec<String> {

@@ -202,7 +202,12 @@ impl<'a> Job<'a> {
         self.setting.lost_layers = volumes::lost_layers(folder);
         let is_same_request =
             |content: &Content| self.request.as_ref().is_some_and(|new| self.setting.could_give(new, content));
-        let unfinished = volumes::unfinished(folder)?.filter(is_same_request);
+        let unfinished = match volumes::unfinished(folder)?.filter(is_same_request) {
+            Some(content) if volumes::are_back(&self.setting.lost_layers, &content, &self.source).await => {
+                Some(content)
+            }
+            _ => None,
+        };
         if unfinished.is_some() {
             note(format_args!("continuing the unfinished archive in {}, with its own lock", folder.display()));
         }

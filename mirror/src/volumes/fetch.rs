@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use ferry_archive::{WantedLayer, Writer};
-use ferry_oci::{Digest, Manifest, Reference, StoreError};
+use ferry_oci::{Digest, Hasher, Manifest, Reference, StoreError};
 use ferry_registry::{Blob, Client, Error, ErrorKind, Source, copy};
 use ferry_report::{Exit, Failure, Finding, OrFail, Size, count, some_of};
 use futures::{StreamExt, stream};
@@ -65,6 +65,30 @@ pub(super) async fn fetch(
         |error: &Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied | ErrorKind::Corrupt);
     lost.extend(failures.iter().filter(|(_, error)| is_lasting(error)).map(|(blob, _)| blob.digest));
     if failures.is_empty() { Ok(()) } else { Err(Failure { exit: Exit::Failed, findings: explain(&failures, &users) }) }
+}
+
+/// Whether upstream gives each of these layers of `content` again, with the right bytes.
+pub async fn are_back(layers: &BTreeSet<Digest>, content: &Content, client: &Client) -> bool {
+    let is_whole = async |image: &Reference, digest: &Digest, size: u64| {
+        let (mut body, mut hasher) =
+            (client.blob(image, digest, Some(size), 0).await.ok()?, Hasher::new(digest.algorithm()));
+        while let Some(chunk) = body.next().await.filter(|_| hasher.size() <= size) {
+            hasher.update(&chunk.ok()?);
+        }
+        hasher.check(digest, size).ok()
+    };
+    let wanted: Vec<_> = layers.iter().copied().filter(|layer| content.lock.layers.contains_key(layer)).collect();
+    if wanted.is_empty() {
+        return true;
+    }
+    let Ok(users) = users(content, wanted) else { return false };
+    for (layer, images) in &users {
+        let Some(image) = images.first() else { continue };
+        if is_whole(image, layer, content.lock.layers[layer]).await.is_none() {
+            return false;
+        }
+    }
+    true
 }
 
 /// Lanes run side by side, the batches of a lane one after the other, and the layers of a batch at once.

@@ -20,10 +20,10 @@ pub(super) const UNFINISHED_LOCK: &str = "ferry.lock.partial";
 const FAT: (u64, u64) = (0x4d44, u32::MAX as u64);
 
 /// What an earlier run into `dir` was writing when it stopped. Going on with it keeps the bytes that it fetched, even
-/// if tags have moved since. One that has lost layers is planned anew.
+/// if tags have moved since.
 pub fn unfinished(dir: &Path) -> Result<Option<Content>, Failure> {
     let path = dir.join(UNFINISHED_LOCK);
-    (path.exists() && super::lost_layers(dir).is_empty())
+    path.exists()
         .then(|| Ok(Content { lock: lock_file::load(&path)?.into(), store: Arc::new(small_things(dir)) }))
         .transpose()
 }

@@ -15,6 +15,7 @@ use ferry_archive::{Blueprint, LayoutError, SetId, Signer, Survey, Writer};
 use ferry_oci::{Digest, Overlay};
 use ferry_registry::Client;
 use ferry_report::{Exit, Failure, Finding, OrFail};
+pub use fetch::are_back;
 use folder::Folder;
 pub use folder::unfinished;
 pub use salvage::{lost_layers, set_aside};
@@ -82,8 +83,8 @@ pub async fn write_from(
     match finished.await {
         Ok(()) => Ok(Outcome::Written(summary)),
         Err(failure) if !lost.is_empty() && writes_lock && salvage::note_lost(place, &lost).is_ok() => {
-            let hint = "with `-c`, run the same command again: it plans anew, and reuses what was fetched; \
-                        with `--lock`, plan again and mirror into this folder";
+            let hint = "with `-c`, run the same command again: if upstream still lacks them, it plans anew and \
+                        reuses what was fetched; with `--lock`, plan again and mirror into this folder";
             Err(unfinished_archive(failure, hint))
         }
         Err(failure) => Err(resumable(failure)),
