@@ -38,7 +38,6 @@ pub struct Sources<'a> {
 pub fn inputs(spec: &ExtensionSpec, revision: &Revision, settings: &Settings, platform: &Platform) -> String {
     short_hash(&json!([
         env!("CARGO_PKG_VERSION"),
-        edits::SHIPPED,
         revision.image,
         revision.access.mirrors,
         settings.logins_version(),

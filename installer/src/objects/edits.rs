@@ -16,7 +16,7 @@ use super::{managed, short_hash, slot, text};
 use crate::api::{ObjectId, Problem};
 use crate::cluster::annotation;
 
-pub const SHIPPED: &str = "ferry.airgap/shipped";
+const SHIPPED: &str = "ferry.airgap/shipped";
 /// The API version that the hashes of a custom resource are of.
 const SHIPPED_AS: &str = "ferry.airgap/shipped-as";
 /// The edits that gave way to the publisher's changes.

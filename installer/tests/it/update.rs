@@ -130,7 +130,9 @@ pub fn guards_crds(site: &Site) {
 
     site.extension("schema", json!({"version": "4.0.0", "updates": {"acceptCRDChanges": ["4.0.0"]}}));
     site.wait_at("schema", "4.0.0", "Installed");
-    site.node.kubectl(r#"patch shapes.v2.example.com data -n schema --type merge -p {"spec":{"size":1,"colour":"red"}}"#).succeeds();
+    site.node
+        .kubectl(r#"patch shapes.v2.example.com data -n schema --type merge -p {"spec":{"size":1,"colour":"red"}}"#)
+        .succeeds();
     site.extension("schema", json!({"updates": {"acceptCRDChanges": ["4.0.0"]}}));
     assert_has(problems(&site.wait_at("schema", "4.0.0", "UnsafeCRDChange")), &[".spec.colour"]);
     site.extension("schema", json!({"force": ["CRDSafety"]}));

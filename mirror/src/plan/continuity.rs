@@ -168,7 +168,7 @@ fn refusal(removals: &BTreeSet<Removal>, is_allowed: bool) -> Vec<Finding> {
         format!("{} from the catalog `{catalog}`: {}", count(names.len(), "package"), some_of(names, MOST_LISTED))
     });
     let narrowed = Finding::error("removal", "this transfer takes content out of its stream")
-        .some_causes(&leaving.chain(others).collect::<Vec<_>>(), MOST_LISTED)
+        .some_causes(leaving.chain(others).collect::<Vec<_>>(), MOST_LISTED)
         .hint(
             "to move some packages and leave the rest, give `--only PACKAGE`; to remove these, `--allow-removal`; \
              another team's config needs its own `--stream` and `targetCatalog`",
