@@ -158,7 +158,7 @@ open_shop() {
   ferry mirror -c shop.yaml --sign-key ferry.key file://shop-may
   ferry import shop-may docker://registry.inside/shop --key ferry.pub --out shop-out
   kubectl apply -f shop-out/cluster-resources/catalogs.yaml -f - <<END
-{apiVersion: ferry.airgap/v1, kind: Extension, metadata: {name: ledger}, spec: {package: ledger, namespace: shop}}
+{apiVersion: ferry.airgap/v1, kind: Extension, metadata: {name: ledger}, spec: {package: ledger, namespace: ledger}}
 END
   kubectl wait extension/ledger --for condition=Ready --timeout 5m
 }
