@@ -52,9 +52,13 @@ fn bootstrap_needs_a_clear_answer_and_cancels_its_uploads() {
     let [opened, cancelled] = ["POST", "DELETE"].map(|method| open.requests(method, "/blobs/uploads/").len());
     assert!(opened > 0 && opened == cancelled, "{opened} opened, {cancelled} cancelled");
 
-    for status in [404, 405, 407, 500] {
-        let unclear =
-            Proxy::start(&registry, move |it| if it.method == "POST" { Response::new(status) } else { it.forward() });
+    let refusing = |status| {
+        Proxy::start(&registry, move |it| if it.method == "POST" { Response::new(status) } else { it.forward() })
+    };
+    let read_only = refusing(405);
+    bootstrap(read_only.host(), auths(read_only.host())).succeeds();
+    for status in [404, 407, 500] {
+        let unclear = refusing(status);
         bootstrap(unclear.host(), auths(unclear.host())).exits(1).stderr_has("cannot tell whether");
     }
 }

@@ -677,6 +677,11 @@ impl<'a> History<'a> {
         if !reads_as_stored && !readable.iter().any(|version| knows(version)) {
             return held(false);
         }
+        // Nobody can tell whether a resource has the field that goes.
+        let drops_note = !release.has_note && self.course.at.is_some_and(|at| self.operator.releases[at].has_note);
+        if drops_note && readable.is_empty() {
+            return held(false);
+        }
         let at_risk = self.users.at_risk(release);
         if at_risk.is_empty() || self.intent.accepted == target {
             no_cause()
