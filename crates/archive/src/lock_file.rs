@@ -34,7 +34,7 @@ pub(crate) fn read(path: &Path, what: &str) -> Result<String, Failure> {
     if bytes.len() as u64 > MAX_LOCK_BYTES {
         return Err(Failure::message(Exit::Usage, format!("{what}: it is larger than {}", Size(MAX_LOCK_BYTES))));
     }
-    Ok(decode_text(&bytes).or_fail(Exit::Usage, what)?)
+    decode_text(&bytes).or_fail(Exit::Usage, what)
 }
 
 /// Writes the small things, then the lock, and then removes what only an earlier lock named. Whenever it is
