@@ -17,9 +17,10 @@ pub fn ferry() -> Program {
     binary("ferry")
 }
 
-/// A built binary of this workspace. Cargo rebuilds only the tested package's own; scripts/test builds all.
+/// A binary of this workspace, from `FERRY_BIN` or else the build. Cargo rebuilds only the tested package's own;
+/// scripts/test builds all.
 pub fn binary(name: &str) -> Program {
-    let path = build_folder().join(name);
+    let path = std::env::var_os("FERRY_BIN").map_or_else(build_folder, PathBuf::from).join(name);
     assert!(path.is_file(), "{} is not built; run `cargo build --workspace`, or scripts/test", path.display());
     Program::new(path)
 }
