@@ -31,7 +31,7 @@ use ferry_report::{Exit, OrFail};
 const THREADS: usize = 2;
 
 fn main() -> ExitCode {
-    ferry_report::start(std::env::args_os(), |cli: commands::Cli| {
+    ferry_cli::start(std::env::args_os(), |cli: commands::Cli| {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build();
         let runtime = runtime.or_fail(Exit::Failed, "cannot start")?;
         let result = runtime.block_on(cli.run());

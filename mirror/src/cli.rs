@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 use ferry_report::{Exit, Failure};
 
-use crate::{commands, oc_mirror};
+use crate::{commands, compat};
 
 const HELP: &str = "\
 Example:
@@ -58,17 +58,17 @@ enum Command {
     /// Delete what ferry imported and nothing needs any more
     Prune(commands::prune::Args),
     /// Delete what a DeleteImageSetConfiguration names, as oc-mirror does
-    Delete(commands::delete::Args),
+    Delete(compat::delete::Args),
     /// Make an archive of what a registry has, or fill another registry, with no upstream
     Export(commands::export::Args),
     /// Write the cluster resources of a registry again
     Resources(commands::resources::Args),
     /// Run a command line of oc-mirror v2
-    #[command(after_help = oc_mirror::HELP)]
-    OcMirror(Box<oc_mirror::Args>),
+    #[command(after_help = compat::HELP)]
+    OcMirror(Box<compat::Args>),
     /// Run oc-mirror's `list operators` or `list releases`
     #[command(hide = true)]
-    OcMirrorList(oc_mirror::list::Args),
+    OcMirrorList(compat::list::Args),
     /// Validate, explore and build catalogs
     Catalog(commands::catalog::Args),
     /// Check, render and pack one operator bundle
@@ -98,17 +98,44 @@ impl Cli {
             Command::History(args) => commands::history::run(args).await,
             Command::Audit(args) => commands::audit::run(args).await,
             Command::Prune(args) => commands::prune::run(args).await,
-            Command::Delete(args) => commands::delete::run(args).await,
+            Command::Delete(args) => compat::delete::run(args).await,
             Command::Export(args) => commands::export::run(args).await,
             Command::Resources(args) => commands::resources::run(args).await,
-            Command::OcMirror(args) => oc_mirror::run(*args).await,
-            Command::OcMirrorList(args) => oc_mirror::list::run(args).await,
+            Command::OcMirror(args) => compat::run(*args).await,
+            Command::OcMirrorList(args) => compat::list::run(args).await,
             Command::Bundle(args) => commands::bundle::run(args).await,
             Command::Catalog(args) => commands::catalog::run(args).await,
             Command::Keygen(args) => commands::keygen::run(&args),
             Command::Verify(args) => commands::verify::run(args).await,
             Command::Serve(args) => commands::serve::run(args).await,
             Command::TrustRoot(args) => commands::trust_root::run(args).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn only_oc_mirrors_lines_change() {
+        for (line, expected) in [
+            ("-c delete file://d --v2", "oc-mirror -c delete file://d --v2"),
+            ("file://d --dry-run=false --v2=true -c=f", "oc-mirror file://d --v2 -c=f"),
+            ("--v2 -c f --dest-tls-verify delete --generate=1", "delete --v2 -c f --dest-tls-verify --generate"),
+            ("mirror -c f --from file://d docker://r", "oc-mirror -c f --from file://d docker://r"),
+            ("mirror delete --src-tls-verify=false", "delete --src-tls-verify=false"),
+            ("delete --force-cache-delete true --delete-id true", "delete --force-cache-delete --delete-id true"),
+            ("--v2 version", "--version"),
+            ("list operators --catalog list", "oc-mirror-list operators --catalog list"),
+            ("list operators --json", "list operators --json"),
+            ("mirror -c f file://d", "mirror -c f file://d"),
+            ("improt d docker://r", "improt d docker://r"),
+            ("--help", "--help"),
+        ] {
+            let line = ["ferry"].into_iter().chain(line.split(' ')).map(Into::into).collect();
+            let translated = crate::compat::translate(&super::Cli::command(), line);
+            assert_eq!(translated[1..].join(" ".as_ref()), expected);
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use ferry_archive::Transfer;
+use ferry_registry::blocking;
 use ferry_report::{Exit, Failure, shell_word};
 use ferry_site::{Destination, Keep};
-
-use crate::{blocking, content::Content};
 
 #[derive(clap::Args)]
 #[group(id = "keeping")]
@@ -51,7 +51,7 @@ impl KeepArgs {
             let mut keep = Keep::default();
             for path in &paths {
                 if path.is_dir() || path.extension().is_some_and(|extension| extension == "tar") {
-                    keep.add_lock(&Content::load(path)?.lock, path);
+                    keep.add_lock(&Transfer::open(path)?.lock, path);
                 } else {
                     keep.add_file(path)?;
                 }

@@ -1,38 +1,26 @@
 //! `ferry`: carries Kubernetes operators across an air gap.
 
-mod charts;
 mod cli;
 mod commands;
-mod config;
-mod content;
-mod files;
+mod compat;
 mod keep;
 mod logins;
-mod lookaside;
-mod oc_mirror;
 mod options;
-mod plan;
 mod progress;
 mod publish;
-mod serve;
-mod signing;
-mod table;
 mod tools;
-mod volumes;
-mod web;
 
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 use ferry_report::{Exit, Failure, OrFail};
-use ferry_site::blocking;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::Cli;
 
 fn main() -> ExitCode {
     let line = commands::plan::repeat_only(std::env::args_os());
-    ferry_report::start(oc_mirror::translate(&Cli::command(), line), run)
+    ferry_cli::start(compat::translate(&Cli::command(), line), run)
 }
 
 fn run(cli: Cli) -> Result<Exit, Failure> {

@@ -1,10 +1,13 @@
 //! The flags of every command that talks to a registry.
 
-use std::{path::PathBuf, sync::Once, time::Duration};
+use std::path::PathBuf;
+use std::sync::Once;
+use std::time::Duration;
 
-use clap::{builder::BoolishValueParser, value_parser};
+use clap::builder::BoolishValueParser;
+use clap::value_parser;
 use ferry_registry::{Client, GivenLogin, Options, Settings};
-use ferry_report::{Exit, Failure, emit, shell_word};
+use ferry_report::{Exit, Failure, Finding, emit, shell_word};
 
 use crate::logins::LoginArgs;
 
@@ -147,6 +150,10 @@ impl RegistryArgs {
         WARNED.call_once(|| emit(&client.warnings()));
         Ok(client)
     }
+}
+
+pub fn without_effect(flag: &str, why: &str) -> Finding {
+    Finding::warning("flag-without-effect", format!("`--{flag}` has no effect: {why}"))
 }
 
 fn side_flags(side: &str, tls_verify: Option<bool>, cert_dir: &Option<PathBuf>, authfile: &Option<PathBuf>) -> String {

@@ -1,25 +1,20 @@
 //! What the commands that fill a registry share: their flags, their output, and the files that they leave.
 
-use std::{
-    collections::BTreeSet,
-    fmt, io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
 
-use ferry_archive::lock::{Lock, Place};
+use ferry_archive::Transfer;
+use ferry_archive::lock::Lock;
 use ferry_registry::{Client, Source};
 use ferry_report::{Exit, Failure, Finding, Size, count, shell_word, write_line};
-pub use ferry_site::{Destination, Origin, SignedLock};
-use ferry_site::{
-    Ledger, OrExplain, Site,
-    import::{Imported, Options, Outlook, Publication},
-    queries,
-    resources::{self, OWN_CATALOGS, Templates},
-};
+use ferry_site::import::{ImportPlan, Imported, Options, Publication};
+use ferry_site::resources::{self, Audience, OWN_CATALOGS};
+use ferry_site::{Destination, Ledger, OrExplain, Origin, SignedLock, Site, queries};
 use serde::Serialize;
 
-use crate::{config::Config, content::Content, progress::Terminal};
+use crate::progress::Terminal;
 
 pub const DEFAULT_OUT: &str = "ferry-out";
 const RESOURCES: &str = "cluster-resources";
@@ -38,29 +33,33 @@ pub struct Args {
     /// Join deeper paths with `-`, for a registry that limits their depth; the prefix counts
     #[arg(long, value_name = "N")]
     pub max_nested_paths: Option<u8>,
-
-    /// The config, if the command has oc-mirror's form.
-    #[arg(skip)]
-    pub oc_mirror: Option<Arc<Config>>,
 }
 
-impl Args {
-    pub fn options(&self) -> Options {
-        let Self { allow_removal, max_nested_paths, .. } = *self;
-        Options { allow_removal, max_nested_paths, replaces_foreign_catalogs: self.oc_mirror.is_some() }
-    }
+/// How a registry is filled, and where the files of that go.
+#[derive(Clone)]
+pub struct Publishing {
+    pub out: PathBuf,
+    pub options: Options,
+    pub audience: Audience,
+}
 
+impl From<&Args> for Publishing {
+    fn from(args: &Args) -> Self {
+        let options = Options {
+            allow_removal: args.allow_removal,
+            max_nested_paths: args.max_nested_paths,
+            ..Options::default()
+        };
+        Self { out: args.out.clone(), options, audience: Audience::Any }
+    }
+}
+
+impl Publishing {
     /// Finds out before a long upload, and leaves nothing behind.
     pub fn unwritable(&self) -> Option<Finding> {
         let folder = self.out.join(RESOURCES);
         let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
         tempfile::tempfile_in(nearest).err().map(|error| unwritable(&folder, &error))
-    }
-}
-
-impl From<Content> for ferry_archive::Transfer {
-    fn from(Content { lock, store }: Content) -> Self {
-        Self { lock, store }
     }
 }
 
@@ -79,25 +78,24 @@ pub async fn site_to_fill(client: &Client, destination: &Destination) -> Result<
 }
 
 /// The newest lock of each of the destination's streams, newest first, with its small things.
-pub async fn stored(client: &Client, destination: &Destination) -> Result<Vec<Content>, Failure> {
-    let locks = queries::newest_locks(&site_to_fill(client, destination).await?).await?;
-    Ok(locks.into_iter().map(Content::from).collect())
+pub async fn stored(client: &Client, destination: &Destination) -> Result<Vec<Transfer>, Failure> {
+    queries::newest_locks(&site_to_fill(client, destination).await?).await
 }
 
 /// All the steps, for content whose layers need no check beyond their digests.
 pub async fn publish(
     client: &Client,
     destination: &Destination,
-    args: &Args,
-    content: Content,
+    args: &Publishing,
+    content: Transfer,
     layers: Arc<dyn Source>,
     (signed, origin): (SignedLock, Origin),
 ) -> Result<Published, Failure> {
     let site = site_to_fill(client, destination).await?;
-    let outlook = Outlook::new(site, args.options(), content.clone().into(), &BTreeSet::new()).await?;
-    outlook.objections(args.unwritable())?;
+    let plan = ImportPlan::new(site, args.options, content.clone(), &BTreeSet::new()).await?;
+    plan.objections(args.unwritable())?;
     client.keep_uploads_in(&args.out);
-    let publication = Publication::prepare(outlook, layers).await?;
+    let publication = Publication::prepare(plan, layers).await?;
     let uploaded = publication.upload().await?;
     let (site, imported) = publication.commit(uploaded, signed, origin).await?;
     Published::new(&site, imported, args, &content).await
@@ -120,14 +118,14 @@ pub struct Published {
 
 impl Published {
     /// Writes the files that go with the import.
-    pub async fn new(site: &Site, imported: Imported, args: &Args, content: &Content) -> Result<Self, Failure> {
+    pub async fn new(site: &Site, imported: Imported, args: &Publishing, content: &Transfer) -> Result<Self, Failure> {
         let (destination, lock) = (&site.ledger.destination, &content.lock);
-        let cluster_resources = write_resources(site, is_insecure(site).await?, &args.out, args.oc_mirror.as_deref())?;
+        let cluster_resources = write_resources(site, is_insecure(site).await?, &args.out, &args.audience)?;
         let signed = lock.images.iter().filter(|image| !image.attachments.is_empty()).map(|image| {
             let digests = image.attachments.iter().map(|attachment| attachment.digest);
             Ok((destination.name(&image.path)?, digests.collect()))
         });
-        crate::lookaside::export(&args.out, signed.collect::<Result<Vec<_>, Failure>>()?, &*content.store)?;
+        resources::lookaside::export(&args.out, signed.collect::<Result<Vec<_>, Failure>>()?, &*content.store)?;
         Ok(Self { imported, cluster_resources, earlier: Vec::new(), next: next_steps(args, lock, destination) })
     }
 
@@ -156,12 +154,11 @@ impl fmt::Display for Published {
     }
 }
 
-fn next_steps(args: &Args, lock: &Lock, destination: &Destination) -> Vec<String> {
+fn next_steps(args: &Publishing, lock: &Lock, destination: &Destination) -> Vec<String> {
     let folder = args.out.join(RESOURCES);
-    let apply = match args.oc_mirror {
-        Some(_) => Some(folder),
-        None if !lock.catalogs.is_empty() => Some(folder.join(OWN_CATALOGS)),
-        None => None,
+    let apply = match args.audience {
+        Audience::Olm(_) => Some(folder),
+        Audience::Any => (!lock.catalogs.is_empty()).then(|| folder.join(OWN_CATALOGS)),
     };
     let install = lock.charts.iter().filter_map(|chart| {
         let image = lock.images.iter().find(|image| image.reference == chart.reference)?;
@@ -176,28 +173,16 @@ pub async fn is_insecure(site: &Site) -> Result<bool, Failure> {
     site.ledger.repository.is_insecure().await.or_explain(format!("cannot reach `{}`", site.ledger.destination))
 }
 
-/// Writes each file whole or not at all, and returns the folder. `oc_mirror` is the config of a command in that form.
-pub fn write_resources(
-    site: &Site,
-    insecure: bool,
-    out: &Path,
-    oc_mirror: Option<&Config>,
-) -> Result<PathBuf, Failure> {
-    let templates = |config: &Config| -> Templates {
-        let given = config.operators.iter().rev().filter_map(|operator| {
-            let place = Place { path: operator.path().to_owned(), tag: operator.tag().map(str::to_owned) };
-            Some((place, operator.target_catalog_source_template.clone()?))
-        });
-        given.collect()
-    };
+/// Writes each file whole or not at all, and returns the folder.
+pub fn write_resources(site: &Site, insecure: bool, out: &Path, audience: &Audience) -> Result<PathBuf, Failure> {
     let folder = out.join(RESOURCES);
     let failure = |path: &Path, error| Failure::new(Exit::Failed, unwritable(path, &error));
     for path in resources::obsolete(site).iter().map(|name| folder.join(name)).filter(|path| path.exists()) {
         std::fs::remove_file(&path).map_err(|error| failure(&path, error))?;
     }
-    for (name, text) in resources::render(site, insecure, oc_mirror.map(templates).as_ref())? {
+    for (name, text) in resources::render(site, insecure, audience)? {
         let path = folder.join(name);
-        crate::files::replace(&path, text.as_bytes()).map_err(|error| failure(&path, error))?;
+        ferry_report::replace_file(&path, text.as_bytes()).map_err(|error| failure(&path, error))?;
     }
     Ok(folder)
 }

@@ -4,10 +4,12 @@
 //! asks the same questions before anything crosses.
 
 mod alone;
+#[cfg(feature = "cli")]
 mod args;
 mod charts;
 mod coexistence;
 mod delta;
+#[cfg(feature = "cli")]
 mod html;
 mod installs;
 mod pins;
@@ -22,6 +24,7 @@ use ferry_archive::{Archive, OnBytes};
 use ferry_olm::facts::Cluster;
 
 pub use alone::own_entry;
+#[cfg(feature = "cli")]
 pub use args::{Args, ClusterArgs, PolicyArgs, TrustArgs, place_parser, run};
 pub use delta::Delta;
 pub use installs::{BundleVerdict, HINDRANCES, Installs, KnownFacts, installs};

@@ -39,7 +39,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    ferry_report::start(std::env::args_os(), |cli: Cli| match &cli.command {
+    ferry_cli::start(std::env::args_os(), |cli: Cli| match &cli.command {
         Some(Command::Blob(args)) => blob::run(args),
         None => ferry_verify::run(&cli.archive, |archive: &Archive| {
             note(format_args!(

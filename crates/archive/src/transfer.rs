@@ -19,6 +19,12 @@ pub struct Transfer {
     pub store: Arc<dyn Store>,
 }
 
+impl From<Arc<Archive>> for Transfer {
+    fn from(archive: Arc<Archive>) -> Self {
+        Self { lock: archive.shared_lock(), store: archive }
+    }
+}
+
 impl Transfer {
     /// Opens a lock, a volume or a folder. In a folder the volumes win, since any plan can overwrite the lock beside
     /// them.

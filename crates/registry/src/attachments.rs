@@ -3,12 +3,14 @@
 use std::collections::{BTreeSet, HashSet};
 
 use bytes::Bytes;
+use ferry_http::Method;
 use ferry_oci::{Digest, Manifest, media_type};
 use futures::future::{join_all, try_join, try_join_all};
-use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{Error, ErrorKind, Repository, Result, host::Lane, repository::found};
+use crate::host::Lane;
+use crate::repository::found;
+use crate::{Error, ErrorKind, Repository, Result};
 
 const COSIGN_SUFFIXES: [&str; 3] = ["sig", "att", "sbom"];
 /// For one manifest, with the attachments of its attachments.

@@ -1,22 +1,16 @@
 //! Answers a registry's challenge: Basic, or Bearer with tokens kept for each set of scopes.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use reqwest::header::{self, HeaderMap, HeaderValue};
+use ferry_http::header::{self, HeaderMap, HeaderValue};
+use ferry_http::{Retry, Transport, lock};
 use tokio::time::Instant;
 
-use crate::{
-    Error, ErrorKind, Result,
-    credentials::{Credentials, Login, Secret, ask_helper},
-    error::Retry,
-    gate::lock,
-    token::{Service, Token, basic, bearer},
-    transport::Transport,
-};
+use crate::credentials::{Credentials, Login, Secret, ask_helper};
+use crate::token::{Service, Token, basic, bearer};
+use crate::{Error, ErrorKind, Result};
 
 /// A token has some KiB, and a large job needs one for each repository and each mount.
 const MAX_GRANTS: usize = 4096;

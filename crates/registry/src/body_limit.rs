@@ -1,17 +1,15 @@
 //! What is known of the upload requests that a host takes.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
+use ferry_http::lock;
 use ferry_oci::Digest;
 
-use crate::{Error, gate::lock};
+use crate::Error;
 
 /// A larger blob goes in chunks even where it need not, since many servers keep nothing of a request that broke.
 const CHECKPOINT_BYTES: u64 = 64 << 20;
@@ -49,10 +47,10 @@ impl BodyLimit {
         Self { limit: limit.unwrap_or(u64::MAX).max(1).into(), proven, wary, refuses_checkpoints, strikes }
     }
 
-    pub(crate) fn cut(&self, digest: &Digest, size: u64, min_chunk: u64) -> Cut {
+    pub(crate) fn cut(&self, size: u64, min_chunk: u64) -> Cut {
         let limit = self.limit.load(Relaxed);
         let by_choice = limit == u64::MAX && size > CHECKPOINT_BYTES && !self.refuses_checkpoints.load(Relaxed);
-        Cut { length: if by_choice { checkpoint(digest) } else { limit }.max(min_chunk).min(size), by_choice }
+        Cut { length: if by_choice { CHECKPOINT_BYTES } else { limit }.max(min_chunk).min(size), by_choice }
     }
 
     /// Learns from the status that ended an upload. Returns whether the next try will be cut differently.
@@ -94,38 +92,20 @@ impl BodyLimit {
     }
 }
 
-/// A registry flushes each chunk before it answers. Uploads with one length would stay in step, and all wait for its
-/// disk at once. Each blob keeps its length, in whole MiB, since object stores want the parts of one upload alike.
-fn checkpoint(digest: &Digest) -> u64 {
-    let shorter_mib = digest.as_bytes().first().map_or(0, |byte| byte % 32);
-    CHECKPOINT_BYTES - (u64::from(shorter_mib) << 20)
-}
-
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
 
     use super::*;
 
     #[test]
     fn a_large_blob_goes_whole_where_chunks_are_refused_and_in_smaller_ones_where_bodies_are_capped() {
         const LARGE: u64 = 1 << 30;
-        let digest = &Digest::of(b"large");
-        for (status, next) in [(502, checkpoint(digest)), (405, LARGE), (416, LARGE), (413, 8 << 20)] {
-            let limit = BodyLimit::new(None);
-            assert_eq!(limit.cut(digest, 1000, 0).length, 1000);
-            assert_eq!(limit.adapt(limit.cut(digest, LARGE, 0), Some(status)), status != 502);
-            assert_eq!(limit.cut(digest, LARGE, 0).length, next, "{status}");
-        }
-    }
 
-    #[test]
-    fn chunks_differ_from_blob_to_blob_unless_a_size_was_asked_for() {
-        let lengths = |limit| {
-            let cut = |blob: u8| BodyLimit::new(limit).cut(&Digest::of(&[blob]), 1 << 30, 0).length;
-            BTreeSet::from_iter((0..=u8::MAX).map(cut))
-        };
-        assert_eq!(lengths(None), BTreeSet::from_iter((33..=64).map(|mib| mib << 20)));
-        assert_eq!(lengths(Some(50_000_000)), BTreeSet::from([50_000_000]));
+        for (status, next) in [(502, CHECKPOINT_BYTES), (405, LARGE), (416, LARGE), (413, 8 << 20)] {
+            let limit = BodyLimit::new(None);
+            assert_eq!(limit.cut(1000, 0).length, 1000);
+            assert_eq!(limit.adapt(limit.cut(LARGE, 0), Some(status)), status != 502);
+            assert_eq!(limit.cut(LARGE, 0).length, next, "{status}");
+        }
     }
 }

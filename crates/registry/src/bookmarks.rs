@@ -1,19 +1,15 @@
 //! Where each unfinished upload is, so that a later try, or a later run, goes on with it.
 
-use std::{
-    collections::HashMap,
-    fs::{self, File},
-    io::{self, Read},
-    os::unix::fs::{FileExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-    sync::{Mutex, OnceLock},
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
+use ferry_http::{Url, lock};
 use ferry_oci::{Digest, Reference};
-use reqwest::Url;
-
-use crate::gate::lock;
 
 const PREFIX: &str = ".ferry-upload-";
 /// distribution purges an upload after this long, and others sooner.

@@ -1,24 +1,21 @@
 //! The client for all hosts, and reading by original name.
 
-use std::{
-    collections::{HashMap, HashSet, hash_map::Entry},
-    path::Path,
-    sync::{Arc, Mutex},
-};
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use ferry_http::{Certificates, Leniency, lock};
 use ferry_oci::{Digest, Manifest, Reference};
 use ferry_report::Finding;
 
-use crate::{
-    Attachment, ByteStream, Error, Options, RemoteStore, Repository, Result, Settings,
-    bookmarks::Bookmarks,
-    credentials::Credentials,
-    gate::{Bandwidth, lock},
-    host::Host,
-    registries_conf::{Pull, RegistriesConf},
-    tls::{Certificates, Leniency},
-};
+use crate::bookmarks::Bookmarks;
+use crate::credentials::Credentials;
+use crate::gate::Bandwidth;
+use crate::host::Host;
+use crate::registries_conf::{Pull, RegistriesConf};
+use crate::{Attachment, ByteStream, Error, Options, RemoteStore, Repository, Result, Settings, user_containers_path};
 
 /// Talks to any number of registries. Clones share connections, tokens and limits.
 #[derive(Clone)]
@@ -49,7 +46,7 @@ impl Client {
         let conf = match &options.settings {
             Settings::Machine { .. } => RegistriesConf::load()?,
             Settings::Explicit { ca_pem, .. } => {
-                ca_pem.as_deref().map(Certificates::from_ca_pem).transpose()?;
+                ca_pem.as_deref().map(ca_bundle).transpose()?;
                 RegistriesConf::default()
             }
         };
@@ -198,8 +195,8 @@ impl Client {
             Entry::Vacant(new) => {
                 let certificates = match &options.settings {
                     Settings::Machine { cert_dir: Some(dir), .. } => Certificates::from_dir(dir)?,
-                    Settings::Machine { .. } => Certificates::for_host(name.host())?,
-                    Settings::Explicit { ca_pem: Some(pem), .. } => Certificates::from_ca_pem(pem)?,
+                    Settings::Machine { .. } => certs_d(name.host())?,
+                    Settings::Explicit { ca_pem: Some(pem), .. } => ca_bundle(pem)?,
                     Settings::Explicit { .. } => Certificates::default(),
                 };
                 let host = Host::new(name.host(), leniency, certificates, credentials.clone(), options.clone())?;
@@ -212,4 +209,16 @@ impl Client {
 
 fn blocked(reference: &Reference) -> Error {
     Error::config("registries.conf blocks this registry").about(reference.name())
+}
+
+fn ca_bundle(pem: &[u8]) -> Result<Certificates> {
+    Certificates::from_ca_pem(pem, "the CA bundle")
+}
+
+/// Reads the first `certs.d/HOST` that exists.
+fn certs_d(host: &str) -> Result<Certificates> {
+    let name = Path::new("certs.d").join(host);
+    let system = ["/etc/containers", "/etc/docker"].map(|root| Path::new(root).join(&name));
+    let dir = user_containers_path(&name).into_iter().chain(system).find(|dir| dir.read_dir().is_ok());
+    dir.map_or_else(|| Ok(Certificates::default()), |dir| Certificates::from_dir(&dir))
 }

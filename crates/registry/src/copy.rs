@@ -1,27 +1,22 @@
 //! The one copy routine. It moves blobs only: whatever lists them is committed by the caller, once all have arrived.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
+use ferry_http::{Backoff, ByteStream, Retry, lock};
 use ferry_oci::{Digest, Hasher, Reference};
-use futures::{
-    StreamExt, TryStreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream},
-};
+use ferry_report::Step;
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use tokio::task::JoinSet;
 
-use crate::{Error, ErrorKind, Options, Result, error::Retry, gate::lock, retry::Backoff};
+use crate::download::SMALL_BLOB;
+use crate::{Error, ErrorKind, Options, Result};
 
-/// Up to this size a blob costs round trips rather than bandwidth, so it is held in memory and many move at once.
-pub(crate) const SMALL_BLOB: u64 = 256 << 10;
 /// Wrong bytes are fetched again this often. More would repeat a large download for content that is wrong at its source.
 const REFETCHES: u32 = 2;
-
-pub type ByteStream = BoxStream<'static, Result<Bytes>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Blob {
@@ -89,6 +84,23 @@ impl From<&Options> for CopyOptions {
     fn from(options: &Options) -> Self {
         let Options { parallel_blobs: parallel, retries, retry_delay, .. } = *options;
         Self { parallel, retries, retry_delay, progress: Arc::new(|_| ()) }
+    }
+}
+
+impl CopyOptions {
+    /// For one copy that reports to `step`. Several copies can share a step, each with options of its own.
+    pub fn reporting(options: &Options, step: &Arc<dyn Step>) -> Self {
+        // A task that an interrupt has not yet stopped must not keep the step going.
+        let (step, shown) = (Arc::downgrade(step), Mutex::new(0));
+        let report = move |progress: Progress| {
+            let Some(step) = step.upgrade() else { return };
+            let before = std::mem::replace(&mut *lock(&shown), progress.bytes_done);
+            match progress.bytes_done.checked_sub(before) {
+                Some(more) => step.advance(more),
+                None => step.go_back(before - progress.bytes_done),
+            }
+        };
+        Self { progress: Arc::new(report), ..Self::from(options) }
     }
 }
 
@@ -187,7 +199,7 @@ impl Run {
     }
 
     async fn copy_blob(self: &Arc<Self>, blob: &Blob) -> Result<Outcome> {
-        let mut backoff = Backoff::with(self.options.retries, self.options.retry_delay);
+        let mut backoff = Backoff::new(self.options.retries, self.options.retry_delay);
         let (mut mismatches, mut furthest) = (0, 0);
         loop {
             let tally = Arc::new(Mutex::new(Tally::default()));

@@ -2,19 +2,13 @@
 
 use std::time::Duration;
 
-use futures::{
-    FutureExt,
-    future::{Either, select},
-};
-use reqwest::{Method, Url};
+use ferry_http::{Method, Outgoing, Retry, Transport, Url, host};
+use futures::FutureExt;
+use futures::future::{Either, select};
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    Error, ErrorKind, Result,
-    auth::Challenge,
-    error::Retry,
-    transport::{Outgoing, Transport, host},
-};
+use crate::auth::Challenge;
+use crate::{Error, ErrorKind, Result};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 /// Everything waits for the first contact, so one connection that hangs must not decide it.

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ferry_http::{Backoff, Method, Reply, StatusCode, header};
 use ferry_oci::Digest;
 use futures::{StreamExt, TryStreamExt, stream};
-use reqwest::{Method, StatusCode, header};
 
-use crate::{
-    ByteStream, Error, ErrorKind, Repository, Result, copy::SMALL_BLOB, gate::Bandwidth, host::Lane, repository::found,
-    retry::Backoff, transport::Reply,
-};
+use crate::gate::Bandwidth;
+use crate::host::Lane;
+use crate::repository::found;
+use crate::{ByteStream, Error, ErrorKind, Repository, Result};
+
+/// Up to this size a blob costs round trips rather than bandwidth, so it is held in memory and many move at once.
+pub(crate) const SMALL_BLOB: u64 = 256 << 10;
 
 impl Repository {
     pub async fn has_blob(&self, digest: &Digest) -> Result<bool> {

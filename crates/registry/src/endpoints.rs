@@ -1,21 +1,18 @@
 //! The sources and sinks of this crate: registries, and any [`Store`].
 
-use std::{
-    collections::HashSet,
-    io::{self, Read},
-    sync::Arc,
-};
+use std::collections::HashSet;
+use std::io::{self, Read};
+use std::sync::Arc;
 
 use ferry_oci::{Digest, Hasher, Manifest, Reference, Store, StoreError};
-use futures::{
-    FutureExt, StreamExt, TryStreamExt,
-    future::{BoxFuture, try_join_all},
-    stream,
-};
+use futures::future::{BoxFuture, try_join_all};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
+use crate::copy::{self, checked};
+use crate::upload::Mount;
 use crate::{
-    Blob, ByteStream, Client, CopyOptions, Error, ErrorKind, Need, Repository, Result, Sink, Source, copy,
-    copy::checked, read_stream, upload::Mount,
+    Blob, ByteStream, Client, CopyOptions, Error, ErrorKind, Need, Repository, Result, Sink, Source, blocking,
+    read_stream,
 };
 
 /// How many repositories are asked about one blob at once. The host's own limit applies too.
@@ -83,8 +80,7 @@ impl Client {
     /// Pushes an image or an index with all that it names, under the tag of `destination` if that has one.
     pub async fn push(&self, store: Arc<dyn Store>, digest: &Digest, destination: &Reference) -> Result<()> {
         let (root, reader) = (*digest, store.clone());
-        let manifests = tokio::task::spawn_blocking(move || parents_first(&*reader, root));
-        let manifests = manifests.await.map_err(io::Error::other)??;
+        let manifests = blocking(move || parents_first(&*reader, root)).await?;
         let mut seen = HashSet::new();
         let blobs = manifests.iter().flat_map(Manifest::blobs).filter(|blob| seen.insert(blob.digest)).map(|blob| {
             Blob { digest: blob.digest, size: blob.size, sources: Vec::new(), destinations: vec![destination.bare()] }
@@ -124,7 +120,7 @@ fn parents_first(store: &dyn Store, root: Digest) -> Result<Vec<Manifest>> {
     const MAX_MANIFESTS: usize = 10_000;
     let (mut manifests, mut pending) = (Vec::new(), vec![root]);
     while let Some(digest) = pending.pop() {
-        let manifest = store.manifest(&digest)?;
+        let manifest = store.manifest(&digest).map_err(store_error)?;
         pending.extend(manifest.children().iter().map(|child| child.digest));
         manifests.push(manifest);
         if manifests.len() > MAX_MANIFESTS {
@@ -160,7 +156,7 @@ impl Source for StoreSource {
     fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, Result<ByteStream>> {
         let (store, digest) = (self.0.clone(), blob.digest);
         let body = read_stream(move |send| {
-            let mut reader = store.open(&digest)?;
+            let mut reader = store.open(&digest).map_err(store_error)?;
             io::copy(&mut reader.by_ref().take(offset), &mut io::sink())?;
             send(&mut reader)
         });
@@ -168,12 +164,10 @@ impl Source for StoreSource {
     }
 }
 
-impl From<StoreError> for Error {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Unreadable(digest, error) => Self::from(error).about(digest),
-            StoreError::Missing(_) => Self::new(ErrorKind::NotFound, error.to_string()),
-            _ => Self::new(ErrorKind::Corrupt, error.to_string()),
-        }
+pub fn store_error(error: StoreError) -> Error {
+    match error {
+        StoreError::Unreadable(digest, error) => Error::from(error).about(digest),
+        StoreError::Missing(_) => Error::new(ErrorKind::NotFound, error.to_string()),
+        _ => Error::new(ErrorKind::Corrupt, error.to_string()),
     }
 }

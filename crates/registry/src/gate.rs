@@ -10,11 +10,6 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-/// Locks state that stays valid whatever a panicking holder was doing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A first-come limit on concurrency that halves when the server pushes back and recovers one step at a time.
 pub(crate) struct Gate {
     free: Semaphore,

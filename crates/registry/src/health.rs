@@ -1,10 +1,12 @@
 //! Whether a host is worth asking now: its pauses after 429, and the time for which it counts as down.
 
-use std::{sync::Mutex, time::Duration};
+use std::sync::Mutex;
+use std::time::Duration;
 
+use ferry_http::{LONGEST_WAIT, Retry, lock};
 use tokio::time::{Instant, sleep_until};
 
-use crate::{Error, Options, Result, error::Retry, gate::lock, retry::LONGEST_WAIT};
+use crate::{Error, Options, Result};
 
 /// How long a host that is down is not asked again, so that all who wait for it fail at once.
 const DOWN_FOR: Duration = Duration::from_secs(3);

@@ -1,35 +1,27 @@
 //! One registry: how it is reached, how much it is asked at once, and what has been learnt about it.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
+use ferry_http::{
+    Backoff, Certificates, LONGEST_WAIT, Leniency, Method, Outgoing, Reply, Retry, StatusCode, Streamed, Transport,
+    Url, host,
+};
 use ferry_oci::Digest;
 use futures::TryFutureExt;
-use reqwest::{Method, StatusCode, Url};
-use tokio::{
-    sync::OnceCell,
-    time::{Instant, sleep},
-};
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, sleep};
 
-use crate::{
-    Error, ErrorKind, Options, Result,
-    auth::{Access, Authenticator},
-    body_limit::BodyLimit,
-    credentials::Credentials,
-    discover::discover,
-    error::Retry,
-    gate::{Gate, Permit},
-    health::Health,
-    retry::{Backoff, LONGEST_WAIT},
-    tag_cache::TagCache,
-    tls::{Certificates, Leniency},
-    transport::{Outgoing, Reply, Streamed, Transport, host},
-};
+use crate::auth::{Access, Authenticator};
+use crate::body_limit::BodyLimit;
+use crate::credentials::Credentials;
+use crate::discover::discover;
+use crate::gate::{Gate, Permit};
+use crate::health::Health;
+use crate::tag_cache::TagCache;
+use crate::{Error, ErrorKind, Options, Result};
 
 /// A host that has never answered is probably misspelt or out of reach, so connecting is tried for only this long.
 const FIRST_CONTACT: Duration = Duration::from_millis(500);
@@ -96,7 +88,7 @@ impl Host {
     }
 
     pub(crate) fn backoff(&self) -> Backoff {
-        Backoff::new(&self.options)
+        self.options.backoff()
     }
 
     /// Two writers of one fallback tag would lose each other's entries, so they take turns.
@@ -150,7 +142,7 @@ impl Host {
         }
         match outcome {
             Ok(mut reply) => {
-                reply.permit = Some(permit);
+                reply.permit = Some(Box::new(permit));
                 Ok(reply)
             }
             // While others get through, this request was only unlucky, and the host's pause is its wait.

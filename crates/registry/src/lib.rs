@@ -16,31 +16,30 @@ mod credentials;
 mod discover;
 mod download;
 mod endpoints;
-mod error;
-mod error_body;
+
 mod gate;
 mod health;
 mod host;
 mod options;
-mod proxy;
+
 mod reading;
 mod registries_conf;
 mod repository;
-mod retry;
+
 mod store;
 mod tag_cache;
-mod tls;
+
 mod token;
-mod transport;
+
 mod upload;
 
 pub use attachments::{Attachment, earlier_referrer_lists, keep_alive_tag};
 pub use client::Client;
-pub use copy::{Blob, ByteStream, Copied, CopyOptions, Need, Progress, Sink, Source, copy};
-pub use endpoints::StoreSource;
-pub use error::{Error, ErrorKind, Result};
+pub use copy::{Blob, Copied, CopyOptions, Need, Progress, Sink, Source, copy};
+pub use endpoints::{StoreSource, store_error};
+pub use ferry_http::{ByteStream, Error, ErrorKind, Result};
 pub use options::{GivenLogin, Options, Settings, helm_config_dir, user_containers_path};
-pub use proxy::proxy_from_env;
-pub use reading::{read_stream, read_stream_in_background};
+
+pub use reading::{blocking, read_stream};
 pub use repository::Repository;
 pub use store::RemoteStore;

@@ -1,10 +1,10 @@
 //! What a [`Client`](crate::Client) is made from.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ferry_http::{Backoff, Web};
 
 /// How a client authenticates, whom it trusts and how hard it tries. Start from `Options::default()`.
 #[derive(Clone, Debug)]
@@ -46,6 +46,17 @@ impl Default for Options {
             max_bandwidth: None,
             chunk_size: None,
         }
+    }
+}
+
+impl Options {
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff::new(self.retries, self.retry_delay)
+    }
+
+    /// For servers that are no registries.
+    pub fn web(&self) -> Web {
+        Web::new(self.backoff(), self.idle_timeout)
     }
 }
 

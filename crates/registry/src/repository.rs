@@ -1,24 +1,23 @@
 //! One repository on one host: its manifests and tags.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use ferry_http::{Method, Outgoing, Reply, Url, header};
 use ferry_oci::{Digest, MAX_MANIFEST_BYTES, Manifest, ManifestError, Reference, media_type};
+use ferry_report::Size;
 use futures::FutureExt;
-use reqwest::{Method, Url, header};
 use serde::Deserialize;
 
-use crate::{
-    Error, ErrorKind, Result,
-    auth::Access,
-    bookmarks::Bookmarks,
-    gate::Bandwidth,
-    host::{Host, Lane},
-    transport::{Outgoing, Reply},
-};
+use crate::auth::Access;
+use crate::bookmarks::Bookmarks;
+use crate::gate::Bandwidth;
+use crate::host::{Host, Lane};
+use crate::{Error, ErrorKind, Result};
 
-/// Registries that ignore `n` send all tags in one page.
-const PAGE_LIMIT: u64 = 128 << 20;
+/// For all pages of one list together: about 400,000 tags that are named after digests.
+const MAX_LIST_BYTES: u64 = 32 << 20;
 const MAX_PAGES: usize = 20_000;
 
 /// Reads and writes one repository, with no mirror in between. Cloning is cheap.
@@ -200,20 +199,24 @@ impl Repository {
     pub(crate) async fn pages(&self, path: &str, mut read: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
         let access = self.access("pull");
         let mut next = Some(self.url(path).await?);
-        let mut seen = HashSet::new();
+        let (mut seen, mut left) = (HashSet::new(), MAX_LIST_BYTES);
         while let Some(url) = next {
             if !seen.insert(url.clone()) || seen.len() > MAX_PAGES {
                 return Err(Error::refused("the registry's pages do not end"));
             }
             let attempt = || async {
                 let reply = self.host.send(Lane::Short, &access, Outgoing::new(Method::GET, url.clone())).await?;
-                Ok((reply.next_page(), reply.bytes(PAGE_LIMIT).await?))
+                Ok((reply.next_page(), reply.bytes(left).await?))
             };
             let (link, body) = self.host.backoff().run(attempt).await.map_err(|error| match error.kind() {
+                _ if error.is_too_large() => {
+                    Error::refused(format!("the list is over the limit of {}", Size(MAX_LIST_BYTES)))
+                }
                 // Half a list must not pass for none.
                 ErrorKind::NotFound | ErrorKind::Refused if seen.len() > 1 => error.with_kind(ErrorKind::Unavailable),
                 _ => error,
             })?;
+            left -= body.len() as u64;
             read(body)?;
             next = link;
         }

@@ -1,17 +1,16 @@
 //! A repository as a [`Store`], for synchronous code.
 
-use std::{
-    collections::HashMap,
-    io::{self, Read},
-    sync::Mutex,
-};
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::sync::Mutex;
 
 use bytes::{Buf, Bytes};
+use ferry_http::lock;
 use ferry_oci::{Digest, Manifest, Reference, Store, StoreError};
 use futures::TryStreamExt;
 use tokio::runtime::Handle;
 
-use crate::{ByteStream, Client, Error, gate::lock};
+use crate::{ByteStream, Client, Error};
 
 /// Every call blocks on the runtime that made the store, so none may come from async code. A registry's [`Error`] is
 /// inside the `io::Error` of [`StoreError::Unreadable`], and `Error::from` gets it back.

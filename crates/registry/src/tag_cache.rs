@@ -1,17 +1,16 @@
 //! Answers "is there such a signature tag?" from one list of a repository's tags, in place of four requests a manifest.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use tokio::{sync::OnceCell, time::Instant};
+use ferry_http::lock;
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
-use crate::{Repository, gate::lock};
+use crate::Repository;
 
 /// For the first manifests, asking for each tag is quicker: it needs no second round trip.
 const ASKED_DIRECTLY: usize = 16;

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use reqwest::{Method, Url, header::HeaderValue};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ferry_http::header::HeaderValue;
+use ferry_http::{Method, Outgoing, Transport, Url, host};
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use crate::{
-    Error, ErrorKind, Result,
-    credentials::Secret,
-    transport::{Outgoing, Transport, host},
-};
+use crate::credentials::Secret;
+use crate::{Error, ErrorKind, Result};
 
 const TOKEN_LIMIT: u64 = 1 << 20;
 

@@ -1,25 +1,22 @@
 //! Writing blobs: whole, in chunks, or by mounting them from another repository.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use ferry_http::{Method, Outgoing, Reply, Retry, StatusCode, Streamed, Url, header};
 use ferry_oci::Digest;
 use futures::{StreamExt, TryStreamExt, stream};
-use reqwest::{Method, StatusCode, Url, header};
 use tokio::sync::Mutex;
 
-use crate::{
-    ByteStream, Error, ErrorKind, Repository, Result,
-    auth::Access,
-    body_limit::Cut,
-    bookmarks::Bookmark,
-    copy::SMALL_BLOB,
-    download::{paced, take},
-    error::Retry,
-    host::Lane,
-    repository::explain_refused_write,
-    transport::{Outgoing, Reply, Streamed},
-};
+use crate::auth::Access;
+use crate::body_limit::Cut;
+use crate::bookmarks::Bookmark;
+use crate::copy::SMALL_BLOB;
+use crate::download::{paced, take};
+use crate::host::Lane;
+use crate::repository::explain_refused_write;
+use crate::{ByteStream, Error, ErrorKind, Repository, Result};
 
 const OCTETS: &str = "application/octet-stream";
 /// A smaller blob that fits one request is sent again sooner than it is found again.
@@ -111,7 +108,7 @@ impl Repository {
         open: Option<Session>,
     ) -> Result<()> {
         let limit = &self.host.body_limit;
-        let is_resumable = size > RESUMABLE_BYTES || size > limit.cut(digest, size, 0).length;
+        let is_resumable = size > RESUMABLE_BYTES || size > limit.cut(size, 0).length;
         let mut bookmark = is_resumable.then(|| self.bookmarks.take(&self.name, digest));
         let upload = async {
             let session = match (self.find_again(bookmark.as_ref(), size).await?, open) {
@@ -119,7 +116,7 @@ impl Repository {
                 (None, None) => self.begin().await?,
             };
             bookmark.iter_mut().for_each(|bookmark| bookmark.set(&session.location));
-            let (cut, offset) = (limit.cut(digest, size, session.min_chunk), session.offset);
+            let (cut, offset) = (limit.cut(size, session.min_chunk), session.offset);
             let body = paced(skip(body, offset).await?, self.bandwidth.clone());
             let sent = match size {
                 _ if offset > 0 || size > cut.length => {

@@ -1,5 +1,6 @@
-//! Paths as people type them, and text files as editors save them: UTF-8 or UTF-16, with or without a byte order mark.
+//! Paths as people type them, and text files as editors save them: UTF-8, or UTF-16 with a byte order mark.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -18,8 +19,6 @@ pub enum TextError {
     TooLarge,
     #[error("line {line} is not UTF-8 text; save the file as UTF-8")]
     NotUtf8 { line: usize },
-    #[error("it looks like UTF-16 but is not valid; save the file as UTF-8")]
-    NotUtf16,
 }
 
 /// A path, which may be written `file://PATH`. No shell expands the `~` of `file://~/march`, so that is done here.
@@ -44,22 +43,18 @@ pub fn read_text(path: &Path) -> Result<String, TextError> {
     decode_text(&bytes)
 }
 
-/// Drops a byte order mark and turns CRLF and CR into LF.
-pub fn decode_text(bytes: &[u8]) -> Result<String, TextError> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let valid = &bytes[..error.utf8_error().valid_up_to()];
-            TextError::NotUtf8 { line: valid.split(|&byte| byte == b'\n').count() }
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+/// UTF-8, or what a byte order mark says.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TextError> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    match text.find(if is_malformed { char::REPLACEMENT_CHARACTER } else { '\0' }) {
+        Some(at) => Err(TextError::NotUtf8 { line: text[..at].split('\n').count() }),
+        None => Ok(text),
+    }
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, TextError> {
-    let (pairs, []) = bytes.as_chunks::<2>() else { return Err(TextError::NotUtf16) };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().map_err(|_| TextError::NotUtf16)
+/// As [`decode`], with CRLF and CR turned into LF.
+pub fn decode_text(bytes: &[u8]) -> Result<String, TextError> {
+    Ok(decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 #[cfg(test)]
@@ -71,7 +66,7 @@ mod tests {
         let windows = "\u{feff}a: é\r\nb: 2\r\n";
         let little: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = windows.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [windows.as_bytes(), &little, &big, &little[2..]] {
+        for bytes in [windows.as_bytes(), &little, &big] {
             assert_eq!(decode_text(bytes).unwrap(), "a: é\nb: 2\n");
         }
     }
@@ -79,5 +74,6 @@ mod tests {
     #[test]
     fn another_encoding_is_refused_with_its_line() {
         assert!(matches!(decode_text(b"a: 1\nb: \xe9\n"), Err(TextError::NotUtf8 { line: 2 })));
+        assert!(matches!(decode_text(b"a\0:\0"), Err(TextError::NotUtf8 { line: 1 })), "UTF-16 with no mark");
     }
 }

@@ -1,15 +1,19 @@
 //! What people read and type: findings, exit codes and safe text. All three programs speak through this crate.
 
-mod command_line;
 mod failure;
+mod file;
 mod finding;
 mod input;
+mod observer;
 mod output;
+mod table;
 mod text;
 
-pub use command_line::start;
 pub use failure::{Exit, Failure, OrFail};
+pub use file::{replace_file, stage_file};
 pub use finding::{Finding, Severity, error_line};
-pub use input::{MAX_TEXT_BYTES, TextError, decode_text, local_path, read_text};
+pub use input::{MAX_TEXT_BYTES, TextError, decode, decode_text, local_path, read_text};
+pub use observer::{Observer, Step};
 pub use output::{emit, finish, next, note, print, print_data, print_json, print_lines};
+pub use table::Table;
 pub use text::{Size, count, escape_unprintable, nearest, printable, shell_word, some_of, write_line};

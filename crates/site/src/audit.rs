@@ -1,24 +1,21 @@
 //! Holds a registry to the locks that were imported into it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
+use ferry_archive::Transfer;
 use ferry_oci::{Digest, Manifest};
+use ferry_registry::blocking;
 use ferry_report::{Exit, Failure, Finding, count, some_of};
 use ferry_trust::{PublicKey, Verdict};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use crate::{
-    AT_ONCE, Import, Keep, Key, Ledger, OrExplain, Site, Transfer, blocking,
-    inventory::TagName,
-    placement::Placed,
-    record::Papers,
-    retention::{Claim, Reason, Retention},
-    survey,
-};
+use crate::inventory::TagName;
+use crate::placement::Placed;
+use crate::record::StoredTransfer;
+use crate::retention::{Claim, Reason, Retention};
+use crate::{AT_ONCE, Import, Keep, Key, Ledger, OrExplain, Site, survey};
 
 const REPAIR: &str =
     "import the archives that hold it again, in one command; first delete a damaged blob from the registry";
@@ -97,14 +94,14 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
     let (mut images, mut verdicts, mut seen) = (BTreeMap::<_, (Placed, bool)>::new(), BTreeMap::new(), HashSet::new());
     for (at, import) in ledger.imports.iter().enumerate().rev() {
         let current = retention.imports.get(&at).is_some_and(|need| need.is_required);
-        let papers = match ledger.papers(import).await {
+        let stored = match ledger.stored(import).await {
             Err(failure) if failure.exit == Exit::Damaged => {
                 audit.damage.extend(failure.findings);
                 continue;
             }
-            papers => papers?,
+            stored => stored?,
         };
-        let signer = audit.check_record(import, &papers, &checks.keys);
+        let signer = audit.check_record(import, &stored, &checks.keys);
         let Import { number, pruned, unfinished, .. } = *import;
         let (stream, set) = (site.stream_of(at).to_owned(), import.record.origin.set.clone());
         audit.imports.push(Audited { import: number, stream, set, signer, pruned, unfinished, current });
@@ -113,7 +110,7 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
             audit.warnings.extend(retention.imports.contains_key(&at).then(|| finding.hint("run it again")));
             continue;
         }
-        let mut placed = ledger.placed(import, &papers)?;
+        let mut placed = ledger.placed(import, &stored)?;
         let is_required = |image: &Placed| retention.images.get(&image.key()).is_some_and(|need| need.is_required);
         let all: HashSet<_> = placed.iter().map(|image| image.digest).collect();
         placed.retain(|image| {
@@ -122,9 +119,9 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
             is_expected && !deleted.since(import, &image.key())
         });
         if let Some(judge) = checks.judge.clone().filter(|_| !placed.is_empty()) {
-            ledger.fetch_small_things(&papers, &placed).await?;
+            ledger.fetch_small_things(&stored, &placed).await?;
             let expected: HashSet<_> = placed.iter().map(|image| image.digest).collect();
-            for verdict in blocking(move || judge(&papers.content())).await {
+            for verdict in blocking(move || judge(&stored.content())).await {
                 // A later import may bring the signature that an earlier one lacked.
                 if expected.contains(&verdict.digest) || !all.contains(&verdict.digest) {
                     verdicts.entry((verdict.image.clone(), verdict.digest)).or_insert(verdict);
@@ -188,12 +185,12 @@ impl Audit {
     }
 
     /// Returns the key that signed its lock.
-    fn check_record(&mut self, import: &Import, papers: &Papers, keys: &[PublicKey]) -> Option<Digest> {
+    fn check_record(&mut self, import: &Import, stored: &StoredTransfer, keys: &[PublicKey]) -> Option<Digest> {
         let (number, record) = (import.number, &import.record);
-        let catalogs = papers.lock.catalogs.iter().map(|catalog| catalog.mirrored.digest);
-        let signer = papers.signed.signer(keys).map(PublicKey::digest);
-        let sets = papers.signed.table.as_deref().map(Digest::of).zip(record.origin.set.as_ref());
-        if record.content != papers.lock.content_id()
+        let catalogs = stored.lock.catalogs.iter().map(|catalog| catalog.mirrored.digest);
+        let signer = stored.signed.signer(keys).map(PublicKey::digest);
+        let sets = stored.signed.table.as_deref().map(Digest::of).zip(record.origin.set.as_ref());
+        if record.content != stored.lock.content_id()
             || sets.is_some_and(|(proven, recorded)| !proven.hex().starts_with(recorded))
             || !catalogs.eq(record.catalogs.iter().map(|catalog| catalog.digest))
             || signer.zip(record.origin.signer).is_some_and(|(proven, recorded)| proven != recorded)

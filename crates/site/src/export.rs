@@ -1,28 +1,24 @@
 //! Taking a site's content out again: into another registry, or as transfers for an archive.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
+use ferry_archive::Transfer;
 use ferry_archive::lock::{Gap, GapKind, Lock};
 use ferry_oci::{Digest, Manifest, Reference};
 use ferry_registry::{Blob, ByteStream, Client, Source, keep_alive_tag};
 use ferry_report::{Exit, Failure, Finding, count, some_of};
-use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use crate::{
-    AT_ONCE, Keep, Key, Ledger, OrExplain, Origin, SignedLock, Site, Transfer,
-    audit::Deleted,
-    graph,
-    import::{Upload, preflight},
-    inventory::Image,
-    lease::Lease,
-    ledger::{PRUNED, UNFINISHED},
-    placement::{self, Placed},
-    retention::{Reason, Retention},
-    survey,
-};
+use crate::audit::Deleted;
+use crate::import::{Upload, preflight};
+use crate::inventory::Image;
+use crate::lease::Lease;
+use crate::ledger::{PRUNED, UNFINISHED};
+use crate::placement::{self, Placed};
+use crate::retention::{Reason, Retention};
+use crate::{AT_ONCE, Keep, Key, Ledger, OrExplain, Origin, SignedLock, Site, graph, survey};
 
 const UNREADABLE: &str = "cannot read the registry that is exported";
 
@@ -79,9 +75,9 @@ pub async fn current(site: &Site, stream: Option<&str>) -> Result<Vec<usize>, Fa
 /// Fails if the registry has lost something of it that no admin removed. `None` if they removed all.
 pub async fn transfer(site: &Site, at: usize) -> Result<Option<Exported>, Failure> {
     let (ledger, import) = (&site.ledger, &site.ledger.imports[at]);
-    let papers = ledger.papers(import).await?;
-    let placed = ledger.placed(import, &papers)?;
-    let (live, deleted) = (Retention::new(site).live_keys(at, &papers.lock)?, Deleted::read(ledger).await?);
+    let stored = ledger.stored(import).await?;
+    let placed = ledger.placed(import, &stored)?;
+    let (live, deleted) = (Retention::new(site).live_keys(at, &stored.lock)?, Deleted::read(ledger).await?);
     let missing = survey::missing(ledger, &placed).await?;
     let lacks = |image: &Placed| survey::parts(image).any(|part| missing.contains(&part));
     let is_removed = |image: &Placed| {
@@ -92,18 +88,18 @@ pub async fn transfer(site: &Site, at: usize) -> Result<Option<Exported>, Failur
     if placed.is_empty() {
         return Ok(None);
     }
-    ledger.fetch_small_things(&papers, &placed).await?;
+    ledger.fetch_small_things(&stored, &placed).await?;
 
-    let mut content = papers.content();
+    let mut content = stored.content();
     if !removed.is_empty() {
-        let keys = graph::keys(&papers.lock, &ledger.layout_of(import)?)?;
+        let keys = graph::keys(&stored.lock, &ledger.layout_of(import)?)?;
         trim(Arc::make_mut(&mut content.lock), &keys, &removed, &placed);
     }
     Arc::make_mut(&mut content.lock).archive = None;
     Ok(Some(Exported {
         number: import.number,
         stream: site.stream_of(at).to_owned(),
-        original: removed.is_empty().then(|| (papers.signed.clone(), import.record.origin.clone())),
+        original: removed.is_empty().then(|| (stored.signed.clone(), import.record.origin.clone())),
         layers: Mirrored::source(ledger, &placed),
         content,
     }))
@@ -184,7 +180,7 @@ pub async fn copy(site: &Site, target: &mut Ledger) -> Result<Copied, Failure> {
         image.repository = target.destination.at(ledger.destination.below(&image.repository))?;
     }
     preflight::check_registry(target, &images).await?;
-    let upload = Upload::plain(target, &images, source);
+    let upload = Upload::new(placement::blobs(&images), source);
     let blobs = upload.send(target, &images).await?;
 
     let lease = Lease::take(target, "export").await?;

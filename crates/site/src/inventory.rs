@@ -14,7 +14,7 @@ use ferry_oci::{Digest, Manifest, Reference};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
-use crate::{Destination, Key, graph, placement::Placed, record::MAX_PAPERS_BYTES, streams::Lineage};
+use crate::{Destination, Key, graph, placement::Placed, record::MAX_RECORD_BYTES, streams::Lineage};
 
 pub const INVENTORY_FILE: &str = "inventory.jsonl.gz";
 /// One of another version is not read, but made again from the locks.
@@ -145,7 +145,7 @@ impl Inventory {
                 Ok::<_, &str>(names.entry(path).or_insert(name).clone())
             }
         };
-        for line in BufReader::new(GzDecoder::new(bytes).take(MAX_PAPERS_BYTES)).lines() {
+        for line in BufReader::new(GzDecoder::new(bytes).take(MAX_RECORD_BYTES)).lines() {
             match serde_json::from_str::<Line<Image, Lineage, Vec<Target>>>(&line?)? {
                 Line::Version(VERSION) => {}
                 Line::Version(_) => return Err("it has another version".into()),

@@ -4,20 +4,19 @@
 //! No clock is compared with another. A writer proves that it lives by setting further marks, and counts as dead once
 //! a waiting one has seen none for as long as the mark itself says.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    fs,
-    hash::{BuildHasher, RandomState},
-    os::unix::fs::MetadataExt,
-    time::Duration,
-};
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use ferry_oci::Digest;
-use ferry_report::{Exit, Failure, Finding};
+use ferry_report::{Exit, Failure, Finding, Observer};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::{Ledger, Observer, OrExplain, marks::Marks};
+use crate::marks::Marks;
+use crate::{Ledger, OrExplain};
 
 /// Before a writer's id. Each renewal is that tag, a dot and a number.
 pub const WRITER: &str = "writer.";

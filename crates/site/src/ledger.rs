@@ -4,19 +4,17 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use ferry_archive::lock::{Lock, MAX_LOCK_BYTES};
 use ferry_oci::{Manifest, MemoryStore};
-use ferry_registry::{Client, Repository};
-use ferry_report::{Exit, Failure, Finding, OrFail};
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use ferry_registry::{Client, Repository, blocking};
+use ferry_report::{Exit, Failure, Finding, Observer, OrFail};
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::{
-    AT_ONCE, Destination, Observer, OrExplain, blocking, is_absent_or_damaged,
-    lease::WRITER,
-    marks::Marks,
-    placement::{self, Placed},
-    record::{self, MAX_PAPERS_BYTES, Papers, Record},
-    removal::{REMOVAL, Removal},
-    survey,
-};
+use crate::lease::WRITER;
+use crate::marks::Marks;
+use crate::placement::{self, Placed};
+use crate::record::{self, MAX_RECORD_BYTES, Record, StoredTransfer};
+use crate::removal::{REMOVAL, Removal};
+use crate::{AT_ONCE, Destination, OrExplain, is_absent_or_damaged, survey};
 
 /// Below the prefix. Each import is the tag `NUMBER-CONTENT`, so none is ever overwritten and no clock decides the order.
 pub const LEDGER_PATH: &str = "ferry-imports";
@@ -161,7 +159,7 @@ impl Ledger {
     async fn layer(&self, image: &Manifest, position: usize, what: &str) -> Result<(Manifest, MemoryStore), Failure> {
         let lacking = || Failure::message(Exit::Damaged, format!("{what}: its record lacks a layer"));
         let (layer, alone) = record::only_layer(image, position).ok_or_else(lacking)?;
-        let bytes = self.repository.read_blob(&layer.digest, layer.size.min(MAX_PAPERS_BYTES)).await;
+        let bytes = self.repository.read_blob(&layer.digest, layer.size.min(MAX_RECORD_BYTES)).await;
         let gone = bytes.as_ref().is_err_and(is_absent_or_damaged);
         let bytes =
             bytes.or_explain(what).map_err(|it| if gone { Failure { exit: Exit::Damaged, ..it } } else { it })?;
@@ -181,14 +179,14 @@ impl Ledger {
         blocking(move || record::file_of(&store, &image, &name)).await
     }
 
-    pub(crate) async fn papers(&self, import: &Import) -> Result<Papers, Failure> {
+    pub(crate) async fn stored(&self, import: &Import) -> Result<StoredTransfer, Failure> {
         let what = format!("cannot read the lock of import {}", import.number);
         let image = import.image.as_ref().ok_or_else(|| Failure::message(Exit::Failed, &what))?;
         let (image, store) = self.layer(image, 0, &what).await?;
-        blocking(move || Papers::unpack(&store, &image)).await
+        blocking(move || StoredTransfer::unpack(&store, &image)).await
     }
 
-    /// As [`Self::papers`], for those who need no manifest.
+    /// As [`Self::stored`], for those who need no manifest.
     pub(crate) async fn lock(&self, import: &Import) -> Result<Lock, Failure> {
         let what = format!("cannot read the lock of import {}", import.number);
         let image = import.image.as_ref().ok_or_else(|| Failure::message(Exit::Failed, &what))?;
@@ -197,21 +195,21 @@ impl Ledger {
     }
 
     /// Where an import put its images.
-    pub(crate) fn placed(&self, import: &Import, papers: &Papers) -> Result<Vec<Placed>, Failure> {
-        let mut placed = placement::place(&papers.content(), &self.layout_of(import)?)?;
+    pub(crate) fn placed(&self, import: &Import, stored: &StoredTransfer) -> Result<Vec<Placed>, Failure> {
+        let mut placed = placement::place(&stored.content(), &self.layout_of(import)?)?;
         placement::leave_tags(&mut placed, &import.record.tags_left, &self.destination);
         Ok(placed)
     }
 
-    /// Adds the other small things to the papers' store, from the repositories that hold them. What is gone or
+    /// Adds the other small things to the transfer's store, from the repositories that hold them. What is gone or
     /// damaged there stays out.
-    pub(crate) async fn fetch_small_things(&self, papers: &Papers, placed: &[Placed]) -> Result<(), Failure> {
-        let blobs = placement::blobs(placed).into_iter().filter(|blob| !papers.lock.layers.contains_key(&blob.digest));
+    pub(crate) async fn fetch_small_things(&self, stored: &StoredTransfer, placed: &[Placed]) -> Result<(), Failure> {
+        let blobs = placement::blobs(placed).into_iter().filter(|blob| !stored.lock.layers.contains_key(&blob.digest));
         let fetch = async |blob: ferry_registry::Blob| {
             for name in &blob.destinations {
                 match self.repository_of(name)?.read_blob(&blob.digest, blob.size.min(MAX_LOCK_BYTES)).await {
                     Ok(bytes) => {
-                        papers.store.insert(blob.digest, bytes);
+                        stored.store.insert(blob.digest, bytes);
                         break;
                     }
                     Err(error) if is_absent_or_damaged(&error) => {}

@@ -15,8 +15,9 @@ mod keep;
 mod lease;
 mod ledger;
 mod marks;
-mod observer;
+
 pub mod placement;
+pub mod probe;
 pub mod prune;
 pub mod queries;
 mod record;
@@ -27,28 +28,15 @@ mod streams;
 mod survey;
 mod sweep;
 
-use ferry_archive::Transfer;
-
 pub use self::{
     destination::Destination,
     explain::{OrExplain, grouped, is_absent_or_damaged},
     graph::{Component, Key, Kind, Offer},
     keep::Keep,
     ledger::{Import, LEDGER_PATH, Ledger},
-    observer::{Observer, Step},
     record::{Origin, Record, SignedLock},
     streams::Site,
 };
 
 /// How many things are in hand at once. The client decides how many of their requests are under way.
 const AT_ONCE: usize = 128;
-
-/// Runs synchronous work without holding up transfers, a lease's renewal or an interrupt.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // Cancelled: the runtime is shutting down, and drops this future next.
-        Err(_) => std::future::pending().await,
-    }
-}

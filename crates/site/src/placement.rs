@@ -1,16 +1,15 @@
 //! Where a lock's content goes in a registry. Nothing here touches the network.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeSet, HashMap},
-};
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 
+use ferry_archive::Transfer;
 use ferry_archive::lock::{Image, Lock, Place};
 use ferry_oci::{Descriptor, Digest, Manifest, Reference, Store};
 use ferry_registry::{Blob, keep_alive_tag};
 use ferry_report::{Exit, Failure, Finding, OrFail};
 
-use crate::{Destination, Key, Transfer};
+use crate::{Destination, Key};
 
 /// One image of a lock, in its repository.
 #[derive(Clone)]

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use ferry_archive::{Receipt, lock::Fingerprint};
+use ferry_archive::lock::Fingerprint;
+use ferry_archive::{Receipt, Transfer};
 use ferry_oci::{Digest, Reference};
 use ferry_report::Failure;
 
-use crate::{Import, Ledger, OrExplain, Site, Transfer, survey};
+use crate::{Import, Ledger, OrExplain, Site, survey};
 
 /// The newest lock of each stream, newest first, with its small things.
 pub async fn newest_locks(site: &Site) -> Result<Vec<Transfer>, Failure> {
@@ -15,16 +16,16 @@ pub async fn newest_locks(site: &Site) -> Result<Vec<Transfer>, Failure> {
     let mut newest: Vec<_> = site.streams().values().filter_map(|imports| imports.first().copied()).collect();
     newest.sort_by(|one, other| other.cmp(one));
     for at in newest {
-        let papers = ledger.papers(&ledger.imports[at]).await?;
-        ledger.fetch_small_things(&papers, &ledger.placed(&ledger.imports[at], &papers)?).await?;
-        contents.push(papers.content());
+        let stored = ledger.stored(&ledger.imports[at]).await?;
+        ledger.fetch_small_things(&stored, &ledger.placed(&ledger.imports[at], &stored)?).await?;
+        contents.push(stored.content());
     }
     Ok(contents)
 }
 
 /// The original names of the images of an import that have this manifest, config or layer.
 pub async fn holders(ledger: &Ledger, import: &Import, digest: Digest) -> Result<Vec<Reference>, Failure> {
-    let placed = ledger.placed(import, &ledger.papers(import).await?)?;
+    let placed = ledger.placed(import, &ledger.stored(import).await?)?;
     let holders = placed.into_iter().filter(|image| survey::parts(image).any(|(_, part)| part == digest));
     Ok(holders.map(|image| image.reference).collect())
 }
@@ -34,14 +35,14 @@ pub async fn receipt(site: &Site) -> Result<Receipt, Failure> {
     let ledger = &site.ledger;
     let (mut contents, mut streams, mut known) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
     for import in site.heads().into_iter().map(|at| &ledger.imports[at]) {
-        let papers = ledger.papers(import).await?;
-        let placed = ledger.placed(import, &papers)?;
+        let stored = ledger.stored(import).await?;
+        let placed = ledger.placed(import, &stored)?;
         let missing = survey::missing(ledger, &placed).await?;
         let is_whole = missing.is_empty() && survey::unlisted(&ledger.client, &placed).await?.is_empty();
         contents.extend(is_whole.then_some(import.record.content));
-        streams.push(Fingerprint::of(&papers.lock));
+        streams.push(Fingerprint::of(&stored.lock));
         let present = placed.iter().flat_map(survey::parts).filter(|part| !missing.contains(part));
-        known.extend(present.map(|(_, digest)| digest).filter(|digest| papers.lock.layers.contains_key(digest)));
+        known.extend(present.map(|(_, digest)| digest).filter(|digest| stored.lock.layers.contains_key(digest)));
     }
     // Layers of older images count only while a manifest keeps the collector from them.
     let older =

@@ -1,25 +1,25 @@
 //! What a registry keeps of one import. It is an ordinary image, since every registry takes those.
 
-use std::{collections::BTreeSet, io::Read, sync::Arc};
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use ferry_archive::Transfer;
 use ferry_archive::lock::{Lock, MAX_LOCK_BYTES, Place};
-use ferry_oci::{
-    Descriptor, Digest, Manifest, MemoryStore, Platform, Reference, Store,
-    build::{self, ImageBuilder, Layer, LayerBuilder},
-    layers::{self, LayerError, Wanted},
-};
+use ferry_oci::build::{self, ImageBuilder, Layer, LayerBuilder};
+use ferry_oci::layers::{self, LayerError, Wanted};
+use ferry_oci::{Descriptor, Digest, Manifest, MemoryStore, Platform, Reference, Store};
 use ferry_report::{Exit, Failure, OrFail};
 use ferry_trust::{PublicKey, SigningKey};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{
-    Destination, Transfer,
-    inventory::INVENTORY_FILE,
-    placement::Placed,
-    resources::{self, Releases, Rule},
-};
+use crate::Destination;
+use crate::inventory::INVENTORY_FILE;
+use crate::placement::Placed;
+use crate::resources::{self, Releases, Rule};
 
 /// A ferry that reads only version 1 knows no streams and keeps no other writer out, so it must leave the site alone.
 const RECORD_VERSION: u32 = 2;
@@ -28,9 +28,9 @@ pub const ALLOW_REMOVAL: &str = "--allow-removal";
 const ANNOTATION: &str = "airgap.ferry.import";
 const NUMBER_ANNOTATION: &str = "airgap.ferry.import.number";
 /// For the lock, the table and every manifest of an import together.
-pub const MAX_PAPERS_BYTES: u64 = 2 << 30;
+pub const MAX_RECORD_BYTES: u64 = 2 << 30;
 const EVERY_FILE: Wanted<'static> =
-    Wanted { folders: &[""], beside: &[], max_file_bytes: MAX_LOCK_BYTES, max_total_bytes: MAX_PAPERS_BYTES };
+    Wanted { folders: &[""], beside: &[], max_file_bytes: MAX_LOCK_BYTES, max_total_bytes: MAX_RECORD_BYTES };
 
 /// The summary of an import. It is not signed: only the lock that it names is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,14 +116,14 @@ impl SignedLock {
 }
 
 /// What is stored with a record.
-pub struct Papers {
+pub struct StoredTransfer {
     pub signed: SignedLock,
     pub lock: Arc<Lock>,
     /// Every manifest of the lock, and the publishers' catalog signatures, which no mirrored repository holds.
     pub store: Arc<MemoryStore>,
 }
 
-impl Papers {
+impl StoredTransfer {
     /// The lock with its manifests, but without its other small things.
     pub fn content(&self) -> Transfer {
         Transfer { lock: self.lock.clone(), store: self.store.clone() }

@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use ferry_archive::lock::{Lock, Place, Stream, StreamId};
 use ferry_oci::Digest;
+use ferry_registry::blocking;
 use ferry_report::{Exit, Failure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{
-    Import, Ledger, blocking,
-    inventory::{INVENTORY_FILE, Inventory, TagName, Target},
-    placement::Placed,
-    record::RecordedCatalog,
-};
+use crate::inventory::{INVENTORY_FILE, Inventory, TagName, Target};
+use crate::placement::Placed;
+use crate::record::RecordedCatalog;
+use crate::{Import, Ledger};
 
 pub struct Site {
     pub ledger: Ledger,
@@ -162,10 +161,10 @@ impl Site {
         let step =
             (left > 10).then(|| self.ledger.observer.items(format!("reading the locks of {left} imports"), left));
         while let Some(import) = self.ledger.imports.get(self.inventory.imports.len()).cloned() {
-            match self.ledger.papers(&import).await {
-                Ok(papers) => {
-                    let placed = self.ledger.placed(&import, &papers)?;
-                    self.take_in(&import, &papers.lock, &placed);
+            match self.ledger.stored(&import).await {
+                Ok(stored) => {
+                    let placed = self.ledger.placed(&import, &stored)?;
+                    self.take_in(&import, &stored.lock, &placed);
                 }
                 // Nothing is known of it, so it is its own stream, and `prune` stops at it.
                 Err(failure) if failure.exit == Exit::Damaged => {

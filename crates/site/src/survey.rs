@@ -1,21 +1,19 @@
 //! What a registry still has of the images that were placed in it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
 use ferry_oci::{Digest, Reference};
-use ferry_registry::{Blob, ByteStream, Client, Error, ErrorKind, Need, Repository, Result, Sink, Source, copy};
-use ferry_report::{Failure, count};
-use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
-
-use crate::{
-    AT_ONCE, Key, Ledger, OrExplain,
-    import::signatures,
-    is_absent_or_damaged,
-    placement::{self, Placed},
+use ferry_registry::{
+    Blob, ByteStream, Client, CopyOptions, Error, ErrorKind, Need, Repository, Result, Sink, Source, copy,
 };
+use ferry_report::{Failure, count};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+
+use crate::import::signatures;
+use crate::placement::{self, Placed};
+use crate::{AT_ONCE, Key, Ledger, OrExplain, is_absent_or_damaged};
 
 /// A manifest or blob in a repository.
 pub type Part = (Reference, Digest);
@@ -178,7 +176,7 @@ pub async fn damaged(
         .observer
         .bytes(format!("hashing {}", count(blobs.len(), "blob")), blobs.iter().map(|blob| blob.size).sum());
     let reader = Arc::new(ReadBack(ledger.client.clone()));
-    let read = copy(blobs, reader.clone(), reader, &progress.copy_options(&ledger.client)).await;
+    let read = copy(blobs, reader.clone(), reader, &CopyOptions::reporting(ledger.client.options(), &progress)).await;
     let damage = |(blob, error): (Blob, Error)| if is_absent_or_damaged(&error) { Ok(blob.digest) } else { Err(error) };
     read.failures.into_iter().map(damage).collect::<Result<_>>().or_explain("cannot read the registry")
 }

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ferry_oci::{Digest, Manifest, Reference};
 use ferry_registry::{Repository, Result, earlier_referrer_lists, keep_alive_tag};
-use ferry_report::{Exit, Failure, Finding, count};
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use ferry_report::{Exit, Failure, Finding, Step, count};
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::{Key, Ledger, OrExplain, Step, inventory::Image, retention::Retention, survey};
+use crate::inventory::Image;
+use crate::retention::Retention;
+use crate::{Key, Ledger, OrExplain, survey};
 
 pub const UNREADABLE: &str = "cannot read the registry, so nothing was deleted";
 /// So many repositories are in hand at once, and so many manifests of each.

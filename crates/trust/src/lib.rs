@@ -20,7 +20,7 @@ mod verdict;
 pub use blob::{Blob, BlobSigner, verify_blob};
 pub use check::Image;
 pub use format::{Format, is_signature_layer};
-pub use openpgp::{OpenPgpClaim, openpgp_layers};
+pub use openpgp::{OpenPgpClaim, lookaside_path, openpgp_layers};
 pub use policy::Policy;
 pub use policy::scope::covering as covering_scopes;
 pub use public_key::PublicKey;

@@ -3,7 +3,7 @@
 //! Publishers keep them beside the registry, in a lookaside store. ferry wraps those of an image as one referrer,
 //! so that they cross and are found like any other signature.
 
-use ferry_oci::{Descriptor, Digest, Manifest, ManifestError};
+use ferry_oci::{Descriptor, Digest, Manifest, ManifestError, Reference};
 use ferry_openpgp::Keyring;
 
 use crate::ImageSignature;
@@ -45,4 +45,9 @@ impl ImageSignature {
 /// The layers of an attachment that are OpenPGP signatures.
 pub fn openpgp_layers(attachment: &Manifest) -> impl Iterator<Item = &Descriptor> {
     attachment.layers().iter().filter(|layer| layer.media_type == OPENPGP_LAYER)
+}
+
+/// Where a lookaside store has a signature. Signatures are numbered from 1, with no gaps.
+pub fn lookaside_path(image: &Reference, digest: Digest, number: usize) -> String {
+    format!("{}@{}={}/signature-{number}", image.repository(), digest.algorithm().name(), digest.hex())
 }

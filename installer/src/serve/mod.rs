@@ -26,7 +26,7 @@ pub fn probes_and_metrics(context: &Arc<Context>, listener: TcpListener) {
 }
 
 pub async fn catalogs(context: &Arc<Context>, listener: TcpListener, to_anyone: bool) -> Result<(), rustls::Error> {
-    let listener = tls::Listener::start(context, listener).await?;
+    let listener = tls::listen(context, listener).await?;
     let mut routes = content::routes().with_state(context.clone());
     if !to_anyone {
         let authorizer = Arc::new(access::Authorizer::new(context.cluster.clone()));

@@ -1,24 +1,19 @@
 //! The certificate of the catalogs' Service, which the replicas share through a Secret.
 
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use ferry_http::listener::{TlsListener, acceptor};
 use jiff::Timestamp;
-use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
+use tokio::net::TcpListener;
 
 use crate::api::{ObjectId, Problem};
 use crate::controller::Context;
@@ -33,8 +28,6 @@ pub const CA_CONFIG_MAP: &str = "ferry-catalogs-ca";
 
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(3);
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-const MOST_HANDSHAKES: usize = 256;
 
 #[derive(Debug, Default)]
 struct Certificate(Mutex<Option<Arc<CertifiedKey>>>);
@@ -94,54 +87,19 @@ fn unusable(wanted: &Wanted) -> Problem {
         .on(wanted.secret_id())
 }
 
-pub struct Listener {
-    address: Option<SocketAddr>,
-    connections: BoxStream<'static, Option<(TlsStream<TcpStream>, SocketAddr)>>,
-}
-
-impl Listener {
-    pub async fn start(context: &Arc<Context>, plain: TcpListener) -> Result<Self, rustls::Error> {
-        let (certificate, context) = (Arc::new(Certificate::default()), context.clone());
-        let config =
-            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
-        let acceptor =
-            TlsAcceptor::from(Arc::new(config.with_no_client_auth().with_cert_resolver(certificate.clone())));
-        let mut wait = certificate.refresh(&context).await;
-        if wait == RETRY {
-            // The other replica was faster.
+pub async fn listen(context: &Arc<Context>, plain: TcpListener) -> Result<TlsListener<TcpListener>, rustls::Error> {
+    let (certificate, context) = (Arc::new(Certificate::default()), context.clone());
+    let acceptor = acceptor(certificate.clone())?;
+    let mut wait = certificate.refresh(&context).await;
+    if wait == RETRY {
+        // The other replica was faster.
+        wait = certificate.refresh(&context).await;
+    }
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(wait).await;
             wait = certificate.refresh(&context).await;
         }
-        tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(wait).await;
-                wait = certificate.refresh(&context).await;
-            }
-        });
-        let address = plain.local_addr().ok();
-        let accepted = futures::stream::unfold(plain, |mut plain| async {
-            Some((axum::serve::Listener::accept(&mut plain).await, plain))
-        });
-        let handshakes = accepted.map(move |(stream, peer)| {
-            let handshake = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(stream));
-            async move { Some((handshake.await.ok()?.ok()?, peer)) }
-        });
-        Ok(Self { address, connections: handshakes.buffer_unordered(MOST_HANDSHAKES).boxed() })
-    }
-}
-
-impl axum::serve::Listener for Listener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
-        loop {
-            if let Some(Some(connection)) = self.connections.next().await {
-                return connection;
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<Self::Addr> {
-        self.address.ok_or_else(|| std::io::ErrorKind::AddrNotAvailable.into())
-    }
+    });
+    Ok(TlsListener::new(plain, acceptor))
 }

@@ -1,32 +1,26 @@
 //! `ferry export`: from a registry to an archive or to another registry, with no upstream.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use ferry_archive::{OriginalLock, lock::Tool};
+use ferry_archive::OriginalLock;
+use ferry_archive::lock::Tool;
 use ferry_oci::{MemoryStore, Overlay};
 use ferry_registry::Client;
 use ferry_report::{Exit, Failure, Finding, Size, count, emit, next, note, print, print_json, print_lines, shell_word};
-use ferry_site::{
-    Destination, Origin, SignedLock, Site,
-    audit::{Checks, audit},
-    export::{self, Exported},
-};
+use ferry_site::audit::{Checks, audit};
+use ferry_site::export::{self, Exported};
+use ferry_site::resources::Audience;
+use ferry_site::{Destination, Origin, SignedLock, Site};
 use ferry_trust::SigningKey;
+use ferry_volumes::{Delta, Download, Outcome};
 use serde_json::json;
 
-use super::{
-    mirror::{Target, parse_volume_size},
-    next_steps,
-};
-use crate::{
-    content::Content,
-    options::RegistryArgs,
-    publish::{self, Published},
-    volumes::{self, Delta, Outcome},
-};
+use super::mirror::{Target, parse_volume_size};
+use super::next_steps;
+use crate::options::RegistryArgs;
+use crate::progress::Terminal;
+use crate::publish::{self, Published, Publishing};
 
 /// Starts the name of each set's folder, where there are several.
 pub const SET_FOLDER: &str = "import-";
@@ -114,8 +108,8 @@ async fn to_archive(args: &Args, site: &Site, folder: &Path, key: Option<Signing
     let (mut archives, mut lines, mut are_signed) = (Vec::new(), Vec::new(), true);
     for &at in &imports {
         let Some(transfer) = export::transfer(site, at).await? else { continue };
-        let mut content = Content::from(transfer.content.clone());
-        let mut options = volumes::Options {
+        let mut content = transfer.content.clone();
+        let mut options = ferry_volumes::Options {
             volume_size: args.volume_size,
             delta: Delta::Full,
             key: key.clone(),
@@ -136,7 +130,8 @@ async fn to_archive(args: &Args, site: &Site, folder: &Path, key: Option<Signing
             1 => folder.to_owned(),
             _ => folder.join(format!("{SET_FOLDER}{:06}", transfer.number)),
         };
-        let outcome = volumes::write_from(content, &folder, options, transfer.layers, &site.ledger.client).await?;
+        let download = Download { layers: transfer.layers, client: site.ledger.client.clone(), observer: &Terminal };
+        let outcome = ferry_volumes::write(content, &folder, options, download).await?;
         if let Outcome::Written(archive) | Outcome::AlreadyThere(archive) = outcome {
             let (number, stream, volumes) = (transfer.number, transfer.stream, count(archive.volumes.len(), "volume"));
             let set = format!("{volumes} of set {} in {}: {}", archive.set, folder.display(), Size(archive.bytes));
@@ -151,14 +146,15 @@ async fn to_archive(args: &Args, site: &Site, folder: &Path, key: Option<Signing
 }
 
 async fn copy(args: &Args, site: &Site, mut target: ferry_site::Ledger) -> Result<(), Failure> {
-    Failure::if_errors(Exit::Failed, args.publishing.unwritable().into_iter().collect())?;
+    Failure::if_errors(Exit::Failed, Publishing::from(&args.publishing).unwritable().into_iter().collect())?;
     let (client, destination) = (target.client.clone(), target.destination.clone());
     client.keep_uploads_in(&args.publishing.out);
     let export::Copied { images, blobs } = export::copy(site, &mut target).await?;
     let audited = audit(publish::ledger(&client, &destination)?.open_existing().await?, &Checks::default()).await?;
     Failure::if_errors(Exit::Damaged, audited.damage)?;
     let copy = publish::existing_site(&client, &destination).await?;
-    let folder = publish::write_resources(&copy, publish::is_insecure(&copy).await?, &args.publishing.out, None)?;
+    let folder =
+        publish::write_resources(&copy, publish::is_insecure(&copy).await?, &args.publishing.out, &Audience::Any)?;
     let imports = copy.ledger.imports.len();
     match args.json {
         true => print_json(&json!({
@@ -186,14 +182,14 @@ async fn import_again(
     key: Option<SigningKey>,
 ) -> Result<(), Failure> {
     let (imports, heads) = (export::current(site, args.stream.as_deref()).await?, site.heads());
-    let mut published: Option<Published> = None;
+    let (mut published, publishing) = (None::<Published>, Publishing::from(&args.publishing));
     for at in imports {
         let Some(transfer) = export::transfer(site, at).await? else { continue };
         if !heads.contains(&at) && publish::site_to_fill(client, target).await?.has_superseded(&transfer.content.lock) {
             note(format_args!("leaving out import {}: the destination has a newer one of its stream", transfer.number));
             continue;
         }
-        let papers = match (&transfer.original, &key) {
+        let provenance = match (&transfer.original, &key) {
             (Some(original), _) if original.0.signature.is_some() || key.is_none() => original.clone(),
             _ => {
                 emit(key.is_none().then(|| unproven(&transfer)).as_ref());
@@ -201,11 +197,11 @@ async fn import_again(
                 (SignedLock::new(&transfer.content.lock, key.as_ref()), Origin { signer, ..Origin::default() })
             }
         };
-        let done = publish::publish(client, target, &args.publishing, transfer.content.into(), transfer.layers, papers);
+        let done = publish::publish(client, target, &publishing, transfer.content, transfer.layers, provenance);
         published = Some(done.await?.after(published));
     }
     let Some(published) = published else { return Ok(()) };
     if args.json { print_json(&published) } else { print(&published) }?;
-    next_steps::after_import(&published, &args.publishing, &args.registry);
+    next_steps::after_import(&published, &publishing, &args.registry);
     Ok(())
 }

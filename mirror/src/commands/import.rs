@@ -1,33 +1,27 @@
 //! `ferry import`: from archives into a registry.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use ferry_archive::{Archive, OriginalLock};
+use ferry_archive::{Archive, OriginalLock, Transfer};
 use ferry_oci::Digest;
-use ferry_registry::{Blob, ByteStream, Client, Source};
-use ferry_report::{Exit, Failure, Finding, OrFail, emit, note, print, print_json};
-use ferry_site::import::{Outlook, Publication, in_order};
+use ferry_registry::{Client, blocking};
+use ferry_report::{Exit, Failure, Finding, Observer, OrFail, emit, note, print, print_json};
+use ferry_site::import::{ImportPlan, Publication, in_order};
+use ferry_site::{Destination, Origin, SignedLock};
 use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge, place_parser};
-use futures::{
-    FutureExt,
-    future::{BoxFuture, Either, ready, select},
-};
+use ferry_volumes::{ArchiveSource, ChainSource};
+use futures::FutureExt;
+use futures::future::{Either, ready, select};
 
-use super::{export::SET_FOLDER, next_steps};
-use crate::{
-    blocking,
-    content::Content,
-    options::RegistryArgs,
-    progress::Progress,
-    publish::{self, Destination, Origin, Published, SignedLock},
-    volumes::ArchiveSource,
-};
+use super::export::SET_FOLDER;
+use super::next_steps;
+use crate::options::RegistryArgs;
+use crate::progress::Terminal;
+use crate::publish::{self, Published, Publishing};
 
 #[derive(clap::Args)]
 #[group(id = "import")]
@@ -71,8 +65,12 @@ fn parse_destination(text: &str) -> Result<Destination, String> {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
+    import(&args, &Publishing::from(&args.publish)).await
+}
+
+pub async fn import(args: &Args, publishing: &Publishing) -> Result<Exit, Failure> {
     let places = args.places.clone();
-    keep_out_of_archive(&places, &args.publish.out)?;
+    keep_out_of_archive(&places, &publishing.out)?;
     let client = args.registry.destination()?;
     let mut checks = Checks::new(args.trust.load()?);
     checks.cluster = args.cluster.cluster();
@@ -85,8 +83,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             return Err(failure);
         }
     };
-    client.keep_uploads_in(&args.publish.out);
-    let job = Job { args: &args, client, checks: Arc::new(checks), archives };
+    client.keep_uploads_in(&publishing.out);
+    let job = Job { args, publishing, client, checks: Arc::new(checks), archives };
     // Nothing is written unless every archive is accepted. One alone is judged while the registry is read.
     let mut verdicts = Vec::new();
     for archive in job.archives.iter().filter(|_| job.archives.len() > 1) {
@@ -107,7 +105,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     }
     if let Some(published) = published {
         if args.json { print_json(&published) } else { print(&published) }?;
-        next_steps::after_import(&published, &args.publish, &args.registry);
+        next_steps::after_import(&published, publishing, &args.registry);
     }
     Ok(exit)
 }
@@ -123,6 +121,7 @@ fn open(mut places: Vec<PathBuf>) -> Result<Vec<Arc<Archive>>, Failure> {
 
 struct Job<'a> {
     args: &'a Args,
+    publishing: &'a Publishing,
     client: Client,
     checks: Arc<Checks>,
     archives: Vec<Arc<Archive>>,
@@ -147,40 +146,40 @@ impl Job<'_> {
         archive: &Arc<Archive>,
         verdict: Option<(Exit, Report)>,
     ) -> Result<(Published, Exit), Failure> {
-        let (args, content) = (self.args, Content::of(archive.clone()));
-        let layers = Layers([archive].into_iter().chain(&self.archives).cloned().map(ArchiveSource).collect());
+        let (args, content) = (self.args, Transfer::from(archive.clone()));
+        let layers = ChainSource([archive].into_iter().chain(&self.archives).cloned().map(ArchiveSource).collect());
         let omitted = archive.lock().archive.iter().flat_map(|settings| &settings.omitted);
         let omitted: BTreeSet<_> = omitted.filter(|layer| layers.holder(layer).is_none()).copied().collect();
         let is_trusted = self.checks.trust.signer(archive).is_ok();
-        let outlook = async {
+        let plan = async {
             let ledger = publish::ledger(&self.client, &args.destination)?.for_push().open().await?;
             // An archive that anyone may have made does not decide what the registry is asked.
             if !is_trusted {
                 return Err(Failure { exit: Exit::Untrusted, findings: Vec::new() });
             }
             let site = ferry_site::Site::open(ledger).await?;
-            let outlook = Outlook::new(site, args.publish.options(), content.clone().into(), &omitted).await?;
-            outlook.objections(args.publish.unwritable()).map(|_| outlook)
+            let plan = ImportPlan::new(site, self.publishing.options, content.clone(), &omitted).await?;
+            plan.objections(self.publishing.unwritable()).map(|_| plan)
         };
-        let (exit, report, outlook) = match verdict {
-            Some((exit, report)) => (exit, report, outlook.await?),
+        let (exit, report, plan) = match verdict {
+            Some((exit, report)) => (exit, report, plan.await?),
             None => {
-                let (report, outlook) = match select(Box::pin(self.judge(archive)), Box::pin(outlook)).await {
-                    Either::Left((report, outlook)) => (report, outlook.left_future()),
-                    Either::Right((outlook, report)) => (report.await, ready(outlook).right_future()),
+                let (report, plan) = match select(Box::pin(self.judge(archive)), Box::pin(plan)).await {
+                    Either::Left((report, plan)) => (report, plan.left_future()),
+                    Either::Right((plan, report)) => (report.await, ready(plan).right_future()),
                 };
                 match accept(&report, args.allow_uninstallable) {
-                    Ok(exit) => (exit, report, outlook.await?),
+                    Ok(exit) => (exit, report, plan.await?),
                     Err(mut refusal) => {
                         refusal.findings.extend(is_trusted.then(layers_unchecked));
-                        refusal.findings.extend(objections(outlook, refusal.exit).await);
+                        refusal.findings.extend(objections(plan, refusal.exit).await);
                         return Err(refusal);
                     }
                 }
             }
         };
 
-        let publication = Publication::prepare(outlook, Arc::new(layers)).await?;
+        let publication = Publication::prepare(plan, Arc::new(layers)).await?;
         let uploaded = match publication.upload().await {
             Err(failure) if failure.exit != Exit::Damaged => return Err(failure),
             uploaded => uploaded,
@@ -189,7 +188,7 @@ impl Job<'_> {
         let sent = uploaded.as_ref().map_or(0, |sent| sent.bytes);
         let (rest, unread) = (archive.clone(), archive.size().saturating_sub(sent));
         blocking(move || {
-            let progress = Progress::bytes("checking the rest of the archive", unread);
+            let progress = Terminal.bytes("checking the rest of the archive", unread);
             rest.check_unread_layers(&|bytes| progress.advance(bytes)).into_result()
         })
         .await?;
@@ -202,36 +201,17 @@ impl Job<'_> {
         let origin = Origin { set, signer, policy: report.policy, allowed };
         let (site, mut imported) = publication.commit(uploaded?, signed, origin).await?;
         imported.warnings.extend(warnings(&report));
-        Ok((Published::new(&site, imported, &args.publish, &content).await?, exit))
-    }
-}
-
-/// A layer that a delta leaves out comes from another of the archives, if one has it.
-struct Layers(Vec<ArchiveSource>);
-
-impl Layers {
-    fn holder(&self, layer: &Digest) -> Option<&ArchiveSource> {
-        self.0.iter().find(|archive| archive.0.size_of(layer).is_some())
-    }
-}
-
-impl Source for Layers {
-    fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, ferry_registry::Result<ByteStream>> {
-        self.holder(&blob.digest).unwrap_or(&self.0[0]).open(blob, offset)
-    }
-
-    fn checks(&self, blob: &Blob) -> bool {
-        self.0[0].checks(blob)
+        Ok((Published::new(&site, imported, self.publishing, &content).await?, exit))
     }
 }
 
 /// What else stands against an import that is refused already, as far as the registry says so soon.
-async fn objections(outlook: impl Future<Output = Result<Outlook, Failure>>, refused: Exit) -> Vec<Finding> {
+async fn objections(plan: impl Future<Output = Result<ImportPlan, Failure>>, refused: Exit) -> Vec<Finding> {
     const PATIENCE: Duration = Duration::from_secs(10);
     let is_unread = |failure: &Failure| {
         failure.exit == Exit::Damaged && failure.findings.iter().all(|it| it.code != "base-missing")
     };
-    match tokio::time::timeout(PATIENCE, outlook).await {
+    match tokio::time::timeout(PATIENCE, plan).await {
         Ok(Ok(_)) => Vec::new(),
         // The refusal has the damage that kept a manifest from being read.
         Ok(Err(unread)) if refused == Exit::Damaged && is_unread(&unread) => Vec::new(),

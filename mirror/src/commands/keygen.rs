@@ -3,11 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ferry_report::{Exit, Failure, Finding, OrFail, next, shell_word};
+use ferry_report::{Exit, Failure, Finding, OrFail, next, shell_word, stage_file};
 use ferry_trust::{PASSWORD_VARIABLE, SigningKey};
 use serde_json::json;
-
-use crate::files::stage;
 
 const HELP: &str = "\
 The private key is encrypted with the password in COSIGN_PASSWORD.
@@ -66,8 +64,8 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 
 /// Leaves both files or neither, and replaces nothing.
 fn write_pair(private: (&Path, &str), public: (&Path, &str)) -> io::Result<()> {
-    let staged_private = stage(private.0, private.1.as_bytes(), 0o600)?;
-    let staged_public = stage(public.0, public.1.as_bytes(), 0o644)?;
+    let staged_private = stage_file(private.0, private.1.as_bytes(), 0o600)?;
+    let staged_public = stage_file(public.0, public.1.as_bytes(), 0o644)?;
     staged_private.persist_noclobber(private.0)?;
     if let Err(failed) = staged_public.persist_noclobber(public.0) {
         fs::remove_file(private.0)?;

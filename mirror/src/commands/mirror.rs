@@ -4,23 +4,21 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use ferry_archive::{MIN_VOLUME_SIZE, Receipt};
+use ferry_archive::{MIN_VOLUME_SIZE, Receipt, Scratch, Transfer};
+use ferry_plan::config::Config;
+use ferry_plan::{Planned, Request, Setting, layer_source, sign_catalogs, take_lost_signatures};
 use ferry_registry::Client;
 use ferry_report::{Exit, Failure, Finding, Size, count, emit, note, print, print_json};
+use ferry_site::{Destination, Origin, SignedLock};
 use ferry_trust::SigningKey;
+use ferry_volumes::{Delta, Download, Outcome, Tools};
 use serde_json::json;
 
 use super::next_steps;
 use super::plan::{PlanningArgs, exit, save};
-use crate::config::Config;
-use crate::content::Content;
-use crate::oc_mirror::History;
 use crate::options::{RegistryArgs, parse_size};
-use crate::plan::{Planned, Request, Scratch, Setting};
-use crate::publish::{self, Destination, Origin, SignedLock};
-use crate::signing::{sign_catalogs, take_lost_signatures};
-use crate::tools::Tools;
-use crate::volumes::{self, Delta, Outcome};
+use crate::progress::Terminal;
+use crate::publish::{self, Publishing};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -101,7 +99,7 @@ pub struct Job<'a> {
     /// None where a lock is replayed.
     request: Option<Request>,
     pub setting: Setting,
-    pub publishing: publish::Args,
+    pub publishing: Publishing,
     delta: Delta,
     key: Option<SigningKey>,
     source: Client,
@@ -110,7 +108,11 @@ pub struct Job<'a> {
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let job = Job::new(&args, args.sign_key.as_deref())?;
     match &args.destination {
-        Target::Folder(folder) => job.write_archive(folder, None).await,
+        Target::Folder(folder) => {
+            let write =
+                async |content, options, download| ferry_volumes::write(content, folder, options, download).await;
+            job.write_archive(folder, write).await
+        }
         Target::Registry(destination) => job.publish(destination).await,
     }
 }
@@ -164,12 +166,12 @@ impl Args {
 }
 
 impl ArchiveArgs {
-    fn delta(&self, since: &[Content], receipt: Option<Receipt>) -> Delta {
+    fn delta(&self, since: &[Transfer], receipt: Option<Receipt>) -> Delta {
         match receipt {
             _ if self.full => Delta::Full,
             Some(receipt) => Delta::Have(receipt),
             None if since.is_empty() => Delta::AsLocked,
-            None => Delta::Since(since.iter().cloned().map(Into::into).collect()),
+            None => Delta::Since(since.to_vec()),
         }
     }
 }
@@ -183,7 +185,7 @@ impl<'a> Job<'a> {
             delta: args.archive.delta(&setting.since, receipt),
             key: sign_key.map(SigningKey::load).transpose()?,
             source: args.registries.source()?,
-            publishing: args.publishing.clone(),
+            publishing: Publishing::from(&args.publishing),
             args,
             request,
             setting,
@@ -195,15 +197,21 @@ impl<'a> Job<'a> {
         self.request.as_ref().map(|request| request.config.clone()).unwrap_or_default()
     }
 
-    /// With a `history`, the archive takes the place of the one that the folder holds.
-    pub async fn write_archive(mut self, folder: &Path, history: Option<History>) -> Result<Exit, Failure> {
-        let tools =
-            if self.args.archive.include_tools { crate::blocking(Tools::find).await? } else { Tools::default() };
-        self.setting.lost_layers = volumes::lost_layers(folder);
+    pub async fn write_archive(
+        mut self,
+        folder: &Path,
+        write: impl AsyncFnOnce(Transfer, ferry_volumes::Options, Download) -> Result<Outcome, Failure>,
+    ) -> Result<Exit, Failure> {
+        let tools = if self.args.archive.include_tools {
+            ferry_registry::blocking(crate::tools::find).await?
+        } else {
+            Tools::default()
+        };
+        self.setting.lost_layers = ferry_volumes::lost_layers(folder);
         let is_same_request =
-            |content: &Content| self.request.as_ref().is_some_and(|new| self.setting.could_give(new, content));
-        let unfinished = match volumes::unfinished(folder)?.filter(is_same_request) {
-            Some(content) if volumes::are_back(&self.setting.lost_layers, &content, &self.source).await => {
+            |content: &Transfer| self.request.as_ref().is_some_and(|new| self.setting.could_give(new, content));
+        let unfinished = match ferry_volumes::unfinished(folder)?.filter(is_same_request) {
+            Some(content) if ferry_volumes::are_back(&self.setting.lost_layers, &content, &self.source).await => {
                 Some(content)
             }
             _ => None,
@@ -220,7 +228,7 @@ impl<'a> Job<'a> {
             emit([&Finding::warning("lock-of-a-plan", message).hint(hint)]);
         }
         let is_signed = self.key.is_some();
-        let options = volumes::Options {
+        let options = ferry_volumes::Options {
             volume_size: volume_size.or(self.request.and_then(|request| request.config.archive_size)),
             delta: self.delta,
             key: self.key,
@@ -228,10 +236,9 @@ impl<'a> Job<'a> {
             scratch: Some(scratch),
             tools,
         };
-        let outcome = match history {
-            Some(history) => history.write(content, options, &self.source).await?,
-            None => volumes::write(content, folder, options, &self.source).await?,
-        };
+        let download =
+            Download { layers: layer_source(&content, &self.source), client: self.source, observer: &Terminal };
+        let outcome = write(content, options, download).await?;
         let (archive, verb) = match outcome {
             Outcome::Written(archive) => (Some(archive), "wrote"),
             Outcome::AlreadyThere(archive) => (Some(archive), "found, intact,"),
@@ -269,9 +276,9 @@ impl<'a> Job<'a> {
             policy: self.setting.policy.map(|policy| policy.digest()),
             ..Origin::default()
         };
-        let papers = (SignedLock::new(&content.lock, self.key.as_ref()), origin);
-        let layers = content.layer_source(&self.source);
-        let published = publish::publish(&client, destination, publishing, content.clone(), layers, papers).await?;
+        let provenance = (SignedLock::new(&content.lock, self.key.as_ref()), origin);
+        let layers = layer_source(&content, &self.source);
+        let published = publish::publish(&client, destination, publishing, content.clone(), layers, provenance).await?;
         let lock = publishing.out.join("ferry.lock");
         if planning.refuse_to_overwrite(&lock).is_ok() {
             save(content, &lock).await?;
@@ -286,19 +293,19 @@ impl<'a> Job<'a> {
     }
 
     /// The content to copy, judged and with its catalogs signed.
-    pub async fn content(&self, unfinished: Option<Content>, scratch: &Scratch) -> Result<Planned, Failure> {
+    pub async fn content(&self, unfinished: Option<Transfer>, scratch: &Scratch) -> Result<Planned, Failure> {
         let Self { setting, source, .. } = self;
         let mut lost = Vec::new();
-        let mut replay = |mut content: Content| {
+        let mut replay = |mut content: Transfer| {
             lost = take_lost_signatures(&mut content);
-            crate::plan::replay(content, setting, source, scratch)
+            ferry_plan::replay(content, setting, source, scratch)
         };
         let mut planned = match (unfinished, &self.request, &self.args.lock) {
             (Some(content), ..) => replay(content).await,
-            (None, Some(request), _) => crate::plan::plan(request, setting, source, scratch).await,
+            (None, Some(request), _) => ferry_plan::plan(request, setting, source, scratch).await,
             (None, None, Some(lock)) => {
-                let mut content = Content::load(lock)?;
-                emit(&crate::plan::adopt(&mut content, setting)?);
+                let mut content = Transfer::open(lock)?;
+                emit(&ferry_plan::adopt(&mut content, setting)?);
                 replay(content).await
             }
             (None, None, None) => {
@@ -314,7 +321,7 @@ impl<'a> Job<'a> {
     }
 }
 
-fn describe(archive: &volumes::Summary, folder: &Path) -> String {
+fn describe(archive: &ferry_volumes::Summary, folder: &Path) -> String {
     let volumes = match archive.volumes.len() {
         made if made == archive.volume_count as usize => count(made, "volume"),
         made => format!("{made} of the {} volumes", archive.volume_count),

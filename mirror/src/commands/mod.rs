@@ -4,7 +4,7 @@ pub mod audit;
 pub mod bundle;
 pub mod catalog;
 pub mod check;
-pub mod delete;
+
 pub mod export;
 pub mod history;
 pub mod import;

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use ferry_report::{next, shell_word};
+use ferry_site::resources::Audience;
+use ferry_volumes::Summary;
 
 use crate::options::RegistryArgs;
-use crate::publish::{self, Published};
-use crate::volumes::Summary;
+use crate::publish::{Published, Publishing};
 
 pub fn after_archive(archive: &Summary, folder: &Path, sign_key: Option<&Path>, since: &[PathBuf]) {
     let folder = shell_word(folder.display());
@@ -34,11 +35,11 @@ pub fn after_nothing_new(is_from_lock: bool) {
     });
 }
 
-pub fn after_import(published: &Published, args: &publish::Args, registries: &RegistryArgs) {
+pub fn after_import(published: &Published, args: &Publishing, registries: &RegistryArgs) {
     let destination = format!("docker://{}", published.imported.destination);
     // A cluster refuses a Catalog until it has the installer.
     let first = &published.earlier.first().unwrap_or(published).imported;
-    if first.import == 1 && !first.catalogs.is_empty() && args.oc_mirror.is_none() {
+    if first.import == 1 && !first.catalogs.is_empty() && matches!(args.audience, Audience::Any) {
         let remark = "once for each cluster; a private CA needs --ca-file, and a login --pull-secret";
         next(format_args!("ferry-installer bootstrap {destination}{}  # {remark}", registries.bootstrap_flags()));
     }

@@ -5,18 +5,17 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ferry_archive::{Receipt, Transfer, lock_file};
+use ferry_archive::{Receipt, Scratch, Transfer, lock_file};
 use ferry_oci::Platform;
+use ferry_plan::config::Config;
+use ferry_plan::{Planned, Request, Setting, Summary};
+use ferry_registry::blocking;
 use ferry_report::{Exit, Failure, Finding, emit, next, note, print, print_json, shell_word};
 use ferry_verify::{ClusterArgs, PolicyArgs};
 use serde_json::json;
 
-use crate::blocking;
-use crate::config::Config;
-use crate::content::Content;
-use crate::oc_mirror::without_effect;
-use crate::options::RegistryArgs;
-use crate::plan::{Planned, Request, Scratch, Setting, Summary};
+use crate::options::{RegistryArgs, without_effect};
+use crate::progress::Terminal;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry plan -c imageset.yaml --since march/ferry.lock")]
@@ -111,7 +110,7 @@ async fn plan(Args { config, lock, allow_removal, planning, registries }: Args) 
     let request = planning.request(&config, &setting)?;
     planning.refuse_to_overwrite(&lock)?;
     let scratch = Scratch::near(&lock)?;
-    let Planned { content, summary } = crate::plan::plan(&request, &setting, &registries.source()?, &scratch).await?;
+    let Planned { content, summary } = ferry_plan::plan(&request, &setting, &registries.source()?, &scratch).await?;
     save(content, &lock).await?;
     emit(&summary.warnings);
     if planning.json { print_json(&summary) } else { print(&summary) }?;
@@ -124,7 +123,7 @@ async fn plan(Args { config, lock, allow_removal, planning, registries }: Args) 
     Ok(exit(&summary))
 }
 
-pub async fn save(Content { lock, store }: Content, path: &Path) -> Result<(), Failure> {
+pub async fn save(Transfer { lock, store }: Transfer, path: &Path) -> Result<(), Failure> {
     let path = path.to_owned();
     blocking(move || lock_file::save(&path, &lock, &*store)).await
 }
@@ -173,10 +172,9 @@ impl PlanningArgs {
     ) -> Result<(Setting, Option<Receipt>), Failure> {
         let policy = self.policy.load()?;
         emit(policy.iter().flat_map(|policy| policy.warnings()));
-        let since =
-            self.since.iter().map(|path| Transfer::open_earlier(path).map(Content::from)).collect::<Result<_, _>>()?;
+        let since = self.since.iter().map(|path| Transfer::open_earlier(path)).collect::<Result<_, _>>()?;
         let receipt = self.have.as_deref().map(Receipt::load).transpose()?;
-        let lookaside = Arc::new(crate::lookaside::Lookaside::load(registries.registries_d.as_deref())?);
+        let lookaside = Arc::new(ferry_plan::Lookaside::load(registries.registries_d.as_deref())?);
         if self.since.is_empty() && receipt.as_ref().is_some_and(|it| it.streams.is_empty() && !it.layers.is_empty()) {
             let finding = Finding::warning("receipt-old", "the receipt does not tell which bundles the site has");
             emit([&finding.hint("make it again with this ferry, or add `--since` with the last transfer")]);
@@ -189,7 +187,10 @@ impl PlanningArgs {
             in_receipt: receipt.iter().flat_map(|receipt| &receipt.streams).cloned().collect(),
             allow_removal,
             lookaside,
-            ..Setting::default()
+            observer: &Terminal,
+            in_folder: Vec::new(),
+            at_site: Vec::new(),
+            lost_layers: Default::default(),
         };
         Ok((setting, receipt))
     }

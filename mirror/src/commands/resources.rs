@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use ferry_report::{Exit, Failure, next, print, print_json, shell_word};
-use ferry_site::{Destination, resources::OWN_CATALOGS};
+use ferry_site::Destination;
+use ferry_site::resources::{Audience, OWN_CATALOGS};
 use serde_json::json;
 
-use crate::{options::RegistryArgs, publish};
+use crate::options::RegistryArgs;
+use crate::publish;
 
 #[derive(clap::Args)]
 #[group(id = "resources")]
@@ -30,7 +32,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let site = publish::existing_site(&args.registry.destination()?, &args.destination).await?;
-    let folder = publish::write_resources(&site, publish::is_insecure(&site).await?, &args.out, None)?;
+    let folder = publish::write_resources(&site, publish::is_insecure(&site).await?, &args.out, &Audience::Any)?;
     match args.json {
         true => print_json(&json!({"clusterResources": folder})),
         false => print(format_args!("cluster resources are in {}", folder.display())),

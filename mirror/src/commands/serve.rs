@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use ferry_archive::Archive;
+use ferry_registry::blocking;
 use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, note, print};
+use ferry_serve::Site;
 use ferry_verify::{Checks, Depth, TrustArgs, judge, place_parser};
 use tokio::net::TcpListener;
-
-use crate::blocking;
-use crate::serve::{self, Site};
 
 const EXAMPLE: &str = "\
 Example:
@@ -35,7 +34,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let Args { places, listen, trust, tls_cert, tls_key } = args;
-    let tls = tls_cert.zip(tls_key).map(|(certificate, key)| serve::acceptor(&certificate, &key)).transpose()?;
+    let tls = tls_cert
+        .zip(tls_key)
+        .map(|(certificate, key)| ferry_http::listener::acceptor_from_files(&certificate, &key))
+        .transpose()?;
     let site = blocking(move || load(places, &trust)).await?;
 
     let address = if listen.starts_with(':') { format!("0.0.0.0{listen}") } else { listen };
@@ -52,13 +54,13 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         "serving {} at {scheme}://{address}; Ctrl-C ends it",
         count(site.repository_count(), "repository")
     ));
-    serve::run(site, listener, tls).await.or_fail(Exit::Failed, "cannot serve")?;
+    ferry_serve::run(site, listener, tls).await.or_fail(Exit::Failed, "cannot serve")?;
     Ok(Exit::Done)
 }
 
 /// Judges all but the layers, which are checked as they are served.
 fn load(places: Vec<PathBuf>, trust: &TrustArgs) -> Result<Site, Failure> {
-    let (layouts, folders): (Vec<_>, Vec<_>) = places.into_iter().partition(|place| serve::is_layout(place));
+    let (layouts, folders): (Vec<_>, Vec<_>) = places.into_iter().partition(|place| ferry_serve::is_layout(place));
     let mut checks = Checks::new(trust.load()?);
     checks.installs = false;
     if let Some(layout) = layouts.first().filter(|_| !trust.allow_unsigned || checks.trust.policy().is_some()) {

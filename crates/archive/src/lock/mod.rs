@@ -25,6 +25,11 @@ pub const LOCK_VERSION: u32 = 3;
 /// Room for about 200,000 images.
 pub const MAX_LOCK_BYTES: u64 = 256 << 20;
 
+/// Where the payloads of releases land, below the prefix.
+pub const PAYLOAD_PATH: &str = "openshift/release-images";
+pub const COMPONENT_PATH: &str = "openshift/release";
+pub const GRAPH_PATH: &str = "openshift/graph-image";
+
 /// Always the whole content, never only a delta. It holds no time, path or secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

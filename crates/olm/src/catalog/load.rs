@@ -162,7 +162,7 @@ impl Ignored {
         }
         let text = crate::yaml::decode(&bytes).map_err(|error| invalid(&error))?;
         let mut rules = GitignoreBuilder::new(".");
-        for line in text.trim_start_matches('\u{feff}').lines() {
+        for line in text.lines() {
             rules.add_line(None, line).map_err(|error| invalid(&error))?;
         }
         let folder = Path::new(path).parent().unwrap_or(Path::new(""));

@@ -3,16 +3,17 @@
 //! That means YAML 1.1 scalars (`yes` is true, `0644` is octal, dates stay text), merge keys, and the last of two
 //! equal keys. Nesting, the size of a document and the expansion of aliases are limited.
 
-mod block;
 mod events;
 mod scalar;
 mod write;
 
 use std::borrow::Cow;
 
-use serde_json::{Value, value::RawValue};
-
+use ferry_report::TextError;
 use scalar::Numbers;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
 pub use write::{inline, to_stream, to_string};
 
 /// Deepest nesting of a document. It is below `serde_json`'s limit, so what is read can be written and read again.
@@ -54,23 +55,12 @@ pub struct Document {
     pub(crate) weight: usize,
 }
 
-/// Turns a file's bytes into text: UTF-8, or UTF-16 with a byte order mark.
+/// Turns a file's bytes into text.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks::<2>();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok()
-            .filter(|_| odd.is_empty())
-            .map(Cow::Owned)
-            .ok_or_else(|| Error::new(1, "the text is not valid UTF-16"))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => std::str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| {
-            Error::new(1 + newlines(&bytes[..error.valid_up_to()]), "the text is not UTF-8; save the file as UTF-8")
-        }),
-    }
+    ferry_report::decode(bytes).map_err(|error| {
+        let line = if let TextError::NotUtf8 { line } = error { line } else { 1 };
+        Error::new(line, "the text is not UTF-8; save the file as UTF-8")
+    })
 }
 
 /// The documents of a YAML stream or of concatenated JSON objects, parsed one at a time.
@@ -81,7 +71,7 @@ pub fn documents(text: &str) -> Documents<'_> {
         line: 1,
         in_json: false,
         numbers: Numbers::Go,
-        shortcut: true,
+
         alias_budget: MAX_ALIAS_WEIGHT.saturating_add(text.len().saturating_mul(8)),
     }
 }
@@ -98,7 +88,7 @@ pub struct Documents<'a> {
     line: usize,
     in_json: bool,
     numbers: Numbers,
-    shortcut: bool,
+
     alias_budget: usize,
 }
 
@@ -108,14 +98,6 @@ impl<'a> Documents<'a> {
     #[must_use]
     pub fn keeping_spelling(mut self) -> Self {
         self.numbers = Numbers::AsWritten;
-        self
-    }
-
-    /// Reads everything with the general parser, for comparison with the shortcut for block style.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn without_shortcut(mut self) -> Self {
-        self.shortcut = false;
         self
     }
 
@@ -162,11 +144,8 @@ impl<'a> Documents<'a> {
         if matches!(text.trim_ascii_end(), "" | "---") {
             return Ok(Document { line: first_line, value: Value::Null, weight: 0 });
         }
-        let (value, weight) = match self.shortcut.then(|| block::parse(text, self.numbers)).flatten() {
-            Some(parsed) => parsed,
-            None => events::parse(text, self.numbers, &mut self.alias_budget)
-                .map_err(|error| Error { line: first_line + error.line.saturating_sub(1), ..error })?,
-        };
+        let (value, weight) = events::parse(text, self.numbers, &mut self.alias_budget)
+            .map_err(|error| Error { line: first_line + error.line.saturating_sub(1), ..error })?;
         let is_preamble = |line: &&str| matches!(line.trim().as_bytes(), [] | [b'#' | b'%', ..] | b"---");
         Ok(Document { line: first_line + text.lines().take_while(is_preamble).count(), value, weight })
     }

@@ -1,16 +1,12 @@
-//! The YAML reader against Go's rules, and its shortcut against the general parser.
+//! The YAML reader against Go's rules.
 
 use ferry_olm::yaml;
-use ferry_testkit::{corpus, seeded, tool};
+use ferry_testkit::{seeded, tool};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 fn read(text: &str) -> Result<Vec<Value>, yaml::Error> {
     yaml::parse_all(text.as_bytes())
-}
-
-fn read_without_shortcut(text: &str) -> Result<Vec<Value>, yaml::Error> {
-    yaml::documents(text).without_shortcut().map(|document| Ok(document?.value)).collect()
 }
 
 #[test]
@@ -39,7 +35,6 @@ fn scalars_have_the_types_that_go_gives_them() {
     for (text, expected) in cases {
         let document = format!("a: {text}\n");
         assert_eq!(read(&document).unwrap(), [json!({"a": expected})], "{text}");
-        assert_eq!(read_without_shortcut(&document).unwrap(), [json!({"a": expected})], "{text}");
     }
 }
 
@@ -93,25 +88,7 @@ fn bombs_are_refused() {
     assert!(read(&format!("{{\"a\":[{}1]}}", "{},".repeat(500_000))).unwrap_err().message.contains("memory"));
 }
 
-#[test]
-fn the_shortcut_reads_real_files_as_the_general_parser_does() {
-    let Some(corpus) = corpus() else { return };
-    let mut compared = 0;
-    for row in corpus.rows("bundles") {
-        for file in std::fs::read_dir(corpus.path(row["path"].as_str().unwrap()).join("manifests")).unwrap() {
-            let path = file.unwrap().path();
-            let text = std::fs::read_to_string(&path).unwrap();
-            // The general parser is slow in a debug build, and long CRDs have few styles.
-            if text.len() < 12_000 || std::env::var_os("FERRY_THOROUGH").is_some() {
-                assert!(read(&text) == read_without_shortcut(&text), "{}", path.display());
-                compared += 1;
-            }
-        }
-    }
-    assert!(compared > 500);
-}
-
-/// Lines that are nearly YAML, to reach the borders of the shortcut.
+/// Lines that are nearly YAML, as a broken file has them.
 fn near_yaml() -> impl Strategy<Value = String> {
     let heads = ["a:", "b: ", "c: ", "- ", "- d: ", "- - ", "-", "", "", "", "'e': ", "\"f\":", "g h: ", "1: "];
     let tails = [
@@ -218,9 +195,9 @@ fn other_readers_get_what_was_written() {
 proptest! {
     #![proptest_config(seeded(4000))]
 
-    #[test]
-    fn the_shortcut_agrees_with_the_general_parser(text in near_yaml()) {
-        prop_assert_eq!(read(&text), read_without_shortcut(&text));
+#[test]
+    fn a_broken_file_is_refused_at_one_of_its_lines(text in near_yaml()) {
+        prop_assert!(read(&text).err().is_none_or(|error| (1..=text.lines().count() + 1).contains(&error.line)));
     }
 
     #[test]

@@ -3,14 +3,13 @@
 mod file;
 mod helper;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use self::file::AuthFile;
+use crate::options::{env_path, helm_config_dir, user_config_dir};
+use crate::{Error, GivenLogin, Result, Settings};
+
 pub(crate) use self::helper::ask_helper;
-use crate::{
-    Error, GivenLogin, Result, Settings,
-    options::{env_path, helm_config_dir, user_config_dir},
-};
 
 const DOCKER_HUB: &str = "docker.io";
 #[derive(Clone, PartialEq, Eq)]
@@ -60,9 +59,8 @@ impl Credentials {
                 Vec::from_iter(file.map(|file| (origin.to_owned(), Ok(file))))
             }
             Settings::Machine { authfile: Some(path), .. } => {
-                let origin = format!("`{}`", path.display());
-                let bytes = std::fs::read(path).map_err(|error| Error::unreadable(path, &error))?;
-                vec![(origin.clone(), Ok(AuthFile::parse(&bytes, &origin)?))]
+                let (origin, file) = read_file(path);
+                vec![(origin, Ok(file?))]
             }
             Settings::Machine { authfile: None, .. } => {
                 let source = |name: &String| match name.as_str() {
@@ -96,17 +94,16 @@ impl Credentials {
     }
 }
 
+fn read_file(path: &Path) -> (String, Result<AuthFile>) {
+    let origin = format!("`{}`", path.display());
+    let text = ferry_report::read_text(path).map_err(|error| Error::config(format!("cannot read {origin}: {error}")));
+    let file = text.and_then(|text| AuthFile::parse(text.as_bytes(), &origin));
+    (origin, file)
+}
+
 fn default_files() -> Vec<(String, Result<AuthFile>)> {
-    let read = |path: PathBuf| {
-        let origin = format!("`{}`", path.display());
-        match std::fs::read(&path) {
-            Ok(bytes) => Some((origin.clone(), AuthFile::parse(&bytes, &origin))),
-            // The folder of another user, as under `sudo`, is as good as none.
-            Err(_) if !path.exists() => None,
-            Err(error) => Some((origin, Err(Error::unreadable(&path, &error)))),
-        }
-    };
-    default_paths().into_iter().filter_map(read).collect()
+    // The folder of another user, as under `sudo`, is as good as none.
+    default_paths().iter().filter(|path| path.exists()).map(|path| read_file(path)).collect()
 }
 
 fn default_paths() -> Vec<PathBuf> {

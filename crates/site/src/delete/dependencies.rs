@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use ferry_olm::catalog::{Bundle, CatalogImage, Keep};
 use ferry_olm::resolve::Resolver;
+use ferry_registry::blocking;
 use ferry_report::{Exit, Failure, OrFail};
 
 use super::Chosen;
-use crate::{Component, Kind, Ledger, blocking};
+use crate::{Component, Kind, Ledger};
 
 /// Takes such bundles out of `chosen`, and returns each with the bundle that needs it.
 pub async fn spare(

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use ferry_archive::lock::{self, Place};
 use ferry_oci::{Digest, Platform, Reference};
 use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Keep, LoadError};
-use ferry_registry::{ErrorKind, keep_alive_tag};
+use ferry_registry::{ErrorKind, blocking, keep_alive_tag};
 use ferry_report::{Exit, Failure, OrFail};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Contents;
 use crate::sweep::UNREADABLE;
-use crate::{AT_ONCE, Component, Destination, Key, Kind, Ledger, Offer, OrExplain, blocking};
+use crate::{AT_ONCE, Component, Destination, Key, Kind, Ledger, Offer, OrExplain};
 
 /// Where oc-mirror puts things, below the prefix. Registries need not list their repositories.
 pub struct Search<'a> {

@@ -4,26 +4,22 @@ use std::sync::Arc;
 
 use ferry_oci::{Digest, Manifest};
 use ferry_registry::{Blob, CopyOptions, Error, Repository, Result, Source, copy, keep_alive_tag};
-use ferry_report::{Failure, Finding};
-use futures::{StreamExt, future::join_all, stream};
+use ferry_report::{Failure, Finding, Step};
+use futures::future::join_all;
+use futures::{StreamExt, stream};
 use tokio::sync::Mutex;
 
-use super::{
-    rounds::{Push, rounds},
-    signatures,
-    untouched::Untouched,
-};
-use crate::{
-    AT_ONCE, Ledger, Step, grouped, is_absent_or_damaged,
-    placement::{self, Placed},
-};
+use super::rounds::{Push, rounds};
+use super::signatures;
+use crate::placement::{self, Placed};
+use crate::{AT_ONCE, Ledger, grouped, is_absent_or_damaged};
 
 pub struct Committer<'a> {
     pub ledger: &'a Ledger,
     /// Sorted by digest.
     pub blobs: &'a [Blob],
     pub source: Arc<dyn Source>,
-    pub untouched: &'a Untouched,
+
     /// Whether some lock names this list of signatures, which must then stay as it is too.
     pub is_in_a_lock: &'a dyn Fn(&Digest) -> bool,
 }
@@ -83,15 +79,14 @@ impl Committer<'_> {
     async fn commit_image(&self, image: &Placed, is_repair: bool, warnings: &mut Vec<Finding>) -> Result<()> {
         let repository = self.ledger.repository_of(&image.repository)?;
         if !is_repair {
-            let untouched = self.untouched.includes(&image.repository).await;
-            match put_image(&repository, image, untouched, self.is_in_a_lock, warnings).await {
+            match put_image(&repository, image, self.is_in_a_lock, warnings).await {
                 // A long upload gives the registry time to collect the blobs that came first.
                 Err(error) if error.is_missing_reference() => {}
                 outcome => return outcome,
             }
         }
         self.send_again(image).await?;
-        put_image(&repository, image, false, self.is_in_a_lock, warnings).await
+        put_image(&repository, image, self.is_in_a_lock, warnings).await
     }
 
     async fn send_again(&self, image: &Placed) -> Result<()> {
@@ -112,7 +107,7 @@ impl Committer<'_> {
 async fn put_image(
     repository: &Repository,
     image: &Placed,
-    untouched: bool,
+
     is_in_a_lock: &dyn Fn(&Digest) -> bool,
     warnings: &mut Vec<Finding>,
 ) -> Result<()> {
@@ -120,7 +115,7 @@ async fn put_image(
     let put_in_turn = async |lane: Vec<Push<'_>>, warnings: &mut Vec<Finding>| {
         for (manifest, tag) in lane {
             match tag {
-                Some(tag) if !untouched => {
+                Some(tag) => {
                     let is_list = manifest.digest() != image.digest && signatures::is_list(tag);
                     if is_list && add_to_list(repository, tag, manifest, is_in_a_lock, &keeping).await? {
                         continue;
@@ -129,7 +124,7 @@ async fn put_image(
                     let before = before.filter(|_| manifest.digest() != image.digest);
                     warnings.extend(before.and_then(|old| dropped(repository, tag, &old, manifest)));
                 }
-                _ => repository.put_manifest(manifest, tag).await?,
+                None => repository.put_manifest(manifest, None).await?,
             }
         }
         Ok(())

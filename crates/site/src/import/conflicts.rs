@@ -3,24 +3,21 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use ferry_archive::Transfer;
 use ferry_archive::lock::{BundleName, Catalog, Lock, NeededBy, Place, Removal};
 use ferry_oci::{Digest, Manifest, Reference};
-use ferry_olm::{
-    catalog::{CatalogImage, Keep},
-    range::parse_lenient_version,
-};
-use ferry_registry::Repository;
+use ferry_olm::catalog::{CatalogImage, Keep};
+use ferry_olm::range::parse_lenient_version;
+use ferry_registry::{Repository, blocking};
 use ferry_report::{Exit, Failure, Finding, OrFail, count, some_of};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Options;
-use crate::{
-    AT_ONCE, OrExplain, Site, Transfer, blocking,
-    inventory::{TagName, Target},
-    placement::{self, Placed},
-    retention::{Claim, Retention},
-    streams::Lineage,
-};
+use crate::inventory::{TagName, Target};
+use crate::placement::{self, Placed};
+use crate::retention::{Claim, Retention};
+use crate::streams::Lineage;
+use crate::{AT_ONCE, OrExplain, Site};
 
 #[derive(Default)]
 pub struct Conflicts {

@@ -1,6 +1,6 @@
 //! Putting a transfer into a registry, from an archive, from upstream or from another site.
 //!
-//! The steps are [`Outlook::new`], which only reads; [`Publication::prepare`], which refuses what can be foreseen;
+//! The steps are [`ImportPlan::new`], which only reads; [`Publication::prepare`], which refuses what can be foreseen;
 //! [`Publication::upload`], which sends blobs that nothing names yet; and [`Publication::commit`], the only one that a
 //! cluster can see and that keeps other writers out.
 
@@ -10,26 +10,28 @@ pub mod preflight;
 mod rounds;
 pub(crate) mod signatures;
 mod source;
-mod untouched;
+
 mod upload;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use ferry_archive::Transfer;
 use ferry_archive::lock::Lock;
 use ferry_oci::{Digest, Reference};
-use ferry_registry::{Blob, Copied, Source};
+use ferry_registry::{Blob, Copied, Source, blocking};
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use serde::Serialize;
 
+use self::conflicts::Conflicts;
+use self::source::ContentSource;
+use crate::lease::Lease;
+use crate::ledger::UNFINISHED;
+use crate::placement::{self, Placed};
+use crate::record::ALLOW_REMOVAL;
+use crate::{Import, OrExplain, Origin, Record, SignedLock, Site};
+
 pub(crate) use self::upload::Upload;
-use self::{conflicts::Conflicts, source::ContentSource, untouched::Untouched};
-use crate::{
-    Import, OrExplain, Origin, Record, SignedLock, Site, Transfer, blocking,
-    lease::Lease,
-    ledger::UNFINISHED,
-    placement::{self, Placed},
-    record::ALLOW_REMOVAL,
-};
 
 const CANNOT_STORE: &str = "cannot store the record of this import";
 
@@ -118,18 +120,18 @@ impl Site {
 }
 
 /// What can be known of an import by reading the registry. It writes nothing, so it need not wait for a verdict.
-pub struct Outlook {
+pub struct ImportPlan {
     site: Site,
     options: Options,
     content: Transfer,
     placed: Vec<Placed>,
     blobs: Vec<Blob>,
-    untouched: Untouched,
+
     conflicts: Conflicts,
     no_base: Option<Finding>,
 }
 
-impl Outlook {
+impl ImportPlan {
     /// `omitted` has the layers that the registry must have already.
     pub async fn new(
         mut site: Site,
@@ -142,12 +144,11 @@ impl Outlook {
         let placed = blocking(move || placement::place(&copy, &destination)).await?;
         let mut blobs = placement::blobs(&placed);
         preflight::add_oc_mirror_places(&site.ledger.destination, &mut blobs);
-        let (no_base, conflicts, untouched) = futures::join!(
+        let (no_base, conflicts) = futures::join!(
             preflight::check_base(&site, &content.lock, omitted, &mut blobs, &placed),
             Conflicts::find(&site, options, &content, &placed),
-            Untouched::new(&site.ledger, omitted, &placed),
         );
-        Ok(Self { no_base: no_base?, conflicts: conflicts?, site, options, content, placed, blobs, untouched })
+        Ok(Self { no_base: no_base?, conflicts: conflicts?, site, options, content, placed, blobs })
     }
 
     /// Warnings, or the reasons for which the import must not begin. `others` are the caller's own.
@@ -169,14 +170,12 @@ pub struct Publication {
 
 impl Publication {
     /// `layers` gives the blobs that the content's store does not have.
-    pub async fn prepare(outlook: Outlook, layers: Arc<dyn Source>) -> Result<Self, Failure> {
-        outlook.site.ledger.observer.warn(&outlook.objections([])?);
-        let Outlook { site, options, content, placed, blobs, mut untouched, conflicts, .. } = outlook;
-        let (checked, ()) =
-            futures::join!(preflight::check_registry(&site.ledger, &placed), untouched.begin(&site.ledger));
-        checked?;
+    pub async fn prepare(plan: ImportPlan, layers: Arc<dyn Source>) -> Result<Self, Failure> {
+        plan.site.ledger.observer.warn(&plan.objections([])?);
+        let ImportPlan { site, options, content, placed, blobs, conflicts, .. } = plan;
+        preflight::check_registry(&site.ledger, &placed).await?;
         let source = Arc::new(ContentSource::new(content.clone(), layers));
-        Ok(Self { upload: Upload::new(blobs, source, untouched), site, options, content, placed, conflicts })
+        Ok(Self { upload: Upload::new(blobs, source), site, options, content, placed, conflicts })
     }
 
     pub async fn upload(&self) -> Result<Copied, Failure> {
@@ -215,7 +214,6 @@ impl Publication {
     /// The record comes first, marked as unfinished, so that whatever a stopped run leaves behind is accounted for.
     async fn commit_alone(&mut self, signed: SignedLock, mut origin: Origin) -> Result<Vec<Finding>, Failure> {
         if self.site.refresh().await? {
-            self.upload.forget_what_was_absent(&self.site.ledger);
             let said = std::mem::take(&mut self.conflicts.findings);
             self.conflicts = Conflicts::find(&self.site, self.options, &self.content, &self.placed).await?;
             let new = self.conflicts.findings.iter().filter(|finding| !said.contains(finding)).cloned().collect();

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use ferry_archive::Transfer;
 use ferry_registry::{Blob, ByteStream, Source, StoreSource};
 use futures::future::BoxFuture;
-
-use crate::Transfer;
 
 /// Small things come from the content's store, where they have been judged, and never from upstream again.
 pub struct ContentSource {

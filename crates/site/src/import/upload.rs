@@ -1,45 +1,33 @@
 //! Getting placed images into a registry: their blobs, then their manifests and tags, then a look at the result.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use ferry_oci::Digest;
-use ferry_registry::{Blob, Copied, Source, copy};
+use ferry_registry::{Blob, Copied, CopyOptions, Source, copy};
 use ferry_report::{Exit, Failure, Finding, count};
 
-use super::{commit::Committer, untouched::Untouched};
-use crate::{
-    Ledger, grouped,
-    placement::{self, Placed},
-    survey,
-};
+use super::commit::Committer;
+use crate::placement::{self, Placed};
+use crate::{Ledger, grouped, survey};
 
 pub struct Upload {
     /// Sorted by digest.
     blobs: Vec<Blob>,
     source: Arc<dyn Source>,
-    untouched: Arc<Untouched>,
 }
 
 impl Upload {
-    pub(super) fn new(blobs: Vec<Blob>, source: Arc<dyn Source>, untouched: Untouched) -> Self {
-        Self { blobs, source, untouched: Arc::new(untouched) }
-    }
-
-    pub fn plain(ledger: &Ledger, images: &[Placed], source: Arc<dyn Source>) -> Self {
-        Self::new(placement::blobs(images), source, Untouched::none(ledger))
-    }
-
-    /// For when another writer has been at work.
-    pub fn forget_what_was_absent(&mut self, ledger: &Ledger) {
-        self.untouched = Arc::new(Untouched::none(ledger));
+    pub fn new(blobs: Vec<Blob>, source: Arc<dyn Source>) -> Self {
+        Self { blobs, source }
     }
 
     pub async fn send(&self, ledger: &Ledger, images: &[Placed]) -> Result<Copied, Failure> {
         let label = format!("uploading {}", count(self.blobs.len(), "blob"));
         let step = ledger.observer.bytes(label, self.blobs.iter().map(|blob| blob.size).sum());
-        let options = step.copy_options(&ledger.client);
+        let options = CopyOptions::reporting(ledger.client.options(), &step);
         let blobs = placement::in_upload_order(&self.blobs, options.parallel);
-        let copied = copy(blobs, self.source.clone(), self.untouched.clone(), &options).await;
+        let copied = copy(blobs, self.source.clone(), Arc::new(ledger.client.clone()), &options).await;
         if copied.failures.is_empty() {
             return Ok(copied);
         }
@@ -61,13 +49,7 @@ impl Upload {
         is_in_a_lock: &dyn Fn(&Digest) -> bool,
     ) -> Result<Vec<Finding>, Failure> {
         let mut warnings = Vec::new();
-        let committer = Committer {
-            ledger,
-            blobs: &self.blobs,
-            source: self.source.clone(),
-            untouched: &self.untouched,
-            is_in_a_lock,
-        };
+        let committer = Committer { ledger, blobs: &self.blobs, source: self.source.clone(), is_in_a_lock };
         let outcome = async {
             committer.commit_in_order(images.iter().collect(), false, &mut warnings).await?;
             // The registry's collector runs when it likes, and takes what it had marked before the manifest came.

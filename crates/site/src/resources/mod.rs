@@ -1,6 +1,7 @@
 //! `cluster-resources/`: what makes a cluster and its nodes use the mirror.
 
 mod catalogs;
+pub mod lookaside;
 mod names;
 mod releases;
 mod rules;
@@ -11,7 +12,6 @@ use ferry_archive::lock::Place;
 use ferry_report::{Exit, Failure, OrFail};
 use serde_json::{Map, Value, json};
 
-pub use self::releases::PAYLOAD_PATH;
 use self::{names::Namer, rules::Mirrors};
 pub(crate) use self::{
     releases::Releases,
@@ -20,14 +20,21 @@ pub(crate) use self::{
 use crate::{Destination, Site, streams::CatalogState};
 
 pub const OWN_CATALOGS: &str = "catalogs.yaml";
-/// oc-mirror scripts apply the whole folder, on clusters that may not know ferry's kinds.
+
 const OWN_CATALOGS_APART: &str = "../ferry-installer/catalogs.yaml";
 
 /// The text of each file, by its path in the folder.
 pub type Files = BTreeMap<String, String>;
 
-/// The CatalogSource templates of a config in oc-mirror's command form, which come before those of the locks.
-pub type Templates = BTreeMap<Place, Map<String, Value>>;
+/// Whom the folder is for.
+#[derive(Clone, Debug, Default)]
+pub enum Audience {
+    #[default]
+    Any,
+    /// Scripts that apply the whole folder to a cluster with only OLM. ferry's own kinds stand apart, and OLM's objects
+    /// are those of the newest import and follow the tag. These CatalogSource templates come before those of the locks.
+    Olm(BTreeMap<Place, Map<String, Value>>),
+}
 
 /// Has handed out the names of every catalog so far, in the order of importing.
 fn namer(site: &Site) -> Namer {
@@ -66,7 +73,8 @@ fn heir<'a>(states: &'a BTreeMap<Place, CatalogState<'_>>, mut place: &'a Place)
 
 /// The files cover every current catalog, and the mirror rules and release signatures of every import. So applying
 /// them drops nothing, whichever stream came last.
-pub fn render(site: &Site, insecure: bool, oc_mirror: Option<&Templates>) -> Result<Files, Failure> {
+pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files, Failure> {
+    let for_olm = if let Audience::Olm(templates) = audience { Some(templates) } else { None };
     let (destination, imports) = (&site.ledger.laid_out()?, &site.ledger.imports);
     let newest_first = imports.iter().rev().map(|import| &import.record);
     let mirrors_for = |first: usize| {
@@ -81,7 +89,7 @@ pub fn render(site: &Site, insecure: bool, oc_mirror: Option<&Templates>) -> Res
     let newest = imports.len().saturating_sub(1);
     let (mirrors, states, mut namer) = (mirrors_for(newest), site.catalogs(), namer(site));
 
-    let own_catalogs = if oc_mirror.is_some() { OWN_CATALOGS_APART } else { OWN_CATALOGS };
+    let own_catalogs = if for_olm.is_some() { OWN_CATALOGS_APART } else { OWN_CATALOGS };
     let mut objects = BTreeMap::from([(own_catalogs.to_owned(), Vec::new())]);
     let mut add = |file: &str, object| objects.entry(file.to_owned()).or_default().push(object);
     for (place, state) in states.iter().filter(|(_, state)| state.is_current()) {
@@ -94,14 +102,14 @@ pub fn render(site: &Site, insecure: bool, oc_mirror: Option<&Templates>) -> Res
         let replaces: BTreeSet<_> = earlier.map(|old| namer.name(&old).own).filter(|old| *old != names.own).collect();
         let image = format!("{destination}/{}@{}", place.path, state.recorded.digest);
         add(own_catalogs, catalogs::ferry_catalog(&names.own, &image, &mirrors_for(state.import), &replaces, insecure));
-        // oc-mirror writes the objects of one run, and they follow the tag.
-        if oc_mirror.is_some() && state.import != newest {
+
+        if for_olm.is_some() && state.import != newest {
             continue;
         }
-        let template = oc_mirror.and_then(|given| given.get(&state.lineage.place)).unwrap_or(&state.lineage.template);
+        let template = for_olm.and_then(|given| given.get(&state.lineage.place)).unwrap_or(&state.lineage.template);
         // Polling needs a tag too.
         let is_polled = template.get("spec").is_some_and(|spec| spec["updateStrategy"]["registryPoll"].is_object());
-        let tag = place.tag.as_ref().filter(|_| oc_mirror.is_some() || is_polled);
+        let tag = place.tag.as_ref().filter(|_| for_olm.is_some() || is_polled);
         let image = tag.map_or(image, |tag| format!("{destination}/{}:{tag}", place.path));
         add(&format!("cs-{}.yaml", names.olm), catalogs::catalog_source(&names.olm, &image, template));
         add(&format!("cc-{}.yaml", names.olm), catalogs::cluster_catalog(&names.olm, &image));

@@ -2,15 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_archive::lock::Lock;
+use ferry_archive::lock::{Lock, PAYLOAD_PATH};
 use ferry_oci::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Destination;
-
-/// Where the payloads of releases land, below the prefix.
-pub const PAYLOAD_PATH: &str = "openshift/release-images";
 
 /// What an import's record keeps of its releases, so that later files cover them too.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

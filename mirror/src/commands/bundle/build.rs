@@ -94,8 +94,9 @@ pub async fn push(
     let scratch = tempfile::tempdir().or_fail(Exit::Failed, "cannot make a temporary folder")?;
     let store = Arc::new(DirStore::new(scratch.path()));
     let building = store.clone();
-    let digest =
-        crate::blocking(move || build(&building)).await.map_err(|finding| Failure::new(Exit::Failed, finding))?;
+    let digest = ferry_registry::blocking(move || build(&building))
+        .await
+        .map_err(|finding| Failure::new(Exit::Failed, finding))?;
     client.push(store, &digest, destination).await.map_err(|error| cannot_push(destination, &error))?;
     Ok(destination.with_digest(digest))
 }

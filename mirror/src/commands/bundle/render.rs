@@ -30,7 +30,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     emit(&bundle.warnings);
     let mut options = Options::new(args.namespace);
     options.watch = args.watch;
-    let rendered = crate::blocking(move || render(&bundle, &options)).await.map_err(|findings| {
+    let rendered = ferry_registry::blocking(move || render(&bundle, &options)).await.map_err(|findings| {
         let is_usage = findings.iter().all(|finding| finding.code == "namespace-invalid");
         Failure { exit: if is_usage { Exit::Usage } else { Exit::Invalid }, findings }
     })?;

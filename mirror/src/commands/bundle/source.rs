@@ -42,7 +42,7 @@ impl FromStr for Location {
 pub async fn read(source: &Location, registry: &RegistryArgs) -> Result<Bundle, Failure> {
     match source.clone() {
         Location::Path(folder) => {
-            crate::blocking(move || Bundle::read_folder(&folder)).await.map_err(|f| failure(f, Exit::Usage))
+            ferry_registry::blocking(move || Bundle::read_folder(&folder)).await.map_err(|f| failure(f, Exit::Usage))
         }
         Location::Image(reference) => Ok(fetch(&registry.source()?, &reference).await?.0),
     }
@@ -53,7 +53,7 @@ pub async fn fetch(client: &Client, reference: &Reference) -> Result<(Bundle, Di
     let manifest =
         manifest.map_err(|error| Failure::new(Exit::Failed, error.finding(format!("cannot read {reference}"))))?;
     let (digest, store) = (manifest.digest(), client.store(reference).with_manifest(manifest));
-    let bundle = crate::blocking(move || Bundle::read_image(&store, &digest)).await;
+    let bundle = ferry_registry::blocking(move || Bundle::read_image(&store, &digest)).await;
     Ok((bundle.map_err(|findings| failure(findings, Exit::Failed))?, digest))
 }
 

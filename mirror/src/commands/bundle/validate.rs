@@ -28,9 +28,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let cluster = args.cluster.cluster();
     let (name, mut findings) = match super::source::read(&args.bundle, &args.registry).await {
-        Ok(bundle) => {
-            (Some(bundle.name().to_owned()), crate::blocking(move || author::validate(&bundle, &cluster)).await)
-        }
+        Ok(bundle) => (
+            Some(bundle.name().to_owned()),
+            ferry_registry::blocking(move || author::validate(&bundle, &cluster)).await,
+        ),
         Err(Failure { exit: Exit::Invalid, findings }) => (None, findings),
         Err(failure) => return Err(failure),
     };

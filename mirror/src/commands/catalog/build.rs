@@ -83,7 +83,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         Location::Path(folder) => {
             let shown = folder.display().to_string();
             let from = args.from.map(ferry_report::local_path);
-            crate::blocking(move || write_folder(&catalog, &folder, from.as_deref())).await?;
+            ferry_registry::blocking(move || write_folder(&catalog, &folder, from.as_deref())).await?;
             shown
         }
     };
@@ -162,7 +162,7 @@ async fn assemble(args: &Args, base: Catalog) -> Result<Catalog, Failure> {
     if !args.channel.is_empty() {
         added.iter_mut().for_each(|entry| entry.channels.clone_from(&args.channel));
     }
-    let catalog = crate::blocking(move || author::extend(base, &blobs, added)).await;
+    let catalog = ferry_registry::blocking(move || author::extend(base, &blobs, added)).await;
     let catalog = catalog.map_err(|findings| Failure { exit: Exit::Invalid, findings })?;
     emit(&catalog.faults.iter().map(|fault| fault.finding()).collect::<Vec<_>>());
     Ok(catalog)
@@ -203,7 +203,7 @@ async fn entry(client: &Client, image: &str) -> Result<Entry, Failure> {
     let reference: Reference = image.parse().or_fail(Exit::Usage, "it is not an image name")?;
     let (bundle, digest) = fetch(client, &reference).await?;
     let pinned = reference.bare().with_digest(digest).to_string();
-    let listed = crate::blocking(move || match BundleFacts::of(&bundle).faults {
+    let listed = ferry_registry::blocking(move || match BundleFacts::of(&bundle).faults {
         faults if faults.is_empty() => Entry::of(&bundle, &pinned),
         faults => Err(faults),
     });

@@ -2,11 +2,10 @@
 
 use ferry_olm::catalog::{Keep, Package};
 use ferry_olm::range::{UserRange, Version};
-use ferry_report::{Exit, Failure, Finding, emit, next, note, print, print_json, some_of};
+use ferry_report::{Exit, Failure, Finding, Table, emit, next, note, print, print_json, some_of};
 use serde::Serialize;
 
 use super::source::{self, Source};
-use crate::table::Table;
 
 const EXAMPLES: &str = "\
 Examples:

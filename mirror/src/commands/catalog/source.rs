@@ -90,7 +90,8 @@ impl Source {
                     }
                 };
                 let (digest, store) = (manifest.digest(), client.store(&reference).with_manifest(manifest));
-                crate::blocking(move || CatalogImage::read(&store, &digest, keep).map(|image| image.catalog)).await
+                ferry_registry::blocking(move || CatalogImage::read(&store, &digest, keep).map(|image| image.catalog))
+                    .await
             }
             None => {
                 let path = ferry_report::local_path(&self.source);
@@ -99,7 +100,7 @@ impl Source {
                         Failure::message(Exit::Usage, format!("there is no folder or file `{}`", self.source));
                     return Err(failure.hint("an image is written as docker://HOST/REPOSITORY:TAG"));
                 }
-                crate::blocking(move || Catalog::from_path(&path, keep)).await
+                ferry_registry::blocking(move || Catalog::from_path(&path, keep)).await
             }
         };
         let exit = match loaded {

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
+use ferry_archive::Transfer;
 use ferry_archive::lock::{Gap, Lock};
 use ferry_oci::Digest;
 use ferry_report::{Exit, Failure, Size, count, shell_word, write_line};
 use ferry_verify::place_parser;
 use serde::Serialize;
-
-use crate::content::Content;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry diff march/ferry.lock ferry.lock")]
@@ -27,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit, Failure> {
-    let diff = Diff::between(&Content::load(&args.old)?.lock, &Content::load(&args.new)?.lock);
+    let diff = Diff::between(&Transfer::open(&args.old)?.lock, &Transfer::open(&args.new)?.lock);
     let [old, new] = [&args.old, &args.new].map(|path| shell_word(path.display()));
     let next = if args.new.is_dir() {
         format!("ferry verify {new} --base {old} --key ferry.pub")

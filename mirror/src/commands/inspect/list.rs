@@ -3,10 +3,8 @@
 use std::fmt;
 
 use ferry_archive::lock::{Chart, Graph, Lock, Release};
-use ferry_report::{Exit, Failure, Size, shell_word, write_line};
+use ferry_report::{Exit, Failure, Size, Table, shell_word, write_line};
 use serde::Serialize;
-
-use crate::table::Table;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry list /media/transfer")]

@@ -7,11 +7,10 @@ pub mod why;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ferry_archive::Transfer;
 use ferry_archive::lock::Lock;
 use ferry_report::{Exit, Failure};
 use ferry_verify::place_parser;
-
-use crate::content::Content;
 
 /// Which lock to look at.
 #[derive(clap::Args)]
@@ -30,7 +29,7 @@ impl Subject {
     }
 
     fn load(&self) -> Result<Lock, Failure> {
-        let lock = Content::load(self.path())?.lock;
+        let lock = Transfer::open(self.path())?.lock;
         Ok(Arc::unwrap_or_clone(lock))
     }
 }

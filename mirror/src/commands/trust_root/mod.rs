@@ -5,14 +5,13 @@ mod repository;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use ferry_http::Url;
 use ferry_oci::Digest;
 use ferry_report::{Exit, Failure, Finding, OrFail, next, read_text, shell_word};
 use ferry_trust::TrustedRoot;
-use reqwest::Url;
+use repository::HttpRepository;
 use serde_json::json;
 use sigstore_tuf::{Error, FileStore, Updater};
-
-use repository::HttpRepository;
 
 const PUBLIC_REPOSITORY: &str = "https://tuf-repo-cdn.sigstore.dev";
 /// Version 16 of the public repository's `root.json`, as the Sigstore project publishes it (Apache-2.0). Every later
@@ -59,7 +58,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         Failure::new(Exit::Invalid, finding.cause(cause))
     })?;
     let out = args.out.display().to_string();
-    crate::files::replace(&args.out, &bytes).or_fail(Exit::Failed, format_args!("cannot write `{out}`"))?;
+    ferry_report::replace_file(&args.out, &bytes).or_fail(Exit::Failed, format_args!("cannot write `{out}`"))?;
 
     let digest = Digest::of(&bytes);
     if args.json {

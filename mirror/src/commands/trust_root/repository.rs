@@ -2,15 +2,14 @@
 
 use std::fmt;
 
+use ferry_http::{Url, Web, web};
 use ferry_report::{Exit, Failure};
-use reqwest::Url;
 use sigstore_tuf::transport::FetchFuture;
 use sigstore_tuf::{Error, Repository};
 
-use crate::web;
-
 pub struct HttpRepository {
     base: Url,
+    web: Web,
 }
 
 impl HttpRepository {
@@ -18,14 +17,14 @@ impl HttpRepository {
         if !matches!(base.scheme(), "http" | "https") {
             return Err(Failure::message(Exit::Usage, "--mirror must start with https:// or http://"));
         }
-        Ok(Self { base })
+        Ok(Self { base, web: ferry_registry::Options::default().web() })
     }
 
     async fn get(&self, path: String, limit: u64) -> Result<Option<Vec<u8>>, Error> {
-        match web::get(&web::below(&self.base, &path), "*/*", limit).await {
+        match self.web.get(&web::below(&self.base, &path), "*/*", limit).await {
             Ok(body) => Ok(Some(body)),
-            Err(error) if error.is_absent() => Ok(None),
-            Err(web::Error::TooLarge(_)) => {
+            Err(error) if web::is_absent(&error) => Ok(None),
+            Err(error) if error.is_too_large() => {
                 Err(Error::IntegrityMismatch(format!("{path} is longer than the {limit} bytes that it may have")))
             }
             Err(error) => Err(Error::transport_with_source(format!("cannot get {path}"), error)),

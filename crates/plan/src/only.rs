@@ -1,0 +1,127 @@
+//! `--only`: some packages move, and all else of the last transfer is carried over as it was.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use ferry_archive::lock::{Image, Lock, NeededBy};
+use ferry_oci::{Digest, Manifest, Store, StoreError};
+use ferry_report::{Exit, Failure, Finding, nearest};
+
+use crate::Request;
+use crate::config::{Operator, Package};
+use crate::draft::Draft;
+use crate::upstream::{Pinned, Tree};
+
+/// The request of `base`, with what `given` says of the packages that may move.
+pub fn request(base: &Lock, given: &Request) -> Result<Request, Failure> {
+    let mut request = Request::of(base)?;
+    let mut findings = Vec::new();
+    if (!given.platforms.is_empty() && given.platforms != request.platforms)
+        || (given.declared_only && !request.declared_only)
+    {
+        let message = "`--only` keeps the `--platform` and `--declared-only` of the last transfer";
+        findings.push(Finding::error("only", message).hint("leave them out"));
+    }
+    for name in &given.only {
+        let mut is_found = false;
+        for (operator, locked) in request.config.operators.iter_mut().zip(&base.catalogs) {
+            let entry = given.config.operators.iter().find(|entry| entry.place() == operator.place());
+            let listed = entry.and_then(|entry| entry.packages.iter().find(|package| package.name.value == *name));
+            let bundles = || locked.bundles.iter().filter(|bundle| bundle.package == *name);
+            if listed.is_none() && bundles().next().is_none() {
+                continue;
+            }
+            is_found = true;
+            entry.into_iter().for_each(|entry| operator.catalog = entry.catalog.clone());
+            let had = locked.bundles.iter().map(|bundle| &bundle.package).collect();
+            list(operator, name, listed, had);
+        }
+        findings.extend(misplaced(base, given, name));
+        findings.extend((!is_found && findings.is_empty()).then(|| unknown(base, name)));
+    }
+    Failure::if_errors(Exit::Usage, findings)?;
+    request.config.take_files_of(&given.config);
+    Ok(Request {
+        only: given.only.clone(),
+        keep_versions: given.keep_versions,
+        skip_missing: given.skip_missing,
+        ..request
+    })
+}
+
+/// Gives the operator an entry for the package, unless it takes the whole catalog and no entry is asked for.
+fn list(operator: &mut Operator, name: &str, listed: Option<&Package>, had: BTreeSet<&String>) {
+    let line = operator.catalog.line;
+    if operator.packages.is_empty() && listed.is_some() {
+        operator.packages = had.into_iter().map(|name| Package::plain(name, line)).collect();
+    }
+    let is_whole = operator.packages.is_empty();
+    match (operator.packages.iter_mut().find(|package| package.name.value == name), listed) {
+        (Some(entry), Some(listed)) => *entry = listed.clone(),
+        (None, _) if !is_whole => operator.packages.push(listed.cloned().unwrap_or(Package::plain(name, line))),
+        _ => {}
+    }
+}
+
+/// An entry that would bring a catalog which the last transfer does not have.
+fn misplaced(base: &Lock, given: &Request, name: &str) -> Option<Finding> {
+    let is_new = |entry: &&Operator| base.catalogs.iter().all(|catalog| catalog.place() != entry.place());
+    let selects =
+        |entry: &&Operator| entry.packages.is_empty() || entry.packages.iter().any(|it| it.name.value == name);
+    let entry = given.config.operators.iter().filter(is_new).find(selects)?;
+    let line = given.config.place(entry.catalog.line);
+    let message = format!("{line}: the last transfer has no catalog `{}`, and `--only` cannot add one", entry.place());
+    Some(
+        Finding::error("only", message)
+            .hint("leave out `-c` to stay with the catalogs that crossed, or leave out `--only`"),
+    )
+}
+
+fn unknown(base: &Lock, name: &str) -> Finding {
+    let known = base.catalogs.iter().flat_map(|catalog| &catalog.bundles).map(|bundle| bundle.package.as_str());
+    let hint =
+        nearest(name, known).map_or("to add it, list it in the config".into(), |it| format!("did you mean `{it}`?"));
+    Finding::error("package-missing", format!("`--only {name}`: the last transfer has no such package")).hint(hint)
+}
+
+impl Draft {
+    /// Adds all of `base` but its catalogs, and of its bundles those that are frozen.
+    pub fn carry(&mut self, base: &Lock, store: &dyn Store) -> Result<(), StoreError> {
+        let listed = base.images.iter().filter(|image| image.needed_by.contains(&NeededBy::AdditionalImages));
+        let listed: HashSet<Digest> = listed.map(|image| image.digest).collect();
+        for image in &base.images {
+            let stays = |user: &NeededBy| match user {
+                NeededBy::Operators => self.frozen.contains(&image.digest),
+                NeededBy::Bundle(bundle) => self.frozen.contains(bundle) || listed.contains(bundle),
+                _ => true,
+            };
+            let needed_by: BTreeSet<NeededBy> = image.needed_by.iter().copied().filter(stays).collect();
+            if !needed_by.is_empty() {
+                let tree = tree(image, base, store)?;
+                self.small_blobs.extend(tree.blobs.keys().filter(|blob| !base.layers.contains_key(blob)));
+                self.placement.carry(image, needed_by, &Pinned { digest: image.digest, tree: Arc::new(tree) });
+            }
+        }
+        let is_carried = |image: &&Image| self.catalogs.iter().any(|catalog| catalog.mirrored.digest == image.digest);
+        let catalogs = base.catalogs.iter().map(|catalog| &catalog.mirrored).filter(is_carried);
+        for image in catalogs.chain(base.graph.iter().map(|graph| &graph.mirrored)) {
+            let blobs = tree(image, base, store)?.blobs;
+            self.layers.extend(blobs.into_iter().filter(|(blob, _)| base.layers.contains_key(blob)));
+        }
+        (self.releases, self.graph, self.charts) = (base.releases.clone(), base.graph.clone(), base.charts.clone());
+        self.gaps.extend(base.gaps.iter().cloned());
+        Ok(())
+    }
+}
+
+fn tree(image: &Image, lock: &Lock, store: &dyn Store) -> Result<Tree, StoreError> {
+    let (own, all) = (image.own_manifests(store)?, image.manifests(store)?);
+    let layers = all.iter().flat_map(Manifest::blobs).filter(|blob| lock.layers.contains_key(&blob.digest));
+    Ok(Tree {
+        manifests: own.iter().map(|manifest| (manifest.digest(), manifest.size())).collect(),
+        blobs: own.iter().flat_map(Manifest::blobs).map(|blob| (blob.digest, blob.size)).collect(),
+        absent: image.absent.clone(),
+        attachments: image.attachments.iter().cloned().collect(),
+        attached_layers: layers.map(|blob| (blob.digest, blob.size)).collect(),
+    })
+}

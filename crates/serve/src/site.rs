@@ -1,0 +1,108 @@
+//! What is served: repositories with their tags, and where each piece of content lies.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use ferry_archive::Archive;
+use ferry_oci::{Descriptor, Digest, Manifest, Reference};
+use ferry_report::{Exit, Failure, Finding, OrFail, count, some_of};
+use ferry_site::placement;
+
+use crate::blobs::{Blob, Holder};
+
+#[derive(Default)]
+pub struct Site {
+    pub(crate) repositories: BTreeMap<String, Repository>,
+    pub(crate) content: HashMap<Digest, Arc<Blob>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Repository {
+    pub tags: BTreeMap<String, Digest>,
+    pub manifests: HashSet<Digest>,
+    pub blobs: HashSet<Digest>,
+    /// By subject, then by the referrer's own digest.
+    pub referrers: HashMap<Digest, BTreeMap<Digest, Descriptor>>,
+}
+
+impl Site {
+    pub fn repository_count(&self) -> usize {
+        self.repositories.len()
+    }
+
+    /// Serves what importing these archives would give. It refuses a delta whose base is not among them.
+    pub fn add_archives(&mut self, archives: Vec<Archive>) -> Result<(), Failure> {
+        let archives: Vec<_> = bases_first(archives).into_iter().map(Arc::new).collect();
+        for archive in &archives {
+            let holder = Holder::Archive(archive.clone());
+            for image in archive.lock().all_images() {
+                let what = format!("cannot read {} from set {}", image.reference, archive.set());
+                for manifest in image.manifests(&**archive).or_fail(Exit::Damaged, what)? {
+                    self.add_manifest(&image.path, &manifest, &holder);
+                }
+            }
+            for (path, tag, digest) in placement::tags(archive.lock()) {
+                self.add_tag(path, &tag, digest);
+            }
+        }
+        let lacking = archives.iter().filter_map(|archive| self.lacking_base(archive));
+        Failure::if_errors(Exit::Damaged, lacking.collect()).map(drop)
+    }
+
+    pub(crate) fn add_manifest(&mut self, path: &str, manifest: &Manifest, holder: &Holder) {
+        let repository = self.repositories.entry(path.to_owned()).or_default();
+        repository.manifests.insert(manifest.digest());
+        repository.blobs.extend(manifest.blobs().map(|blob| blob.digest));
+        if let Some(subject) = manifest.subject() {
+            let referrers = repository.referrers.entry(subject.digest).or_default();
+            referrers.insert(manifest.digest(), manifest.referrer_descriptor());
+        }
+        for Descriptor { digest, size, .. } in manifest.blobs().chain([&manifest.descriptor()]) {
+            if !self.content.contains_key(digest) && holder.has(digest) {
+                self.content.insert(*digest, Arc::new(Blob::new(*digest, *size, holder.clone())));
+            }
+        }
+    }
+
+    pub(crate) fn add_tag(&mut self, path: &str, tag: &str, digest: Digest) {
+        self.repositories.entry(path.to_owned()).or_default().tags.insert(tag.to_owned(), digest);
+    }
+
+    fn lacking_base(&self, archive: &Archive) -> Option<Finding> {
+        let settings = archive.lock().archive.as_ref()?;
+        let lacking: HashSet<_> = settings.omitted.iter().filter(|layer| !self.content.contains_key(layer)).collect();
+        if lacking.is_empty() {
+            return None;
+        }
+        let touched = archive.lock().all_images().filter(|image| {
+            let manifests = image.manifests(archive).unwrap_or_default();
+            manifests.iter().flat_map(Manifest::blobs).any(|blob| lacking.contains(&blob.digest))
+        });
+        let images: BTreeSet<&Reference> = touched.map(|image| &image.reference).collect();
+        let message = format!(
+            "set {} is a delta, and no other folder has {} of it",
+            archive.set(),
+            count(lacking.len(), "layer")
+        );
+        let finding = Finding::error("base-incomplete", message)
+            .cause(format!("these images need them: {}", some_of(images, 20)));
+        Some(finding.hint("name the folders of the earlier transfers too"))
+    }
+}
+
+/// A later archive's tags win, so each delta must come after its bases. Otherwise the order stays as it is.
+fn bases_first(archives: Vec<Archive>) -> Vec<Archive> {
+    if archives.len() < 2 {
+        return archives;
+    }
+    let mut waiting: Vec<_> = archives.into_iter().map(|archive| (archive.lock().content_id(), archive)).collect();
+    let mut ordered = Vec::new();
+    while !waiting.is_empty() {
+        let is_ready = |(own, archive): &(Digest, Archive)| {
+            let mut bases = archive.lock().archive.iter().flat_map(|settings| &settings.bases);
+            !bases.any(|base| base != own && waiting.iter().any(|(content, _)| content == base))
+        };
+        ordered.push(waiting.remove(waiting.iter().position(is_ready).unwrap_or(0)).1);
+    }
+    ordered
+}

@@ -1,0 +1,105 @@
+//! An archive at either end of the copy routine.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferry_archive::{Archive, WriteError, Writer};
+use ferry_oci::Digest;
+use ferry_registry::{
+    Blob, ByteStream, Error, ErrorKind, Need, Result, Sink, Source, blocking, read_stream, store_error,
+};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+
+/// Bytes are handed to a thread that may block in batches of about this size, as each hand-over costs two wake-ups.
+const BATCH_BYTES: usize = 256 << 10;
+
+/// The archive remembers each layer that was read whole, so that its final check need not read it again.
+pub struct ArchiveSource(pub Arc<Archive>);
+
+impl Source for ArchiveSource {
+    fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, Result<ByteStream>> {
+        async move {
+            let mut reader = self.0.read_blob(&blob.digest, offset).map_err(store_error)?;
+            Ok(read_stream(move |send| send(&mut reader)))
+        }
+        .boxed()
+    }
+
+    fn checks(&self, _: &Blob) -> bool {
+        true
+    }
+}
+
+/// A layer that a delta leaves out comes from another of the archives, if one has it. The first is the delta.
+pub struct ChainSource(pub Vec<ArchiveSource>);
+
+impl ChainSource {
+    pub fn holder(&self, layer: &Digest) -> Option<&ArchiveSource> {
+        self.0.iter().find(|archive| archive.0.size_of(layer).is_some())
+    }
+}
+
+impl Source for ChainSource {
+    fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, Result<ByteStream>> {
+        self.holder(&blob.digest).unwrap_or(&self.0[0]).open(blob, offset)
+    }
+
+    fn checks(&self, blob: &Blob) -> bool {
+        self.0[0].checks(blob)
+    }
+}
+
+pub(crate) struct ArchiveSink(pub Arc<Writer>);
+
+impl Sink for ArchiveSink {
+    fn need<'a>(&'a self, blob: &'a Blob) -> BoxFuture<'a, Result<Need>> {
+        let (writer, digest) = (self.0.clone(), blob.digest);
+        async move {
+            let hasher = blocking(move || writer.kept(&digest)).await.map_err(storage)?;
+            Ok(Need::Rest { offset: hasher.size(), hasher: Box::new(hasher) })
+        }
+        .boxed()
+    }
+
+    fn write<'a>(&'a self, blob: &'a Blob, offset: u64, mut body: ByteStream) -> BoxFuture<'a, Result<()>> {
+        async move {
+            let mut begun = None;
+            loop {
+                // What came before an error is written too, so that the next try starts after it.
+                let (chunks, end) = next_batch(&mut body).await;
+                let (writer, digest, is_whole) = (self.0.clone(), blob.digest, matches!(end, Some(Ok(()))));
+                let write = move || {
+                    let mut layer = begun.map_or_else(|| writer.layer(&digest, offset), Ok)?;
+                    chunks.iter().try_for_each(|chunk| layer.write(chunk))?;
+                    if is_whole { layer.finish().map(|()| None) } else { Ok(Some(layer)) }
+                };
+                begun = blocking(write).await.map_err(storage)?;
+                if let Some(end) = end {
+                    return end;
+                }
+            }
+        }
+        .boxed()
+    }
+}
+
+/// Some chunks, and how the body ended if it has.
+async fn next_batch(body: &mut ByteStream) -> (Vec<Bytes>, Option<Result<()>>) {
+    let (mut chunks, mut held) = (Vec::new(), 0);
+    while held < BATCH_BYTES {
+        match body.next().await {
+            Some(Ok(chunk)) => {
+                held += chunk.len();
+                chunks.push(chunk);
+            }
+            Some(Err(error)) => return (chunks, Some(Err(error))),
+            None => return (chunks, Some(Ok(()))),
+        }
+    }
+    (chunks, None)
+}
+
+fn storage(error: WriteError) -> Error {
+    Error::new(ErrorKind::Storage, ferry_report::error_line(&error))
+}
