@@ -50,8 +50,8 @@ impl KeepArgs {
         let load = move || {
             let mut keep = Keep::default();
             for path in &paths {
-                if path.is_dir() || path.extension().is_some_and(|extension| extension == "tar") {
-                    keep.add_lock(&Transfer::open(path)?.lock, path);
+                if Transfer::is_named_by(path) {
+                    keep.add_lock(&Transfer::open_earlier(path)?.lock, path);
                 } else {
                     keep.add_file(path)?;
                 }

@@ -77,7 +77,7 @@ pub async fn site_to_fill(client: &Client, destination: &Destination) -> Result<
     Site::open(ledger(client, destination)?.for_push().open().await?).await
 }
 
-/// The newest lock of each of the destination's streams, newest first, with its small things.
+/// The newest lock of each of the destination's streams, newest first, with its metadata blobs.
 pub async fn stored(client: &Client, destination: &Destination) -> Result<Vec<Transfer>, Failure> {
     queries::newest_locks(&site_to_fill(client, destination).await?).await
 }

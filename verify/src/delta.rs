@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use ferry_archive::lock::Lock;
+use ferry_archive::lock::{Catalog, Lock};
 use ferry_oci::{Digest, Store};
 use ferry_report::{Finding, Size, count, some_of};
 use serde::Serialize;
@@ -66,17 +66,17 @@ pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(D
 
 /// Bundles of earlier transfers that this one's catalogs lack without saying so, which `import` refuses.
 pub(crate) fn unrecorded_removals(lock: &Lock, bases: &[Lock]) -> Vec<Finding> {
-    let check = |catalog: &ferry_archive::lock::Catalog| {
-        let kept = catalog.bundles.iter().map(|bundle| (&bundle.package, &bundle.name));
-        let kept = kept.chain(catalog.retired.iter().map(|gone| (&gone.package, &gone.name)));
-        let known: HashSet<_> = kept.chain(catalog.removed.iter().map(|gone| (&gone.package, &gone.name))).collect();
-        let is_listed = |old: &ferry_archive::lock::Catalog| lock.catalogs.iter().any(|it| it.place() == old.place());
-        let earlier = bases.iter().flat_map(|base| &base.catalogs).filter(|old| match is_listed(old) {
-            true => old.place() == catalog.place(),
-            false => old.reference.name() == catalog.reference.name(),
+    let check = |catalog: &Catalog| {
+        let kept: HashSet<_> = catalog.bundles.iter().map(|bundle| (&bundle.package, &bundle.name)).collect();
+        // A lock from before streams does not say which catalog it replaces.
+        let is_unlisted = |old: &Catalog| lock.catalogs.iter().all(|it| !it.continues(&old.place()));
+        let earlier = bases.iter().flat_map(|base| &base.catalogs).filter(|old| {
+            catalog.continues(&old.place()) || (is_unlisted(old) && old.reference.name() == catalog.reference.name())
         });
-        let gone =
-            earlier.flat_map(|old| &old.bundles).filter(|bundle| !known.contains(&(&bundle.package, &bundle.name)));
+        let gone = earlier.flat_map(|old| &old.bundles).filter(|bundle| {
+            !kept.contains(&(&bundle.package, &bundle.name))
+                && !catalog.lets_go(&lock.removals, (&bundle.package, &bundle.name), bundle.image.digest())
+        });
         let gone: BTreeSet<_> = gone.map(|bundle| format!("{} {}", bundle.package, bundle.version)).collect();
         (!gone.is_empty()).then(|| {
             Finding::warning(

@@ -61,7 +61,7 @@ pub struct BundleVerdict {
     pub findings: BTreeSet<String>,
 }
 
-/// Judges a lock and its small things. Bundles that `known` lacks are read from `store`.
+/// Judges a lock and its metadata blobs. Bundles that `known` lacks are read from `store`.
 pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cluster) -> Installs {
     let mut judge = Judge { cluster, result: Installs::default(), candidates: BTreeMap::new(), crds: BTreeMap::new() };
     let mirrored = Mirrored::new(lock);
@@ -223,7 +223,7 @@ fn read_facts(store: &dyn Store, digests: Vec<Digest>) -> KnownFacts {
     }
 }
 
-/// The planner keeps a bundle's layers with the small things, so no other image needs a closer look.
+/// The planner keeps a bundle's layers with the metadata blobs, so no other image needs a closer look.
 fn is_bundle_image(lock: &Lock, store: &dyn Store, digest: &Digest) -> bool {
     let image =
         store.image(digest).ok().filter(|image| image.blobs().all(|blob| !lock.layers.contains_key(&blob.digest)));

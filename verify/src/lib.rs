@@ -1,6 +1,6 @@
 //! Judges a ferry archive with no network: is it intact, is it trusted, and does it install?
 //!
-//! [`judge`] answers all three. [`installs`] and [`publishers`] need only a lock and its small things, so the planner
+//! [`judge`] answers all three. [`installs`] and [`publishers`] need only a lock and its metadata blobs, so the planner
 //! asks the same questions before anything crosses.
 
 mod alone;

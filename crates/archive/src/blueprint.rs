@@ -19,7 +19,7 @@ pub struct Signer<'a> {
     pub sign: &'a dyn Fn(&[u8]) -> Vec<u8>,
 }
 
-/// A pure function of the lock, its small things and the key.
+/// A pure function of the lock, its metadata blobs and the key.
 pub struct Blueprint {
     pub(crate) layout: Arc<Layout>,
     lock: Vec<u8>,
@@ -56,7 +56,7 @@ impl Blueprint {
         self.layout.size()
     }
 
-    /// The size of the lock and of the small things and tools that are kept beside it.
+    /// The size of the lock and of the metadata blobs and tools that are kept beside it.
     pub fn lock_and_small_bytes(&self) -> u64 {
         let items =
             self.layout.items.iter().filter(|item| matches!(item.kind, Kind::Lock | Kind::Small | Kind::Tool(_)));

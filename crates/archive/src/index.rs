@@ -18,7 +18,7 @@ pub mod annotation {
     pub const TAG: &str = "airgap.ferry.tag";
 }
 
-struct Entry<'a> {
+struct IndexEntry<'a> {
     reference: Reference,
     digest: Digest,
     path: &'a str,
@@ -29,7 +29,7 @@ pub fn of(lock: &Lock, store: &dyn Store) -> Result<Vec<u8>, StoreError> {
     // Where a tag has moved, the image that has the tag at the destination gets the plain name.
     let (tagged, untagged): (Vec<_>, Vec<_>) = lock.all_images().partition(|image| image.tag.is_some());
     let (mut listed, mut names, mut lines) = (HashSet::new(), HashSet::new(), Vec::new());
-    for Entry { reference, digest, path, tag } in tagged.into_iter().chain(untagged).flat_map(entries) {
+    for IndexEntry { reference, digest, path, tag } in tagged.into_iter().chain(untagged).flat_map(entries) {
         if !listed.insert((reference.clone(), digest, path, tag)) {
             continue;
         }
@@ -52,8 +52,8 @@ pub fn of(lock: &Lock, store: &dyn Store) -> Result<Vec<u8>, StoreError> {
     Ok(format!("{{\"schemaVersion\":2,\"mediaType\":\"{media_type}\",\"manifests\":[\n{lines}\n]}}\n").into_bytes())
 }
 
-fn entries(image: &Image) -> impl Iterator<Item = Entry<'_>> {
-    let own = Entry {
+fn entries(image: &Image) -> impl Iterator<Item = IndexEntry<'_>> {
+    let own = IndexEntry {
         reference: image.reference.clone(),
         digest: image.digest,
         path: &image.path,
@@ -63,7 +63,7 @@ fn entries(image: &Image) -> impl Iterator<Item = Entry<'_>> {
         let (repository, tag) = (image.reference.bare(), attachment.tag.as_deref());
         let by_tag = tag.and_then(|tag| repository.with_tag(tag).ok());
         let reference = by_tag.unwrap_or_else(|| repository.with_digest(attachment.digest));
-        Entry { reference, digest: attachment.digest, path: &image.path, tag }
+        IndexEntry { reference, digest: attachment.digest, path: &image.path, tag }
     });
     std::iter::once(own).chain(attached)
 }

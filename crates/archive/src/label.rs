@@ -11,6 +11,7 @@ use crate::entry::{self, BLOCK};
 
 /// The newest that this ferry reads. A set has the version of its lock.
 pub const FORMAT_VERSION: u32 = 3;
+pub const MAX_VOLUMES: u32 = 99_999;
 const FORMAT: &str = "ferry-archive";
 
 pub const LABEL_BYTES: u64 = 1024;
@@ -84,7 +85,7 @@ impl Label {
             _ => serde_json::from_slice(json)
                 .ok()
                 .filter(|label: &Self| (1..=label.volumes).contains(&label.volume))
-                .filter(|label| label.volumes <= crate::layout::MAX_VOLUMES)
+                .filter(|label| label.volumes <= MAX_VOLUMES)
                 .ok_or(Unusable::NoLabel),
         }
     }

@@ -7,14 +7,13 @@ use ferry_oci::{Digest, StoreError};
 use ferry_report::Size;
 
 use crate::entry::{self, BLOCK, Part, padded};
-use crate::label::{CLOSING_BYTES, Edition, Label, OPENING_BYTES, SetId, Signature};
+use crate::label::{CLOSING_BYTES, Edition, Label, MAX_VOLUMES, OPENING_BYTES, SetId, Signature};
 use crate::table::{Item, Kind, MAX_TABLE_BYTES, Table};
 
 /// Below the 4 GiB that FAT32 allows a file.
 pub const DEFAULT_VOLUME_SIZE: u64 = 4_000_000_000;
 pub const MIN_VOLUME_SIZE: u64 = 16 << 10;
 pub const MAX_VOLUME_SIZE: u64 = 1 << 60;
-pub const MAX_VOLUMES: u32 = 99_999;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

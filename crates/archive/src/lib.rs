@@ -33,6 +33,7 @@ pub use blueprint::{Blueprint, Signer};
 pub use index::annotation;
 pub use label::SetId;
 pub use layout::{DEFAULT_VOLUME_SIZE, LayoutError, MIN_VOLUME_SIZE};
+pub use media::SET_FOLDER;
 pub use original::{OriginalLock, names_lock};
 pub use pack::MAX_PACKED_BYTES;
 pub use piece::Flaw;

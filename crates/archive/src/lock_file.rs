@@ -1,4 +1,4 @@
-//! A lock on disk: `PATH`, with its small things in `PATH.d`.
+//! A lock on disk: `PATH`, with its metadata blobs in `PATH.d`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File, Permissions};
@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use crate::disk;
 use crate::lock::{Lock, MAX_LOCK_BYTES};
 
-/// Where the small things of the lock at `path` are kept.
+/// Where the metadata blobs of the lock at `path` are kept.
 pub fn store(path: &Path) -> DirStore {
     let mut root = path.as_os_str().to_owned();
     root.push(".d");
@@ -37,8 +37,8 @@ pub(crate) fn read(path: &Path, what: &str) -> Result<String, Failure> {
     decode_text(&bytes).or_fail(Exit::Usage, what)
 }
 
-/// Writes the small things, then the lock, and then removes what only an earlier lock named. Whenever it is
-/// stopped, even by a power cut, the lock at `path` has all its small things.
+/// Writes the metadata blobs, then the lock, and then removes what only an earlier lock named. Whenever it is
+/// stopped, even by a power cut, the lock at `path` has all its metadata blobs.
 pub fn save(path: &Path, lock: &Lock, from: &dyn Store) -> Result<(), Failure> {
     stage(path, lock, from)?.commit()
 }
@@ -46,7 +46,7 @@ pub fn save(path: &Path, lock: &Lock, from: &dyn Store) -> Result<(), Failure> {
 /// The first half of [`save`]. After it, `from` is not needed any more.
 pub fn stage<'a>(path: &'a Path, lock: &'a Lock, from: &dyn Store) -> Result<Staged<'a>, Failure> {
     let (what, to) = (cannot_write(path), store(path));
-    let mut things = lock.small_things(from).or_fail(Exit::Failed, &what)?;
+    let mut things = lock.metadata_blobs(from).or_fail(Exit::Failed, &what)?;
     things.extend(lock.archive.iter().flat_map(|archive| archive.tools.values()).map(|tool| (tool.digest, tool.size)));
     fs::create_dir_all(to.root()).or_fail(Exit::Failed, &what)?;
     things.par_iter().try_for_each(|(digest, &size)| keep(digest, size, from, &to)).or_fail(Exit::Failed, &what)?;
@@ -71,7 +71,7 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write the lock `{}`", path.display())
 }
 
-/// Moves the small things, replacing any at `to`, and then the lock.
+/// Moves the metadata blobs, replacing any at `to`, and then the lock.
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     let (from_store, to_store) = (store(from), store(to));
     if to_store.root().exists() {
@@ -96,7 +96,7 @@ fn keep(digest: &Digest, size: u64, from: &dyn Store, to: &DirStore) -> io::Resu
 }
 
 fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    // Staged among the small things, where the next save removes it if this one is killed.
+    // Staged among the metadata blobs, where the next save removes it if this one is killed.
     let root = store(path).root().to_owned();
     let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&root)?;
     file.write_all(content)?;

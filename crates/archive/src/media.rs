@@ -1,6 +1,6 @@
 //! Finding volumes in folders, by their labels.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -26,6 +26,9 @@ impl Found {
     }
 }
 
+/// Starts the name of each set's folder, where there are several.
+pub const SET_FOLDER: &str = "import-";
+
 pub fn is_unfinished(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == UNFINISHED)
 }
@@ -38,10 +41,13 @@ pub struct Media {
 }
 
 impl Media {
-    /// Each place is a folder, whose sub-folders are not searched, or one file.
+    /// Each place is a folder, or one file. Of its sub-folders, only those of an export are searched.
     pub fn scan(places: &[PathBuf]) -> Result<Self, Failure> {
         let (mut media, mut seen) = (Self::default(), HashSet::new());
-        for place in places {
+        let entries = places.iter().filter_map(|place| place.read_dir().ok()).flatten().flatten();
+        let is_set = |name: &str| name.strip_prefix(SET_FOLDER).is_some_and(|number| number.parse::<u32>().is_ok());
+        let sets = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_set));
+        for place in places.iter().chain(&BTreeSet::from_iter(sets.map(|entry| entry.path()))) {
             for path in files(place).or_fail(Exit::Usage, format!("cannot read `{}`", place.display()))? {
                 // Opening a pipe or a device could hang.
                 let Some(metadata) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) else { continue };

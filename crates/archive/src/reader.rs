@@ -62,8 +62,8 @@ impl Archive {
         if sets.is_empty() {
             return Err(nothing_found(places, &strangers));
         }
-        let named_at = |path: &Path| places.iter().position(|place| place == path || path.parent() == Some(place));
-        sets.sort_by_key(|set| set.files().filter_map(|(_, path)| named_at(path)).min());
+        let named_at = |path: &Path| places.iter().position(|place| path.starts_with(place));
+        sets.sort_by_key(|set| set.files().map(|(_, path)| (named_at(path), path.to_owned())).min());
         sets.into_iter().map(|set| Self::open_set(set, std::mem::take(&mut strangers))).collect()
     }
 

@@ -1,4 +1,4 @@
-//! Where small things wait until a lock or an archive takes them.
+//! Where metadata blobs wait until a lock or an archive takes them.
 
 use std::fs::{self, File};
 use std::io::{self, Read};

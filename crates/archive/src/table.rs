@@ -107,7 +107,7 @@ impl Table {
             return Err(LayoutError::ToolName(name.clone()));
         }
         let files = LayoutFiles { marker: OCI_LAYOUT, index: index::of(lock, store)? };
-        let small = lock.small_things(store)?;
+        let small = lock.metadata_blobs(store)?;
         let layers = lock.layers.iter().filter(|(digest, _)| !omitted.contains(digest) && !small.contains_key(digest));
 
         let mut items = vec![lock_file, Item::of(Kind::OciLayout, files.marker), Item::of(Kind::Index, &files.index)];

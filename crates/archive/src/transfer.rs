@@ -12,7 +12,7 @@ use crate::{Archive, SetId, lock_file};
 
 const LOCK: &str = "ferry.lock";
 
-/// A lock with its small things. A lock that was copied alone has an empty store.
+/// A lock with its metadata blobs. A lock that was copied alone has an empty store.
 #[derive(Clone)]
 pub struct Transfer {
     pub lock: Arc<Lock>,
@@ -26,10 +26,15 @@ impl From<Arc<Archive>> for Transfer {
 }
 
 impl Transfer {
+    /// Whether `path` is a folder, a volume or a `ferry.lock`. Only its content tells what any other file is.
+    pub fn is_named_by(path: &Path) -> bool {
+        is_media(path) || path.ends_with(LOCK)
+    }
+
     /// Opens a lock, a volume or a folder. In a folder the volumes win, since any plan can overwrite the lock beside
     /// them.
     pub fn open(path: &Path) -> Result<Self, Failure> {
-        if !path.is_dir() && path.extension().is_none_or(|extension| extension != "tar") {
+        if !is_media(path) {
             return Ok(Self { lock: lock_file::load(path)?.into(), store: Arc::new(lock_file::store(path)) });
         }
         let beside = path.join(LOCK);
@@ -68,4 +73,8 @@ impl Transfer {
         let (table, _) = Table::of(&self.lock, Item::of(Kind::Lock, &self.lock.to_json()), &*self.store).ok()?;
         Some(SetId(ferry_oci::Digest::of(&table.to_bytes())))
     }
+}
+
+fn is_media(path: &Path) -> bool {
+    path.is_dir() || path.extension().is_some_and(|extension| extension == "tar")
 }

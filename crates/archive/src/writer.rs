@@ -58,7 +58,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Makes the files, and writes all that lies before the layers. `store` has the small things and the tools.
+    /// Makes the files, and writes all that lies before the layers. `store` has the metadata blobs and the tools.
     pub fn begin(survey: Survey, store: &dyn Store) -> Result<Self, WriteError> {
         let Survey { blueprint, dir, mut found, to_write, items, .. } = survey;
         let has_holes = disk::has_holes(&dir).map_err(WriteError::at(&dir))?;

@@ -71,7 +71,7 @@ impl Planner<'_> {
         let Some(config) = image.config().filter(|config| is_small && is_image(&config.media_type)) else {
             return Ok(false);
         };
-        self.upstream.small_blob(&need.reference, config).await?;
+        self.upstream.metadata_blob(&need.reference, config).await?;
         Ok(ImageConfig::read(&*store, &image).is_ok_and(|config| config.labels.contains_key(PACKAGE_ANNOTATION)))
     }
 

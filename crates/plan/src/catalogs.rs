@@ -16,7 +16,7 @@ use crate::config::{Config, Operator};
 use crate::gather::parse;
 use crate::upstream::{REFETCHES, Unavailable, Upstream, is_in_layout, layouts};
 
-pub struct Source {
+pub struct UpstreamCatalog {
     pub digest: Digest,
     pub attachments: Vec<Attachment>,
     image: Arc<CatalogImage>,
@@ -29,7 +29,7 @@ pub struct Mirrored {
     pub layers: BTreeMap<Digest, u64>,
 }
 
-impl Source {
+impl UpstreamCatalog {
     /// A catalog that the policy refuses is not opened, so it cannot send ferry to the hosts that it names.
     /// `locked` is its digest, where a lock has settled that.
     pub async fn open(
@@ -85,7 +85,7 @@ impl Source {
         images.filter_map(|image| Some(parse(image).ok()?.host().to_owned())).collect()
     }
 
-    /// Builds the image that holds `pinned`, with its small things in `scratch`.
+    /// Builds the image that holds `pinned`, with its metadata blobs in `scratch`.
     pub async fn mirror(
         &self,
         operator: &Operator,
@@ -127,7 +127,7 @@ impl Source {
     }
 }
 
-/// The mirrored catalog of an earlier transfer. Its content is its top layer, which is a small thing.
+/// The mirrored catalog of an earlier transfer. Its content is its top layer, which is a metadata blob.
 pub async fn read_mirrored(store: Arc<dyn Store>, digest: Digest, scratch: &DirStore) -> Result<Catalog, Failure> {
     let scratch = scratch.clone();
     let read = blocking(move || CatalogImage::read(&*store, &digest, spool(&scratch)?)).await;

@@ -47,18 +47,12 @@ impl Route {
     /// The one of `routes` that clusters on this one go on with: itself, or the next higher tag, or the highest.
     fn successor(&self, routes: &[Self]) -> Option<usize> {
         let related = routes.iter().enumerate().filter(|(_, route)| self.is_related(route));
-        let own = numbers(&self.place);
+        let own = self.place.version();
         let rank = |route: &Self| (route.place == self.place, route.place.path == self.place.path);
         let best = related.clone().map(|(_, route)| rank(route)).max()?;
-        let nearest = related.filter(|(_, route)| rank(route) == best).map(|(at, route)| (numbers(&route.place), at));
+        let nearest = related.filter(|(_, route)| rank(route) == best).map(|(at, route)| (route.place.version(), at));
         nearest.clone().filter(|(tag, _)| *tag >= own).min().or(nearest.max()).map(|(_, at)| at)
     }
-}
-
-/// Puts `v4.9` before `v4.10`.
-fn numbers(place: &Place) -> Vec<u64> {
-    let tag = place.tag.as_deref().unwrap_or_default();
-    tag.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
 }
 
 impl EarlierCatalog {
@@ -76,14 +70,16 @@ impl EarlierCatalog {
     }
 }
 
-/// The catalogs whose bundles stay in the one at `routes[at]`, its own past first. A tag that is new beside an old one
+/// The catalogs whose bundles stay in the one at `routes[at]`, its own past first. A tag that is new beside a lower one
 /// starts from that, so that clusters can move over.
 pub fn predecessors<'a>(earlier: &'a [EarlierCatalog], routes: &[Route], at: usize) -> Vec<&'a EarlierCatalog> {
     let route = &routes[at];
     let is_new = earlier.iter().all(|catalog| catalog.route.place != route.place);
     let has_path = earlier.iter().any(|catalog| catalog.route.place.path == route.place.path);
     let is_kin = |old: &Route| if has_path { old.place.path == route.place.path } else { old.is_related(route) };
-    let leads_here = |old: &Route| old.successor(routes) == Some(at) || (is_new && is_kin(old));
+    let leads_here = |old: &Route| {
+        old.successor(routes) == Some(at) || (is_new && is_kin(old) && old.place.version() <= route.place.version())
+    };
     let mut found: Vec<_> = earlier.iter().filter(|catalog| leads_here(&catalog.route)).collect();
     found.sort_by_key(|catalog| catalog.route.place != route.place);
     found
@@ -185,8 +181,8 @@ fn refusal(removals: &BTreeSet<Removal>, is_allowed: bool) -> Vec<Finding> {
 fn no_longer_listed(lock: &Lock, lineage: &Lineage) -> Option<Finding> {
     let listed = |lock: &Lock| {
         let images = lock.images.iter().filter(|image| image.needed_by.contains(&NeededBy::AdditionalImages));
-        let charts = lock.charts.iter().map(|chart| format!("the chart {}", chart.name));
-        images.map(|image| image.reference.name()).chain(charts).collect::<BTreeSet<_>>()
+        let charts = lock.charts.iter().map(|chart| format!("the chart {} {}", chart.name, chart.version));
+        images.map(|image| image.reference.to_string()).chain(charts).collect::<BTreeSet<_>>()
     };
     let gone = &listed(&lineage.contents().next()?.lock) - &listed(lock);
     (!gone.is_empty()).then(|| {
@@ -226,7 +222,7 @@ pub fn adopt(lock: &mut Lock, lineage: &Lineage, allow_removal: bool) -> Result<
 }
 
 /// The bundles of `earlier` that `lock` neither has nor takes out on purpose, as a sentence.
-fn lacking(lock: &Lock, earlier: &Earlier) -> Option<String> {
+pub fn lacking(lock: &Lock, earlier: &Earlier) -> Option<String> {
     let mut lacking = BTreeSet::new();
     for old in &earlier.print.catalogs {
         let has_path = |it: &&lock::Catalog| Fingerprint::hide(&it.mirrored.path) == old.path;
@@ -235,8 +231,13 @@ fn lacking(lock: &Lock, earlier: &Earlier) -> Option<String> {
         let is_kept = lock.catalogs.iter().any(|it| has_place(&it));
         let is_related = |it: &&lock::Catalog| has_path(it) || Fingerprint::hide(&it.reference.name()) == old.source;
         let successors = lock.catalogs.iter().filter(|it| if is_kept { has_place(it) } else { is_related(it) });
-        let names =
-            successors.flat_map(|it| it.bundles.iter().map(|b| &b.name).chain(it.removed.iter().map(|b| &b.name)));
+        let names = successors.flat_map(|it| {
+            it.bundles
+                .iter()
+                .map(|b| &b.name)
+                .chain(it.removed.iter().map(|b| &b.name))
+                .chain(it.retired.iter().map(|b| &b.name))
+        });
         let names: HashSet<Digest> = names.map(|name| Fingerprint::hide(name)).collect();
         lacking.extend(old.bundles.iter().map(|bundle| bundle.name).filter(|name| !names.contains(name)));
     }

@@ -27,8 +27,8 @@ pub struct Draft {
     pub gaps: BTreeSet<Gap>,
     /// Those of catalogs and of the graph image; the others follow from the placement.
     pub layers: BTreeMap<Digest, u64>,
-    /// The blobs of placed images that are small things, such as those of bundles.
-    pub small_blobs: HashSet<Digest>,
+    /// The blobs of placed images that are metadata blobs, such as those of bundles.
+    pub metadata_blobs: HashSet<Digest>,
     /// The catalogs of the transfers that this one continues.
     pub earlier: Vec<EarlierCatalog>,
     /// The images of the bundles that `--only` leaves as they were.
@@ -73,7 +73,7 @@ impl Draft {
     }
 
     pub fn keep_small(&mut self, image: &Pinned) {
-        self.small_blobs.extend(image.tree.blobs.keys());
+        self.metadata_blobs.extend(image.tree.blobs.keys());
     }
 
     pub fn add_image(&mut self, Need { reference, reason, earlier, outcome, .. }: &Need, user: NeededBy) {
@@ -108,7 +108,7 @@ impl Draft {
         self.faults.add(Exit::Usage, clashes);
         let trees = self.placement.pinned().map(|pinned| &pinned.tree);
         self.layers.extend(trees.flat_map(|tree| tree.blobs.iter().chain(&tree.attached_layers)));
-        self.layers.retain(|digest, _| !self.small_blobs.contains(digest));
+        self.layers.retain(|digest, _| !self.metadata_blobs.contains(digest));
 
         let sparse: Vec<_> =
             images.iter().filter(|image| !image.absent.is_empty()).map(|image| &image.reference).collect();

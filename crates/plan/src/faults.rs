@@ -10,6 +10,7 @@ use crate::upstream::Unavailable;
 
 /// Where faults are of several kinds, the first of these is the exit code: what the admin should fix first.
 const PRECEDENCE: [Exit; 4] = [Exit::Usage, Exit::Untrusted, Exit::Failed, Exit::Invalid];
+pub const COPY_THE_FOLDER: &str = "put the lock's `.d` folder beside it, or name its archive's folder instead";
 const MOST_LISTED: usize = 5;
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! The `helm` section. Each chart is an image of the lock whose blobs are all small things.
+//! The `helm` section. Each chart is an image of the lock whose blobs are all metadata blobs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use futures::future::{join, join_all};
 use futures::{StreamExt, stream};
 
 use crate::Planner;
-use crate::charts::{self, Artifact, Download, Helm, Package, Rendering, Source, Wanted};
+use crate::charts::{self, Artifact, ChartSource, Download, Helm, Package, Rendering, Wanted};
 use crate::config::Chart;
 use crate::draft::Draft;
 use crate::gather::{Need, Outcome, Subject};
@@ -21,7 +21,7 @@ use crate::upstream::{Pinned, Tree, Unavailable, Upstream};
 /// Each may have a `helm` running.
 const CHARTS_AT_ONCE: usize = 4;
 
-/// A chart with its small things in the scratch folder.
+/// A chart with its metadata blobs in the scratch folder.
 struct Stored {
     entry: lock::Chart,
     pinned: Pinned,
@@ -94,20 +94,25 @@ impl Planner<'_> {
             let hint = "if it runs any, switch them on with `values`, or point to them with `imagePaths`";
             findings.push(Finding::warning("chart-no-images", "it renders to no images").hint(hint));
         }
-        if matches!(source, Source::Web { download: Download { digest: None, .. }, .. }) {
+        if matches!(source, ChartSource::Web { download: Download { digest: None, .. }, .. }) {
             findings.push(Finding::warning("chart-unchecked", "the index gives no digest to check it against"));
         }
         Ok(Gathered { entry, pinned, needs, findings })
     }
 
-    async fn store_chart(&self, helm: &Helm, source: &Source<'_>, settings: Option<&Chart>) -> Result<Stored, Failure> {
+    async fn store_chart(
+        &self,
+        helm: &Helm,
+        source: &ChartSource<'_>,
+        settings: Option<&Chart>,
+    ) -> Result<Stored, Failure> {
         let (package, reference, url) = match source {
-            Source::Registry(reference) => return pull(self.upstream, reference).await,
-            Source::Web { repository, name, download } => {
+            ChartSource::Registry(reference) => return pull(self.upstream, reference).await,
+            ChartSource::Web { repository, name, download } => {
                 let reference = Artifact::name(Some(repository), name, &download.version)?;
                 (download.fetch().await?, reference, Some(web::shown(&download.url)))
             }
-            Source::Local(path) => {
+            ChartSource::Local(path) => {
                 let version = settings.and_then(|chart| chart.version.as_ref()).map(|version| &*version.value);
                 let package = charts::read_local(helm, path, version).await?;
                 let reference = Artifact::name(None, &package.metadata.name, &package.metadata.version)?;

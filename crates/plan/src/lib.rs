@@ -1,6 +1,6 @@
 //! From a config to a lock: what must cross so that nothing is missing inside, and no more.
 //!
-//! Planning fetches small things only. It goes on past every fault, so that one run lists them all, and ends by asking
+//! Planning fetches metadata blobs only. It goes on past every fault, so that one run lists them all, and ends by asking
 //! the questions that `verify` will ask.
 
 mod additional;
@@ -102,7 +102,10 @@ impl Setting {
         let lineage = self.lineage(&request.config, self.stream.as_deref())?;
         let request = match lineage.contents().next() {
             _ if request.only.is_empty() => request.clone(),
-            Some(base) => only::request(&base.lock, request)?,
+            Some(base) => {
+                only::check_base(&base.lock, &lineage)?;
+                only::request(&base.lock, request)?
+            }
             None => {
                 let failure =
                     Failure::message(Exit::Usage, "`--only` needs an earlier transfer of this config's stream");
@@ -137,7 +140,7 @@ struct Planner<'a> {
     gatherer: Gatherer<'a>,
 }
 
-/// The content's small things are in `scratch`, which must outlive it.
+/// The content's metadata blobs are in `scratch`, which must outlive it.
 pub async fn plan(
     request: &Request,
     setting: &Setting,
@@ -170,8 +173,9 @@ pub async fn plan(
     draft.earlier = EarlierCatalog::all_of(lineage);
     draft.faults.warn(lineage.fresh_start());
     if let Some(base) = planner.base() {
+        draft.faults.warn(only::inherited_bounds(base, request));
         helm::restore(&upstream, base).await?;
-        restore::small_things(&upstream, base).await?;
+        restore::metadata_blobs(&upstream, base).await?;
         planner.operators(&mut draft).await;
         draft.carry(base, &*upstream.store()).or_fail(Exit::Failed, "cannot read the last transfer")?;
     } else {
@@ -212,7 +216,7 @@ pub async fn replay(
     let (earlier, layouts) = (std::slice::from_ref(&content), restore::layouts(&content.lock)?);
     let upstream = Upstream::new(client.clone(), scratch.store(), earlier, layouts, Arc::default(), setting.observer);
     helm::restore(&upstream, &content.lock).await?;
-    restore::small_things(&upstream, &content.lock).await?;
+    restore::metadata_blobs(&upstream, &content.lock).await?;
     let store = Arc::new(Overlay(vec![upstream.store(), content.store]));
     judge(Transfer { lock: content.lock, store }, setting, KnownFacts::new(), Faults::default()).await
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use ferry_archive::Transfer;
-use ferry_archive::lock::{CatalogPrint, Fingerprint, Stream, StreamId};
-use ferry_oci::Digest;
+use ferry_archive::lock::{CatalogPrint, Entries, Fingerprint, Stream, StreamId};
 use ferry_report::{Exit, Failure, Finding, some_of};
 use serde_json::json;
 
@@ -67,19 +66,22 @@ impl Earlier {
             || (!charts.is_empty() && !config.helm.is_empty())
     }
 
-    /// Whether the config asks for all the same things, if in other versions. Where nobody has named the earlier
-    /// transfer, a likeness is not enough: it may be another team's, whose images would then be pruned.
+    /// Whether the config still has a catalog repository of it, or else each of its entries. Where nobody has named the earlier transfer, a likeness is
+    /// not enough: other versions of the same things may be another team's, and would then be pruned.
     fn is_covered_by(&self, config: &Config) -> bool {
-        let Fingerprint { releases, listed, charts, catalogs, .. } = &self.print;
-        let hidden =
-            |names: Vec<String>| names.iter().map(|name| Fingerprint::hide(name)).collect::<BTreeSet<Digest>>();
-        let channels = config.platform.iter().flat_map(|it| &it.channels).map(|channel| channel.name.value.clone());
-        let named = config.helm.repositories.iter().flat_map(|it| &it.charts).chain(&config.helm.local);
-        catalogs.is_empty()
-            && self.resembles(config)
-            && (releases.is_empty() || !releases.is_disjoint(&hidden(channels.collect())))
-            && listed.is_subset(&hidden(config.additional_images.iter().map(|it| it.name.value.name()).collect()))
-            && charts.is_subset(&hidden(named.map(|chart| chart.name.value.clone()).collect()))
+        let (Fingerprint { releases, listed, charts, catalogs, .. }, now) = (&self.print, Entries::of(&json!(config)));
+        let has_path = |catalog: &CatalogPrint| {
+            config.operators.iter().any(|operator| catalog.path == Fingerprint::hide(operator.path()))
+        };
+        match catalogs.is_empty() {
+            true => {
+                self.resembles(config)
+                    && releases.is_subset(&now.releases)
+                    && listed.is_subset(&now.listed)
+                    && charts.is_subset(&now.charts)
+            }
+            false => catalogs.iter().any(has_path),
+        }
     }
 }
 
@@ -96,7 +98,7 @@ impl Lineage {
     /// Of each origin but `Since`, `known` has the newest first.
     pub fn new(config: &Config, name: Option<&str>, known: &[Earlier]) -> Result<Self, Failure> {
         let first_id = StreamId::of_request(&json!({"mirror": config}));
-        let is_own = choose(config, first_id, name.map(StreamId::named), known);
+        let is_own = choose(config, first_id, name.map(StreamId::named), known)?;
         let (mut own, mut others) = (Vec::new(), Vec::new());
         for (earlier, is_own) in known.iter().zip(&is_own) {
             if *is_own { &mut own } else { &mut others }.push(earlier.clone());
@@ -140,12 +142,26 @@ impl Lineage {
 }
 
 /// For each of `known`, whether the new transfer continues it.
-fn choose(config: &Config, first_id: StreamId, named: Option<StreamId>, known: &[Earlier]) -> Vec<bool> {
+fn choose(
+    config: &Config,
+    first_id: StreamId,
+    named: Option<StreamId>,
+    known: &[Earlier],
+) -> Result<Vec<bool>, Failure> {
     let is_called = |earlier: &Earlier, id: Option<StreamId>| id.is_some_and(|id| earlier.print.stream.includes(id));
     let is_free = |earlier: &Earlier, id: Option<StreamId>| id.is_none() || !earlier.print.is_named;
+    // An admin who names the stream's own transfer and another stream's beside it makes one of the two.
+    let merges = known.iter().any(|earlier| earlier.origin == Origin::Since && is_called(earlier, named));
     let is_given = |earlier: &Earlier| {
         earlier.origin == Origin::Since
-            && is_free(earlier, named)
+            && (is_free(earlier, named)
+                || (merges
+                    && earlier
+                        .print
+                        .catalogs
+                        .iter()
+                        .all(|it| config.operators.iter().any(|operator| has_place(it, operator)))
+                    && !earlier.print.catalogs.is_empty()))
             && (earlier.has_config(first_id) || earlier.resembles(config))
     };
     let mut is_own: Vec<bool> = known.iter().map(|earlier| is_called(earlier, named) || is_given(earlier)).collect();
@@ -166,14 +182,20 @@ fn choose(config: &Config, first_id: StreamId, named: Option<StreamId>, known: &
     }
     let is_like = |earlier: &Earlier| match earlier.origin {
         Origin::Folder => earlier.resembles(config),
-        _ => earlier.shares_a_catalog(config) || earlier.is_covered_by(config),
+        _ => earlier.is_covered_by(config),
     };
-    let same = found().find(|(_, earlier)| is_free(earlier, named) && earlier.has_config(first_id));
+    let same = found().find(|(_, earlier)| is_free(earlier, named) && earlier.print.config == first_id);
     let like = || found().find(|(_, earlier)| named.is_none() && is_like(earlier));
-    if let Some((at, _)) = same.or_else(like).filter(|_| !is_own.contains(&true)) {
+    if let Some((at, earlier)) = same.or_else(like).filter(|_| !is_own.contains(&true)) {
+        if same.is_none() && earlier.origin == Origin::Site && earlier.print.is_named {
+            let stream = earlier.stream();
+            let finding = Finding::error("stream-unclear", format!("this config is like that of the stream {stream}"));
+            let hint = "give that stream's name with `--stream` to continue it, or a new name to begin another";
+            return Err(Failure::new(Exit::Usage, finding.hint(hint)));
+        }
         is_own[at] = true;
     }
-    is_own
+    Ok(is_own)
 }
 
 /// A tag holds one catalog, so each import of one stream would take away the packages of the other.

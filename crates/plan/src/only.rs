@@ -6,11 +6,52 @@ use std::sync::Arc;
 use ferry_archive::lock::{Image, Lock, NeededBy};
 use ferry_oci::{Digest, Manifest, Store, StoreError};
 use ferry_report::{Exit, Failure, Finding, nearest};
+use serde_json::json;
 
 use crate::Request;
-use crate::config::{Operator, Package};
+use crate::config::{Operator, Package, Versions};
+use crate::continuity::lacking;
 use crate::draft::Draft;
+use crate::lineage::{Earlier, Lineage};
 use crate::upstream::{Pinned, Tree};
+
+/// All else is copied from `base`, so whatever only another transfer of the stream has would be undone.
+pub fn check_base(base: &Lock, lineage: &Lineage) -> Result<(), Failure> {
+    let content = base.content_id();
+    let is_in_base = |other: &Earlier| {
+        other.print.content == content
+            || (other.print.stream.number < base.stream.number && lacking(base, other).is_none())
+    };
+    if lineage.own.iter().all(is_in_base) {
+        return Ok(());
+    }
+    let finding = Finding::error("only", "`--only` needs the stream's newest transfer, and this is not the only one")
+        .cause("the receipt or another `--since` has a transfer that it does not follow");
+    Err(Failure::new(Exit::Usage, finding.hint("give that transfer alone with `--since`, or leave out `--only`")))
+}
+
+/// A limit of the last transfer that still holds for a package which is to move, and that the admin may have forgotten.
+pub fn inherited_bounds(base: &Lock, request: &Request) -> Vec<Finding> {
+    let before = Request::of(base).map(|request| request.config.operators).unwrap_or_default();
+    let is_bounded = |versions: &Versions| versions.max_version.is_some() || versions.version.is_some();
+    let packages = request.config.operators.iter().flat_map(|operator| &operator.packages);
+    let held = packages.filter(|package| {
+        request.only.contains(&package.name.value)
+            && (is_bounded(&package.versions)
+                || package.channels.iter().any(|it| is_bounded(&it.versions))
+                || !package.bundles.is_empty())
+            && before.iter().flat_map(|operator| &operator.packages).any(|old| json!(old) == json!(package))
+    });
+    let warning = |package: &Package| {
+        Finding::warning(
+            "only-bounded",
+            format!("`{}` keeps the limits that the last transfer gave it", package.name.value),
+        )
+        .cause(json!(package).to_string())
+        .hint("for a newer version, give `-c` with a config that allows it")
+    };
+    held.map(warning).collect()
+}
 
 /// The request of `base`, with what `given` says of the packages that may move.
 pub fn request(base: &Lock, given: &Request) -> Result<Request, Failure> {
@@ -98,7 +139,7 @@ impl Draft {
             let needed_by: BTreeSet<NeededBy> = image.needed_by.iter().copied().filter(stays).collect();
             if !needed_by.is_empty() {
                 let tree = tree(image, base, store)?;
-                self.small_blobs.extend(tree.blobs.keys().filter(|blob| !base.layers.contains_key(blob)));
+                self.metadata_blobs.extend(tree.blobs.keys().filter(|blob| !base.layers.contains_key(blob)));
                 self.placement.carry(image, needed_by, &Pinned { digest: image.digest, tree: Arc::new(tree) });
             }
         }

@@ -11,7 +11,7 @@ use ferry_report::{Exit, Failure, Finding, count};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 
-use crate::catalogs::Source;
+use crate::catalogs::UpstreamCatalog;
 use crate::config::Operator;
 use crate::continuity::{EarlierCatalog, Route, predecessors};
 use crate::draft::Draft;
@@ -21,9 +21,9 @@ use crate::upstream::Unavailable;
 use crate::{AT_ONCE, Planner, filters, rebuilt, restore};
 
 /// One entry of `operators` whose catalog could be read.
-struct Entry<'a> {
+struct OperatorEntry<'a> {
     operator: &'a Operator,
-    source: Source,
+    source: UpstreamCatalog,
     hosts: HashSet<String>,
     /// The catalogs that it continues, and the content of each.
     past: Vec<EarlierCatalog>,
@@ -64,17 +64,17 @@ impl<'a> Planner<'a> {
         }
     }
 
-    async fn open_catalogs(&self, draft: &mut Draft) -> Vec<Entry<'a>> {
+    async fn open_catalogs(&self, draft: &mut Draft) -> Vec<OperatorEntry<'a>> {
         let operators = &self.config.operators;
         let progress = (!operators.is_empty()).then(|| {
             self.upstream.observer.items(format!("reading {}", count(operators.len(), "catalog")), operators.len())
         });
         let open = async |operator: &'a Operator| {
-            let source = Source::open(self.upstream, (self.config, operator), None, self.policy).await?;
+            let source = UpstreamCatalog::open(self.upstream, (self.config, operator), None, self.policy).await?;
             progress.iter().for_each(|progress| progress.advance(1));
             let hosts = source.hosts();
             let (past, earlier, replaced, gathered, left_out) = Default::default();
-            Ok::<_, Failure>(Entry { operator, source, hosts, past, earlier, replaced, gathered, left_out })
+            Ok::<_, Failure>(OperatorEntry { operator, source, hosts, past, earlier, replaced, gathered, left_out })
         };
         let mut entries = Vec::new();
         for (operator, opened) in operators.iter().zip(join_all(operators.iter().map(open)).await) {
@@ -91,7 +91,7 @@ impl<'a> Planner<'a> {
         entries
     }
 
-    async fn look_back(&self, entry: &mut Entry<'_>, draft: &mut Draft) -> Result<(), Failure> {
+    async fn look_back(&self, entry: &mut OperatorEntry<'_>, draft: &mut Draft) -> Result<(), Failure> {
         let routes: Vec<_> = self.config.operators.iter().map(Route::of_entry).collect();
         let at = routes.iter().position(|route| route.place == entry.operator.place()).unwrap_or_default();
         entry.past = predecessors(&draft.earlier, &routes, at).into_iter().cloned().collect();
@@ -102,7 +102,7 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    fn select(&self, entries: &[Entry]) -> Selection {
+    fn select(&self, entries: &[OperatorEntry]) -> Selection {
         let requests = entries.iter().map(|entry| {
             let retired = entry.past.iter().flat_map(|past| &past.retired);
             let mut request =
@@ -114,7 +114,7 @@ impl<'a> Planner<'a> {
         select(&requests.collect::<Vec<_>>(), self.skip_missing)
     }
 
-    async fn gather(&self, entries: &mut [Entry<'_>], selection: &Selection, recalled: &RecalledPins) {
+    async fn gather(&self, entries: &mut [OperatorEntry<'_>], selection: &Selection, recalled: &RecalledPins) {
         let mut wanted = Vec::new();
         for (index, (entry, selected)) in entries.iter().zip(&selection.catalogs).enumerate() {
             let bundles = selected.bundles.iter().filter(|kept| !selected.frozen.contains(&kept.bundle.package));
@@ -129,7 +129,7 @@ impl<'a> Planner<'a> {
             .observer
             .items(format!("pinning the images of {}", count(wanted.len(), "bundle")), wanted.len());
         let gather = stream::iter(wanted).map(|(index, id, bundle)| {
-            let (Entry { hosts, operator, .. }, progress) = (&entries[index], &progress);
+            let (OperatorEntry { hosts, operator, .. }, progress) = (&entries[index], &progress);
             async move {
                 let (gatherer, subject) = (self.gatherer.on(&operator.platforms), Subject::of(bundle));
                 let mut gathered = gatherer.bundle(&subject, hosts).await;
@@ -156,7 +156,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Takes out the bundles that the config blocks or that `--skip-missing` excuses, and says how many.
-    fn leave_out(&self, entry: &mut Entry, selected: &Selected, draft: &mut Draft) -> usize {
+    fn leave_out(&self, entry: &mut OperatorEntry, selected: &Selected, draft: &mut Draft) -> usize {
         let mut changes = 0;
         for Kept { bundle, .. } in &selected.bundles {
             let id = BundleId::of(bundle);
@@ -187,8 +187,13 @@ impl<'a> Planner<'a> {
         changes
     }
 
-    async fn finish_catalog(&self, entry: &Entry<'_>, selected: Selected, draft: &mut Draft) -> Result<(), Failure> {
-        let Entry { operator, source, gathered, past, .. } = entry;
+    async fn finish_catalog(
+        &self,
+        entry: &OperatorEntry<'_>,
+        selected: Selected,
+        draft: &mut Draft,
+    ) -> Result<(), Failure> {
+        let OperatorEntry { operator, source, gathered, past, .. } = entry;
         let Selected { mut catalog, bundles: kept, skipped, removed, retired, stranded, frozen } = selected;
         let base = self.base().and_then(|base| base.catalogs.iter().find(|it| it.place() == operator.place()));
         if let Some(base) = base.filter(|_| frozen.len() == catalog.packages.len() && removed.is_empty()) {

@@ -90,7 +90,7 @@ fn named(print: &CatalogPrint, route: Route, today: &Catalog) -> EarlierCatalog 
     EarlierCatalog { route, mirrored: None, bundles, superseded: Vec::new(), retired, replaces: BTreeSet::new() }
 }
 
-/// What the publisher has withdrawn cannot stay without its small things. Only the loss of a package needs consent.
+/// What the publisher has withdrawn cannot stay without its metadata blobs. Only the loss of a package needs consent.
 fn withdrawn(print: &CatalogPrint, named: &EarlierCatalog, today: &Catalog, draft: &mut Draft) {
     let known = draft.earlier.iter().chain([named]).flat_map(|catalog| &catalog.bundles);
     let (names, mut packages): (BTreeSet<_>, BTreeSet<_>) =

@@ -41,11 +41,15 @@ impl Request {
         self.only.is_empty() || self.only.contains(package)
     }
 
-    pub fn of(Lock { request, .. }: &Lock) -> Result<Self, Failure> {
+    /// It has an entry for each of the lock's catalogs, in their order, and no other.
+    pub fn of(Lock { request, catalogs, .. }: &Lock) -> Result<Self, Failure> {
         let config = json!({"kind": "ImageSetConfiguration", "mirror": request["mirror"]});
+        let (mut config, _) = Config::parse("the lock's request", &config.to_string())?;
+        // An export leaves out the catalogs that were retired.
+        config.operators.retain(|operator| catalogs.iter().any(|catalog| catalog.place() == operator.place()));
         let platforms = request["platforms"].as_array().into_iter().flatten();
         Ok(Self {
-            config: Config::parse("the lock's request", &config.to_string())?.0,
+            config,
             platforms: platforms.filter_map(|platform| platform.as_str()?.parse().ok()).collect(),
             declared_only: request["declaredOnly"] == true,
             skip_missing: request["skipMissing"] == true,

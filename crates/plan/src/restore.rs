@@ -4,29 +4,27 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use ferry_archive::lock::{self, GapKind, Lock};
-use ferry_oci::{Digest, Reference, Store};
+use ferry_oci::{Digest, Reference};
 use ferry_olm::catalog::{Bundle, Catalog, Images};
 use ferry_olm::select::{BundleId, select};
 use ferry_report::{Exit, Failure, Finding, some_of};
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 
-use crate::catalogs::{Source, read_mirrored};
+use crate::catalogs::{UpstreamCatalog, read_mirrored};
 use crate::continuity::EarlierCatalog;
-use crate::faults::Faults;
+use crate::faults::{COPY_THE_FOLDER, Faults};
 use crate::gather::parse;
 use crate::releases::graph;
 use crate::upstream::layouts::Layouts;
-use crate::upstream::{Fetched, Upstream, is_in_layout};
+use crate::upstream::{Fetched, Upstream, is_in_layout, is_whole};
 use crate::{AT_ONCE, Request, filters};
-
-pub const COPY_THE_FOLDER: &str = "put the lock's `.d` folder beside it, or name its archive's folder instead";
 
 /// The content of an earlier catalog: as it was mirrored, or else as far as the publisher still has its bundles.
 pub async fn earlier_catalog(
     upstream: &Upstream,
     earlier: &EarlierCatalog,
-    source: &Source,
+    source: &UpstreamCatalog,
 ) -> Result<Catalog, Failure> {
     let store = upstream.store();
     match earlier.mirrored.filter(|digest| store.manifest(digest).is_ok()) {
@@ -70,8 +68,8 @@ fn pins(bundle: &Bundle, locked: &HashMap<BundleId, &lock::Bundle>) -> Option<Im
     Some(locked.images.clone().into_iter().chain(own).collect())
 }
 
-/// Fetches, by digest, whichever small things of `lock` the upstream's store lacks, and rebuilds its catalogs.
-pub async fn small_things(upstream: &Upstream, lock: &Lock) -> Result<(), Failure> {
+/// Fetches, by digest, whichever metadata blobs of `lock` the upstream's store lacks, and rebuilds its catalogs.
+pub async fn metadata_blobs(upstream: &Upstream, lock: &Lock) -> Result<(), Failure> {
     let attached = |attachments: &[lock::Attachment]| attachments.iter().map(|each| each.digest).collect::<Vec<_>>();
     let images = lock
         .images
@@ -111,12 +109,6 @@ pub fn layouts(lock: &Lock) -> Result<Layouts, Failure> {
     Failure::if_errors(Exit::Usage, layouts.absent_folders().iter().map(absent).collect()).map(|_| layouts)
 }
 
-/// Whether `store` has an image that ferry built, and the manifest of the one that it was built from.
-pub fn is_whole(store: &dyn Store, original: Digest, built: &lock::Image) -> bool {
-    let top_layer = store.image(&built.digest).ok().and_then(|image| image.layers().last().cloned());
-    store.manifest(&original).is_ok() && top_layer.is_some_and(|layer| store.open(&layer.digest).is_ok())
-}
-
 async fn fetch_below(
     upstream: &Upstream,
     lock: &Lock,
@@ -128,7 +120,7 @@ async fn fetch_below(
     while let Some(digest) = pending.pop() {
         let manifest = upstream.manifest(repository, digest).await?;
         let small = manifest.blobs().filter(|blob| !lock.layers.contains_key(&blob.digest));
-        try_join_all(small.map(|blob| upstream.small_blob(repository, blob))).await?;
+        try_join_all(small.map(|blob| upstream.metadata_blob(repository, blob))).await?;
         let children = manifest.children().iter().map(|child| child.digest);
         pending.extend(children.filter(|child| !is_absent(child) && seen.insert(*child)));
     }
@@ -144,7 +136,7 @@ async fn rebuild_catalogs(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
     let request = Request::of(lock)?;
     let mut sources = Vec::new();
     for (entry, operator) in lock.catalogs.iter().zip(&request.config.operators) {
-        let source = Source::open(upstream, (&request.config, operator), Some(entry.digest), None).await;
+        let source = UpstreamCatalog::open(upstream, (&request.config, operator), Some(entry.digest), None).await;
         let source = source.map_err(|failure| failure.hint(COPY_THE_FOLDER))?;
         let earlier = as_locked(source.catalog(), entry.bundles.iter().filter(|bundle| bundle.earlier))?;
         sources.push((source, [earlier]));

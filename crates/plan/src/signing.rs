@@ -10,7 +10,7 @@ use ferry_olm::catalog::SOURCE_DIGEST_ANNOTATION;
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use ferry_trust::{Format, SigningKey};
 
-use crate::restore::COPY_THE_FOLDER;
+use crate::faults::COPY_THE_FOLDER;
 
 /// A lock that was copied alone names its catalogs' signatures, which only the key can give again. This takes them out
 /// of such a lock, for [`sign_catalogs`].

@@ -126,7 +126,7 @@ impl Summary {
             images: BTreeSet::from_iter(chart.images.values()).len(),
             bytes: size_of(chart.images.values().chain([&chart.digest]), &parts),
         });
-        let bytes = total(lock.small_things(&**store)?.values().chain(lock.layers.values()));
+        let bytes = total(lock.metadata_blobs(&**store)?.values().chain(lock.layers.values()));
         Ok(Self {
             catalogs: catalogs.collect(),
             releases: releases.collect(),

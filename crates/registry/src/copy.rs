@@ -8,8 +8,7 @@ use ferry_http::{Backoff, ByteStream, Retry, lock};
 use ferry_oci::{Digest, Hasher, Reference};
 use ferry_report::Step;
 use futures::future::BoxFuture;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::JoinSet;
 
 use crate::download::SMALL_BLOB;

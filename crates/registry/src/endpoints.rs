@@ -8,7 +8,7 @@ use ferry_oci::{Digest, Hasher, Manifest, Reference, Store, StoreError};
 use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use crate::copy::{self, checked};
+use crate::copy::{checked, copy};
 use crate::upload::Mount;
 use crate::{
     Blob, ByteStream, Client, CopyOptions, Error, ErrorKind, Need, Repository, Result, Sink, Source, blocking,

@@ -1,14 +1,11 @@
 //! Limits on how many requests run at once and how fast bytes move.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, sleep_until},
-};
+use ferry_http::lock;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
 
 /// A first-come limit on concurrency that halves when the server pushes back and recovers one step at a time.
 pub(crate) struct Gate {

@@ -96,7 +96,12 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
         let current = retention.imports.get(&at).is_some_and(|need| need.is_required);
         let stored = match ledger.stored(import).await {
             Err(failure) if failure.exit == Exit::Damaged => {
-                audit.damage.extend(failure.findings);
+                // An unreadable record proves nothing, so only an admin's own word lets it go.
+                let is_ended = site.is_retired(at) && !retention.imports.contains_key(&at);
+                match is_ended {
+                    true => audit.warnings.extend(failure.findings.into_iter().map(Finding::into_warning)),
+                    false => audit.damage.extend(failure.findings),
+                }
                 continue;
             }
             stored => stored?,
@@ -119,7 +124,7 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
             is_expected && !deleted.since(import, &image.key())
         });
         if let Some(judge) = checks.judge.clone().filter(|_| !placed.is_empty()) {
-            ledger.fetch_small_things(&stored, &placed).await?;
+            ledger.fetch_metadata_blobs(&stored, &placed).await?;
             let expected: HashSet<_> = placed.iter().map(|image| image.digest).collect();
             for verdict in blocking(move || judge(&stored.content())).await {
                 // A later import may bring the signature that an earlier one lacked.
@@ -152,7 +157,7 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
 }
 
 /// Without lists, the clusters are taken to need what they did at the last `prune`.
-async fn needs<'a>(site: &'a Site, keep: &Keep) -> Result<Retention<'a>, Failure> {
+pub(crate) async fn needs<'a>(site: &'a Site, keep: &Keep) -> Result<Retention<'a>, Failure> {
     let mut retention = Retention::new(site);
     match retention.keep_all(keep).await {
         // The damaged record is reported in its own right.

@@ -11,14 +11,14 @@ use ferry_report::{Exit, Failure, Finding, count, some_of};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use crate::audit::Deleted;
+use crate::audit::{Deleted, needs};
 use crate::import::{Upload, preflight};
 use crate::inventory::Image;
 use crate::lease::Lease;
 use crate::ledger::{PRUNED, UNFINISHED};
 use crate::placement::{self, Placed};
 use crate::retention::{Reason, Retention};
-use crate::{AT_ONCE, Keep, Key, Ledger, OrExplain, Origin, SignedLock, Site, graph, survey};
+use crate::{AT_ONCE, Keep, Key, Ledger, OrExplain, Origin, SignedLock, Site, graph, resources, survey};
 
 const UNREADABLE: &str = "cannot read the registry that is exported";
 
@@ -65,7 +65,8 @@ pub async fn current(site: &Site, stream: Option<&str>) -> Result<Vec<usize>, Fa
     let imports =
         retention.imports.iter().filter(|(_, need)| matches!(need.reason, Reason::Stream(_) | Reason::Catalog(_)));
     let imports = imports.map(|(at, _)| *at).filter(|at| stream.is_none_or(|stream| site.stream_of(*at) == stream));
-    let imports: Vec<_> = imports.collect();
+    let mut imports: Vec<_> = imports.collect();
+    resources::keep_catalog_names(site, &mut imports);
     if imports.is_empty() {
         return Err(Failure::message(Exit::Failed, "there is nothing to export: no stream has a finished import"));
     }
@@ -88,7 +89,7 @@ pub async fn transfer(site: &Site, at: usize) -> Result<Option<Exported>, Failur
     if placed.is_empty() {
         return Ok(None);
     }
-    ledger.fetch_small_things(&stored, &placed).await?;
+    ledger.fetch_metadata_blobs(&stored, &placed).await?;
 
     let mut content = stored.content();
     if !removed.is_empty() {
@@ -160,7 +161,7 @@ pub struct Copied {
 pub async fn copy(site: &Site, target: &mut Ledger) -> Result<Copied, Failure> {
     let ledger = &site.ledger;
     let mut images = as_they_are(site).await?;
-    let (retention, deleted) = (Retention::of(site, &Keep::default()).await?, Deleted::read(ledger).await?);
+    let (retention, deleted) = (needs(site, &Keep::default()).await?, Deleted::read(ledger).await?);
     let missing = survey::missing(ledger, &images).await?;
     images.retain(|image| !survey::parts(image).any(|part| missing.contains(&part)));
     let whole: HashSet<_> = images.iter().map(Placed::key).collect();

@@ -121,6 +121,17 @@ impl Component {
         [&self.own].into_iter().chain(&self.needs)
     }
 
+    /// What makes components of different imports one and the same.
+    pub fn identity(&self) -> (Key, u8, Option<Place>, Option<Reference>, Option<String>) {
+        let (kind, source, name) = match &self.kind {
+            Kind::Bundle(_, bundle) => (0, None, Some(bundle.name.clone())),
+            Kind::Image(source, tag) => (1, Some(source.clone()), tag.clone()),
+            Kind::Release(release) => (2, None, Some(release.architecture.clone())),
+            Kind::Chart(_) | Kind::Graph | Kind::Catalog(_) => (3, None, None),
+        };
+        (self.own.clone(), kind, self.catalog().cloned(), source, name)
+    }
+
     /// Where the lock has the catalog that this is, or that offers it.
     pub fn catalog(&self) -> Option<&Place> {
         match &self.kind {

@@ -3,20 +3,22 @@
 //! It follows from the stored locks alone. Each lock is a whole transfer, so reading them all would cost the square
 //! of a site's age: each record therefore carries the inventory so far, and only later records are read.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    error::Error,
-    io::{BufRead, BufReader, BufWriter, Read, Write},
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::error::Error;
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 
 use ferry_archive::lock::Lock;
 use ferry_oci::{Digest, Manifest, Reference};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
-use crate::{Destination, Key, graph, placement::Placed, record::MAX_RECORD_BYTES, streams::Lineage};
+use crate::lineage::Lineage;
+use crate::placement::Placed;
+use crate::record::MAX_RECORD_BYTES;
+use crate::{Destination, Key, graph};
 
-pub const INVENTORY_FILE: &str = "inventory.jsonl.gz";
 /// One of another version is not read, but made again from the locks.
 const VERSION: u32 = 1;
 

@@ -51,8 +51,7 @@ impl Keep {
                 return Err(Failure::message(Exit::Usage, format!("`{}` lists no image", path.display()))
                     .hint("check the command that wrote it; if no cluster runs anything from this registry, pass --no-clusters"));
             }
-        } else if text.contains(r#""installed""#) && !text.contains(r#""layers""#) {
-            let Status { installed, rollback, catalogs } = serde_json::from_str(&text).or_fail(Exit::Usage, &what)?;
+        } else if let Ok(Status { installed, rollback, catalogs }) = serde_json::from_str(&text) {
             self.add_list(&[installed, rollback, catalogs].concat().join("\n"), path)?;
         } else {
             self.add_lock(&Lock::parse(text.as_bytes()).or_fail(Exit::Usage, &what)?, path);

@@ -201,9 +201,9 @@ impl Ledger {
         Ok(placed)
     }
 
-    /// Adds the other small things to the transfer's store, from the repositories that hold them. What is gone or
+    /// Adds the other metadata blobs to the transfer's store, from the repositories that hold them. What is gone or
     /// damaged there stays out.
-    pub(crate) async fn fetch_small_things(&self, stored: &StoredTransfer, placed: &[Placed]) -> Result<(), Failure> {
+    pub(crate) async fn fetch_metadata_blobs(&self, stored: &StoredTransfer, placed: &[Placed]) -> Result<(), Failure> {
         let blobs = placement::blobs(placed).into_iter().filter(|blob| !stored.lock.layers.contains_key(&blob.digest));
         let fetch = async |blob: ferry_registry::Blob| {
             for name in &blob.destinations {

@@ -14,7 +14,10 @@ mod inventory;
 mod keep;
 mod lease;
 mod ledger;
+mod lineage;
 mod marks;
+mod mirror_rules;
+mod releases;
 
 pub mod placement;
 pub mod probe;

@@ -9,15 +9,12 @@ use ferry_report::Failure;
 
 use crate::{Import, Ledger, OrExplain, Site, survey};
 
-/// The newest lock of each stream, newest first, with its small things.
+/// The newest lock of each stream, newest first, with its metadata blobs.
 pub async fn newest_locks(site: &Site) -> Result<Vec<Transfer>, Failure> {
     let (ledger, mut contents) = (&site.ledger, Vec::new());
-    // An import that was stopped may have set its catalogs' tags, so the next must go on from it.
-    let mut newest: Vec<_> = site.streams().values().filter_map(|imports| imports.first().copied()).collect();
-    newest.sort_by(|one, other| other.cmp(one));
-    for at in newest {
+    for at in site.newest() {
         let stored = ledger.stored(&ledger.imports[at]).await?;
-        ledger.fetch_small_things(&stored, &ledger.placed(&ledger.imports[at], &stored)?).await?;
+        ledger.fetch_metadata_blobs(&stored, &ledger.placed(&ledger.imports[at], &stored)?).await?;
         contents.push(stored.content());
     }
     Ok(contents)
@@ -34,13 +31,16 @@ pub async fn holders(ledger: &Ledger, import: &Import, digest: Digest) -> Result
 pub async fn receipt(site: &Site) -> Result<Receipt, Failure> {
     let ledger = &site.ledger;
     let (mut contents, mut streams, mut known) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
-    for import in site.heads().into_iter().map(|at| &ledger.imports[at]) {
+    let newest = site.newest();
+    for at in BTreeSet::from_iter([site.heads(), newest.clone()].concat()).into_iter().rev() {
+        let import = &ledger.imports[at];
         let stored = ledger.stored(import).await?;
         let placed = ledger.placed(import, &stored)?;
         let missing = survey::missing(ledger, &placed).await?;
-        let is_whole = missing.is_empty() && survey::unlisted(&ledger.client, &placed).await?.is_empty();
+        let is_whole =
+            !import.unfinished && missing.is_empty() && survey::unlisted(&ledger.client, &placed).await?.is_empty();
         contents.extend(is_whole.then_some(import.record.content));
-        streams.push(Fingerprint::of(&stored.lock));
+        streams.extend(newest.contains(&at).then(|| Fingerprint::of(&stored.lock)));
         let present = placed.iter().flat_map(survey::parts).filter(|part| !missing.contains(part));
         known.extend(present.map(|(_, digest)| digest).filter(|digest| stored.lock.layers.contains_key(digest)));
     }

@@ -17,13 +17,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Destination;
-use crate::inventory::INVENTORY_FILE;
+use crate::mirror_rules::{self, Rule};
 use crate::placement::Placed;
-use crate::resources::{self, Releases, Rule};
+use crate::releases::Releases;
 
 /// A ferry that reads only version 1 knows no streams and keeps no other writer out, so it must leave the site alone.
 const RECORD_VERSION: u32 = 2;
 pub const LOCK_FILE: &str = "lock.json";
+pub const INVENTORY_FILE: &str = "inventory.jsonl.gz";
 pub const ALLOW_REMOVAL: &str = "--allow-removal";
 const ANNOTATION: &str = "airgap.ferry.import";
 const NUMBER_ANNOTATION: &str = "airgap.ferry.import.number";
@@ -124,7 +125,7 @@ pub struct StoredTransfer {
 }
 
 impl StoredTransfer {
-    /// The lock with its manifests, but without its other small things.
+    /// The lock with its manifests, but without its other metadata blobs.
     pub fn content(&self) -> Transfer {
         Transfer { lock: self.lock.clone(), store: self.store.clone() }
     }
@@ -173,7 +174,7 @@ impl Record {
             origin,
             images: lock.images.len(),
             catalogs: catalogs.collect(),
-            mirrors: resources::rules(lock, destination),
+            mirrors: mirror_rules::rules(lock, destination),
             releases: Releases::of(lock, destination),
             max_nested_paths: destination.max_depth(),
             tags_left: BTreeSet::new(),

@@ -79,11 +79,11 @@ fn log_entry(annotation: &str) -> Result<Value, String> {
     #[serde(rename_all = "PascalCase")]
     struct Promise {
         signed_entry_timestamp: String,
-        payload: Entry,
+        payload: LogEntry,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Entry {
+    struct LogEntry {
         body: String,
         integrated_time: i64,
         log_index: i64,

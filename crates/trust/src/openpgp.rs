@@ -7,11 +7,9 @@ use ferry_oci::{Descriptor, Digest, Manifest, ManifestError, Reference};
 use ferry_openpgp::Keyring;
 
 use crate::ImageSignature;
-use crate::format::Payload;
+use crate::format::{OPENPGP_LAYER, Payload};
 use crate::sign::referrer;
 
-/// The referrer's artifact type, and the media type of its layers.
-pub(crate) const OPENPGP_LAYER: &str = "application/vnd.ferry.openpgp-signature.v1";
 const PAYLOAD_TYPE: &str = "atomic container signature";
 
 /// What a valid signature says.

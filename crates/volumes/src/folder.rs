@@ -21,12 +21,12 @@ const FAT: (u64, u64) = (0x4d44, u32::MAX as u64);
 pub fn unfinished(dir: &Path) -> Result<Option<Transfer>, Failure> {
     let path = dir.join(UNFINISHED_LOCK);
     path.exists()
-        .then(|| Ok(Transfer { lock: lock_file::load(&path)?.into(), store: Arc::new(small_things(dir)) }))
+        .then(|| Ok(Transfer { lock: lock_file::load(&path)?.into(), store: Arc::new(metadata_blobs(dir)) }))
         .transpose()
 }
 
 /// They get their final name just before the lock does, so a run can stop with them in either place.
-pub(crate) fn small_things(dir: &Path) -> Overlay {
+pub(crate) fn metadata_blobs(dir: &Path) -> Overlay {
     Overlay(vec![Arc::new(lock_file::store(&dir.join(UNFINISHED_LOCK))), Arc::new(lock_file::store(&dir.join(LOCK)))])
 }
 
@@ -75,9 +75,10 @@ impl Folder {
         }
         let dir = self.dir.display();
         let (what, hint) = match (self.is_finished, &held.archive) {
-            (true, _) => {
-                ("another archive", format!("write to a new folder; `--since {dir}/{LOCK}` makes that a delta"))
-            }
+            (true, _) => (
+                "another archive",
+                format!("write to a new folder; `ferry mirror --since {dir}/{LOCK}` makes that a delta"),
+            ),
             (false, None) => ("another lock", "write to a new folder".to_owned()),
             (false, Some(_)) => (
                 "another, unfinished archive",

@@ -96,7 +96,7 @@ struct Job {
     writer: Arc<Writer>,
     summary: Summary,
     writes_lock: bool,
-    /// Where no lock is written, the small things may be nowhere else.
+    /// Where no lock is written, the metadata blobs may be nowhere else.
     _scratch: Option<Scratch>,
 }
 
@@ -118,7 +118,7 @@ fn begin(mut content: Transfer, dir: &Path, mut options: Options, observer: &dyn
     }
 
     content.store =
-        Arc::new(Overlay(vec![content.store, Arc::new(folder::small_things(dir)), Arc::new(options.tools.clone())]));
+        Arc::new(Overlay(vec![content.store, Arc::new(folder::metadata_blobs(dir)), Arc::new(options.tools.clone())]));
     let sign = |bytes: &[u8]| options.key.as_ref().map(|key| key.sign(bytes)).unwrap_or_default();
     let signer = settings.signer.map(|key| Signer { key, sign: &sign });
     let blueprint = Blueprint::new(&content.lock, &*content.store, signer).map_err(cannot_lay_out)?;

@@ -43,7 +43,7 @@ pub fn set_aside(dir: &Path) -> io::Result<bool> {
             fs::rename(dir.join(&name), dir.join(SALVAGE).join(finished))?;
         }
     }
-    // Its small things stay until the next lock is saved, which removes those that it does not name.
+    // Its metadata blobs stay until the next lock is saved, which removes those that it does not name.
     fs::remove_file(lock).map(|()| true)
 }
 

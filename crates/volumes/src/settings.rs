@@ -20,7 +20,7 @@ pub struct Options {
     pub tools: Tools,
     /// The volumes to make; all if it is empty.
     pub only: BTreeSet<u32>,
-    /// Where planning left the small things. It is removed before the download, to make room.
+    /// Where planning left the metadata blobs. It is removed before the download, to make room.
     pub scratch: Option<Scratch>,
 }
 

@@ -33,7 +33,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 }
 
 fn describe(abilities: &Abilities) -> String {
-    let depth = self
+    let depth = abilities
         .max_nested_paths
         .map(|depth| format!("at most {depth} components; import with --max-nested-paths {depth}"));
     let sparse = format!("no; {}", preflight::SPARSE_HINT);

@@ -1,15 +1,17 @@
 //! `ferry export`: from a registry to an archive or to another registry, with no upstream.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ferry_archive::OriginalLock;
 use ferry_archive::lock::Tool;
+use ferry_archive::{OriginalLock, SET_FOLDER};
 use ferry_oci::{MemoryStore, Overlay};
 use ferry_registry::Client;
 use ferry_report::{Exit, Failure, Finding, Size, count, emit, next, note, print, print_json, print_lines, shell_word};
 use ferry_site::audit::{Checks, audit};
 use ferry_site::export::{self, Exported};
+use ferry_site::import::mend;
 use ferry_site::resources::Audience;
 use ferry_site::{Destination, Origin, SignedLock, Site};
 use ferry_trust::SigningKey;
@@ -21,9 +23,6 @@ use super::next_steps;
 use crate::options::RegistryArgs;
 use crate::progress::Terminal;
 use crate::publish::{self, Published, Publishing};
-
-/// Starts the name of each set's folder, where there are several.
-pub const SET_FOLDER: &str = "import-";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -106,7 +105,9 @@ fn unproven(transfer: &Exported) -> Finding {
 async fn to_archive(args: &Args, site: &Site, folder: &Path, key: Option<SigningKey>) -> Result<(), Failure> {
     let imports = export::current(site, args.stream.as_deref()).await?;
     let (mut archives, mut lines, mut are_signed) = (Vec::new(), Vec::new(), true);
-    for &at in &imports {
+    // Folders are imported in the order of their numbers.
+    let numbers = BTreeSet::from_iter(imports.iter().map(|at| site.ledger.imports[*at].number));
+    for (&at, position) in imports.iter().zip(numbers) {
         let Some(transfer) = export::transfer(site, at).await? else { continue };
         let mut content = transfer.content.clone();
         let mut options = ferry_volumes::Options {
@@ -128,7 +129,7 @@ async fn to_archive(args: &Args, site: &Site, folder: &Path, key: Option<Signing
         }
         let folder = match imports.len() {
             1 => folder.to_owned(),
-            _ => folder.join(format!("{SET_FOLDER}{:06}", transfer.number)),
+            _ => folder.join(format!("{SET_FOLDER}{position:06}")),
         };
         let download = Download { layers: transfer.layers, client: site.ledger.client.clone(), observer: &Terminal };
         let outcome = ferry_volumes::write(content, &folder, options, download).await?;
@@ -182,11 +183,17 @@ async fn import_again(
     key: Option<SigningKey>,
 ) -> Result<(), Failure> {
     let (imports, heads) = (export::current(site, args.stream.as_deref()).await?, site.heads());
-    let (mut published, publishing) = (None::<Published>, Publishing::from(&args.publishing));
+    let (mut published, mut publishing) = (None::<Published>, Publishing::from(&args.publishing));
+    publishing.options.is_one_of_several = imports.len() > 1;
     for at in imports {
         let Some(transfer) = export::transfer(site, at).await? else { continue };
-        if !heads.contains(&at) && publish::site_to_fill(client, target).await?.has_superseded(&transfer.content.lock) {
-            note(format_args!("leaving out import {}: the destination has a newer one of its stream", transfer.number));
+        let theirs = publish::site_to_fill(client, target).await?;
+        if !heads.contains(&at) && theirs.has_superseded(&transfer.content.lock) {
+            let mended = count(mend(theirs, transfer.content, transfer.layers).await?, "lost image");
+            note(format_args!(
+                "import {} gives only {mended}: the destination has a newer one of its stream",
+                transfer.number
+            ));
             continue;
         }
         let provenance = match (&transfer.original, &key) {

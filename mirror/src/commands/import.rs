@@ -9,15 +9,14 @@ use bytes::Bytes;
 use ferry_archive::{Archive, OriginalLock, Transfer};
 use ferry_oci::Digest;
 use ferry_registry::{Client, blocking};
-use ferry_report::{Exit, Failure, Finding, Observer, OrFail, emit, note, print, print_json};
-use ferry_site::import::{ImportPlan, Publication, in_order};
+use ferry_report::{Exit, Failure, Finding, Observer, OrFail, count, emit, note, print, print_json};
+use ferry_site::import::{ImportPlan, Options, Publication, in_order, mend};
 use ferry_site::{Destination, Origin, SignedLock};
 use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge, place_parser};
 use ferry_volumes::{ArchiveSource, ChainSource};
 use futures::FutureExt;
 use futures::future::{Either, ready, select};
 
-use super::export::SET_FOLDER;
 use super::next_steps;
 use crate::options::RegistryArgs;
 use crate::progress::Terminal;
@@ -96,7 +95,9 @@ pub async fn import(args: &Args, publishing: &Publishing) -> Result<Exit, Failur
     for (at, archive) in job.archives.iter().enumerate() {
         let verdict = verdicts.next();
         if job.is_left_behind(at).await? {
-            note(format_args!("set {} only gives layers, as its stream has gone on since", archive.set()));
+            let site = publish::site_to_fill(&job.client, &args.destination).await?;
+            let mended = count(mend(site, archive.clone().into(), Arc::new(job.layers(archive))).await?, "lost image");
+            note(format_args!("set {} gives layers and {mended}, as its stream has gone on since", archive.set()));
             continue;
         }
         let (done, own_exit) = job.import(archive, verdict).await?;
@@ -110,12 +111,8 @@ pub async fn import(args: &Args, publishing: &Publishing) -> Result<Exit, Failur
     Ok(exit)
 }
 
-/// Every set, in the order of importing. `ferry export` writes several into folders of their own.
-fn open(mut places: Vec<PathBuf>) -> Result<Vec<Arc<Archive>>, Failure> {
-    let entries = places.iter().filter_map(|place| place.read_dir().ok()).flatten().flatten();
-    let is_set = |name: &str| name.strip_prefix(SET_FOLDER).is_some_and(|number| number.parse::<u32>().is_ok());
-    let sets = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_set));
-    places.extend(BTreeSet::from_iter(sets.map(|entry| entry.path())));
+/// Every set, in the order of importing.
+fn open(places: Vec<PathBuf>) -> Result<Vec<Arc<Archive>>, Failure> {
     Ok(in_order(Archive::open_all(&places)?, Archive::lock).into_iter().map(Arc::new).collect())
 }
 
@@ -128,6 +125,10 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
+    fn layers(&self, archive: &Arc<Archive>) -> ChainSource {
+        ChainSource([archive].into_iter().chain(&self.archives).cloned().map(ArchiveSource).collect())
+    }
+
     async fn judge(&self, archive: &Arc<Archive>) -> Report {
         let (archive, checks) = (archive.clone(), self.checks.clone());
         blocking(move || judge(&archive, &checks, Depth::AllButLayers)).await
@@ -147,7 +148,7 @@ impl Job<'_> {
         verdict: Option<(Exit, Report)>,
     ) -> Result<(Published, Exit), Failure> {
         let (args, content) = (self.args, Transfer::from(archive.clone()));
-        let layers = ChainSource([archive].into_iter().chain(&self.archives).cloned().map(ArchiveSource).collect());
+        let layers = self.layers(archive);
         let omitted = archive.lock().archive.iter().flat_map(|settings| &settings.omitted);
         let omitted: BTreeSet<_> = omitted.filter(|layer| layers.holder(layer).is_none()).copied().collect();
         let is_trusted = self.checks.trust.signer(archive).is_ok();
@@ -158,7 +159,13 @@ impl Job<'_> {
                 return Err(Failure { exit: Exit::Untrusted, findings: Vec::new() });
             }
             let site = ferry_site::Site::open(ledger).await?;
-            let plan = ImportPlan::new(site, self.publishing.options, content.clone(), &omitted).await?;
+            let plan = ImportPlan::new(
+                site,
+                Options { is_one_of_several: self.archives.len() > 1, ..self.publishing.options },
+                content.clone(),
+                &omitted,
+            )
+            .await?;
             plan.objections(self.publishing.unwritable()).map(|_| plan)
         };
         let (exit, report, plan) = match verdict {
@@ -188,7 +195,7 @@ impl Job<'_> {
         let sent = uploaded.as_ref().map_or(0, |sent| sent.bytes);
         let (rest, unread) = (archive.clone(), archive.size().saturating_sub(sent));
         blocking(move || {
-            let progress = Terminal.bytes("checking the rest of the archive", unread);
+            let progress = Terminal.bytes("checking the rest of the archive".to_owned(), unread);
             rest.check_unread_layers(&|bytes| progress.advance(bytes)).into_result()
         })
         .await?;

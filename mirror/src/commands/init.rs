@@ -12,7 +12,7 @@ use ferry_report::{Exit, Failure, Finding, OrFail};
 use ferry_report::{count, emit, next, print, print_data, print_json, printable, shell_word, some_of};
 use serde_json::json;
 
-use super::catalog::source::{self, Source};
+use super::catalog::source::{self, CatalogArg};
 use crate::options::RegistryArgs;
 
 const EXAMPLES: &str = "\
@@ -67,7 +67,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         return Err(exists(&args.out));
     }
 
-    let catalog = Source::new(&location, &args.registries).browse(Keep::Nothing).await?;
+    let catalog = CatalogArg::new(&location, &args.registries).browse(Keep::Nothing).await?;
     let choices = choose(&catalog, &wishes)?;
     emit(&choices.iter().flat_map(Choice::deprecations).collect::<Vec<_>>());
     let text = config(&image, &choices);

@@ -23,7 +23,7 @@ pub struct Args {
     /// The ImageSetConfiguration; several are read as one
     #[arg(short, long, value_name = "FILE", required_unless_present = "only")]
     config: Vec<PathBuf>,
-    /// Where to write the lock; its small things go to FILE.d
+    /// Where to write the lock; its metadata blobs go to FILE.d
     #[arg(long, value_name = "FILE", default_value = "ferry.lock")]
     lock: PathBuf,
     /// Go on even if packages would leave a catalog, or a tag would go to another source's image
@@ -135,14 +135,15 @@ pub fn exit(summary: &Summary) -> Exit {
 impl PlanningArgs {
     /// With `--only` and no config, it takes that of the earlier transfer.
     pub fn request(&self, configs: &[PathBuf], setting: &Setting) -> Result<Request, Failure> {
-        let (mut config, warnings) = match (configs, setting.since.first()) {
-            ([], Some(base)) => (Request::of(&base.lock)?.config, Vec::new()),
-            ([], None) => {
-                let failure = Failure::message(Exit::Usage, "`--only` needs an earlier transfer");
-                return Err(failure.hint("name its lock or its folder with `--since`"));
-            }
-            (configs, _) => Config::load_all(configs)?,
-        };
+        let (mut config, warnings) =
+            match (configs, setting.since.iter().rev().max_by_key(|base| base.lock.stream.number)) {
+                ([], Some(base)) => (Request::of(&base.lock)?.config, Vec::new()),
+                ([], None) => {
+                    let failure = Failure::message(Exit::Usage, "`--only` needs an earlier transfer");
+                    return Err(failure.hint("name its lock or its folder with `--since`"));
+                }
+                (configs, _) => Config::load_all(configs)?,
+            };
         emit(&warnings);
         match config.platform.as_mut().filter(|platform| platform.release.is_some()) {
             Some(platform) => platform.ignore_signature = self.ignore_release_signature,

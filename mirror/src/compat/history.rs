@@ -17,7 +17,7 @@ pub const WORKING_DIR: &str = "working-dir";
 /// No colon, which FAT does not allow.
 const FILE_NAME: &str = "ferry-%Y%m%dT%H%M%S%.fZ.lock";
 
-/// The lock of every archive that was made in a folder. Only the newest of each stream keeps its small things.
+/// The lock of every archive that was made in a folder. Only the newest of each stream keeps its metadata blobs.
 pub struct History {
     dir: PathBuf,
     /// Oldest first.

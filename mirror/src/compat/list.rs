@@ -7,7 +7,7 @@ use ferry_report::{Exit, Failure, next, print};
 
 use super::foreign::ForeignFlags;
 use crate::commands::catalog::list::{Listing, table};
-use crate::commands::catalog::source::{self, Source};
+use crate::commands::catalog::source::{self, CatalogArg};
 use crate::options::RegistryArgs;
 
 /// Their paths on registry.redhat.io, and so in a mirror.
@@ -83,7 +83,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 
 async fn operators(args: &Args, image: &str) -> Result<(), Failure> {
     let image = image.trim_start_matches("docker://");
-    let source = Source::new(&format!("docker://{image}"), &args.registries);
+    let source = CatalogArg::new(&format!("docker://{image}"), &args.registries);
     let catalog = source.browse(Keep::Nothing).await?;
     let named = args.package.as_ref().map(|name| source::package(&catalog, name)).transpose()?;
     let packages = named.map_or_else(|| catalog.packages.values().collect(), |package| vec![package]);

@@ -472,3 +472,133 @@ fn an_older_lock_yields_the_edges_that_a_plan_records_and_is_continued() {
     fs::write(bastion.path("older.lock"), json).unwrap();
     assert_eq!(bastion.planned("--since older.lock").stream.follows, [older.content_id()].into());
 }
+
+#[test]
+fn a_direct_mirror_of_other_versions_is_not_taken_for_an_earlier_stream() {
+    let Some(site) = Site::new() else { return };
+    let (bastion, direct) = (&site.bastion, format!("mirror -c imageset.yaml {} --json", site.destination()));
+    let [eight, nine, tool] = ["8", "9", "tool"].map(Image::made_up);
+    let stream = |images: &[(&str, &Image)]| {
+        bastion.ask_for(images);
+        bastion.ferry(&direct).succeeds().json()["import"]["stream"].clone()
+    };
+    let (first, second) = (stream(&[("ubi:8", &eight)]), stream(&[("ubi:9", &nine)]));
+    assert_ne!(first, second);
+    assert_eq!(stream(&[("ubi:8", &eight), ("tool:1", &tool)]), first, "a config that only grows goes on");
+    bastion
+        .ferry(format!("prune {} --no-clusters --yes", site.destination()))
+        .succeeds()
+        .stdout_has("nothing to prune");
+}
+
+#[test]
+fn a_target_catalog_alone_makes_a_second_team_its_own_stream() {
+    let Some(site) = Site::new() else { return };
+    let (bastion, direct) = (&site.bastion, format!("mirror -c imageset.yaml {}", site.destination()));
+    bastion.select(&two(&["1.0.0"], &["1.0.0"]), "{name: app}");
+    bastion.ferry(&direct).succeeds();
+    bastion.configure("operators: [{catalog: 'HOST/catalogs/main:v1', targetCatalog: red}]");
+    bastion.ferry(&direct).succeeds();
+    let catalogs = fs::read_to_string(bastion.path("ferry-out/cluster-resources/catalogs.yaml")).unwrap();
+    assert!(catalogs.matches("kind: Catalog").count() == 2 && !catalogs.contains("replaces"), "{catalogs}");
+}
+
+#[test]
+fn a_new_catalog_tag_cannot_drop_a_package_that_its_bastion_never_knew() {
+    let Some(site) = Site::new() else { return };
+    let bastion = &site.bastion;
+    for tag in ["v4.19", "v4.20"] {
+        two(&["1.0.0"], &["1.0.0"]).publish(&bastion.upstream, &format!("index:{tag}"));
+    }
+    bastion.configure("operators: [{catalog: 'HOST/index:v4.19', packages: [{name: app}]}]");
+    site.cross("january", "");
+    bastion.configure("operators: [{catalog: 'HOST/index:v4.19'}]");
+    site.cross("february", "--since january");
+    bastion.configure("operators: [{catalog: 'HOST/index:v4.20', packages: [{name: app}]}]");
+    bastion.mirror("march").line("--since january").succeeds();
+    let import = bastion.ferry(format!("import march {} --allow-unsigned", site.destination()));
+    import.clone().exits(1).stderr_has("other: other.v1.0.0");
+    import.arg("--allow-removal").succeeds();
+}
+
+#[test]
+fn keep_means_the_volumes_where_a_plan_has_overwritten_their_lock() {
+    let Some(site) = Site::new() else { return };
+    let bastion = &site.bastion;
+    bastion.ask_for(&[("app:1", &Image::made_up("one"))]);
+    site.cross("march", "");
+    bastion.ask_for(&[("app:2", &Image::made_up("two"))]);
+    site.cross("april", "--since march");
+    bastion.ferry("plan -c imageset.yaml --lock march/ferry.lock").succeeds();
+    let prune = format!("prune {} --keep", site.destination());
+    bastion.ferry(&prune).arg("march/ferry.lock").succeeds().stdout_has("nothing to prune");
+    bastion.ferry(&prune).arg("april/ferry.lock").succeeds().stdout_has("would delete 1 image");
+}
+
+#[test]
+fn a_config_that_is_only_like_a_named_stream_must_say_whether_it_continues_it() {
+    let Some(site) = Site::new() else { return };
+    let (bastion, direct) = (&site.bastion, format!("mirror -c imageset.yaml {}", site.destination()));
+    for tag in ["v4.19", "v4.20"] {
+        two(&["1.0.0"], &["1.0.0"]).publish(&bastion.upstream, &format!("index:{tag}"));
+    }
+    bastion.configure("operators: [{catalog: 'HOST/index:v4.19'}]");
+    bastion.ferry(&direct).line("--stream ops").succeeds();
+    bastion.configure("operators: [{catalog: 'HOST/index:v4.20'}]");
+    bastion.ferry(&direct).exits(2).stderr_has("the stream ops").stderr_has("--stream");
+    bastion.ferry(&direct).line("--stream lab").succeeds().stdout_has("stream lab");
+}
+
+#[test]
+fn an_urgent_fix_never_undoes_a_transfer_that_it_was_made_without() {
+    let Some(site) = Site::new() else { return };
+    let bastion = &site.bastion;
+    let configure = |tool: &str| {
+        bastion.upstream.push(tool, &Image::made_up(tool));
+        bastion.configure(&format!(
+            "operators: [{{catalog: 'HOST/catalogs/main:v1'}}]\n  additionalImages: [{{name: 'HOST/{tool}'}}]"
+        ));
+    };
+    two(&["1.0.0"], &["1.0.0"]).publish(&bastion.upstream, "catalogs/main:v1");
+    configure("tool:1");
+    site.cross("may", "");
+    configure("tool:2");
+    site.cross("june", "--since may");
+    site.write_receipt();
+    two(&["1.0.0", "1.0.1"], &["1.0.0"]).publish(&bastion.upstream, "catalogs/main:v1");
+    bastion
+        .ferry("mirror --since may --have receipt.json --only app file://fix")
+        .exits(2)
+        .stderr_has("newest transfer");
+    bastion.ferry("mirror --since may --only app file://fix").succeeds();
+    bastion.ferry("mirror --since june --since fix --only app file://both").exits(2).stderr_has("newest transfer");
+    let import = |folders: &str| bastion.ferry(format!("import {folders} {} --allow-unsigned", site.destination()));
+    import("fix").exits(1).stderr_has("has gone on since");
+
+    bastion.mirror("july").line("--since june --since fix").succeeds();
+    import("july fix june may").succeeds();
+    bastion.ferry(format!("audit {}", site.destination())).succeeds();
+}
+
+#[test]
+fn an_urgent_fix_names_the_limit_that_it_inherits() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    bastion.select(&two(&["1.0.0", "2.0.0"], &["1.0.0"]), "{name: app, maxVersion: 1.0.0}");
+    bastion.mirror("one").succeeds();
+    bastion.ferry("plan --since one --only app").succeeds().stderr_has("keeps the limits").stderr_has("maxVersion");
+}
+
+#[test]
+fn two_named_streams_become_one_when_both_are_given() {
+    let Some(site) = Site::new() else { return };
+    let bastion = &site.bastion;
+    two(&["1.0.0"], &["1.0.0"]).publish(&bastion.upstream, "index:v1");
+    let entry = |team: &str| format!("{{catalog: 'HOST/index:v1', targetCatalog: {team}}}");
+    for team in ["ops", "lab"] {
+        bastion.configure(&format!("operators: [{}]", entry(team)));
+        site.cross(team, &format!("--stream {team}"));
+    }
+    bastion.configure(&format!("operators: [{}, {}]", entry("ops"), entry("lab")));
+    site.cross("both", "--since ops --since lab --stream ops");
+    bastion.ferry(format!("history {}", site.destination())).succeeds().never_says("stream   lab");
+}

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_oci::Digest;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::{Bundle, Catalog, Lock, Stream, StreamId};
 
@@ -19,13 +20,13 @@ pub struct Fingerprint {
     /// Of [`Lock::deliveries`], which tells a transfer that brings nothing.
     pub deliveries: Digest,
     pub is_named: bool,
-    /// The channel of each release, or the repository of one that the config names itself.
+    /// As [`Entries`] has them. None if no release crossed.
     pub releases: BTreeSet<Digest>,
     /// The images that are not under the tag by which they were named.
     pub untagged: BTreeSet<Digest>,
-    /// The repository of each image under `additionalImages`.
+
     pub listed: BTreeSet<Digest>,
-    /// The name of each chart.
+
     pub charts: BTreeSet<Digest>,
     pub catalogs: Vec<CatalogPrint>,
 }
@@ -55,30 +56,56 @@ pub struct BundlePrint {
     pub pins: BTreeMap<Digest, Digest>,
 }
 
+/// What a config asks for beside catalogs: a digest for each entry, with all its settings.
+pub struct Entries {
+    pub releases: BTreeSet<Digest>,
+    /// Those of `additionalImages`.
+    pub listed: BTreeSet<Digest>,
+    pub charts: BTreeSet<Digest>,
+}
+
+impl Entries {
+    /// `mirror` is that section of a lock's request.
+    pub fn of(mirror: &Value) -> Self {
+        let hide = |mut entry: Value| {
+            entry.sort_all_objects();
+            Fingerprint::hide(&entry.to_string())
+        };
+        let list = |list: &Value| list.as_array().cloned().unwrap_or_default();
+        let (platform, helm) = (&mirror["platform"], &mirror["helm"]);
+        let releases = list(&platform["channels"]).into_iter().chain(platform.get("release").cloned());
+        let remote = list(&helm["repositories"]).into_iter().flat_map(|repository| {
+            let charts = repository["charts"].as_array().cloned().unwrap_or_else(|| vec![Value::Null]);
+            charts.into_iter().map(move |chart| json!([repository["url"], chart]))
+        });
+        Self {
+            releases: releases.map(|entry| hide(json!([entry, platform["architectures"]]))).collect(),
+            listed: list(&mirror["additionalImages"]).into_iter().map(hide).collect(),
+            charts: remote.chain(list(&helm["local"])).map(hide).collect(),
+        }
+    }
+}
+
 impl Fingerprint {
     pub fn of(lock: &Lock) -> Self {
-        let listed = lock.images.iter().filter(|image| image.needed_by.contains(&super::NeededBy::AdditionalImages));
+        let Entries { releases, listed, charts } = Entries::of(&lock.request["mirror"]);
         let untagged = lock.images.iter().filter(|image| image.tag.is_none() && image.reference.tag().is_some());
-        let sources = |release: &super::Release| match release.channels.is_empty() {
-            true => [release.reference.name()].into(),
-            false => release.channels.clone(),
-        };
         Self {
             stream: Stream { name: None, follows: BTreeSet::new(), ..lock.stream.clone() },
             content: lock.content_id(),
             config: StreamId::of_request(&lock.request),
             deliveries: Self::deliveries(lock),
             is_named: lock.stream.name.is_some(),
-            releases: lock.releases.iter().flat_map(sources).map(|source| Self::hide(&source)).collect(),
+            releases: if lock.releases.is_empty() { BTreeSet::new() } else { releases },
             untagged: untagged.map(|image| image.digest).collect(),
-            listed: listed.map(|image| Self::hide(&image.reference.name())).collect(),
-            charts: lock.charts.iter().map(|chart| Self::hide(&chart.name)).collect(),
+            listed,
+            charts,
             catalogs: lock.catalogs.iter().map(CatalogPrint::of).collect(),
         }
     }
 
     pub fn deliveries(lock: &Lock) -> Digest {
-        Self::hide(&serde_json::json!(lock.deliveries()).to_string())
+        Self::hide(&json!(lock.deliveries()).to_string())
     }
 
     /// What stands for a name.

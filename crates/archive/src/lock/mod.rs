@@ -1,6 +1,6 @@
 //! `ferry.lock`: everything that one transfer holds, pinned by digest.
 //!
-//! A lock and a [`Store`](ferry_oci::Store) with its *small things* describe a whole transfer. The small things are every manifest, and
+//! A lock and a [`Store`](ferry_oci::Store) with its *metadata blobs* describe a whole transfer. The metadata blobs are every manifest, and
 //! every blob that [`Lock::layers`] does not list: signatures, bundles and the mirrored catalog's content.
 
 mod fingerprint;
@@ -15,7 +15,7 @@ use std::fmt;
 use ferry_oci::{Digest, Reference};
 use serde::{Deserialize, Serialize};
 
-pub use self::fingerprint::{BundlePrint, CatalogPrint, Fingerprint};
+pub use self::fingerprint::{BundlePrint, CatalogPrint, Entries, Fingerprint};
 pub use self::json::LockError;
 pub use self::stream::{Stream, StreamId};
 use crate::SetId;
@@ -52,7 +52,7 @@ pub struct Lock {
     pub charts: Vec<Chart>,
     /// Every image but the catalogs and the graph image, sorted by reference.
     pub images: Vec<Image>,
-    /// The size of each blob that is not a small thing. Only these can be left out of a delta.
+    /// The size of each blob that is not a metadata blob. Only these can be left out of a delta.
     pub layers: BTreeMap<Digest, u64>,
     /// What is knowingly absent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -67,7 +67,7 @@ pub struct Lock {
 pub struct Catalog {
     /// The publisher's catalog, as the config names it. Policies judge this one.
     pub reference: Reference,
-    /// The publisher's manifest. It and its attachments are small things; its children and blobs do not cross.
+    /// The publisher's manifest. It and its attachments are metadata blobs; its children and blobs do not cross.
     pub digest: Digest,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
@@ -306,7 +306,7 @@ pub struct ArchiveSettings {
     /// For a delta: the layers that the destination must already have.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub omitted: BTreeSet<Digest>,
-    /// Files that cross under `tools/`, by name. They are kept with the small things.
+    /// Files that cross under `tools/`, by name. They are kept with the metadata blobs.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tools: BTreeMap<String, Tool>,
 }
@@ -334,9 +334,34 @@ impl ArchiveSettings {
     }
 }
 
+impl Place {
+    /// The numbers in its tag, which put `v4.9` before `v4.10`.
+    pub fn version(&self) -> Vec<u64> {
+        let tag = self.tag.as_deref().unwrap_or_default();
+        tag.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
+    }
+}
+
 impl Catalog {
     pub fn place(&self) -> Place {
         self.mirrored.place()
+    }
+
+    /// Whether clusters that have the catalog at `place` go on with this one.
+    pub fn continues(&self, place: &Place) -> bool {
+        *place == self.place() || self.replaces.contains(place)
+    }
+
+    /// Whether the transfer has taken a bundle out of this catalog on purpose. `removals` are its lock's.
+    pub fn lets_go(&self, removals: &BTreeSet<Removal>, (package, name): (&str, &str), image: Option<Digest>) -> bool {
+        let is_allowed = |removal: &Removal| match removal {
+            Removal::Package { catalog, package: gone } => gone == package && self.continues(catalog),
+            Removal::Withdrawn { image: gone } => Some(*gone) == image,
+            Removal::Tag { .. } | Removal::Releases => false,
+        };
+        self.removed.iter().any(|gone| gone.package == package && gone.name == name)
+            || self.retired.iter().any(|gone| gone.package == package && gone.name == name)
+            || removals.iter().any(is_allowed)
     }
 }
 

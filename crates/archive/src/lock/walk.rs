@@ -1,4 +1,4 @@
-//! Follows a lock's digests through a store, to all the manifests and small things that they name.
+//! Follows a lock's digests through a store, to all the manifests and metadata blobs that they name.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -7,8 +7,8 @@ use ferry_oci::{Digest, Manifest, Store, StoreError};
 use super::{Catalog, Image, Lock, Original};
 
 impl Lock {
-    /// The digest and size of every small thing.
-    pub fn small_things(&self, store: &dyn Store) -> Result<BTreeMap<Digest, u64>, StoreError> {
+    /// The digest and size of every metadata blob.
+    pub fn metadata_blobs(&self, store: &dyn Store) -> Result<BTreeMap<Digest, u64>, StoreError> {
         let mut small = BTreeMap::new();
         let mut add = |manifests: Vec<Manifest>| {
             for manifest in manifests {

@@ -41,12 +41,12 @@ fn version_1_volumes_are_made_again_byte_for_byte() {
 }
 
 #[test]
-fn a_version_1_lock_opens_with_its_small_things() {
+fn a_version_1_lock_opens_with_its_metadata_blobs() {
     let path = repository_path("testdata/formats/lock-v1/ferry.lock");
     let (lock, store) = (lock_file::load(&path).unwrap(), lock_file::store(&path));
     assert_eq!(lock.to_json(), fs::read(&path).unwrap());
     assert_eq!(Vec::from_iter(lock.catalogs[0].bundles.iter().map(|bundle| &bundle.version)), ["1.0.0"]);
-    for (digest, size) in lock.small_things(&store).unwrap() {
+    for (digest, size) in lock.metadata_blobs(&store).unwrap() {
         store.bytes(&digest, size).unwrap();
     }
 }

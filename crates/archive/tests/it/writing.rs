@@ -126,7 +126,7 @@ fn a_tool_cannot_leave_its_folder() {
 }
 
 #[test]
-fn a_saved_lock_keeps_exactly_its_small_things() {
+fn a_saved_lock_keeps_exactly_its_metadata_blobs() {
     let dir = tempfile::tempdir().unwrap();
     let (path, store) = (dir.path().join("ferry.lock"), lock_file::store(&dir.path().join("ferry.lock")));
     let (old, new) =

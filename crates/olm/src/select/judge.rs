@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_report::{Finding, count, some_of};
 
-use super::closure::{Growing, Share};
+use super::share::{Growing, Share};
 use super::wishes::{Wish, did_you_mean};
 use super::{BundleId, Kept, Place, Reason, Report, Request, Retired, Selected, Selection};
 use crate::catalog::{Bundle, Channel, Fault, FaultKind, Package, graph_faults};

@@ -9,6 +9,7 @@ mod earlier;
 mod judge;
 mod layout;
 mod repair;
+mod share;
 mod wishes;
 
 use std::collections::BTreeSet;

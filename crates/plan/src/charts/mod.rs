@@ -20,7 +20,7 @@ pub use self::helm::{Helm, Rendering};
 pub use self::images::find_images;
 pub use self::package::{MAX_PACKAGE_BYTES, Package};
 pub use self::repository::Download;
-pub use self::sources::{Source, Wanted, locate, read_local, repository_web};
+pub use self::sources::{ChartSource, Wanted, locate, read_local, repository_web};
 
 const MISSING: &str = "chart-missing";
 const INVALID: &str = "chart-invalid";

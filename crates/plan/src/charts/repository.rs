@@ -16,16 +16,16 @@ const MAX_PROVENANCE_BYTES: u64 = 1 << 20;
 
 pub struct Index {
     base: Url,
-    entries: BTreeMap<String, Vec<Entry>>,
+    entries: BTreeMap<String, Vec<ChartVersion>>,
 }
 
 #[derive(Deserialize)]
 struct IndexFile {
-    entries: BTreeMap<String, Option<Vec<Option<Entry>>>>,
+    entries: BTreeMap<String, Option<Vec<Option<ChartVersion>>>>,
 }
 
 #[derive(Clone, Deserialize)]
-pub struct Entry {
+pub struct ChartVersion {
     #[serde(default)]
     pub version: String,
     urls: Option<Vec<String>>,
@@ -49,7 +49,7 @@ impl Index {
         Ok(Self { base, entries: entries.collect() })
     }
 
-    pub fn choose(&self, name: &str, version: Option<&str>) -> Result<&Entry, Failure> {
+    pub fn choose(&self, name: &str, version: Option<&str>) -> Result<&ChartVersion, Failure> {
         let Some(entries) = self.entries.get(name) else {
             let hint = match nearest(name, self.entries.keys().map(String::as_str)) {
                 Some(meant) => format!("did you mean `{meant}`?"),
@@ -63,13 +63,13 @@ impl Index {
     }
 
     /// Every version of every chart that can be installed.
-    pub fn installable(&self) -> impl Iterator<Item = (&str, &Entry)> {
+    pub fn installable(&self) -> impl Iterator<Item = (&str, &ChartVersion)> {
         let all = self.entries.iter().flat_map(|(name, entries)| entries.iter().map(move |entry| (&**name, entry)));
         all.filter(|(_, entry)| entry.kind.as_deref() != Some("library"))
     }
 
     /// Where an entry's package is. The repository's login goes to its own server and to no other.
-    pub fn address(&self, entry: &Entry) -> Result<Url, Failure> {
+    pub fn address(&self, entry: &ChartVersion) -> Result<Url, Failure> {
         let given = entry.urls.iter().flatten().next().ok_or_else(|| invalid("the index gives no address for it"))?;
         let url = web::below(&self.base, "").join(given);
         let mut url = url.map_err(|error| invalid(format!("its address in the index is not valid: {error}")))?;
@@ -154,7 +154,7 @@ mod tests {
     fn the_login_goes_only_to_the_repository() {
         let index = Index { base: "https://me:pw@charts.test/stable?key=1".parse().unwrap(), entries: BTreeMap::new() };
         let address = |url: &str| {
-            let entry = Entry { version: String::new(), urls: Some(vec![url.into()]), digest: None, kind: None };
+            let entry = ChartVersion { version: String::new(), urls: Some(vec![url.into()]), digest: None, kind: None };
             index.address(&entry).unwrap().to_string()
         };
         assert_eq!(address("web-1.tgz"), "https://me:pw@charts.test/stable/web-1.tgz?key=1");

@@ -11,7 +11,7 @@ use ferry_report::{Exit, Failure, OrFail, Size};
 use futures::future::join_all;
 
 use super::added::Added;
-use super::repository::{Download, Entry, Index};
+use super::repository::{ChartVersion, Download, Index};
 use super::{Helm, MAX_PACKAGE_BYTES, Package, invalid, missing, versions};
 use crate::config::{Chart, ChartRepository, Config};
 
@@ -22,10 +22,10 @@ pub struct Wanted<'a> {
     pub title: String,
     /// None where a whole repository is asked for.
     pub settings: Option<&'a Chart>,
-    pub source: Result<Source<'a>, Failure>,
+    pub source: Result<ChartSource<'a>, Failure>,
 }
 
-pub enum Source<'a> {
+pub enum ChartSource<'a> {
     Web { repository: &'a str, name: String, download: Download },
     Registry(Reference),
     Local(PathBuf),
@@ -50,13 +50,13 @@ pub async fn locate<'a>(config: &'a Config, client: &Client) -> Vec<Wanted<'a>> 
         source: chart
             .path
             .as_ref()
-            .map(|path| Source::Local(config.locate(&path.value)))
+            .map(|path| ChartSource::Local(config.locate(&path.value)))
             .ok_or(missing("it has no `path`")),
     });
     join_all(remote).await.into_iter().flatten().chain(local).collect()
 }
 
-fn listed<'a>(repository: &ChartRepository, chart: &'a Chart, source: Result<Source<'a>, Failure>) -> Wanted<'a> {
+fn listed<'a>(repository: &ChartRepository, chart: &'a Chart, source: Result<ChartSource<'a>, Failure>) -> Wanted<'a> {
     let title = format!("the chart `{}` of `{}`", chart.name.value, repository.name.value);
     Wanted { line: chart.name.line, title, settings: Some(chart), source }
 }
@@ -79,7 +79,7 @@ async fn in_registry<'a>(repository: &'a ChartRepository, base: &str, client: &C
                 tags[versions::choose(range, &Vec::from_iter(offered.iter().map(String::as_str)))?].clone()
             }
         };
-        name.with_tag(&tag).map(Source::Registry).or_fail(Exit::Usage, "its version is no tag")
+        name.with_tag(&tag).map(ChartSource::Registry).or_fail(Exit::Usage, "its version is no tag")
     };
     join_all(repository.charts.iter().map(async |chart| listed(repository, chart, source(chart).await))).await
 }
@@ -96,7 +96,7 @@ async fn on_web<'a>(
     let authorities = ca_file.as_deref().map(read_authorities).transpose()?;
     let web = repository_web(client, authorities.unwrap_or_default());
     let index = Index::fetch(&web, &base).await?;
-    let source = |name: &str, entry: &Entry| {
+    let source = |name: &str, entry: &ChartVersion| {
         let url = index.address(entry)?;
         // An index may send its readers on to a registry.
         if let Some(address) = url.as_str().strip_prefix("oci://") {
@@ -105,12 +105,12 @@ async fn on_web<'a>(
                 _ => Ok(it),
             });
             return reference
-                .map(Source::Registry)
+                .map(ChartSource::Registry)
                 .map_err(|error| invalid(format!("its address in the index: {error}")));
         }
         let digest = entry.digest.clone().filter(|digest| !digest.is_empty());
         let download = Download { web: web.clone(), url, version: entry.version.clone(), digest };
-        Ok(Source::Web { repository: &repository.name.value, name: name.to_owned(), download })
+        Ok(ChartSource::Web { repository: &repository.name.value, name: name.to_owned(), download })
     };
     if repository.charts.is_empty() {
         let all = index.installable().map(|(name, entry)| Wanted {

@@ -1,7 +1,10 @@
 //! Takes typed values out of the tree, noting every fault with its line instead of stopping at the first.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::Hash;
 
+use ferry_oci::Platform;
 use ferry_report::{Finding, nearest};
 
 use super::At;
@@ -174,4 +177,42 @@ impl<'a> Fields<'a> {
             self.reader.report(line, Finding::warning("config", format!("`{key}` has no effect: {why}")).hint(hint));
         }
     }
+}
+
+/// Sorted; empty for all.
+pub fn platforms(fields: &Fields) -> Vec<Platform> {
+    let mut platforms = fields.list("platforms", |reader, node| {
+        let fields = reader.fields(node, "a platform", &["architecture", "os", "variant"])?;
+        fields.require("os");
+        fields.require("architecture");
+        let word = |key| {
+            let is_word = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+            checked(&fields, key, is_word, "write one word, as in `os: linux` and `architecture: amd64`")
+                .map(|word| word.to_ascii_lowercase())
+        };
+        let (os, architecture, variant) = (word("os"), word("architecture"), word("variant"));
+        Some(Platform { variant, ..Platform::new(&os?, &architecture?) })
+    });
+    platforms.sort();
+    platforms.dedup();
+    platforms
+}
+
+pub fn unique<N: Eq + Hash + std::fmt::Display>(
+    reader: &Reader,
+    what: &str,
+    names: impl Iterator<Item = (N, usize)>,
+    hint: &str,
+) {
+    let mut first_lines = HashMap::new();
+    for (name, line) in names {
+        match first_lines.get(&name) {
+            Some(first) => reader.fault(line, format!("{what} `{name}` is already listed on line {first}"), hint),
+            None => drop(first_lines.insert(name, line)),
+        }
+    }
+}
+
+pub fn checked(fields: &Fields, key: &str, valid: fn(&str) -> bool, hint: &str) -> Option<String> {
+    fields.parsed(key, |text| if valid(text) { Ok(text.to_owned()) } else { Err(hint.to_owned()) }).map(|at| at.value)
 }

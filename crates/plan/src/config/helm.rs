@@ -8,8 +8,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::At;
-use super::fields::{Fields, Reader};
-use super::read::{platforms, unique};
+use super::fields::{Fields, Reader, platforms, unique};
 use super::tree::Node;
 
 #[derive(Clone, Debug, Default, Serialize)]

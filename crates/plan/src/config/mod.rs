@@ -21,7 +21,7 @@ use serde::{Serialize, Serializer};
 
 pub use self::helm::{Chart, ChartRepository, Helm};
 pub use self::releases::{Product, ReleaseChannel, Releases};
-pub use self::source::{LAYOUT_HOST, Layout, Source};
+pub use self::source::{ImageSource, LAYOUT_HOST, Layout};
 
 /// Whether a file says what to mirror or what to delete. Both say it in the same terms.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +67,7 @@ pub struct At<T> {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Operator {
-    pub catalog: Source,
+    pub catalog: ImageSource,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_catalog: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -127,7 +127,7 @@ pub struct Versions {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AdditionalImage {
-    pub name: Source,
+    pub name: ImageSource,
     /// Empty for all.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub platforms: Vec<Platform>,

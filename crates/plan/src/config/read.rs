@@ -1,19 +1,15 @@
 //! The config's schema: which keys exist, and which values go together.
 
-use std::collections::HashMap;
-use std::hash::Hash;
-
-use ferry_oci::Platform;
 use ferry_olm::range::{UserRange, parse_lenient_version};
 use ferry_report::Finding;
 use regex::Regex;
 
-use super::fields::{Fields, Reader};
+use super::fields::{Fields, Reader, checked, platforms, unique};
 use super::tree::{self, Node};
 use super::{
-    AdditionalImage, At, BlockedImage, Channel, Config, ExactBundle, Kind, Operator, Package, Source, Versions,
+    AdditionalImage, At, BlockedImage, Channel, Config, ExactBundle, ImageSource, Kind, Operator, Package, Versions,
+    helm, releases, template, v1,
 };
-use super::{helm, releases, template, v1};
 
 const API_VERSION: &str = "mirror.openshift.io/v2alpha1";
 
@@ -154,7 +150,7 @@ fn operator(reader: &Reader, node: &Node) -> Option<Operator> {
     }
     let (template, platforms) = (template::read(reader, &fields), platforms(&fields));
     let mut operator = Operator {
-        catalog: Source::read(&fields, "catalog")?,
+        catalog: ImageSource::read(&fields, "catalog")?,
         target_catalog,
         target_tag,
         full,
@@ -238,7 +234,7 @@ fn additional_image(reader: &Reader, node: &Node) -> Option<AdditionalImage> {
     fields.require("name");
     let platforms = platforms(&fields);
     let (target_repo, target_tag) = (repository(&fields, "targetRepo"), target_tag(&fields));
-    Some(AdditionalImage { name: Source::read(&fields, "name")?, platforms, target_repo, target_tag })
+    Some(AdditionalImage { name: ImageSource::read(&fields, "name")?, platforms, target_repo, target_tag })
 }
 
 fn blocked_image(reader: &Reader, node: &Node) -> Option<BlockedImage> {
@@ -247,48 +243,10 @@ fn blocked_image(reader: &Reader, node: &Node) -> Option<BlockedImage> {
     Some(BlockedImage { name: fields.parsed("name", |text| Regex::new(text).map_err(|error| error.to_string()))? })
 }
 
-/// Sorted; empty for all.
-pub fn platforms(fields: &Fields) -> Vec<Platform> {
-    let mut platforms = fields.list("platforms", |reader, node| {
-        let fields = reader.fields(node, "a platform", &["architecture", "os", "variant"])?;
-        fields.require("os");
-        fields.require("architecture");
-        let word = |key| {
-            let is_word = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
-            checked(&fields, key, is_word, "write one word, as in `os: linux` and `architecture: amd64`")
-                .map(|word| word.to_ascii_lowercase())
-        };
-        let (os, architecture, variant) = (word("os"), word("architecture"), word("variant"));
-        Some(Platform { variant, ..Platform::new(&os?, &architecture?) })
-    });
-    platforms.sort();
-    platforms.dedup();
-    platforms
-}
-
 fn repository(fields: &Fields, key: &str) -> Option<String> {
     checked(fields, key, ferry_oci::is_repository, "write a path such as `team/name`, in lower case and with no tag")
 }
 
 fn target_tag(fields: &Fields) -> Option<String> {
     checked(fields, "targetTag", ferry_oci::is_tag, &ferry_oci::ReferenceError::Tag.to_string())
-}
-
-fn checked(fields: &Fields, key: &str, valid: fn(&str) -> bool, hint: &str) -> Option<String> {
-    fields.parsed(key, |text| if valid(text) { Ok(text.to_owned()) } else { Err(hint.to_owned()) }).map(|at| at.value)
-}
-
-pub fn unique<N: Eq + Hash + std::fmt::Display>(
-    reader: &Reader,
-    what: &str,
-    names: impl Iterator<Item = (N, usize)>,
-    hint: &str,
-) {
-    let mut first_lines = HashMap::new();
-    for (name, line) in names {
-        match first_lines.get(&name) {
-            Some(first) => reader.fault(line, format!("{what} `{name}` is already listed on line {first}"), hint),
-            None => drop(first_lines.insert(name, line)),
-        }
-    }
 }

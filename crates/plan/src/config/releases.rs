@@ -6,8 +6,7 @@ use ferry_report::Finding;
 use serde::Serialize;
 
 use super::At;
-use super::fields::{Fields, Reader};
-use super::read::{platforms, unique};
+use super::fields::{Fields, Reader, platforms, unique};
 use super::source::reference;
 use super::tree::Node;
 

@@ -13,7 +13,7 @@ pub const LAYOUT_HOST: &str = "oci.invalid";
 
 /// It prints and serialises as the config spells it.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct ImageSource {
     /// For a layout, a name on [`LAYOUT_HOST`] that is made from its path.
     pub value: Reference,
     pub line: usize,
@@ -29,7 +29,7 @@ pub struct Layout {
     pub digest: Option<Digest>,
 }
 
-impl Source {
+impl ImageSource {
     pub(super) fn read(fields: &Fields, key: &str) -> Option<Self> {
         let read = fields.parsed(key, |text| match text.strip_prefix("oci:") {
             Some(rest) => layout(rest.strip_prefix("//").unwrap_or(rest)).map(|(name, layout)| (name, Some(layout))),
@@ -63,7 +63,7 @@ fn layout(text: &str) -> Result<(Reference, Layout), String> {
     Ok((name, Layout { dir: dir.into(), tag: tag.map(str::to_owned), digest }))
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for ImageSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(Layout { dir, tag, digest }) = &self.layout else { return self.value.fmt(f) };
         write!(f, "oci://{}", dir.display())?;
@@ -72,7 +72,7 @@ impl fmt::Display for Source {
     }
 }
 
-impl Serialize for Source {
+impl Serialize for ImageSource {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }

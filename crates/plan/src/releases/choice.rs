@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ferry_http::Web;
 use ferry_oci::Reference;
 use ferry_report::{Exit, Failure, Finding};
 use futures::future::{join_all, try_join_all};
@@ -47,7 +48,7 @@ impl Planner<'_> {
             for product in [Product::Ocp, Product::Okd] {
                 let mut choice = self.in_channels(section, product, architecture, faults).await;
                 if product == Product::Ocp && !faults.has_errors() {
-                    match choice.join_channels(architecture).await {
+                    match choice.join_channels(&self.upstream.web, architecture).await {
                         Ok(warning) => faults.warn(warning),
                         Err(failure) => faults.add(failure.exit, failure.findings),
                     }
@@ -124,7 +125,7 @@ impl Choice {
     }
 
     /// Adds the releases that lead from the lowest of several channels to the highest.
-    async fn join_channels(&mut self, architecture: &str) -> Result<Option<Finding>, Failure> {
+    async fn join_channels(&mut self, web: &Web, architecture: &str) -> Result<Option<Finding>, Failure> {
         let channels: BTreeSet<_> = self.chosen.values().flat_map(|chosen| chosen.channels.clone()).collect();
         let (Some((from, _)), Some((to, last))) = (self.chosen.first_key_value(), self.chosen.last_key_value()) else {
             return Ok(None);
@@ -132,8 +133,7 @@ impl Choice {
         let Some(channel) = last.channels.first().filter(|_| channels.len() > 1).cloned() else { return Ok(None) };
         let (from, to, line) = (from.clone(), to.clone(), last.line);
         let between = channels_between(&channel, &from, &to).into_iter().filter(|name| !channels.contains(name));
-        let answers =
-            between.map(async |name| services::updates(&self.upstream.web, Product::Ocp, &name, architecture).await);
+        let answers = between.map(async |name| services::updates(web, Product::Ocp, &name, architecture).await);
         try_join_all(answers).await?.into_iter().for_each(|updates| self.updates.merge(updates));
 
         let Some(mut route) = self.updates.route(&from, &to, |_| true) else {

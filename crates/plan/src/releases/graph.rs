@@ -11,9 +11,10 @@ use ferry_report::{Exit, Failure, Finding, OrFail};
 use serde_json::json;
 
 use super::{asked_architectures, services};
+use crate::Request;
 use crate::config::Releases;
-use crate::upstream::{Unavailable, Upstream};
-use crate::{Request, restore};
+use crate::faults::COPY_THE_FOLDER;
+use crate::upstream::{Unavailable, Upstream, is_whole};
 
 const DATA_FOLDER: &str = "var/lib/cincinnati-graph-data";
 /// Where the update service's pod mounts the volume that it reads.
@@ -31,7 +32,7 @@ pub async fn build(upstream: &Upstream, section: &Releases) -> Result<(Graph, BT
 /// Builds it again if the lock's folder lacks it, which works for as long as the data has not changed.
 pub async fn restore(upstream: &Upstream, lock: &Lock) -> Result<(), Failure> {
     let Some(graph) = &lock.graph else { return Ok(()) };
-    if restore::is_whole(&*upstream.store(), graph.digest, &graph.mirrored) {
+    if is_whole(&*upstream.store(), graph.digest, &graph.mirrored) {
         return Ok(());
     }
     let rebuilt = match &Request::of(lock)?.config.platform {
@@ -42,7 +43,7 @@ pub async fn restore(upstream: &Upstream, lock: &Lock) -> Result<(), Failure> {
         return Ok(());
     }
     let finding = Finding::error("lock-incomplete", "the lock alone does not give its graph image again");
-    Err(Failure::new(Exit::Failed, finding.cause("the graph's data has changed since").hint(restore::COPY_THE_FOLDER)))
+    Err(Failure::new(Exit::Failed, finding.cause("the graph's data has changed since").hint(COPY_THE_FOLDER)))
 }
 
 async fn on_base(
@@ -62,7 +63,7 @@ async fn on_base(
     for base in bases(&top, &asked_architectures(section)) {
         let manifest = upstream.manifest(&reference, base.digest).await.map_err(unavailable)?;
         if let Some(config) = manifest.config() {
-            upstream.small_blob(&reference, config).await.map_err(unavailable)?;
+            upstream.metadata_blob(&reference, config).await.map_err(unavailable)?;
         }
         let config = ImageConfig::read(&*upstream.store(), &manifest).or_fail(Exit::Failed, WHAT)?;
         let image = with_data(&manifest, config, data.clone())?;

@@ -109,7 +109,7 @@ fn add(Opened { release, payload, tag, listing, components, warning }: Opened, d
             None => draft.add_image(need, user),
         }
     }
-    draft.small_blobs.extend(listing);
+    draft.metadata_blobs.extend(listing);
     draft.faults.warn(warning);
     draft.releases.push(release);
 }

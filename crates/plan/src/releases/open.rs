@@ -25,7 +25,7 @@ pub struct Opened {
     pub release: Release,
     pub payload: Pinned,
     pub tag: String,
-    /// The layers that hold the list of components. As small things, they let `verify` judge a delta too.
+    /// The layers that hold the list of components. As metadata blobs, they let `verify` judge a delta too.
     pub listing: BTreeSet<Digest>,
     /// Each with its tag at the destination.
     pub components: Vec<(String, Need)>,
@@ -174,14 +174,14 @@ impl Planner<'_> {
             let Some((layer, size)) = error.lacks().and_then(|layer| unfetched.remove_entry(&layer)) else {
                 return Err(chosen.unreadable(&error_line(&error)).into());
             };
-            self.upstream.small_blob(&chosen.payload, &Descriptor::new("", layer, size)).await?;
+            self.upstream.metadata_blob(&chosen.payload, &Descriptor::new("", layer, size)).await?;
         }
     }
 
     async fn architecture(&self, chosen: &Chosen, payload: Digest) -> Result<String, Unopened> {
         let manifest = self.upstream.manifest(&chosen.payload, payload).await?;
         let Some(config) = manifest.config() else { return Ok("multi".to_owned()) };
-        self.upstream.small_blob(&chosen.payload, config).await?;
+        self.upstream.metadata_blob(&chosen.payload, config).await?;
         let config = ImageConfig::read(&*self.upstream.store(), &manifest);
         Ok(config.map_err(|error| chosen.unreadable(&error.to_string()))?.platform.architecture)
     }

@@ -45,7 +45,7 @@ impl Upstream {
         fetch.await.map_err(|fault| fault.in_part("its signatures"))
     }
 
-    /// Fetches an attachment's small things, and lists its other blobs.
+    /// Fetches an attachment's metadata blobs, and lists its other blobs.
     fn attached_content<'a>(
         &'a self,
         repository: &'a Reference,
@@ -59,7 +59,7 @@ impl Upstream {
             let manifest = self.manifest(repository, digest).await?;
             self.check_lost_layers(repository, &manifest).await?;
             let (small, large): (Vec<_>, Vec<_>) = manifest.blobs().partition(|blob| is_small_attachment(blob));
-            let blobs = try_join_all(small.into_iter().map(|blob| self.small_blob(repository, blob)));
+            let blobs = try_join_all(small.into_iter().map(|blob| self.metadata_blob(repository, blob)));
             let children =
                 manifest.children().iter().map(|child| self.attached_content(repository, child.digest, depth + 1));
             let (_, below) = try_join(blobs, try_join_all(children)).await?;
@@ -94,11 +94,11 @@ impl Upstream {
         Ok(found)
     }
 
-    /// For an image that ferry builds another from. No repository receives these, so they cross as small things.
+    /// For an image that ferry builds another from. No repository receives these, so they cross as metadata blobs.
     pub async fn whole_attachments(&self, repository: &Reference, subject: Digest) -> Fetched<Vec<Attachment>> {
         let tree = self.attachments(repository, subject).await?;
         let large = tree.attached_layers.iter().map(|(digest, size)| Descriptor::new("", *digest, *size));
-        try_join_all(large.map(|blob| async move { self.small_blob(repository, &blob).await })).await?;
+        try_join_all(large.map(|blob| async move { self.metadata_blob(repository, &blob).await })).await?;
         Ok(tree.attachments.into_iter().collect())
     }
 }

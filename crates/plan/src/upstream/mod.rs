@@ -1,4 +1,4 @@
-//! Pins images: resolves each tag once, and fetches manifests, signatures and other small things, but no layer.
+//! Pins images: resolves each tag once, and fetches manifests, signatures and other metadata blobs, but no layer.
 
 mod attachments;
 pub mod layouts;
@@ -23,7 +23,7 @@ use crate::config::LAYOUT_HOST;
 use crate::lookaside::Lookaside;
 
 /// A larger blob of a bundle or a signature is refused.
-const MAX_SMALL_THING_BYTES: u64 = 256 << 20;
+const MAX_METADATA_BLOB_BYTES: u64 = 256 << 20;
 /// Wrong bytes are fetched again this often.
 pub const REFETCHES: usize = 2;
 
@@ -58,7 +58,7 @@ pub struct Tree {
     pub blobs: BTreeMap<Digest, u64>,
     pub absent: BTreeSet<Digest>,
     pub attachments: BTreeSet<Attachment>,
-    /// The blobs of attachments that are no small things.
+    /// The blobs of attachments that are no metadata blobs.
     pub attached_layers: BTreeMap<Digest, u64>,
 }
 
@@ -89,9 +89,9 @@ pub struct Upstream {
     pub client: Client,
     pub web: Web,
     pub observer: &'static dyn Observer,
-    /// Where fetched small things go.
+    /// Where fetched metadata blobs go.
     pub scratch: ScratchStore,
-    /// The small things of earlier transfers, which are never fetched again.
+    /// The metadata blobs of earlier transfers, which are never fetched again.
     earlier: Overlay,
     earlier_attachments: HashMap<(String, Digest), Vec<Attachment>>,
     pub layouts: Layouts,
@@ -130,7 +130,7 @@ impl Upstream {
         }
     }
 
-    /// All small things fetched so far, those of earlier transfers, and all that the layouts hold.
+    /// All metadata blobs fetched so far, those of earlier transfers, and all that the layouts hold.
     pub fn store(&self) -> Arc<dyn Store> {
         Arc::new(Overlay(vec![
             Arc::new(self.scratch.clone()),
@@ -177,12 +177,12 @@ impl Upstream {
         self.manifests.get(name, || async { self.write(&manifest.digest(), manifest.bytes()) }).await
     }
 
-    /// Fetches a blob as a small thing.
-    pub async fn small_blob(&self, repository: &Reference, blob: &Descriptor) -> Fetched<()> {
+    /// Fetches a blob as a metadata blob.
+    pub async fn metadata_blob(&self, repository: &Reference, blob: &Descriptor) -> Fetched<()> {
         let Descriptor { digest, size, .. } = blob;
-        if *size > MAX_SMALL_THING_BYTES {
+        if *size > MAX_METADATA_BLOB_BYTES {
             let cause =
-                format!("{} has {}, over the limit of {}", digest.short(), Size(*size), Size(MAX_SMALL_THING_BYTES));
+                format!("{} has {}, over the limit of {}", digest.short(), Size(*size), Size(MAX_METADATA_BLOB_BYTES));
             return Err(Error::new(ErrorKind::Refused, cause).into());
         }
         let fetch = || async {
@@ -224,10 +224,10 @@ impl Upstream {
         hasher.check(digest, size).map_err(|wrong| Error::new(ErrorKind::Corrupt, wrong.to_string()).into())
     }
 
-    /// Fetches all the blobs of a pinned image as small things.
+    /// Fetches all the blobs of a pinned image as metadata blobs.
     pub async fn small_image(&self, repository: &Reference, image: &Pinned) -> Fetched<()> {
         let blobs = image.tree.blobs.iter().map(|(digest, size)| Descriptor::new("", *digest, *size));
-        try_join_all(blobs.map(|blob| async move { self.small_blob(repository, &blob).await })).await.map(drop)
+        try_join_all(blobs.map(|blob| async move { self.metadata_blob(repository, &blob).await })).await.map(drop)
     }
 
     fn tree<'a>(
@@ -315,6 +315,12 @@ impl Upstream {
         let folder = root.parent().unwrap_or(root);
         Error::new(ErrorKind::Storage, format!("cannot write in {}: {cause}", folder.display())).into()
     }
+}
+
+/// Whether `store` has an image that ferry built, and the manifest of the one that it was built from.
+pub fn is_whole(store: &dyn Store, original: Digest, built: &ferry_archive::lock::Image) -> bool {
+    let top_layer = store.image(&built.digest).ok().and_then(|image| image.layers().last().cloned());
+    store.manifest(&original).is_ok() && top_layer.is_some_and(|layer| store.open(&layer.digest).is_ok())
 }
 
 pub fn is_in_layout(image: &Reference) -> bool {

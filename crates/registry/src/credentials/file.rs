@@ -19,13 +19,13 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct AuthFile {
-    auths: Option<BTreeMap<String, Entry>>,
+    auths: Option<BTreeMap<String, AuthEntry>>,
     cred_helpers: Option<BTreeMap<String, String>>,
     creds_store: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct AuthEntry {
     auth: Option<String>,
     username: Option<String>,
     password: Option<String>,
@@ -91,7 +91,7 @@ impl AuthFile {
             .filter(|(scope, ..)| name.starts_with(&format!("{scope}/")))
             .collect();
         matches.sort_by_key(|(scope, key, _)| (std::cmp::Reverse(scope.len()), scope != *key));
-        let secret = |(_, key, entry): (String, &String, &Entry)| {
+        let secret = |(_, key, entry): (String, &String, &AuthEntry)| {
             let invalid = || Error::config(format!("the `auth` of `{key}` in {origin} is not USER:PASSWORD in base64"));
             entry.secret().map(|secret| secret.ok_or_else(invalid))
         };
@@ -99,7 +99,7 @@ impl AuthFile {
     }
 }
 
-impl Entry {
+impl AuthEntry {
     /// `None` for an empty entry, and `Some(None)` for a broken one.
     fn secret(&self) -> Option<Option<Secret>> {
         let given = |field: &Option<String>| field.clone().filter(|value| !value.is_empty());

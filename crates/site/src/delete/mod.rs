@@ -84,9 +84,9 @@ impl<'a> Contents<'a> {
                     offer.is_current &=
                         catalogs.values().any(|it| !it.is_retired && it.recorded.digest == offer.image.1);
                 }
-                match components.get_mut(&(component.own.clone(), component.to_string())) {
+                match components.get_mut(&component.identity()) {
                     Some(newer) => newer.absorb(component),
-                    None => _ = components.insert((component.own.clone(), component.to_string()), component),
+                    None => _ = components.insert(component.identity(), component),
                 }
             }
             imported.entry(import.record.content).or_default().extend(keys);

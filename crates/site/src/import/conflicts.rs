@@ -14,9 +14,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Options;
 use crate::inventory::{TagName, Target};
+use crate::lineage::Lineage;
 use crate::placement::{self, Placed};
 use crate::retention::{Claim, Retention};
-use crate::streams::Lineage;
 use crate::{AT_ONCE, OrExplain, Site};
 
 #[derive(Default)]
@@ -39,6 +39,36 @@ struct Arrival<'a> {
     heads: Vec<usize>,
 }
 
+/// The bundles that a catalog would lose, and that the transfer does not take out on purpose.
+#[derive(Default)]
+struct Leaving {
+    unasked: Vec<BundleName>,
+    /// The transfer could not know of these, and brings a higher version of their package.
+    overtaken: Vec<BundleName>,
+}
+
+impl Leaving {
+    fn finding(&self, catalog: &str) -> Option<Finding> {
+        let list = |finding, bundles: &[BundleName]| {
+            let lines = bundles.chunk_by(|one, other| one.package == other.package).map(|bundles| {
+                format!("{}: {}", bundles[0].package, some_of(bundles.iter().map(|bundle| &bundle.name), usize::MAX))
+            });
+            (!bundles.is_empty()).then(|| lines.fold(finding, Finding::cause))
+        };
+        let loss = format!("this would remove {} from the catalog `{catalog}`", count(self.unasked.len(), "bundle"));
+        let loss = Finding::error("catalog-removal", loss).hint(
+            "make the archive with `--since` the lock of the last import and a config that keeps these, or with \
+             `--have` and the output of `ferry receipt`; or pass --allow-removal; their images stay either way",
+        );
+        let dropped = format!("the catalog `{catalog}` loses bundles of an import that this transfer does not follow");
+        let dropped = Finding::warning("bundles-dropped", dropped).hint(
+            "a cluster that runs one may have no upgrade path, and its Extension then says so; `--have` with the \
+             output of `ferry receipt` keeps such bundles",
+        );
+        list(loss, &self.unasked).or_else(|| list(dropped, &self.overtaken))
+    }
+}
+
 enum TagConflict {
     /// It has an image of these sources, from this import.
     OtherSource(BTreeSet<Reference>, usize),
@@ -58,6 +88,7 @@ impl Conflicts {
         conflicts.findings.extend(arrival.older().await);
         for catalog in &content.lock.catalogs {
             conflicts.findings.extend(arrival.catalog(catalog).await?);
+            conflicts.findings.extend(arrival.replaced(catalog).await?);
         }
         if options.allow_removal {
             conflicts.findings = conflicts.findings.into_iter().map(allowed).collect();
@@ -95,15 +126,29 @@ pub fn newer_import(site: &Site, lineage: &Lineage, own: &BTreeSet<String>) -> O
     (came_earlier || site.ancestors(newest).contains(&content)).then_some(at)
 }
 
+/// Whether a transfer was made without `head`, which is at least as far along in their stream: an urgent fix that
+/// crosses a monthly transfer, or one of a bastion that went on from an old archive.
+pub fn is_beside(site: &Site, lineage: &Lineage, head: usize) -> bool {
+    let (own, head) = (&lineage.claimed, &site.inventory.imports[head]);
+    !own.follows.is_empty() && own.number <= head.claimed.number && head.content != lineage.content
+}
+
 fn is_higher(version: &str, other: &str) -> bool {
     parse_lenient_version(version).is_ok_and(|own| parse_lenient_version(other).is_ok_and(|other| own > other))
 }
 
-/// Whether `lock` has, of each release, chart and listed image of `other`, that one or a later one.
+/// Whether `lock` has, of each catalog tag, release, chart and listed image of `other`, that one or a later one.
 fn keeps_up_with(lock: &Lock, other: &Lock) -> bool {
     let names: HashSet<_> = lock.images.iter().map(|image| &image.reference).collect();
     let mut listed = other.images.iter().filter(|image| image.needed_by.contains(&NeededBy::AdditionalImages));
-    listed.all(|image| names.contains(&image.reference))
+
+    let is_behind = |catalog: &Catalog| {
+        other.catalogs.iter().any(|newer| {
+            lock.catalogs.iter().all(|it| !it.continues(&newer.place())) && newer.replaces.contains(&catalog.place())
+        })
+    };
+    !lock.catalogs.iter().any(is_behind)
+        && listed.all(|image| names.contains(&image.reference))
         && other.releases.iter().all(|old| lock.releases.iter().any(|new| !is_higher(&old.version, &new.version)))
         && (other.charts.iter())
             .all(|old| lock.charts.iter().any(|new| new.name == old.name && !is_higher(&old.version, &new.version)))
@@ -131,7 +176,10 @@ impl Arrival<'_> {
         let newer = match newer_import(self.site, &self.lineage, &self.own) {
             Some(newer) => newer,
             None => {
-                let head = *self.heads.iter().find(|head| self.is_lower_than(**head))?;
+                let head = *self
+                    .heads
+                    .iter()
+                    .find(|head| self.is_own(**head) && is_beside(self.site, &self.lineage, **head))?;
                 let theirs = self.site.ledger.lock(&self.site.ledger.imports[head]).await.ok()?;
                 (!keeps_up_with(&self.content.lock, &theirs)).then_some(head)?
             }
@@ -140,7 +188,7 @@ impl Arrival<'_> {
         let finding =
             Finding::error("transfer-older", format!("the stream `{stream}` has gone on since this transfer"));
         Some(finding.cause(format!("import {number} is newer")).hint(
-            "to mend the registry, give the older archives and the newest in one command; on a new bastion, go on with \
+            "to mend the registry, give the older archives and the newest in one command; make a fix again with `--since` the newest; on a new bastion, go on with \
              `--have` and the output of `ferry receipt`; to go back, pass --allow-removal",
         ))
     }
@@ -186,7 +234,8 @@ impl Arrival<'_> {
                 Some(TagConflict::Newer(import)) => {
                     let line = format!("`{place}` has a newer image from {}", by(import));
                     // Streams with no name may be one admin's changing config, and then this is an old archive again.
-                    let is_repeated = earlier.is_some_and(|earlier| !earlier.record.tags_left.contains(&place))
+                    let is_repeated = !self.options.is_one_of_several
+                        && earlier.is_some_and(|earlier| !earlier.record.tags_left.contains(&place))
                         && !self.lineage.is_named
                         && !self.site.inventory.imports[import].is_named;
                     if self.is_own(import) || is_repeated {
@@ -310,7 +359,7 @@ impl Arrival<'_> {
         let rival = rival.filter(|import| site.streams().contains_key(site.stream_of(*import)));
 
         let leaving = match current.filter(|current| *current != catalog.mirrored.digest) {
-            None => BTreeSet::new(),
+            None => Leaving::default(),
             Some(current) => match self.leaving(catalog, (&name, current), setter, rival.is_none()).await {
                 Ok(leaving) => leaving,
                 Err(failure) => {
@@ -325,24 +374,15 @@ impl Arrival<'_> {
                 }
             },
         };
-        let mut packages = BTreeMap::<_, Vec<_>>::new();
-        leaving.iter().for_each(|bundle| packages.entry(&bundle.package).or_default().push(bundle.name.as_str()));
-        let lines = packages.into_iter().map(|(package, bundles)| format!("{package}: {}", bundles.join(", ")));
-        let loss = format!("this would remove {} from the catalog `{shown}`", count(leaving.len(), "bundle"));
         let Some(rival) = rival else {
-            let finding = lines.fold(Finding::error("catalog-removal", loss), Finding::cause).hint(
-                "make the archive with `--since` the lock of the last import and a config that keeps these, or with `--have` and the output of `ferry receipt`; or pass \
-                 --allow-removal; their images stay either way",
-            );
             // An oc-mirror script has always replaced the catalog that its last run left.
             let is_foreign = state.is_none() && setter.is_none() && self.options.replaces_foreign_catalogs;
-            return Ok((!leaving.is_empty()).then(|| if is_foreign { allowed(finding) } else { finding }));
+            return Ok(leaving.finding(&shown).map(|finding| if is_foreign { allowed(finding) } else { finding }));
         };
-
         let (theirs, own) = (site.stream_of(rival), &self.lineage.stream);
         let has_moved_on = state.is_some_and(|state| state.import == rival && state.successor.is_some());
         let are_teams = !has_moved_on && (self.lineage.is_named || site.inventory.imports[rival].is_named);
-        if leaving.is_empty() && !are_teams {
+        if leaving.unasked.is_empty() && !are_teams {
             let message = format!("the stream `{own}` takes the catalog `{shown}` over from the stream `{theirs}`");
             return Ok(Some(Finding::warning("catalog-taken-over", message).cause("no bundle leaves it").hint(format!(
                 "if that is an earlier config of yours, `ferry prune --retire {theirs}` ends it; if it is another team's, \
@@ -350,11 +390,24 @@ impl Arrival<'_> {
             ))));
         }
         let message = format!("the streams `{theirs}` and `{own}` both want the catalog `{shown}`");
-        let lines = (!leaving.is_empty()).then_some(loss).into_iter().chain(lines);
+        let lines = leaving.finding(&shown).into_iter().flat_map(|loss| [loss.message].into_iter().chain(loss.causes));
         Ok(Some(lines.fold(Finding::error("catalog-contested", message), Finding::cause).hint(
             "give this config's catalog a `targetCatalog` of its own; or, if both are yours, make the archive with \
              `--since` the lock of the last import, or pass --allow-removal",
         )))
+    }
+
+    /// A catalog that changes its tag must keep the bundles of the one that it replaces.
+    async fn replaced(&self, catalog: &Catalog) -> Result<Vec<Finding>, Failure> {
+        let (destination, mut findings) = (&self.site.ledger.destination, Vec::new());
+        for (place, state) in self.site.catalogs() {
+            if state.is_current() && self.is_own(state.import) && catalog.replaces.contains(&state.lineage.place) {
+                let old = (&destination.at(&place.path)?, state.recorded.digest);
+                let leaving = self.leaving(catalog, old, Some(state.import), true).await?;
+                findings.extend(leaving.finding(&format!("{destination}/{place}")));
+            }
+        }
+        Ok(findings)
     }
 
     /// The bundles of the catalog `current` that this one lacks. Only a stream's own word excuses that.
@@ -364,7 +417,7 @@ impl Arrival<'_> {
         (name, current): (&Reference, Digest),
         setter: Option<usize>,
         is_own: bool,
-    ) -> Result<BTreeSet<BundleName>, Failure> {
+    ) -> Result<Leaving, Failure> {
         let mut leaving = self.bundles_of(name, current, setter).await?;
         for bundle in &catalog.bundles {
             leaving.remove(&BundleName { package: bundle.package.clone(), name: bundle.name.clone() });
@@ -373,24 +426,16 @@ impl Arrival<'_> {
         let is_unaware = setter.and_then(|import| self.site.inventory.imports[import].content).is_some_and(|content| {
             !self.lineage.claimed.follows.is_empty() && !self.lineage.claimed.follows.contains(&content)
         });
-        let removals = &self.content.lock.removals;
-        let retired = catalog.retired.iter().map(|it| (&it.package, &it.name));
-        let removed: HashSet<_> = catalog.removed.iter().map(|it| (&it.package, &it.name)).chain(retired).collect();
-        let is_excused = |bundle: &BundleName, (version, image): &(String, Option<Digest>)| {
-            let mut same_package = catalog.bundles.iter().filter(|new| new.package == bundle.package);
-            let is_allowed = |removal: &Removal| match removal {
-                Removal::Package { catalog: place, package } => {
-                    *package == bundle.package && (*place == catalog.place() || catalog.replaces.contains(place))
-                }
-                Removal::Withdrawn { image: withdrawn } => Some(*withdrawn) == *image,
-                _ => false,
-            };
-            removed.contains(&(&bundle.package, &bundle.name))
-                || removals.iter().any(is_allowed)
-                || (is_unaware && same_package.any(|new| is_higher(&new.version, version)))
-        };
-        leaving.retain(|bundle, known| !(is_own && is_excused(bundle, known)));
-        Ok(leaving.into_keys().collect())
+        let mut sorted = Leaving::default();
+        for (bundle, (version, image)) in leaving {
+            let has_higher =
+                || catalog.bundles.iter().any(|new| new.package == bundle.package && is_higher(&new.version, &version));
+            if is_own && catalog.lets_go(&self.content.lock.removals, (&bundle.package, &bundle.name), image) {
+                continue;
+            }
+            if is_own && is_unaware && has_higher() { &mut sorted.overtaken } else { &mut sorted.unasked }.push(bundle);
+        }
+        Ok(sorted)
     }
 
     /// With their versions, and the digests of their images. From the stored lock, or from the image if another tool put it there.

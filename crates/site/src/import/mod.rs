@@ -6,6 +6,7 @@
 
 mod commit;
 mod conflicts;
+mod mend;
 pub mod preflight;
 mod rounds;
 pub(crate) mod signatures;
@@ -31,6 +32,7 @@ use crate::placement::{self, Placed};
 use crate::record::ALLOW_REMOVAL;
 use crate::{Import, OrExplain, Origin, Record, SignedLock, Site};
 
+pub use self::mend::mend;
 pub(crate) use self::upload::Upload;
 
 const CANNOT_STORE: &str = "cannot store the record of this import";
@@ -42,6 +44,8 @@ pub struct Options {
     pub max_nested_paths: Option<u8>,
     /// A catalog that another tool put under the same tag may lose bundles.
     pub replaces_foreign_catalogs: bool,
+    /// The same command imports other transfers too, as a restore does. One may share a tag with a newer one.
+    pub is_one_of_several: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -82,10 +86,12 @@ pub fn in_order<T>(transfers: Vec<T>, lock: impl Fn(&T) -> &Lock) -> Vec<T> {
 }
 
 impl Site {
-    /// Whether its stream has gone on since this transfer.
+    /// Whether its stream has gone on since this transfer, or beside it.
     pub fn has_superseded(&self, lock: &Lock) -> bool {
         let (lineage, own) = self.lineage_of(lock, lock.content_id(), self.ledger.next_number());
+        let mut heads = self.heads().into_iter().filter(|head| own.contains(self.stream_of(*head)));
         conflicts::newer_import(self, &lineage, &own).is_some()
+            || heads.any(|head| conflicts::is_beside(self, &lineage, head))
     }
 
     /// Adds an import to the model alone, to show what the site would be.

@@ -6,7 +6,7 @@ use ferry_archive::Transfer;
 use ferry_registry::{Blob, ByteStream, Source, StoreSource};
 use futures::future::BoxFuture;
 
-/// Small things come from the content's store, where they have been judged, and never from upstream again.
+/// Metadata blobs come from the content's store, where they have been judged, and never from upstream again.
 pub struct ContentSource {
     content: Transfer,
     large: Arc<dyn Source>,

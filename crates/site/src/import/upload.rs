@@ -72,7 +72,10 @@ impl Upload {
 }
 
 /// The images that are not whole or lack a tag.
-async fn faults<'a>(ledger: &Ledger, images: &'a [Placed]) -> Result<Vec<(&'a Placed, Vec<String>)>, Failure> {
+pub(super) async fn faults<'a>(
+    ledger: &Ledger,
+    images: &'a [Placed],
+) -> Result<Vec<(&'a Placed, Vec<String>)>, Failure> {
     let (missing, untagged) =
         futures::try_join!(survey::missing_quickly(ledger, images), survey::untagged(ledger, images, |_, _| true))?;
     let faults = images.iter().zip(untagged).map(|(image, mut faults)| {

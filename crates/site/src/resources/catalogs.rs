@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use super::rules::Mirrors;
+use crate::mirror_rules::Mirrors;
 
 pub fn ferry_catalog(
     name: &str,

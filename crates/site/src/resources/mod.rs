@@ -3,8 +3,6 @@
 mod catalogs;
 pub mod lookaside;
 mod names;
-mod releases;
-mod rules;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,12 +10,10 @@ use ferry_archive::lock::Place;
 use ferry_report::{Exit, Failure, OrFail};
 use serde_json::{Map, Value, json};
 
-use self::{names::Namer, rules::Mirrors};
-pub(crate) use self::{
-    releases::Releases,
-    rules::{Rule, rules},
-};
-use crate::{Destination, Site, streams::CatalogState};
+use self::names::Namer;
+use crate::mirror_rules::{self, Mirrors};
+use crate::streams::CatalogState;
+use crate::{Destination, Site, releases};
 
 pub const OWN_CATALOGS: &str = "catalogs.yaml";
 
@@ -49,22 +45,33 @@ pub(crate) fn catalog_names(site: &Site) -> BTreeMap<Place, String> {
     site.catalogs().into_keys().map(|place| (place.clone(), namer.name(&place).own)).collect()
 }
 
+/// Of two catalogs that want one name, the first to be imported gets it. So where the newest imports alone would give
+/// other names, this puts them in the order in which their catalogs first came.
+pub(crate) fn keep_catalog_names(site: &Site, imports: &mut [usize]) {
+    let places = |at: usize| site.ledger.imports[at].record.catalogs.iter().map(|catalog| catalog.place());
+    let (names, mut again) = (catalog_names(site), Namer::default());
+    if imports.iter().flat_map(|at| places(*at)).any(|place| names.get(&place) != Some(&again.name(&place).own)) {
+        imports.sort_by_key(|at| {
+            (0..*at).find(|earlier| places(*earlier).any(|old| places(*at).any(|own| own == old))).unwrap_or(*at)
+        });
+    }
+}
+
 /// The current catalog that takes the place of one that is not.
-fn heir<'a>(states: &'a BTreeMap<Place, CatalogState<'_>>, mut place: &'a Place) -> Option<&'a Place> {
+fn heir<'a>(site: &Site, states: &'a BTreeMap<Place, CatalogState<'_>>, mut place: &'a Place) -> Option<&'a Place> {
     for _ in 0..states.len() {
         match states.get(place)? {
             state if state.is_current() => return Some(place),
             CatalogState { successor: Some(next), .. } => place = next,
-            // A retired tag is followed by the next higher one of its repository.
-            _ => {
-                let numbers = |place: &Place| -> Vec<u64> {
-                    let tag = place.tag.as_deref().unwrap_or_default();
-                    tag.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
-                };
+            // A retired tag is followed by the next higher one of its repository, unless that is another team's.
+            retired => {
                 let later = states.iter().filter(|(other, state)| {
-                    state.is_current() && other.path == place.path && numbers(other) > numbers(place)
+                    state.is_current()
+                        && other.path == place.path
+                        && other.version() > place.version()
+                        && !site.are_of_two_teams(retired.import, state.import)
                 });
-                return later.map(|(other, _)| other).min_by_key(|other| numbers(other));
+                return later.map(|(other, _)| other).min_by_key(|other| other.version());
             }
         }
     }
@@ -84,7 +91,7 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
         let usual = since.flat_map(|((name, _), image)| {
             image.sources.iter().filter(move |it| destination.path(it.repository()) == destination.below(name))
         });
-        rules::merge(&rules, &Vec::from_iter(usual), destination)
+        mirror_rules::merge(&rules, &Vec::from_iter(usual), destination)
     };
     let newest = imports.len().saturating_sub(1);
     let (mirrors, states, mut namer) = (mirrors_for(newest), site.catalogs(), namer(site));
@@ -97,7 +104,7 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
         // A cluster may have a catalog that this registry never had, if the registry is new.
         let unseen =
             state.lineage.replaces.iter().map(|old| Place { path: destination.path(&old.path), ..old.clone() });
-        let earlier = states.keys().filter(|old| heir(&states, old) == Some(place)).cloned();
+        let earlier = states.keys().filter(|old| heir(site, &states, old) == Some(place)).cloned();
         let earlier = earlier.chain(unseen.filter(|old| !states.contains_key(old)));
         let replaces: BTreeSet<_> = earlier.map(|old| namer.name(&old).own).filter(|old| *old != names.own).collect();
         let image = format!("{destination}/{}@{}", place.path, state.recorded.digest);

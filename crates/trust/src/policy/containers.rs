@@ -26,15 +26,15 @@ const TYPES: [&str; 5] = ["insecureAcceptAnything", "reject", SIGSTORE_SIGNED, S
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
-    default: Vec<Entry>,
+    default: Vec<RequirementJson>,
     #[serde(default)]
-    transports: UniqueMap<UniqueMap<Vec<Entry>>>,
+    transports: UniqueMap<UniqueMap<Vec<RequirementJson>>>,
 }
 
 /// The fields of every type of requirement. One struct, unlike a tagged enum, lets errors keep their line.
 #[derive(Clone, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Entry {
+struct RequirementJson {
     #[serde(rename = "type")]
     kind: String,
     key_path: Option<String>,
@@ -108,11 +108,11 @@ fn refuse_if_useless(rules: &Rules, loader: &mut Loader<'_>) {
     BTreeSet::from_iter(causes).into_iter().for_each(|cause| loader.fault("a `sigstoreSigned` rule", cause));
 }
 
-fn requirements(place: &str, entries: Vec<Entry>, loader: &mut Loader<'_>) -> Vec<Requirement> {
+fn requirements(place: &str, entries: Vec<RequirementJson>, loader: &mut Loader<'_>) -> Vec<Requirement> {
     if entries.is_empty() {
         loader.fault(place, "its list of requirements is empty; give `insecureAcceptAnything` or `reject`");
     }
-    let mut compile = |entry: Entry| {
+    let mut compile = |entry: RequirementJson| {
         let requirement = entry.compile(loader);
         if let Ok(Requirement::Unsupported(name)) = &requirement {
             let message = format!("{place} asks for `{name}`, which ferry cannot evaluate, so its images are refused");
@@ -131,7 +131,7 @@ fn requirements(place: &str, entries: Vec<Entry>, loader: &mut Loader<'_>) -> Ve
     entries.into_iter().map(&mut compile).collect()
 }
 
-impl Entry {
+impl RequirementJson {
     fn compile(self, loader: &mut Loader<'_>) -> Result<Requirement, String> {
         let alone = |requirement| match self == (Self { kind: self.kind.clone(), ..Self::default() }) {
             true => Ok(requirement),

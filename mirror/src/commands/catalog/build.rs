@@ -15,7 +15,7 @@ use ferry_report::{count, emit, next, note, print, print_json, read_text, shell_
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use super::source::Source;
+use super::source::CatalogArg;
 use crate::commands::bundle::build::{existing, occupied, push, tagged};
 use crate::commands::bundle::source::{Location, fetch};
 use crate::options::RegistryArgs;
@@ -58,7 +58,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         return Err(Failure::message(Exit::Usage, "--force replaces only an image").hint("empty the folder yourself"));
     }
     let base = match &args.from {
-        Some(source) => Source::new(source, &args.registry).load(spool()?).await?,
+        Some(source) => CatalogArg::new(source, &args.registry).load(spool()?).await?,
         None => Catalog::default(),
     };
     let mut seen = contents(&base);
@@ -128,7 +128,7 @@ async fn check_nothing_is_lost(
     seen: &BTreeSet<String>,
 ) -> Result<(), Failure> {
     let Some(existing) = existing(client, image).await? else { return Ok(()) };
-    let source = Source::new(&format!("docker://{existing}"), registry);
+    let source = CatalogArg::new(&format!("docker://{existing}"), registry);
     let held = match source.load_with(|| Ok(client.clone()), spool()?).await {
         Ok(held) if held.is_valid() => contents(&held),
         Ok(_) | Err(Failure { exit: Exit::Invalid, .. }) => return Err(occupied(image, "it is no valid catalog")),

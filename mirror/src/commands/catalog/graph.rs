@@ -6,13 +6,13 @@ use ferry_olm::catalog::{Channel, Edge, Keep, Package};
 use ferry_report::{Exit, Failure, next, print_json, print_lines, printable};
 use serde::Serialize;
 
-use super::source::{self, PackageName, Source};
+use super::source::{self, CatalogArg, PackageName};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry catalog graph ./catalog etcd --format mermaid")]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    source: CatalogArg,
 
     #[command(flatten, next_help_heading = None)]
     package: PackageName,

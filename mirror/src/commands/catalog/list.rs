@@ -5,7 +5,7 @@ use ferry_olm::range::{UserRange, Version};
 use ferry_report::{Exit, Failure, Finding, Table, emit, next, note, print, print_json, some_of};
 use serde::Serialize;
 
-use super::source::{self, Source};
+use super::source::{self, CatalogArg};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,7 +32,7 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    source: Source,
+    source: CatalogArg,
 }
 
 #[derive(Serialize)]

@@ -9,13 +9,13 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::list::{self, Listing};
-use super::source::{self, PackageName, Source};
+use super::source::{self, CatalogArg, PackageName};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry catalog show docker://quay.io/operatorhubio/catalog:latest etcd")]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    source: CatalogArg,
 
     #[command(flatten, next_help_heading = None)]
     package: PackageName,

@@ -9,7 +9,7 @@ use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, nearest, shell_w
 use crate::options::RegistryArgs;
 
 #[derive(clap::Args)]
-pub struct Source {
+pub struct CatalogArg {
     /// A folder, a file, or docker://IMAGE
     source: String,
 
@@ -34,7 +34,7 @@ impl PackageName {
     }
 }
 
-impl Source {
+impl CatalogArg {
     pub fn new(source: &str, registries: &RegistryArgs) -> Self {
         Self { source: source.to_owned(), registries: registries.clone() }
     }

@@ -4,7 +4,7 @@ use ferry_olm::catalog::{Fault, Keep};
 use ferry_report::{Exit, Failure, count, emit, next, print, print_json};
 use serde_json::json;
 
-use super::source::Source;
+use super::source::CatalogArg;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry catalog validate ./catalog")]
@@ -14,7 +14,7 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    source: Source,
+    source: CatalogArg,
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {

@@ -229,3 +229,55 @@ fn a_lost_inventory_is_made_again_from_the_locks() {
     site.import("b").succeeds();
     site.on_registry("prune --no-clusters --yes").succeeds().stdout_has("deleted 1 image");
 }
+
+#[test]
+fn a_retired_catalog_is_not_replaced_by_another_teams() {
+    let Some(site) = Site::with(&[]) else { return };
+    for (team, tag) in [("blue", "v1"), ("red", "v2")] {
+        site.offer_tags(Catalog::new().versions(team, &["1.0.0"]), &[tag]);
+        site.cross_with(team, &format!("--stream {team}"));
+    }
+    site.on_registry("prune --no-clusters --retire blue --yes").succeeds();
+    site.on_registry("resources").succeeds();
+    assert_eq!(site.catalogs(), json!({"community-v2": null}));
+}
+
+#[test]
+fn an_earlier_catalog_tag_is_mended_from_its_archive_and_is_current_again_once_its_successor_is_retired() {
+    let Some(site) = Site::with(&[]) else { return };
+    site.offer_tags(Catalog::new().versions("alpha", &["1.0.0"]), &["v1"]);
+    site.cross("a");
+    site.offer_tags(Catalog::new().versions("alpha", &["1.0.0", "2.0.0"]), &["v2"]);
+    site.cross_with("b", "--since a");
+    let old = site.inside.digest("mirror/catalogs/community:v1").unwrap();
+    site.inside.delete(&format!("mirror/catalogs/community@{old}"));
+    site.on_registry("audit").exits(10);
+    site.import("a b").succeeds().stderr_has("1 lost image");
+    site.on_registry("audit").succeeds();
+    assert_eq!(site.catalogs(), json!({"community-v2": ["community-v1"]}));
+
+    site.on_registry("prune --no-clusters --retire community-v2 --yes").succeeds();
+    site.on_registry("resources").succeeds();
+    assert_eq!(site.catalogs(), json!({"community-v1": null}));
+}
+
+#[test]
+fn catalogs_keep_their_names_through_a_backup() {
+    let Some(site) = Site::with(&[]) else { return };
+    let catalog = Catalog::new().versions("alpha", &["1.0.0"]).publish(&site.upstream, "index:v1").catalog;
+    for team in ["ops", "lab"] {
+        site.configure(&format!("operators: [{{catalog: '{catalog}', targetCatalog: {team}/index}}]"));
+        site.cross_with(team, &format!("--stream {team}"));
+    }
+    site.import("ops").succeeds();
+    let paths = || {
+        let path = |it: &Value| it["spec"]["image"].as_str().unwrap().rsplit('/').nth(1).unwrap().to_owned();
+        Vec::from_iter(site.resources("catalogs.yaml").iter().map(|it| (it["metadata"]["name"].clone(), path(it))))
+    };
+    let before = paths();
+    site.on_registry("export").arg("file://backup").succeeds();
+    for _ in 0..2 {
+        site.ferry(format!("import backup docker://{}/restored --allow-unsigned", site.inside.host())).succeeds();
+        assert_eq!(paths(), before);
+    }
+}

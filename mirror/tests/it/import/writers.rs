@@ -138,3 +138,20 @@ fn a_killed_import_breaks_no_rule_and_goes_on_under_its_number() {
     site.import("b").succeeds().stdout_has("(import 2)").stderr_has("`alpha` leaves the catalog").never_says("waiting");
     site.on_registry("prune --no-clusters --yes").succeeds().stdout_has("deleted 3 images");
 }
+
+#[test]
+fn a_long_commit_renews_its_mark_and_leaves_none_behind() {
+    let renewed = Arc::new(AtomicBool::new(false));
+    let fault = move |request: &Request| {
+        let is_renewal = request.is("PUT", "/manifests/writer.") && request.path.ends_with(".1");
+        renewed.fetch_or(is_renewal, SeqCst);
+        if request.is("PUT", "/slow/manifests/") {
+            eventually("a renewal", || renewed.load(SeqCst).then_some(()).ok_or("none yet"));
+        }
+        request.forward()
+    };
+    let Some(site) = Site::behind(&[("slow:1", &Image::made_up("slow"))], fault) else { return };
+    site.cross("a");
+    let tags = site.inside.tags("mirror/ferry-imports");
+    assert!(!tags.iter().any(|tag| tag.starts_with("writer.")), "{tags:?}");
+}

@@ -8,7 +8,7 @@ use cel::common::types::{CelBool, CelInt, CelList, CelString, DYN_TYPE, LIST_TYP
 use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 
-use super::program::pattern;
+use super::budget::pattern;
 use super::values::Measure;
 use crate::crd_safety::formats::{self, Url};
 

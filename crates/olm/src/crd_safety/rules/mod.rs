@@ -1,5 +1,6 @@
 //! The CEL rules of `x-kubernetes-validations` that a resource would newly break.
 
+mod budget;
 mod library;
 mod program;
 mod values;
@@ -75,7 +76,7 @@ impl Rules {
             return Vec::new();
         }
         let answer_all = || {
-            program::start(self.patterns.clone());
+            budget::start(self.patterns.clone());
             Vec::from_iter(questions.iter().map(|question| self.answer(question)))
         };
         // The thread also contains the library's panics.

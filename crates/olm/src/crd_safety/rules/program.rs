@@ -1,24 +1,19 @@
 //! One rule, parsed and metered. The interpreter cannot be stopped, so a rule is rewritten to pay for each value it uses.
 
-use std::cell::{Cell, RefCell};
 use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 use cel::common::types::{CelBytes, CelInt, CelList, CelMap, CelOptional, CelString, DYN_TYPE, INT_TYPE};
 use cel::common::value::{CowVal, Val};
 use cel::{Context, Env, ExecutionError};
-use regex::Regex;
 
+use super::budget::{left, pay};
 use super::{Typed, library, values};
-use crate::crd_safety::pattern::Patterns;
 
 const MAX_LENGTH: usize = 16 << 10;
 const MAX_OPERATORS: usize = 1024;
 const MAX_DEPTH: u16 = 100;
-/// For all the rules of one resource. A value costs one, and one more for each 16 bytes of text.
-const BUDGET: usize = 5_000_000;
 const CALL_COST: usize = 10;
-const PATTERN_COST: usize = 20_000;
 /// Their work, or their result, is the product of their arguments' sizes.
 const QUADRATIC: [&str; 6] = ["replace", "join", "distinct", "contains", "intersects", "equivalent"];
 /// A field with one of these names is written as `__NAME__`.
@@ -52,18 +47,6 @@ static ENV: LazyLock<Option<Arc<Env>>> = LazyLock::new(|| {
     Some(Arc::new(env))
 });
 
-// The library takes plain functions, so their state is the thread's.
-thread_local! {
-    static LEFT: Cell<usize> = const { Cell::new(0) };
-    static PATTERNS: RefCell<Arc<Patterns>> = RefCell::default();
-}
-
-/// Gives this thread the budget for one resource.
-pub(super) fn start(patterns: Arc<Patterns>) {
-    LEFT.set(BUDGET);
-    PATTERNS.set(patterns);
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Outcome {
     Holds,
@@ -89,7 +72,7 @@ impl Program {
 
     /// As for an update that changes nothing: `oldSelf` is `self`.
     pub fn run(&self, on: Typed, is_old_self_optional: bool) -> Outcome {
-        let Some(env) = ENV.as_ref().filter(|_| LEFT.get() > 0) else { return Outcome::Unknown };
+        let Some(env) = ENV.as_ref().filter(|_| left() > 0) else { return Outcome::Unknown };
         let Some(value) = values::of(on).filter(|it| pay(weight(it.as_ref())).is_ok()) else { return Outcome::Unknown };
         let mut context = Context::with_env(env.clone());
         if self.uses_old_self {
@@ -101,7 +84,7 @@ impl Program {
         }
         context.add_variable_as_val("self", value);
         match context.resolve(&self.expression) {
-            _ if LEFT.get() == 0 => Outcome::Unknown,
+            _ if left() == 0 => Outcome::Unknown,
             Ok(cel::Value::Bool(true)) => Outcome::Holds,
             // The API server meets these errors too, and refuses the resource.
             Ok(cel::Value::Bool(false))
@@ -230,11 +213,6 @@ fn pay_for<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>, Exec
     Ok(value)
 }
 
-fn pay(cost: usize) -> Result<(), ExecutionError> {
-    LEFT.set(LEFT.get().saturating_sub(cost));
-    if LEFT.get() > 0 { Ok(()) } else { Err(ExecutionError::InternalError("too costly".to_owned())) }
-}
-
 fn weight(value: &dyn Val) -> usize {
     let inner = if let Some(text) = value.downcast_ref::<CelString>() {
         text.inner().len() / 16
@@ -248,12 +226,4 @@ fn weight(value: &dyn Val) -> usize {
         value.downcast_ref::<CelOptional>().and_then(CelOptional::inner).map_or(0, weight)
     };
     1 + inner
-}
-
-/// A pattern that is to search `text`, paid for.
-pub(super) fn pattern(pattern: &str, text: &str) -> Result<Arc<Regex>, ExecutionError> {
-    PATTERNS.with_borrow(|patterns| {
-        pay(pattern.len().saturating_mul(text.len()) / 256 + if patterns.has(pattern) { 0 } else { PATTERN_COST })?;
-        patterns.get(pattern).ok_or_else(|| ExecutionError::InternalError("unknown pattern".to_owned()))
-    })
 }
