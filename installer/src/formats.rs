@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::{self, Catalog, Extension, Installation};
-use crate::objects::certificates::Wanted;
+use crate::objects::certificates::ServingCert;
 use crate::serve::tls;
 
-pub fn sample(name: &str) -> Value {
+fn sample(name: &str) -> Value {
     let path = ferry_testkit::repository_path(&format!("testdata/formats/cluster-v1/{name}.json"));
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
@@ -41,8 +41,8 @@ fn catalogs_extensions_and_records_lose_nothing() {
 #[test]
 fn certificates_are_kept_until_they_are_due() {
     let at = |time: &str| time.parse::<Timestamp>().unwrap();
-    let webhook = Wanted { namespace: "acme", service: "notes-service", secret: "notes-service-cert" };
-    let catalogs = Wanted { namespace: crate::settings::DEFAULT_NAMESPACE, service: tls::SERVICE, secret: tls::SECRET };
+    let webhook = ServingCert { namespace: "acme", service: "notes-service", secret: "notes-service-cert" };
+    let catalogs = ServingCert { namespace: DEFAULT_NAMESPACE, service: tls::SERVICE, secret: tls::SECRET };
     for (name, wanted) in [("webhook-tls", webhook), ("catalogs-tls", catalogs)] {
         let (stored, mut made) = (sample(name), Vec::new());
         assert_eq!(wanted.secret_id(), api::ObjectId::of(&stored));

@@ -1,26 +1,17 @@
 //! `ferry-installer`: installs and manages mirrored operators in a cluster.
 
 mod api;
-mod catalog;
+mod apply;
 mod cluster;
 mod commands;
-mod conditions;
-mod controller;
-mod derived;
-mod extension;
+mod controllers;
+mod decide;
 #[cfg(test)]
 mod formats;
-mod metrics;
-mod mirrors;
-mod objects;
-mod packages;
-mod platform;
-mod push_logins;
-mod queue;
+mod observe;
+mod registry;
 mod serve;
-mod settings;
-mod signatures;
-mod tenants;
+mod sync;
 
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -41,17 +32,3 @@ fn main() -> ExitCode {
     })
 }
 
-/// Runs synchronous work without holding up the watches.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // Cancelled: the runtime is shutting down, and drops this future next.
-        Err(_) => std::future::pending().await,
-    }
-}
-
-/// What the installer keeps behind a lock is valid after each single change, so a panic elsewhere leaves it usable.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value};
 
-pub(crate) fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(crate) fn list(value: &Value) -> &[Value] {
+pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -14,7 +14,7 @@ pub(crate) fn texts(value: &Value) -> impl Iterator<Item = &str> {
     list(value).iter().filter_map(Value::as_str)
 }
 
-pub(crate) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
@@ -24,7 +24,7 @@ pub(crate) fn items_mut<'a>(value: &'a mut Value, pointer: &str) -> impl Iterato
 }
 
 /// The place at `path`, with mappings made on the way where there are none.
-pub(crate) fn slot<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
+pub fn slot<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
     path.iter().fold(value, |value, key| {
         if !value.is_object() {
             *value = Value::Object(Map::new());
@@ -34,7 +34,7 @@ pub(crate) fn slot<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
 }
 
 /// Edits the list under `key`, which is left out if it ends up empty.
-pub(crate) fn edit_list(parent: &mut Value, key: &str, edit: impl FnOnce(&mut Vec<Value>)) {
+pub fn edit_list(parent: &mut Value, key: &str, edit: impl FnOnce(&mut Vec<Value>)) {
     let mut items = match take(parent, key) {
         Value::Array(items) => items,
         _ => Vec::new(),

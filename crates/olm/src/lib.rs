@@ -6,7 +6,7 @@ pub mod catalog;
 pub mod crd_safety;
 pub mod facts;
 pub mod images;
-mod json;
+pub mod json;
 pub mod range;
 pub mod render;
 pub mod resolve;

@@ -134,7 +134,7 @@ fn listed(annotation: &Value) -> Vec<String> {
 fn examples(annotation: &str) -> Vec<Value> {
     let (all, mut room) = (serde_json::from_str(annotation).unwrap_or_default(), MAX_EXAMPLES);
     let fits = |example: &Value| room.checked_sub(example.to_string().len()).map(|left| room = left).is_some();
-    items(&all).filter(|example| example.is_object()).cloned().map(as_stored).filter(fits).collect()
+    list(&all).iter().filter(|example| example.is_object()).cloned().map(as_stored).filter(fits).collect()
 }
 
 /// Drops nulls and writes 1.0 as 1, as the API server does. Otherwise a status would never equal what is stored.

@@ -109,5 +109,5 @@ pub struct CatalogStatus {
     pub packages: Option<i64>,
     /// Faults in the content, each of which affects only its own package.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub problems: Vec<super::Problem>,
+    pub problems: Vec<Problem>,
 }

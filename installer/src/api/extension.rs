@@ -82,7 +82,7 @@ pub struct ExtensionSpec {
     /// The namespaces whose tenants see an AvailableExtension and may create the operator's resources. Default: those
     /// that it watches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "super::label_selector")]
+    #[schemars(schema_with = "label_selector")]
     pub visible_in: Option<Value>,
     /// When the operator is updated, and what happens if an update fails.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -241,7 +241,7 @@ pub struct ExtensionStatus {
     #[serde(default, rename = "providedAPIs", skip_serializing_if = "Vec::is_empty")]
     pub provided_apis: Vec<String>,
     #[serde(flatten)]
-    pub presentation: super::Presentation,
+    pub presentation: Presentation,
     /// The Extensions that provide what this one needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dependencies: Vec<String>,
@@ -280,39 +280,9 @@ pub struct AvailableUpdate {
     pub channels: Vec<String>,
 }
 
-/// One thing that is wrong.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Problem {
-    /// The object at fault, as KIND/NAME or KIND/NAMESPACE/NAME.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub object: Option<String>,
-    /// One word for scripts, such as ImagePullBackOff.
-    pub reason: String,
-    /// What is wrong, and what to do.
-    pub message: String,
-}
 
-impl Problem {
-    pub fn new(reason: &str, message: impl Into<String>) -> Self {
-        Self { object: None, reason: reason.to_owned(), message: message.into() }
-    }
-
-    pub fn on(self, object: impl ToString) -> Self {
-        Self { object: Some(object.to_string()), ..self }
-    }
-}
-
-impl From<Problem> for Vec<Problem> {
-    fn from(problem: Problem) -> Self {
-        vec![problem]
-    }
-}
-
-impl std::fmt::Display for Problem {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.object {
-            Some(object) => write!(f, "{object}: {}", self.message),
-            None => f.write_str(&self.message),
-        }
+impl Extension {
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
     }
 }

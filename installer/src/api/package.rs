@@ -78,7 +78,7 @@ pub struct PackageSpec {
     pub truncated: bool,
     /// Faults in the catalog's entries for it.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub problems: Vec<super::Problem>,
+    pub problems: Vec<Problem>,
 }
 
 /// A line of updates.

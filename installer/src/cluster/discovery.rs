@@ -31,9 +31,9 @@ impl Cluster {
         let (mut found, mut seen) = (NamespacedKinds::default(), BTreeSet::new());
         for version in std::iter::once("v1".to_owned()).chain(versions) {
             let like = ObjectId::new(&version, "", Some(namespace), "");
-            let answer = self.send(Request::new(api_path(&like)).list(&ListParams::default())?);
+            let answer = self.send(Request::new(super::api_path(&like)).list(&ListParams::default())?);
             let late = |_| Error::Failed("its server does not answer".to_owned());
-            let text = match present(tokio::time::timeout(PATIENCE, answer).await.map_err(late).flatten()) {
+            let text = match super::present(tokio::time::timeout(PATIENCE, answer).await.map_err(late).flatten()) {
                 Ok(Some(text)) => text,
                 Ok(None) => continue,
                 Err(error) => {

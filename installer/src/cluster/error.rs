@@ -54,10 +54,10 @@ impl From<serde_json::Error> for Error {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let reason = match &error {
-            Error::NoSuchApi { .. } => "APINotServed",
-            Error::Refused { code: 401 | 403, .. } => "Forbidden",
-            Error::Refused { code: 400 | 422, .. } => "ObjectRefused",
-            _ => "APIError",
+            Error::NoSuchApi { .. } => Reason::APINotServed,
+            Error::Refused { code: 401 | 403, .. } => Reason::Forbidden,
+            Error::Refused { code: 400 | 422, .. } => Reason::ObjectRefused,
+            _ => Reason::APIError,
         };
         Problem::new(reason, error.to_string())
     }

@@ -17,6 +17,8 @@ use base64::engine::general_purpose::STANDARD;
 use ferry_oci::Digest;
 use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::core::{GroupVersionKind, ListMeta, Request};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{Event, Recorder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -24,9 +26,6 @@ use serde_json::{Value, json};
 use crate::api::ObjectId;
 use crate::locked;
 pub use error::Error;
-
-/// The field manager of all that the installer writes.
-pub const MANAGER: &str = "ferry";
 
 /// A little above the API server's own limit, so that only a dead connection runs into it.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
@@ -167,8 +166,7 @@ impl Cluster {
     }
 
     async fn send(&self, request: http::Request<Vec<u8>>) -> Result<String, Error> {
-        let late = |_| Error::Failed("the API server did not answer in time".to_owned());
-        Ok(tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(self.client.request_text(request))).await.map_err(late)??)
+        in_time(self.client.request_text(request)).await
     }
 
     async fn get_text(&self, id: &ObjectId, whole: bool) -> Result<String, Error> {
@@ -184,6 +182,11 @@ impl Cluster {
 
     pub async fn metadata(&self, id: &ObjectId) -> Result<Option<ObjectMeta>, Error> {
         present(self.get_text(id, false).await)?.map(|text| metadata_of(&text)).transpose()
+    }
+
+    /// The metadata of each object that exists.
+    pub async fn look_up(&self, ids: &[&ObjectId]) -> Result<Vec<Option<ObjectMeta>>, Error> {
+        each(ids.iter().map(|id| self.metadata(id)).collect()).await.into_iter().collect()
     }
 
     /// Lists the objects of the kind of `like`, in its namespace or in all.
@@ -204,6 +207,12 @@ impl Cluster {
         let text = self.send(request).await?;
         let items = serde_json::from_str::<List<Metadata>>(&text)?.items;
         Ok(items.into_iter().flatten().map(|item| item.metadata).collect())
+    }
+
+    /// The objects of the kind of `like` that match a label selector. There are none if the kind is not served.
+    pub async fn labelled(&self, like: &ObjectId, selector: &str) -> Result<Vec<(ObjectId, ObjectMeta)>, Error> {
+        let found = present(self.list_metadata(like, &ListParams::default().labels(selector)).await)?;
+        Ok(found.into_iter().flatten().map(|live| (like.named(&live), live)).collect())
     }
 
     async fn patch(&self, id: &ObjectId, params: &PatchParams, patch: Patch<&Value>) -> Result<ObjectMeta, Error> {
@@ -277,6 +286,11 @@ impl Cluster {
         present(self.write(request).await).map(drop)
     }
 
+    pub async fn publish(&self, event: &Event, about: &ObjectReference) -> Result<(), Error> {
+        // A Recorder that is kept folds Events of one reason into the first, and drops their messages.
+        in_time(Recorder::new(self.client.clone(), "ferry-installer".into()).publish(event, about)).await
+    }
+
     /// Asks for the deletion of an object. One that is gone needs none.
     pub async fn delete(&self, id: &ObjectId, params: &DeleteParams) -> Result<(), Error> {
         let Some(collection) = present(self.collection(id).await)? else { return Ok(()) };
@@ -316,6 +330,11 @@ impl Pages<'_> {
 
 type Listing = fn(&Request, &ListParams) -> Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
+async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    let late = |_| Error::Failed("the API server did not answer in time".to_owned());
+    Ok(tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(request)).await.map_err(late)??)
+}
+
 /// An apply refuses unknown fields in any case. Field validation would only parse the body again, for repeated keys.
 fn applying() -> PatchParams {
     PatchParams::apply(MANAGER).force().validation_ignore()
@@ -334,19 +353,11 @@ fn metadata_of(text: &str) -> Result<ObjectMeta, Error> {
     Ok(serde_json::from_str::<Metadata>(text)?.metadata)
 }
 
-fn present<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+/// `None` if the object or its kind does not exist.
+pub fn present<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
     match answer {
         Err(error) if error.is_absent() => Ok(None),
         answer => answer.map(Some),
     }
 }
 
-/// The value of a label.
-pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
-    metadata.labels.as_ref()?.get(key).map(String::as_str)
-}
-
-/// The value of an annotation.
-pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
-    metadata.annotations.as_ref()?.get(key).map(String::as_str)
-}

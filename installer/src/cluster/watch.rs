@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt};
+use std::fmt::Debug;
+use futures::{FutureExt, StreamExt, stream};
+use kube::Resource;
+use serde::de::DeserializeOwned;
 use kube::Api;
 use kube::api::{DynamicObject, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
@@ -13,6 +16,9 @@ use super::{Cluster, Error, PAGE, label};
 use crate::api::{DEPENDENCY_LABEL, Extension, ObjectId};
 
 pub type Metadata = PartialObjectMeta<DynamicObject>;
+
+pub trait Watched: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static {}
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Watched for K {}
 
 /// How often a missing API is looked for.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
@@ -29,8 +35,8 @@ impl Cluster {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),
         };
-        let config = Config { label_selector: labels.map(str::to_owned), ..Config::default().page_size(PAGE) };
-        Ok(logging_errors(like.kind.clone(), watcher::watcher(api, config).default_backoff().boxed()))
+        let config = Config { label_selector: labels.map(str::to_owned), ..Config::default().page_size(super::PAGE) };
+        Ok(events(api, config))
     }
 
     /// Like [`Self::watch_metadata`], for a kind that may be served only later.
@@ -51,27 +57,24 @@ impl Cluster {
         events.flatten_stream().boxed()
     }
 
-    pub fn watch_extensions(&self) -> BoxStream<'static, Event<Extension>> {
-        let events = watcher::watcher(Api::all(self.client.clone()), Config::default().page_size(PAGE / 4));
-        let events = events.modify(trim);
-        logging_errors("Extension".to_owned(), events.default_backoff().boxed())
+    /// Watches all objects of a kind. Their pages are short, since a status can be large.
+    pub fn watch<K: Watched<DynamicType = ()>>(&self) -> BoxStream<'static, Event<K>> {
+        events(Api::all(self.client.clone()), Config::default().page_size(super::PAGE / 4))
     }
 }
 
-/// Who wrote which field takes much memory, and matters only for telling whether a dependency was taken over.
-fn trim(extension: &mut Extension) {
-    let is_dependency = label(&extension.metadata, DEPENDENCY_LABEL).is_some();
-    let writers = extension.metadata.managed_fields.take().filter(|_| is_dependency);
-    extension.metadata.managed_fields =
-        writers.map(|all| all.into_iter().filter(|writer| writer.subresource.is_none()).collect());
-}
-
-fn logging_errors<T: Send + 'static>(
-    kind: String,
-    events: BoxStream<'static, watcher::Result<T>>,
-) -> BoxStream<'static, T> {
-    let logged = move |event: watcher::Result<T>| {
-        std::future::ready(event.inspect_err(|error| tracing::warn!(kind, %error, "a watch was interrupted")).ok())
+/// Lists anew after each failure. kube would resume at the last resource version. After etcd is restored from a
+/// snapshot, that lies in the future, and the API server sends nothing until it gets there.
+fn events<K: Watched>(api: Api<K>, config: Config) -> BoxStream<'static, Event<K>> {
+    let path = api.resource_url().to_owned();
+    let start = move || watcher::watcher(api.clone(), config.clone()).boxed();
+    let restarting = stream::unfold((start(), start), |(mut events, start)| async move {
+        let event = events.next().await?;
+        let events = if event.is_ok() { events } else { start() };
+        Some((event, (events, start)))
+    });
+    let logged = move |event: watcher::Result<Event<K>>| {
+        std::future::ready(event.inspect_err(|error| tracing::warn!(path, %error, "a watch was interrupted")).ok())
     };
-    events.filter_map(logged).boxed()
+    restarting.default_backoff().filter_map(logged).boxed()
 }

@@ -19,8 +19,8 @@ pub struct Args {
 
 pub async fn run(Args { out }: Args) -> Result<(), Failure> {
     let archive = shell_word(format_args!("oci-archive:{}", out.display()));
-    let digest = crate::blocking(move || {
-        let (store, digest) = super::bootstrap::pack()?;
+    let digest = blocking(move || {
+        let (store, digest) = super::bootstrap::image::pack()?;
         write(&out, &store, &digest).or_fail(Exit::Failed, format_args!("cannot write `{}`", out.display()))?;
         Ok::<_, Failure>(digest)
     })

@@ -14,8 +14,8 @@ use crate::api::{API_VERSION, Catalog, Extension, ObjectId, Problem, Record};
 use crate::catalog;
 use crate::cluster::Cluster;
 use crate::extension::record::Records;
-use crate::extension::{Bundles, Planner, Purpose, Subject, World, forecast, revision_of_image, with_bundle};
-use crate::objects::olm::Olm;
+use crate::extension::{Bundles, Planner, Purpose, Target, Snapshot, forecast, revision_of_image, with_bundle};
+use crate::objects::olm::OlmCache;
 use crate::objects::rights::{self, RBAC, Right, Rule};
 use crate::objects::{items, text};
 use crate::platform::Platform;
@@ -71,22 +71,22 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let documents = args.file.as_deref().map(read).transpose()?.unwrap_or_default();
-    let cluster = super::connect().await?;
-    super::require_crds(&cluster).await?;
+    let cluster = connect().await?;
+    require_crds(&cluster).await?;
     let (records, bundles, namespace) = (Records::default(), Bundles::default(), &args.installer_namespace);
     records.load_all(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
-    let mut world = observe(&cluster, namespace, &records, &documents).await?;
-    let asked = asked_for(&cluster, &args, &world, &documents).await?;
-    world.extensions.extend(asked.iter().map(|it| (it.name_any(), Arc::new(it.clone()))));
+    let mut snapshot = read_snapshot(&cluster, namespace, &records, &documents).await?;
+    let asked = asked_for(&cluster, &args, &snapshot, &documents).await?;
+    snapshot.extensions.extend(asked.iter().map(|it| (it.name_any(), Arc::new(it.clone()))));
 
-    let platform = Platform::read(&cluster, namespace).await.or_fail(Exit::Failed, UNREADABLE)?;
-    world.kube = platform.kube;
-    let olm = world.olm.clone();
+    let platform = observe::platform::read(&cluster, namespace).await.or_fail(Exit::Failed, UNREADABLE)?;
+    snapshot.kube = platform.kube;
+    let olm = snapshot.olm.clone();
     let planner =
         Planner { cluster: &cluster, namespace, platform: &platform, records: &records, bundles: &bundles, olm: &olm };
     let (mut objects, mut faults) = (Vec::new(), Vec::new());
     for extension in &asked {
-        let (rights, problems) = Box::pin(rights_of(&planner, world.clone(), extension, args.updates)).await;
+        let (rights, problems) = Box::pin(rights_of(&planner, snapshot.clone(), extension, args.updates)).await;
         faults
             .extend(problems.iter().map(|it| Finding::error("permissions", format!("{}: {it}", extension.name_any()))));
         for object in (!rights.is_empty()).then(|| manifests(extension, &rights::rules(rights))).into_iter().flatten() {
@@ -100,7 +100,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     }
     match args.json {
         true => ferry_report::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?,
-        false => super::print_yaml(&objects)?,
+        false => print_yaml(&objects)?,
     }
     Failure::if_errors(Exit::Partial, faults)?;
     ferry_report::next("kubectl apply -f on this output, and name its account in the Extension's spec.serviceAccount");
@@ -112,12 +112,12 @@ fn read(file: &Path) -> Result<Vec<Value>, Failure> {
     let source = if file == Path::new("-") { Path::new("/dev/stdin") } else { file };
     let content = ferry_report::read_text(source).or_fail(Exit::Usage, &unreadable)?;
     let documents = ferry_olm::yaml::parse_all(content.as_bytes()).or_fail(Exit::Usage, &unreadable)?;
-    let lists = documents.iter().flat_map(|document| items(&document["items"]));
+    let lists = documents.iter().flat_map(|document| list(&document["items"]));
     Ok(documents.iter().chain(lists).filter(|it| it["apiVersion"] == API_VERSION).cloned().collect())
 }
 
 /// The cluster as the installer sees it, with the Catalogs among `documents`.
-async fn observe(cluster: &Cluster, namespace: &str, records: &Records, documents: &[Value]) -> Result<World, Failure> {
+async fn read_snapshot(cluster: &Cluster, namespace: &str, records: &Records, documents: &[Value]) -> Result<Snapshot, Failure> {
     let all = ListParams::default();
     let catalogs = cluster.list::<Catalog>(&ObjectId::ferry("Catalog", ""), &all).await;
     let mut catalogs = catalogs.or_fail(Exit::Failed, UNREADABLE)?;
@@ -126,18 +126,18 @@ async fn observe(cluster: &Cluster, namespace: &str, records: &Records, document
     }
     let extensions = cluster.list::<Extension>(&ObjectId::ferry("Extension", ""), &all).await;
     let extensions = extensions.or_fail(Exit::Failed, UNREADABLE)?.into_iter();
-    let olm = Olm::default().operators(cluster, Duration::ZERO).await;
-    let mut world = World {
+    let olm = OlmCache::default().operators(cluster, Duration::ZERO).await;
+    let mut snapshot = Snapshot {
         extensions: extensions.map(|it| (it.name_any(), Arc::new(it))).collect(),
         records: records.all(),
         olm: olm.or_fail(Exit::Failed, "cannot list the operators that OLM runs")?,
-        ..World::default()
+        ..Snapshot::default()
     };
     for (name, catalog) in BTreeMap::from_iter(catalogs.into_iter().map(|it| (it.name_any(), it))) {
-        world.catalogs.insert(name, catalog::content_of(cluster, namespace, &catalog).await);
+        snapshot.catalogs.insert(name, catalog::content_of(cluster, namespace, &catalog).await);
     }
-    world.catalogs = catalog::succession::in_force(world.catalogs);
-    Ok(world)
+    snapshot.catalogs = catalogs::in_force(snapshot.catalogs);
+    Ok(snapshot)
 }
 
 /// Has the API server judge a document, so that a misspelt field is not passed over. It stores nothing.
@@ -155,14 +155,14 @@ async fn validated<T: serde::de::DeserializeOwned>(cluster: &Cluster, document: 
 async fn asked_for(
     cluster: &Cluster,
     args: &Args,
-    world: &World,
+    snapshot: &Snapshot,
     documents: &[Value],
 ) -> Result<Vec<Extension>, Failure> {
     let mut asked = Vec::<Extension>::new();
     if let Some(name) = &args.extension {
         let unknown = || Failure::message(Exit::Usage, format!("the cluster has no Extension `{name}`"));
         let hint = "give a file with -f, or a package with --package and --namespace";
-        asked.push(world.extensions.get(name).map(|it| (**it).clone()).ok_or_else(|| unknown().hint(hint))?);
+        asked.push(snapshot.extensions.get(name).map(|it| (**it).clone()).ok_or_else(|| unknown().hint(hint))?);
     } else if let Some(file) = &args.file {
         for document in documents.iter().filter(|it| it["kind"] == "Extension") {
             asked.push(validated(cluster, document).await?);
@@ -173,7 +173,7 @@ async fn asked_for(
     } else {
         let name = match (args.name.as_ref().or(args.package.as_ref()), &args.bundle) {
             (None, Some(image)) => {
-                let revision = revision_of_image(cluster, &args.installer_namespace, "bundle", image).await;
+                let revision = bundles::revision_of_image(cluster, &args.installer_namespace, "bundle", image).await;
                 revision.map_err(|problems| failure(&problems))?.package
             }
             (name, _) => name.cloned().unwrap_or_default(),
@@ -199,31 +199,31 @@ fn failure(problems: &[Problem]) -> Failure {
 /// The rights for each version on the Extension's way, and why any are left out.
 async fn rights_of(
     planner: &Planner<'_>,
-    mut world: World,
+    mut snapshot: Snapshot,
     extension: &Extension,
     updates: bool,
 ) -> (BTreeSet<Right>, Vec<Problem>) {
-    let (name, stored, nothing) = (extension.name_any(), world.records.clone(), Record::default());
+    let (name, stored, nothing) = (extension.name_any(), snapshot.records.clone(), Record::default());
     if let Some(image) = &extension.spec.bundle {
-        match revision_of_image(planner.cluster, planner.namespace, &name, image).await {
-            Ok(revision) => with_bundle(&mut world, extension, revision),
+        match bundles::revision_of_image(planner.cluster, planner.namespace, &name, image).await {
+            Ok(revision) => forecast::with_bundle(&mut snapshot, extension, revision),
             Err(problems) => return (BTreeSet::new(), problems),
         }
     }
-    let forecast = forecast(world, &name, updates);
+    let forecast = forecast::forecast(snapshot, &name, updates);
     let (mut rights, mut problems, mut shipped) = (BTreeSet::new(), forecast.obstacles, BTreeSet::new());
     for stage in forecast.stages {
         let record = stored.get(&stage.extension).map_or(&nothing, Arc::as_ref);
-        let subject = Subject { name: &stage.extension, spec: &stage.spec, record };
+        let target = Target { name: &stage.extension, spec: &stage.spec, record };
         // A version that was applied has its images pinned.
         let purpose = match stage.revision.applied_at {
             Some(_) => Purpose::Repair { is_ready: true },
             None => Purpose::Move(None),
         };
         let needs = async {
-            let change = planner.draft(subject, stage.revision, &purpose).await?;
+            let change = planner.draft(target, stage.revision, &purpose).await?;
             shipped.extend(change.writes.iter().filter(|it| it.id.kind == "Namespace").map(|it| it.id.name.clone()));
-            Ok::<_, Vec<Problem>>(planner.needs(subject, &change).await?)
+            Ok::<_, Vec<Problem>>(planner.needs(target, &change).await?)
         };
         match needs.await {
             Ok(needs) => rights.extend(needs.into_iter().flat_map(|need| need.least)),
@@ -253,7 +253,7 @@ fn manifests(extension: &Extension, rules: &[Rule]) -> Vec<Value> {
         objects.push(json!({
             "apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata,
             "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": home}],
+            "targets": [{"kind": "ServiceAccount", "name": account, "namespace": home}],
         }));
     }
     objects

@@ -2,7 +2,6 @@
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use ferry_report::{Exit, Failure, OrFail};
@@ -17,9 +16,6 @@ use crate::settings::DEFAULT_NAMESPACE;
 
 /// How long the steps under way may take to end. One that is cut off is taken up again by the next leader.
 const WIND_DOWN: Duration = Duration::from_secs(10);
-
-/// Left alone, glibc keeps for good, and for each thread, what loading a catalog or a bundle once took.
-pub const MALLOC: [(&str, &str); 2] = [("MALLOC_ARENA_MAX", "1"), ("MALLOC_MMAP_THRESHOLD_", "65536")];
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry-installer run --ready-address 127.0.0.1:8081")]
@@ -77,7 +73,6 @@ impl Address {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    restart_with_malloc_settings();
     let mut terminate = signal(SignalKind::terminate()).or_fail(Exit::Failed, "cannot listen for signals")?;
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
     match args.log_format.unwrap_or(if io::stderr().is_terminal() { LogFormat::Text } else { LogFormat::Json }) {
@@ -93,17 +88,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     }
 }
 
-/// glibc reads its settings only when a program starts. Where that fails, the installer just takes more memory.
-fn restart_with_malloc_settings() {
-    let missing = Vec::from_iter(MALLOC.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
-    if let (true, Ok(program)) = (cfg!(target_env = "gnu") && !missing.is_empty(), std::env::current_exe()) {
-        _ = std::process::Command::new(program).args(std::env::args_os().skip(1)).envs(missing).exec();
-    }
-}
-
 /// Returns once it may lead.
 async fn start(args: Args) -> Result<(Standby, Option<Term>), Failure> {
-    let cluster = super::connect().await?;
+    let cluster = connect().await?;
     wait_for_crds(&cluster, args.leader_elect).await?;
     let catalogs = match &args.catalog_address {
         Some(address) => Some(address.listen().await?),
@@ -111,21 +98,21 @@ async fn start(args: Args) -> Result<(Standby, Option<Term>), Failure> {
     };
     let own_url = catalogs.as_ref().and_then(|it| it.local_addr().ok()).map(|address| format!("https://{address}"));
     let options = Options {
-        namespace: args.namespace,
+        namespace: args.namespace.clone(),
         require_service_account: args.require_service_account,
         catalog_url: args.catalog_url.map(|url| url.trim_end_matches('/').to_owned()).or(own_url),
         stands_by: args.leader_elect,
     };
-    let standby = controller::start(cluster, options).await.or_fail(Exit::Failed, "cannot start")?;
-    let context = &standby.context;
+    let standby = manager::start(cluster.clone(), options).await.or_fail(Exit::Failed, "cannot start")?;
     if let Some(listener) = catalogs {
         tracing::info!(address = listener.local_addr().ok().map(display), "serving catalogs");
-        serve::catalogs(context, listener, args.anonymous_catalogs).await.or_fail(Exit::Failed, "cannot set up TLS")?;
+        let content = standby.replica.catalogs.clone();
+        serve::catalogs(&cluster, &args.namespace, content, listener, args.anonymous_catalogs).await.or_fail(Exit::Failed, "cannot set up TLS")?;
     }
     if let Some(address) = args.ready_address {
         let listener = address.listen().await?;
         tracing::info!(address = listener.local_addr().ok().map(display), "serving probes and metrics");
-        serve::probes_and_metrics(context, listener);
+        serve::probes_and_metrics(standby.replica.clone(), listener);
     }
     if !args.leader_elect {
         return Ok((standby, None));
@@ -133,7 +120,7 @@ async fn start(args: Args) -> Result<(Standby, Option<Term>), Failure> {
     let unique = |_| format!("ferry-{}-{:x}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
     let identity = std::env::var("POD_NAME").unwrap_or_else(unique);
     tracing::info!(identity, "standing by");
-    let term = context.cluster.candidate(&context.namespace, &identity).win().await;
+    let term = cluster.candidate(&args.namespace, &identity).win().await;
     Ok((standby, Some(term)))
 }
 
@@ -141,7 +128,7 @@ async fn start(args: Args) -> Result<(Standby, Option<Term>), Failure> {
 /// the kubelet would restart it ever more slowly.
 async fn wait_for_crds(cluster: &Cluster, is_replica: bool) -> Result<(), Failure> {
     let mut attempts = 0_u64;
-    while let Err(failure) = super::require_crds(cluster).await {
+    while let Err(failure) = require_crds(cluster).await {
         attempts += 1;
         if attempts.is_multiple_of(20) {
             if !is_replica {
@@ -155,16 +142,15 @@ async fn wait_for_crds(cluster: &Cluster, is_replica: bool) -> Result<(), Failur
 }
 
 async fn lead(standby: Standby, term: Option<Term>, mut terminate: Signal) -> Result<(), Failure> {
-    let context = standby.context.clone();
     let work = async {
-        tokio::select! {
+        let stop = tokio::select! {
             started = Box::pin(standby.lead()) => started.or_fail(Exit::Failed, "cannot start")?,
             _ = terminate.recv() => return Ok(true),
-        }
+        };
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "the installer is running");
         terminate.recv().await;
         tracing::info!("stopping");
-        Ok::<_, Failure>(tokio::time::timeout(WIND_DOWN, context.stop()).await.is_ok())
+        Ok::<_, Failure>(tokio::time::timeout(WIND_DOWN, stop).await.is_ok())
     };
     let Some(term) = term else { return work.await.map(drop) };
     let is_idle = tokio::select! {

@@ -34,8 +34,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     const UNREADABLE: &str = "cannot read the cluster";
-    let cluster = super::connect().await?;
-    super::require_crds(&cluster).await?;
+    let cluster = connect().await?;
+    require_crds(&cluster).await?;
     let records = Records::default();
     if args.images || args.pin {
         records.load_all(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
@@ -97,7 +97,7 @@ async fn outage(cluster: &Cluster) -> Option<Finding> {
     // The items of a list name no kind.
     let id = ObjectId { namespace: listed.namespace, name: listed.name, ..like };
     let message = format!("no pod of {id} is ready, so nothing is installed or updated, and statuses may be old");
-    let causes = health::check(cluster, &[&id]).await.unwrap_or_default().problems;
+    let causes = workloads::check(cluster, &[&id]).await.unwrap_or_default().problems;
     let causes = Vec::from_iter(causes.iter().map(ToString::to_string));
     let finding = Finding { causes, ..Finding::warning("installer-down", message) };
     Some(finding.hint(format!("kubectl describe deployment {NAME} -n {}", id.namespace?)))
@@ -113,7 +113,7 @@ fn print_pinned(
     // One that was deleted runs for as long as others need it, and the other cluster needs it as much.
     let stays = |it: &&Extension| {
         let mut problems = it.status.iter().flat_map(|status| &status.problems);
-        it.metadata.deletion_timestamp.is_none() || problems.any(|problem| problem.reason == "StillNeeded")
+        it.metadata.deletion_timestamp.is_none() || problems.any(|problem| problem.reason == Reason::StillNeeded)
     };
     for extension in extensions.iter().filter(stays) {
         let name = extension.name_any();
@@ -130,7 +130,7 @@ fn print_pinned(
     if as_json {
         return ferry_report::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
     }
-    super::print_yaml(&objects)
+    print_yaml(&objects)
 }
 
 /// A spec that installs exactly `installed`, from a Catalog of the same name if that still exists.

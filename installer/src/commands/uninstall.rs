@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::bootstrap::ownership::{self, binding_id, is_ours};
 use crate::api::{self, FINALIZER, ObjectId};
 use crate::cluster::{Cluster, Error};
-use crate::objects::guard::{self, Reason};
+use crate::objects::guard::{self, Cause};
 use crate::objects::{each, items, olm, text};
 use crate::platform::{operator_condition, update_guard};
 use crate::settings::DEFAULT_NAMESPACE;
@@ -47,7 +47,7 @@ struct Plan {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let cluster = super::connect().await?;
+    let cluster = connect().await?;
     let Plan { mut objects, uids, namespace, namesakes, operators } =
         plan(&cluster, args.namespace).await.or_fail(Exit::Failed, UNREAD)?;
     let remove = async |id: &ObjectId| {
@@ -116,14 +116,10 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 }
 
 async fn all(cluster: &Cluster, like: &ObjectId) -> Result<Vec<Value>, Error> {
-    match cluster.list::<Value>(like, &ListParams::default()).await {
-        Err(Error::NoSuchApi { .. } | Error::Refused { code: 404, .. }) => Ok(Vec::new()),
-        // The items of a built-in kind do not say what they are.
-        listed => Ok(Vec::from_iter(listed?.into_iter().map(|mut item| {
-            (item["apiVersion"], item["kind"]) = (json!(like.api_version), json!(like.kind));
-            item
-        }))),
-    }
+    let mut all = cluster::present(cluster.list::<Value>(like, &ListParams::default()).await)?.unwrap_or_default();
+    // The items of a built-in kind do not say what they are.
+    all.iter_mut().for_each(|it| (it["apiVersion"], it["kind"]) = (json!(like.api_version), json!(like.kind)));
+    Ok(all)
 }
 
 async fn plan(cluster: &Cluster, namespace: Option<String>) -> Result<Plan, Error> {
@@ -132,12 +128,12 @@ async fn plan(cluster: &Cluster, namespace: Option<String>) -> Result<Plan, Erro
     let extensions = all(cluster, &ObjectId::ferry("Extension", "")).await?;
     let name = |extension: &Value| text(&extension["metadata"]["name"]).to_owned();
 
-    let mut named = super::bootstrap::own_objects(namespace);
+    let mut named = own_objects(namespace);
     named.extend(update_guard::ids());
     named.extend(api::crds().iter().map(ObjectId::of));
     let roles = ObjectId::new("rbac.authorization.k8s.io/v1", "ClusterRole", None, "");
-    named.extend(olm::labelled(cluster, &roles, api::WITNESS_LABEL).await?.into_iter().map(|(id, _)| id));
-    named.extend(operator_condition::unused_api(cluster).await?);
+    named.extend(cluster.labelled(&roles, api::WITNESS_LABEL).await?.into_iter().map(|(id, _)| id));
+    named.extend(observe::platform::unused_api(cluster).await?);
     // Any other namespace is the admin's choice, and so the admin's to delete.
     named.extend((namespace == DEFAULT_NAMESPACE).then(|| ObjectId::new("v1", "Namespace", None, namespace)));
     // Without its records an installer changes nothing, even if one still runs outside the cluster. The binding goes
@@ -164,7 +160,7 @@ async fn plan(cluster: &Cluster, namespace: Option<String>) -> Result<Plan, Erro
 /// The admission policies that keep tenants from operators' APIs, and their bindings.
 async fn tenant_policies(cluster: &Cluster) -> Result<Vec<Value>, Error> {
     let mut found = Vec::new();
-    for like in crate::tenants::policy_ids("") {
+    for like in policy_ids("") {
         let all = all(cluster, &like).await?.into_iter();
         found.extend(all.filter(|it| text(&it["metadata"]["name"]).starts_with(&like.name)));
     }
@@ -175,7 +171,7 @@ async fn tenant_policies(cluster: &Cluster) -> Result<Vec<Value>, Error> {
 async fn orphan_tenant_policies(cluster: &Cluster) -> Result<(), Error> {
     for policy in tenant_policies(cluster).await? {
         let (ours, others): (Vec<_>, Vec<_>) =
-            items(&policy["metadata"]["ownerReferences"]).partition(|it| it["apiVersion"] == api::API_VERSION);
+            list(&policy["metadata"]["ownerReferences"]).iter().partition(|it| it["apiVersion"] == api::API_VERSION);
         if !ours.is_empty() {
             cluster.merge(&ObjectId::of(&policy), &json!({"metadata": {"ownerReferences": others}})).await?;
         }
@@ -189,7 +185,7 @@ async fn remove(cluster: &Cluster, id: &ObjectId, uid: &str) -> Result<(), Error
     if holds_extensions {
         orphan_tenant_policies(cluster).await?;
     }
-    guard::delete(cluster, id, Reason::Uninstall(uid)).await?;
+    guard::delete(cluster, id, Cause::Uninstall(uid)).await?;
     loop {
         if holds_extensions {
             release_extensions(cluster).await?;
@@ -212,7 +208,7 @@ async fn remove(cluster: &Cluster, id: &ObjectId, uid: &str) -> Result<(), Error
 async fn release_extensions(cluster: &Cluster) -> Result<(), Error> {
     for extension in all(cluster, &ObjectId::ferry("Extension", "")).await? {
         let (ours, others): (Vec<_>, Vec<_>) =
-            items(&extension["metadata"]["finalizers"]).partition(|it| *it == FINALIZER);
+            list(&extension["metadata"]["finalizers"]).iter().partition(|it| *it == FINALIZER);
         if !ours.is_empty() {
             cluster.merge(&ObjectId::of(&extension), &json!({"metadata": {"finalizers": others}})).await?;
         }

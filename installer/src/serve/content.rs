@@ -20,20 +20,20 @@ use tokio::sync::mpsc;
 
 use crate::controller::Context;
 
-type Shared = State<Arc<Context>>;
+type Shared = State<Arc<CatalogStore>>;
 type Refusal = (StatusCode, String);
 type Chunks = mpsc::Sender<io::Result<Vec<u8>>>;
 
-pub fn routes() -> Router<Arc<Context>> {
+pub fn routes() -> Router<Arc<CatalogStore>> {
     Router::new().route("/catalogs/{name}/api/v1/all", get(all)).route("/catalogs/{name}/api/v1/metas", get(metas))
 }
 
-async fn all(State(context): Shared, Path(name): Path<String>, headers: HeaderMap) -> Result<Response, Refusal> {
-    answer(&context, &name, Query::default(), &headers)
+async fn all(State(catalogs): Shared, Path(name): Path<String>, headers: HeaderMap) -> Result<Response, Refusal> {
+    answer(&catalogs, &name, Query::default(), &headers)
 }
 
 async fn metas(
-    State(context): Shared,
+    State(catalogs): Shared,
     Path(name): Path<String>,
     RawQuery(parameters): RawQuery,
     headers: HeaderMap,
@@ -48,11 +48,11 @@ async fn metas(
         };
         *field = field.take().or_else(|| (!value.is_empty()).then(|| value.into_owned()));
     }
-    answer(&context, &name, query, &headers)
+    answer(&catalogs, &name, query, &headers)
 }
 
-fn answer(context: &Context, name: &str, query: Query, headers: &HeaderMap) -> Result<Response, Refusal> {
-    let known = context.catalogs.get(name).ok_or((StatusCode::NOT_FOUND, "there is no such Catalog\n".to_owned()))?;
+fn answer(catalogs: &CatalogStore, name: &str, query: Query, headers: &HeaderMap) -> Result<Response, Refusal> {
+    let known = catalogs.get(name).ok_or((StatusCode::NOT_FOUND, "there is no such Catalog\n".to_owned()))?;
     let Some(content) = known.content.filter(|content| content.unspooled.is_none()) else {
         return Err((
             StatusCode::SERVICE_UNAVAILABLE,

@@ -5,6 +5,7 @@ mod content;
 pub mod tls;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::Router;
 use axum::extract::State;
@@ -19,17 +20,17 @@ use crate::metrics;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub fn probes_and_metrics(context: &Arc<Context>, listener: TcpListener) {
+pub fn probes_and_metrics(replica: Replica, listener: TcpListener) {
     let routes =
         Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(scrape));
-    tokio::spawn(axum::serve(listener, routes.with_state(context.clone())).into_future());
+    tokio::spawn(axum::serve(listener, routes.with_state(replica)).into_future());
 }
 
-pub async fn catalogs(context: &Arc<Context>, listener: TcpListener, to_anyone: bool) -> Result<(), rustls::Error> {
-    let listener = tls::listen(context, listener).await?;
-    let mut routes = content::routes().with_state(context.clone());
+pub async fn catalogs(cluster: &Cluster, namespace: &str, catalogs: Arc<CatalogStore>, listener: TcpListener, to_anyone: bool) -> Result<(), rustls::Error> {
+    let listener = tls::listen(cluster.clone(), namespace.to_owned(), listener).await?;
+    let mut routes = content::routes().with_state(catalogs);
     if !to_anyone {
-        let authorizer = Arc::new(access::Authorizer::new(context.cluster.clone()));
+        let authorizer = Arc::new(access::Authorizer::new(cluster.clone()));
         routes = routes.layer(axum::middleware::from_fn_with_state(authorizer, access::require_token));
     }
     tokio::spawn(axum::serve(listener, routes).into_future());
@@ -37,12 +38,13 @@ pub async fn catalogs(context: &Arc<Context>, listener: TcpListener, to_anyone: 
 }
 
 /// A replica that stands by is ready too: it serves the catalogs.
-async fn ready(State(context): State<Arc<Context>>) -> (StatusCode, &'static str) {
-    if context.is_stopping() { (StatusCode::SERVICE_UNAVAILABLE, "stopping\n") } else { (StatusCode::OK, "ok\n") }
+async fn ready(State(replica): State<Replica>) -> (StatusCode, &'static str) {
+    if replica.is_stopping.load(Ordering::Relaxed) { (StatusCode::SERVICE_UNAVAILABLE, "stopping\n") } else { (StatusCode::OK, "ok\n") }
 }
 
-async fn scrape(State(context): State<Arc<Context>>) -> Response {
-    match metrics::encode(&context) {
+async fn scrape(State(replica): State<Replica>) -> Response {
+    let led = replica.is_leader.load(Ordering::Relaxed).then(|| (replica.catalogs.all(), replica.extensions.state()));
+    match metrics::encode(&replica.metrics, led) {
         Ok(text) => ([(CONTENT_TYPE, OPENMETRICS)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }

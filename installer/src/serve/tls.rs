@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 use crate::api::{ObjectId, Problem};
 use crate::controller::Context;
 use crate::locked;
-use crate::objects::certificates::Wanted;
+use crate::objects::certificates::ServingCert;
 use crate::objects::text;
 
 pub const SERVICE: &str = "ferry-catalogs";
@@ -40,17 +40,16 @@ impl ResolvesServerCert for Certificate {
 
 impl Certificate {
     /// Returns when to do it again.
-    async fn refresh(&self, context: &Context) -> Duration {
-        let outcome = self.try_refresh(context).await;
+    async fn refresh(&self, cluster: &Cluster, namespace: &str) -> Duration {
+        let outcome = self.try_refresh(cluster, namespace).await;
         outcome
             .inspect_err(|error| tracing::warn!(%error, "cannot share the catalogs' certificate"))
             .map_or(RETRY, |()| LOOK_AGAIN)
     }
 
     /// Of two replicas that issue one at once, the second fails to store it, and reads the first's next time.
-    async fn try_refresh(&self, context: &Context) -> Result<(), Problem> {
-        let (cluster, namespace) = (&context.cluster, context.namespace.as_str());
-        let wanted = Wanted { namespace, service: SERVICE, secret: SECRET };
+    async fn try_refresh(&self, cluster: &Cluster, namespace: &str) -> Result<(), Problem> {
+        let wanted = ServingCert { namespace, service: SERVICE, secret: SECRET };
         let (live, mut made) = (cluster.get::<Value>(&wanted.secret_id()).await?, Vec::new());
         wanted.provide(&mut made, live.as_ref(), Timestamp::now())?;
         let mut secret = made.pop().unwrap_or_default();
@@ -82,23 +81,23 @@ fn certified(certificate: &[u8], key: &[u8]) -> Option<Arc<CertifiedKey>> {
     CertifiedKey::from_der(vec![certificate], key, &default_provider()).ok().map(Arc::new)
 }
 
-fn unusable(wanted: &Wanted) -> Problem {
-    Problem::new("SettingInvalid", "its key does not fit its certificate. Delete it for a new one.")
+fn unusable(wanted: &ServingCert) -> Problem {
+    Problem::new(Reason::SettingInvalid, "its key does not fit its certificate. Delete it for a new one.")
         .on(wanted.secret_id())
 }
 
-pub async fn listen(context: &Arc<Context>, plain: TcpListener) -> Result<TlsListener<TcpListener>, rustls::Error> {
-    let (certificate, context) = (Arc::new(Certificate::default()), context.clone());
+pub async fn listen(cluster: Cluster, namespace: String, plain: TcpListener) -> Result<TlsListener<TcpListener>, rustls::Error> {
+    let certificate = Arc::new(Certificate::default());
     let acceptor = acceptor(certificate.clone())?;
-    let mut wait = certificate.refresh(&context).await;
+    let mut wait = certificate.refresh(&cluster, &namespace).await;
     if wait == RETRY {
         // The other replica was faster.
-        wait = certificate.refresh(&context).await;
+        wait = certificate.refresh(&cluster, &namespace).await;
     }
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(wait).await;
-            wait = certificate.refresh(&context).await;
+            wait = certificate.refresh(&cluster, &namespace).await;
         }
     });
     Ok(TlsListener::new(plain, acceptor))

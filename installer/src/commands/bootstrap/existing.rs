@@ -31,7 +31,7 @@ impl Existing {
             }
             setup.namespace.clone_from(earlier);
         }
-        let mut ids = super::own_objects(&setup.namespace);
+        let mut ids = own_objects(&setup.namespace);
         ids.push(ObjectId::new("v1", "Namespace", None, &setup.namespace));
         let live = each(ids.iter().map(|id| cluster.get::<Value>(id)).collect()).await;
         let objects = live.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>();
@@ -50,12 +50,11 @@ impl Existing {
             }
         }
         if let Some(live) = existing.get("Deployment", NAME).map(|it| &it["spec"]) {
-            let has = |flag: &str| items(&live["template"]["spec"]["containers"][0]["args"]).any(|it| it == flag);
+            let has = |flag: &str| list(&live["template"]["spec"]["containers"][0]["args"]).iter().any(|it| it == flag);
             setup.require_service_account = args.require_service_account.unwrap_or(has(REQUIRE_SERVICE_ACCOUNT));
             setup.anonymous_catalogs = args.anonymous_catalogs.unwrap_or(has(ANONYMOUS_CATALOGS));
-            setup.replaces_unelected = !has(LEADER_ELECT) || live["strategy"]["type"] == "Recreate";
-            // None at all is a pause, and an installer that takes no Lease could only run alone.
-            let replicas = live["replicas"].as_u64().filter(|count| *count > 0 && has(LEADER_ELECT));
+            // None at all is a pause.
+            let replicas = live["replicas"].as_u64().filter(|count| *count > 0);
             setup.replicas = args.replicas.or(replicas.and_then(|it| it.try_into().ok())).unwrap_or(setup.replicas);
         }
         Ok(existing)

@@ -83,7 +83,7 @@ impl Pusher {
 
     /// Pushes the image to `destination`, and returns its name with its digest.
     pub async fn push(&self, destination: &Reference) -> Result<Reference, Failure> {
-        let (store, digest) = crate::blocking(pack).await?;
+        let (store, digest) = blocking(pack).await?;
         let (store, image) = (Arc::new(store), destination.with_digest(digest));
         let failed = |what: &str, error: ferry_registry::Error| Failure::new(Exit::Failed, error.finding(what));
         let unpushed = |error: ferry_registry::Error| {

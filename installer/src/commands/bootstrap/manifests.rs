@@ -19,9 +19,10 @@ pub const USER: u32 = 65532;
 const READY_PORT: u16 = 8081;
 const CATALOG_PORT: u16 = 8443;
 const METRICS_SERVICE: &str = "ferry-metrics";
-pub const LEADER_ELECT: &str = "--leader-elect";
 pub const REQUIRE_SERVICE_ACCOUNT: &str = "--require-service-account";
 pub const ANONYMOUS_CATALOGS: &str = "--anonymous-catalogs";
+/// Left alone, glibc keeps for good, and for each thread, what loading a catalog or a bundle once took.
+const MALLOC: [(&str, &str); 2] = [("MALLOC_ARENA_MAX", "1"), ("MALLOC_MMAP_THRESHOLD_", "65536")];
 
 #[derive(Default)]
 pub struct Setup {
@@ -46,8 +47,6 @@ pub struct Setup {
     pub replicas: u16,
     pub require_service_account: bool,
     pub anonymous_catalogs: bool,
-    /// Whether the installer in the cluster takes no part in elections, and so has to end before this one starts.
-    pub replaces_unelected: bool,
 }
 
 /// All that `bootstrap` or the installer may make for ferry itself, but for the CRDs and the Namespace.
@@ -100,7 +99,7 @@ impl Setup {
             secret
         }));
         objects.extend([
-            tenants::view_role(),
+            available::view_role(),
             self.service(tls::SERVICE, "https", 443, CATALOG_PORT),
             self.service(METRICS_SERVICE, "metrics", READY_PORT, READY_PORT),
             json!({
@@ -128,7 +127,7 @@ impl Setup {
         let namespace = &self.namespace;
         // With no host, the ports are open on IPv4 and IPv6 alike.
         let usual = format!(
-            "run --namespace {namespace} {LEADER_ELECT} --ready-address :{READY_PORT} \
+            "run --namespace {namespace} --leader-elect --ready-address :{READY_PORT} \
              --catalog-address :{CATALOG_PORT} --catalog-url https://{}.{namespace}.svc",
             tls::SERVICE
         );
@@ -140,7 +139,7 @@ impl Setup {
             .collect()
     }
 
-    pub fn deployment(&self) -> Value {
+    fn deployment(&self) -> Value {
         let labels = labels();
         let probe = |path: &str, period: u32, failures: u32| {
             let request = json!({"path": path, "port": READY_PORT});
@@ -183,16 +182,12 @@ impl Setup {
         if self.pull_secret.is_some() || self.had_pull_secret {
             pod["imagePullSecrets"] = json!([{"name": PULL_SECRET}]);
         }
-        let strategy = match self.replaces_unelected {
-            true => json!({"type": "Recreate"}),
-            false => json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}}),
-        };
         json!({
             "apiVersion": "apps/v1", "kind": "Deployment",
             "metadata": {"namespace": self.namespace, "name": NAME, "labels": labels},
             "spec": {
                 "replicas": self.replicas,
-                "strategy": strategy,
+                "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
                 "selector": {"matchLabels": labels},
                 "template": {"metadata": {"labels": labels}, "spec": pod},
             },

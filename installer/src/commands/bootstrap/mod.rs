@@ -1,9 +1,10 @@
 //! `ferry-installer bootstrap`.
 
+mod args;
 mod existing;
-mod image;
-mod manifests;
-pub(super) mod ownership;
+pub mod image;
+pub mod manifests;
+pub mod ownership;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -21,59 +22,8 @@ use crate::objects::{apply, health};
 use crate::push_logins::{self, ALLOW_ANNOTATION, Refusal};
 use crate::settings::{self, DEFAULT_NAMESPACE};
 use existing::Existing;
-pub(super) use image::pack;
+pub use args::Args;
 use manifests::Setup;
-pub(super) use manifests::{NAME, own_objects};
-
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  ferry-installer bootstrap docker://registry.inside/mirror --ca-file ca.crt")]
-pub struct Args {
-    /// The registry that `ferry import` loads
-    #[arg(value_name = "docker://HOST/PREFIX")]
-    registry: String,
-    /// Push the image, but print the objects in place of applying them
-    #[arg(long)]
-    print: bool,
-    /// The registry's CA certificates, in PEM
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-    /// A Docker config.json with a login that can only pull, for the installer and the operators' pods
-    #[arg(long, value_name = "FILE")]
-    pull_secret: Option<PathBuf>,
-    /// The registry has no login that can only pull: accept a pull secret that can push, though tenants may read it
-    #[arg(long)]
-    allow_push_login: bool,
-    /// A Docker config.json with a login to push, which stays on this machine [default: podman's and docker's]
-    #[arg(long, value_name = "FILE")]
-    authfile: Option<PathBuf>,
-    /// The signature policy that catalogs, bundles and their images must meet
-    #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
-    /// The sigstore trusted_root.json for the policy's keyless rules
-    #[arg(long, value_name = "FILE")]
-    trusted_root: Option<PathBuf>,
-    /// Run this image of the installer, and push none
-    #[arg(long)]
-    image: Option<String>,
-    /// With =false, allow plain HTTP and unverified TLS to the registry, here and in the cluster
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    dest_tls_verify: Option<bool>,
-    /// Refuse each Extension that names no serviceAccount. It stays on until a bootstrap with =false
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    require_service_account: Option<bool>,
-    /// Serve the catalogs to any pod, with no token. It stays on until a bootstrap with =false
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    anonymous_catalogs: Option<bool>,
-    /// How many pods run. One leads, and the others stand by [default: as before, or 2]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=9))]
-    replicas: Option<u16>,
-    /// The installer's namespace [default: as before, or ferry-system]
-    #[arg(long)]
-    namespace: Option<String>,
-    /// How long to wait for the installer to be ready
-    #[arg(long, default_value = "5m", value_name = "TIME")]
-    timeout: String,
-}
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let (mirror, destination) = destination(&args.registry)?;
@@ -101,11 +51,10 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         replicas: args.replicas.unwrap_or(2),
         require_service_account: args.require_service_account.unwrap_or(false),
         anonymous_catalogs: args.anonymous_catalogs.unwrap_or(false),
-        replaces_unelected: false,
     };
     let pusher = image::Pusher::new(&setup, args.dest_tls_verify, args.authfile.clone())?;
 
-    let cluster = if args.print { None } else { Some(super::connect().await?) };
+    let cluster = if args.print { None } else { Some(connect().await?) };
     let mut existing = None;
     if let Some(cluster) = &cluster {
         check_nodes(cluster, setup.architecture.as_deref()).await?;
@@ -135,7 +84,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         if !setup.makes_namespace {
             note(format!("Create namespace {} first, if it does not exist: this leaves it as it is", setup.namespace));
         }
-        return super::print_yaml(&setup.objects());
+        return print_yaml(&setup.objects());
     };
     if let Some(id) = kept_secret.map(ObjectId::of).filter(|_| args.allow_push_login) {
         let allowed = json!({"metadata": {"annotations": {ALLOW_ANNOTATION: "true"}}});
@@ -144,15 +93,12 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 
     let deployment = setup.deployment_id();
     let generation = async || cluster.metadata(&deployment).await.ok()??.generation;
-    let (before, old) = (generation().await, health::check(&cluster, &[&deployment]).await.unwrap_or_default());
+    let (before, old) = (generation().await, workloads::check(&cluster, &[&deployment]).await.unwrap_or_default());
     install(&cluster, &setup.objects()).await?;
     // What is wrong with pods that are being replaced is no news.
     let told = if generation().await == before { Vec::new() } else { old.problems };
     note("Waiting for the installer to be ready");
     wait_until_ready(&cluster, &deployment, timeout, told).await?;
-    if std::mem::take(&mut setup.replaces_unelected) {
-        install(&cluster, &[setup.deployment()]).await?;
-    }
     ferry_report::print(format!("The installer is ready in namespace {}.", setup.namespace))?;
     ferry_report::next("kubectl apply -f ferry-out/cluster-resources/catalogs.yaml");
     Ok(())
@@ -210,8 +156,8 @@ fn read_logins(path: &Path) -> Result<Value, Failure> {
 async fn check_nodes(cluster: &Cluster, architecture: Option<&str>) -> Result<(), Failure> {
     let nodes = cluster.list_metadata(&ObjectId::new("v1", "Node", None, ""), &ListParams::default()).await;
     let nodes = nodes.or_fail(Exit::Failed, "cannot list the cluster's nodes")?;
-    let linux = nodes.iter().filter(|node| cluster::label(node, "kubernetes.io/os").is_none_or(|os| os == "linux"));
-    let offered: BTreeSet<_> = linux.filter_map(|node| cluster::label(node, "kubernetes.io/arch")).collect();
+    let linux = nodes.iter().filter(|node| label(node, "kubernetes.io/os").is_none_or(|os| os == "linux"));
+    let offered: BTreeSet<_> = linux.filter_map(|node| label(node, "kubernetes.io/arch")).collect();
     match architecture {
         Some(ours) if !offered.is_empty() && !offered.contains(ours) => {
             let theirs = ferry_report::some_of(&offered, 5);
@@ -231,7 +177,7 @@ async fn install(cluster: &Cluster, objects: &[Value]) -> Result<(), Failure> {
         cluster.apply(object).await.or_fail(Exit::Failed, format!("cannot apply {id}"))?;
     }
     for crd in objects.iter().map(ObjectId::of).filter(ObjectId::is_crd) {
-        let established = apply::wait_until_established(cluster, &crd).await;
+        let established = objects::wait_until_established(cluster, &crd).await;
         established.map_err(|problem| Failure::message(Exit::Failed, problem.to_string()))?;
     }
     Ok(())
@@ -245,7 +191,7 @@ async fn wait_until_ready(
 ) -> Result<(), Failure> {
     let started = Instant::now();
     loop {
-        let health = health::check(cluster, &[deployment]).await.or_fail(Exit::Failed, "cannot see the installer")?;
+        let health = workloads::check(cluster, &[deployment]).await.or_fail(Exit::Failed, "cannot see the installer")?;
         // Its readiness probe passes only once it works, so it needs no time to settle.
         if health.is_ready() || health.settling {
             return Ok(());

@@ -26,7 +26,7 @@ pub async fn installed_in(cluster: &Cluster) -> Result<Option<String>, Error> {
 pub fn is_ours(live: &Value, installed_in: Option<&str>) -> bool {
     let (id, metadata) = (ObjectId::of(live), &live["metadata"]);
     let is_marked = metadata["labels"][NAME_LABEL] == NAME
-        || items(&metadata["managedFields"]).any(|writer| writer["manager"] == MANAGER);
+        || list(&metadata["managedFields"]).iter().any(|writer| writer["manager"] == MANAGER);
     // What was printed without the label, and applied by another tool, is known by its content.
     let is_as_printed = || {
         let namespace = text(&live["subjects"][0]["namespace"]).to_owned();
@@ -79,7 +79,7 @@ fn is_generated(id: &ObjectId, metadata: &ObjectMeta) -> bool {
         });
     let is_login_of = |account: &&str| {
         let keys = ["kubernetes.io/service-account.name", "openshift.io/internal-registry-auth-token.service-account"];
-        keys.iter().any(|key| cluster::annotation(metadata, key) == Some(account))
+        keys.iter().any(|key| annotation(metadata, key) == Some(account))
             && ["dockercfg", "token"].iter().any(|kind| name.starts_with(&format!("{account}-{kind}-")))
     };
     goes_with_installer
@@ -87,11 +87,11 @@ fn is_generated(id: &ObjectId, metadata: &ObjectMeta) -> bool {
             ("", "ServiceAccount") => USUAL_ACCOUNTS.contains(&name),
             ("", "ConfigMap") => ["kube-root-ca.crt", "openshift-service-ca.crt"].contains(&name),
             ("", "Secret") => USUAL_ACCOUNTS.iter().chain([&NAME]).any(is_login_of),
-            ("", "Endpoints") => cluster::label(metadata, NAME_LABEL) == Some(NAME),
+            ("", "Endpoints") => label(metadata, NAME_LABEL) == Some(NAME),
             ("rbac.authorization.k8s.io" | "authorization.openshift.io", "RoleBinding") => {
                 ["system:image-pullers", "system:image-builders", "system:deployers"].contains(&name)
             }
-            ("operators.coreos.com", "ClusterServiceVersion") => cluster::label(metadata, "olm.copiedFrom").is_some(),
+            ("operators.coreos.com", "ClusterServiceVersion") => label(metadata, "olm.copiedFrom").is_some(),
             _ => false,
         }
 }

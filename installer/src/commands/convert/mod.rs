@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let from_files = input::from_files(files).await?;
     let mut objects = Vec::new();
     if args.from_cluster || is_unsaid && from_files.is_empty() {
-        let cluster = super::connect().await.map_err(|it| it.hint("name the files to convert, or set KUBECONFIG"))?;
+        let cluster = connect().await.map_err(|it| it.hint("name the files to convert, or set KUBECONFIG"))?;
         objects = input::from_cluster(&cluster).await?;
     }
     objects.extend(from_files);
@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let items = [catalogs, extensions].concat();
     match args.json {
         true => ferry_report::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?,
-        false => super::print_yaml(&items)?,
+        false => print_yaml(&items)?,
     }
     ferry_report::emit(&Failure::if_errors(Exit::Partial, findings)?);
     ferry_report::note(summary);

@@ -1,0 +1,21 @@
+use kube::CustomResourceExt;
+
+/// The CustomResourceDefinitions of this API.
+pub fn crds() -> Vec<Value> {
+    let mut extension = json!(Extension::crd());
+    extension["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = json!([{
+        "rule": "self.metadata.name.size() <= 63",
+        "message": "the name labels what the Extension owns, so it can have at most 63 characters",
+    }]);
+    let mut catalog = json!(Catalog::crd());
+    // Flux takes an object with no status for healthy.
+    for crd in [&mut catalog, &mut extension] {
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["default"] =
+            json!({"observedGeneration": -1});
+    }
+    let mut available = json!(AvailableExtension::crd());
+    // With no status subresource, one write sets the whole object.
+    available["spec"]["versions"][0]["subresources"] = json!({});
+    vec![catalog, extension, json!(Installation::crd()), json!(Package::crd()), available]
+}
+

@@ -1,0 +1,137 @@
+//! From a version and a spec to the objects that should exist. It reads, and changes nothing.
+
+use ferry_olm::bundle::Bundle;
+use ferry_olm::facts::{self, BundleFacts};
+use ferry_olm::render::{self, Options, Rendered};
+use ferry_report::Finding;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::images;
+use crate::api::{About, ExtensionSpec, Problem, Revision};
+use crate::cluster::Cluster;
+use crate::objects::certificates::Wanted;
+use crate::objects::{Owner, edits, pull_secret, short_hash};
+use crate::platform::Platform;
+use crate::settings::{Registries, Settings};
+use crate::signatures;
+
+pub struct Desired {
+    pub objects: Vec<Value>,
+    pub warnings: Vec<Problem>,
+    pub about: About,
+    /// The namespaces that the operator watches. Empty means all.
+    pub watched: Vec<String>,
+    /// When the first certificate is due.
+    pub renew_at: Option<Timestamp>,
+}
+
+/// What the objects are made from, beside the spec.
+pub struct Sources<'a> {
+    pub bundle: Bundle,
+    pub registries: &'a Registries,
+    pub settings: &'a Settings,
+    pub platform: &'a Platform,
+}
+
+/// Changes whenever [`objects`] would give something else, certificates aside.
+pub fn inputs(spec: &ExtensionSpec, revision: &Revision, settings: &Settings, platform: &Platform) -> String {
+    short_hash(&json!([
+        env!("CARGO_PKG_VERSION"),
+        revision.image,
+        revision.access.mirrors,
+        settings.logins_version(),
+        spec.namespace,
+        spec.watch_namespaces,
+        spec.config,
+        spec.service_account,
+        platform.fingerprint(),
+    ]))
+}
+
+/// With `judge`, it first pins `revision`'s images and holds them to the signature policy. A repair needs neither.
+pub async fn objects(
+    cluster: &Cluster,
+    owner: Owner<'_>,
+    spec: &ExtensionSpec,
+    revision: &mut Revision,
+    sources: Sources<'_>,
+    judge: bool,
+) -> Result<Desired, Vec<Problem>> {
+    let Sources { bundle, registries, settings, platform } = sources;
+    let mut options = Options::new(&spec.namespace);
+    options.watch.clone_from(&spec.watch_namespaces);
+    options.config =
+        serde_json::from_value(json!(spec.config)).map_err(|e| Problem::new(Reason::InvalidSpec, e.to_string()))?;
+    let faults = Vec::from_iter(options.config.faults().into_iter().map(|fault| Problem::new(Reason::InvalidSpec, fault)));
+    if !faults.is_empty() {
+        return Err(faults);
+    }
+
+    let about = About::of(&bundle);
+    let (rendered, facts) =
+        blocking(move || (render::render(&bundle, &options), judge.then(|| BundleFacts::of(&bundle)))).await;
+    let Rendered { mut objects, certificates, watched, .. } =
+        rendered.map_err(|faults| api::problems(&Reason::DoesNotRender, &faults))?;
+    let warnings = match facts {
+        Some(facts) => admit(cluster, registries, settings, revision, &facts).await?,
+        None => Vec::new(),
+    };
+    pins::rewrite(revision, &mut objects)?;
+    objects.iter_mut().for_each(edits::mark);
+    let about = about.with_mirrored_examples(&objects);
+    platform.provide(&mut objects, owner, spec, &about);
+
+    if let Some(logins) = settings.logins()? {
+        let images = revision.mirrored_images();
+        let hosts: Vec<_> = images.iter().filter_map(|image| image.split('/').next()).collect();
+        pull_secret::provide(&mut objects, owner, &logins, &hosts);
+    }
+    let mut dues = Vec::new();
+    for certificate in &certificates {
+        let wanted =
+            ServingCert { namespace: &certificate.namespace, service: &certificate.service, secret: &certificate.secret };
+        let live = cluster.get::<Value>(&wanted.secret_id()).await.map_err(|error| error.on(&wanted.secret_id()))?;
+        dues.push(wanted.provide(&mut objects, live.as_ref(), Timestamp::now())?);
+    }
+    Ok(Desired { objects, warnings, about, watched, renew_at: dues.into_iter().min() })
+}
+
+/// Lists all that keeps a version out of this cluster, or else its warnings.
+async fn admit(
+    cluster: &Cluster,
+    registries: &Registries,
+    settings: &Settings,
+    revision: &mut Revision,
+    facts: &BundleFacts,
+) -> Result<Vec<Problem>, Vec<Problem>> {
+    let kube = cluster.version().await.map_err(Problem::from)?.parse().ok();
+    let (mut faults, mut warnings) = (api::problems(&Reason::DoesNotRender, &facts.faults), Vec::new());
+    for caution in facts.cautions(&facts::Cluster { kube, openshift: None }) {
+        match &*caution.code {
+            "kube-too-old" => faults.push(Problem::new(Reason::KubernetesTooOld, caution.one_line())),
+            "may-need-olm" => warnings.push(Problem::new(Reason::MayNeedOLM, caution.one_line())),
+            _ => warnings.push(Problem::new(Reason::MadeForOlderKubernetes, caution.one_line())),
+        }
+    }
+    let has_pins = !revision.images.is_empty();
+    match pins::pin(registries, revision, &facts.images).await {
+        Ok(lacking) if faults.is_empty() => warnings.extend(lacking),
+        Ok(_) => return Err(faults),
+        Err(lacking) => return Err([lacking, faults].concat()),
+    }
+    settings.check_logins(&revision.mirrored_images()).await?;
+    if let Some(policy) = settings.policy()? {
+        // What ferry's own catalog leaves unpinned, the config has left out on purpose.
+        let lacking = facts.images.iter().filter(|image| !has_pins && image.role.is_declared());
+        let lacking = lacking.filter(|image| !revision.images.contains_key(&image.spelling));
+        let mut refusals = Vec::from_iter(lacking.filter_map(|image| signatures::unseen(&policy, &image.reference)));
+        let judged = signatures::check(policy, registries, &pins::subjects(revision)?).await;
+        refusals.splice(..0, judged.err().into_iter().flatten());
+        if !refusals.is_empty() {
+            return Err(refusals);
+        }
+    }
+    Ok(warnings)
+}
+

@@ -1,0 +1,34 @@
+//! From what was observed and the time, to actions and status. Nothing here does I/O or reads a clock.
+
+pub mod arrivals;
+pub mod catalog_status;
+pub mod catalogs;
+pub mod causes;
+pub mod decision;
+pub mod dependencies;
+#[cfg(test)]
+mod fixtures;
+pub mod forecast;
+pub mod health;
+mod joint;
+pub mod mirrors;
+pub mod objects;
+mod offer;
+pub mod packages;
+pub mod platform;
+pub mod record;
+pub mod recovery;
+mod relations;
+pub mod repair;
+pub mod rights;
+#[cfg(test)]
+mod simulation;
+pub mod snapshot;
+pub mod solution;
+pub mod spec;
+pub mod status;
+mod step;
+pub mod takeover;
+pub mod tenants;
+mod updates;
+pub mod view;

@@ -1,0 +1,55 @@
+//! The cluster at one moment.
+
+use std::sync::LazyLock;
+use ferry_olm::catalog::Bundle;
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub extensions: BTreeMap<String, Arc<Extension>>,
+    /// An Extension has none until its record has been read.
+    pub records: BTreeMap<String, Arc<Record>>,
+    /// Those that are [`catalogs::in_force`].
+    pub catalogs: Catalogs,
+    pub olm: Arc<[Operator]>,
+    pub kube: Option<Release>,
+    /// Whether an Extension must name a `serviceAccount`.
+    pub requires_account: bool,
+    pub now: Timestamp,
+}
+
+/// An operator that OLM runs.
+#[derive(Clone)]
+pub struct Operator {
+    /// Its ClusterServiceVersion or ClusterExtension.
+    pub id: ObjectId,
+    pub namespace: String,
+    pub bundle: Arc<Bundle>,
+}
+
+impl Snapshot {
+    /// An Extension by itself, whatever the others do.
+    pub fn state<'a>(&'a self, name: &str, extension: &'a Extension) -> ExtensionState<'a> {
+        static NOTHING: LazyLock<Record> = LazyLock::new(Record::default);
+        let record = self.records.get(name).map_or(&*NOTHING, Arc::as_ref);
+        let home =
+            record.newest().and_then(|it| catalogs::find(&self.catalogs, it.catalog.as_ref()?)?.1.content.as_ref());
+        ExtensionState {
+            spec: &extension.spec,
+            record,
+            catalog_digest: home.map(|home| home.digest),
+            offered: home.zip(record.newest()).and_then(|(home, it)| home.catalog.packages.get(&it.package)),
+            joint: None,
+        }
+    }
+
+    pub fn too_old_for(&self, bundle: &Bundle) -> Option<Problem> {
+        let (kube, least) = (self.kube?, bundle.summary.min_kube_version.parse::<Release>().ok()?);
+        kube.is_below(least).then(|| {
+            let message = format!(
+                "`{}` will not install on Kubernetes {kube}: its minKubeVersion is {least}. Update the cluster to get it.",
+                bundle.name
+            );
+            Problem::new(Reason::KubernetesTooOld, message)
+        })
+    }
+}

@@ -1,0 +1,8 @@
+//! Reads from the cluster what decisions need. Nothing here writes.
+
+pub mod drift;
+pub mod finalizers;
+pub mod olm;
+pub mod platform;
+pub mod resources;
+pub mod workloads;

@@ -1,0 +1,25 @@
+//! Reads workloads, their pods and their Events.
+
+/// Looks at the workloads among `ids` and at their pods.
+pub async fn check(cluster: &Cluster, ids: &[&ObjectId]) -> Result<Health, Error> {
+    let mut health = Health::default();
+    for id in ids.iter().filter(|id| is_workload(id)) {
+        let Some(workload) = cluster.get::<Value>(id).await? else {
+            health.unready.push(Problem::new(Reason::NotReady, "it does not exist.").on(id));
+            continue;
+        };
+        let labels = entries(&workload["spec"]["selector"]["matchLabels"]);
+        let selector: Vec<_> = labels.map(|(key, value)| format!("{key}={}", text(value))).collect();
+        let like = ObjectId::new("v1", "Pod", id.namespace.as_deref(), "");
+        let pods: Vec<Value> = cluster.list(&like, &ListParams::default().labels(&selector.join(","))).await?;
+        let unready = health::judge(&mut health, id, &workload, &pods, Timestamp::now());
+        if let Some(subject) = unready.and_then(|own| causes::subject_of_events(&workload, &own)) {
+            let about = format!("type=Warning,involvedObject.uid={}", text(&subject["metadata"]["uid"]));
+            let like = ObjectId::new("v1", "Event", id.namespace.as_deref(), "");
+            let events = cluster.list(&like, &ListParams::default().fields(&about)).await?;
+            health.problems.extend(causes::latest_cause(events, &workload, subject));
+        }
+    }
+    Ok(health)
+}
+

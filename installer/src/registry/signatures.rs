@@ -1,0 +1,96 @@
+//! Holds images in the mirror to a signature policy.
+
+use std::sync::Arc;
+
+use ferry_oci::{Digest, MemoryStore, Reference};
+use ferry_trust::{Image, Policy, Verdict};
+
+use crate::api::{Mirror, Problem};
+use crate::mirrors;
+use crate::objects::each;
+use crate::settings::{Registries, registry_problem};
+
+/// An image to judge.
+pub struct Subject {
+    /// The name that the policy knows it by.
+    pub original: Reference,
+    pub mirrored: Reference,
+    pub digest: Digest,
+}
+
+/// Lists every image that the policy refuses. A registry's failure is a failure too, never an absence of signatures.
+pub async fn check(policy: Arc<Policy>, registries: &Registries, subjects: &[Subject]) -> Result<(), Vec<Problem>> {
+    let store = MemoryStore::new();
+    let fetched = each(subjects.iter().map(|subject| fetch(&policy, registries, subject, &store)).collect()).await;
+    let (mut images, mut failures) = (Vec::new(), Vec::new());
+    for answer in fetched {
+        match answer {
+            Ok(image) => images.push(image),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    let verdicts = blocking(move || policy.check_all(&images, &store)).await;
+    let refusals = verdicts.iter().filter_map(Verdict::refusal);
+    let refusals = refusals.map(|refusal| Problem::new(Reason::NotTrusted, refusal.one_line()));
+    let problems: Vec<_> = failures.into_iter().chain(refusals).collect();
+    if problems.is_empty() { Ok(()) } else { Err(problems) }
+}
+
+/// The verdict on an image with no signatures.
+fn unsigned(policy: &Policy, reference: &Reference, digest: Digest) -> Verdict {
+    policy.check(&Image { reference: reference.clone(), digest, attachments: Vec::new() }, &MemoryStore::new())
+}
+
+/// Refuses an image that the mirror lacks, unless the policy accepts whatever may turn up under its name.
+pub fn unseen(policy: &Policy, reference: &Reference) -> Option<Problem> {
+    let verdict = unsigned(policy, reference, reference.digest().unwrap_or_else(|| Digest::of(b"")));
+    let message = format!(
+        "the mirror lacks {reference}, so it cannot be held to the policy's rule `{}`. Import an archive that has it.",
+        verdict.rule
+    );
+    verdict.is_refused().then(|| Problem::new(Reason::NotTrusted, message))
+}
+
+/// The names to judge a catalog by, of which one has to pass. It is the name that it has, unless only `default: reject`
+/// covers that. Then it is each original name whose rule asks for a signature.
+pub fn catalog_names(policy: &Policy, image: &Reference, digest: Digest, rules: &[Mirror]) -> Vec<Reference> {
+    let verdict = unsigned(policy, image, digest);
+    let is_uncovered = verdict.rule == "default" && verdict.is_refused() && !policy.needs_attachments(image, digest);
+    let mut originals = mirrors::originals(rules, image);
+    originals.retain(|original| is_uncovered && policy.needs_attachments(original, digest));
+    if originals.is_empty() { vec![image.clone()] } else { originals }
+}
+
+/// Puts what the policy will read of an image into `store`.
+async fn fetch(
+    policy: &Policy,
+    registries: &Registries,
+    subject: &Subject,
+    store: &MemoryStore,
+) -> Result<Image, Problem> {
+    let Subject { original, mirrored, digest } = subject;
+    let mut image = Image { reference: original.clone(), digest: *digest, attachments: Vec::new() };
+    if !policy.needs_attachments(original, *digest) {
+        return Ok(image);
+    }
+    let (client, failed) = (registries.client(mirrored), |error| registry_problem(mirrored, &error));
+    // An index's signature covers its children, which its manifest names.
+    let manifest = client.manifest(&mirrored.with_digest(*digest)).await.map_err(failed)?;
+    store.insert(*digest, manifest.bytes().clone());
+    // Under an OpenPGP rule, an index also passes when each of its images is signed.
+    let children = manifest.children().iter().map(|child| child.digest);
+    let mut signed: Vec<_> = children.filter(|_| policy.needs_openpgp(original, *digest)).collect();
+    signed.push(*digest);
+    let mut attachments = Vec::new();
+    for subject in signed {
+        attachments.extend(client.attachments(mirrored, &subject).await.map_err(failed)?);
+    }
+    for attachment in attachments {
+        for blob in policy.blobs_needed(&attachment.manifest) {
+            store.insert(blob.digest, client.read_blob(mirrored, &blob.digest, blob.size).await.map_err(failed)?);
+        }
+        store.insert(attachment.manifest.digest(), attachment.manifest.bytes().clone());
+        image.attachments.push(attachment.manifest.digest());
+    }
+    Ok(image)
+}
