@@ -1,7 +1,11 @@
 //! Blocking work, locks and futures side by side.
 
-use std::sync::PoisonError;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use futures::{StreamExt, stream};
+
+
+
 
 /// How many requests one Extension has under way.
 const PARALLEL: usize = 8;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
 use ferry_registry::{Client, GivenLogin, Options, Settings};
-use ferry_report::{Exit, Failure, Finding, emit, shell_word};
+use ferry_report::{Code, Exit, Failure, Finding, emit, shell_word};
 
 use crate::logins::LoginArgs;
 
@@ -153,7 +153,7 @@ impl RegistryArgs {
 }
 
 pub fn without_effect(flag: &str, why: &str) -> Finding {
-    Finding::warning("flag-without-effect", format!("`--{flag}` has no effect: {why}"))
+    Finding::warning(Code::FlagWithoutEffect, format!("`--{flag}` has no effect: {why}"))
 }
 
 fn side_flags(side: &str, tls_verify: Option<bool>, cert_dir: &Option<PathBuf>, authfile: &Option<PathBuf>) -> String {

@@ -8,7 +8,7 @@ use std::{fmt, io};
 use ferry_archive::Transfer;
 use ferry_archive::lock::Lock;
 use ferry_registry::{Client, Source};
-use ferry_report::{Exit, Failure, Finding, Size, count, shell_word, write_line};
+use ferry_report::{Code, Exit, Failure, Finding, Size, count, shell_word, write_line};
 use ferry_site::import::{ImportPlan, Imported, Options, Publication};
 use ferry_site::resources::{self, Audience, OWN_CATALOGS};
 use ferry_site::{Destination, Ledger, OrExplain, Origin, SignedLock, Site, queries};
@@ -188,6 +188,6 @@ pub fn write_resources(site: &Site, insecure: bool, out: &Path, audience: &Audie
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Finding {
-    Finding::error("failed", format!("cannot write `{}`: {}", path.display(), error.kind()))
+    Finding::error(Code::Failed, format!("cannot write `{}`: {}", path.display(), error.kind()))
         .hint("name a writable folder with --out")
 }

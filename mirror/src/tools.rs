@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use ferry_report::{Exit, Failure, Finding, OrFail, emit};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, emit};
 use ferry_volumes::Tools;
 
 const COMPANIONS: [&str; 2] = ["ferry-verify", "ferry-installer"];
@@ -25,7 +25,7 @@ pub fn find() -> Result<Tools, Failure> {
     Failure::if_errors(Exit::Usage, faults)?;
     if !cfg!(target_feature = "crt-static") {
         let message = "these tools are not static, so they need a C library inside that is as new as this machine's";
-        emit([&Finding::warning("tools-dynamic", message).hint("those of the release tarball run on any Linux")]);
+        emit([&Finding::warning(Code::ToolsDynamic, message).hint("those of the release tarball run on any Linux")]);
     }
     Tools::of(found)
 }
@@ -33,7 +33,7 @@ pub fn find() -> Result<Tools, Failure> {
 fn companion(name: &str, folders: &[PathBuf]) -> Result<PathBuf, Finding> {
     let wanted = format!("{name} {VERSION}");
     let mut fault =
-        Finding::error("tool-missing", format!("--include-tools finds no {wanted} beside ferry or on PATH"));
+        Finding::error(Code::ToolMissing, format!("--include-tools finds no {wanted} beside ferry or on PATH"));
     for path in folders.iter().map(|folder| folder.join(name)).filter(|path| path.is_file()) {
         let answer = Command::new(&path).arg("--version").stdin(Stdio::null()).output();
         fault = match answer.map(|answer| String::from_utf8_lossy(&answer.stdout).trim().to_owned()) {

@@ -7,14 +7,14 @@ use ferry_oci::{Digest, Store};
 use ferry_olm::author::Entry;
 use ferry_olm::catalog;
 use ferry_olm::resolve::Resolver;
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 
 /// The catalog entry that the installer makes of a bundle image, or its reason to refuse it. `None` for plain
 /// manifests, which need no entry, and for an image that is no bundle.
 pub fn own_entry(store: &dyn Store, digest: &Digest) -> Option<Result<catalog::Bundle, Finding>> {
     let bundle = ferry_olm::bundle::Bundle::read_image(store, digest).ok().filter(|bundle| bundle.csv.is_some())?;
     Some(Entry::of(&bundle, &digest.to_string()).map(|entry| entry.bundle).map_err(|faults| {
-        let finding = Finding::error("bundle-invalid", format!("`{}` cannot be installed by its image", bundle.name()))
+        let finding = Finding::error(Code::BundleInvalid, format!("`{}` cannot be installed by its image", bundle.name()))
             .hint("choose another version, or ask its publisher for a fix");
         Finding { causes: faults.iter().map(Finding::one_line).collect(), ..finding }
     }))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use ferry_archive::{Archive, Transfer};
 use ferry_olm::facts::{Cluster, Release};
-use ferry_report::{Exit, Failure, Finding, OrFail, emit, local_path, next, print, print_json, shell_word};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, emit, local_path, next, print, print_json, shell_word};
 use ferry_trust::{Policy, PublicKey};
 
 use crate::{Checks, Depth, Report, Trust, html, judge};
@@ -155,5 +155,5 @@ fn other_lock(folder: &Path, archive: &Archive) -> Option<Finding> {
     let is_same = size == own.len() as u64 && fs::read(&path).is_ok_and(|beside| beside == own);
     let message = format!("`{}` is not the lock of set {}", path.display(), archive.set());
     let hint = "do not rely on that file; the lock that was checked is `ferry/lock.json`, inside the volumes";
-    (!is_same).then(|| Finding::warning("lock-differs", message).hint(hint))
+    (!is_same).then(|| Finding::warning(Code::LockDiffers, message).hint(hint))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use ferry_archive::lock::{Chart, Lock};
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 
 pub(crate) fn incomplete(lock: &Lock) -> Vec<Finding> {
     let mirrored: HashSet<_> = lock.images.iter().map(|image| image.digest).collect();
@@ -12,7 +12,7 @@ pub(crate) fn incomplete(lock: &Lock) -> Vec<Finding> {
         let lacking = needed.chain([(reference.to_string(), digest)]).filter(|(_, digest)| !mirrored.contains(digest));
         let causes: Vec<_> = lacking.map(|(image, _)| image).collect();
         let finding =
-            Finding::error("image-missing", format!("chart `{name} {version}` needs images that are not mirrored"));
+            Finding::error(Code::ImageMissing, format!("chart `{name} {version}` needs images that are not mirrored"));
         (!causes.is_empty()).then(|| Finding { causes, ..finding.hint("plan and mirror again") })
     };
     lock.charts.iter().filter_map(check).collect()

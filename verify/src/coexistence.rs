@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferry_archive::lock::Lock;
 use ferry_olm::catalog::Bundle;
 use ferry_olm::resolve::{Member, Resolver};
-use ferry_report::{Finding, some_of};
+use ferry_report::{Code, Finding, some_of};
 
 /// One warning, with a line for each group of packages that ship the same CRDs.
 pub(crate) fn clashes(shippers: &BTreeMap<String, BTreeSet<String>>) -> Option<Finding> {
@@ -16,7 +16,7 @@ pub(crate) fn clashes(shippers: &BTreeMap<String, BTreeSet<String>>) -> Option<F
     }
     let causes = groups.iter().map(|(packages, crds)| format!("{} ship {}", some_of(*packages, 4), some_of(crds, 2)));
     let finding =
-        Finding::warning("crd-clash", "some packages ship the same CRD, so one cluster cannot have them both");
+        Finding::warning(Code::CrdClash, "some packages ship the same CRD, so one cluster cannot have them both");
     (!groups.is_empty()).then(|| Finding { causes: causes.collect(), ..finding })
 }
 
@@ -27,15 +27,21 @@ pub(crate) fn incompatible<'a>(
 ) -> Vec<Finding> {
     let needy: BTreeSet<_> = bundles.filter(|bundle| !bundle.requires.is_empty()).map(|b| &b.package).collect();
     let mut members: Vec<_> = needy.into_iter().map(Member::new).collect();
-    members.retain(|member| resolver.resolve(std::slice::from_ref(member)).conflicts.is_empty());
+    let mut conflicts = resolver.resolve(&members).conflicts;
+    let refused = BTreeSet::from_iter(conflicts.iter().map(|(at, _)| members[*at].package.clone()));
+    let (all, alone) = (members.len(), |member: &Member| resolver.resolve(std::slice::from_ref(member)).conflicts);
+    members.retain(|member| !refused.contains(&member.package) || alone(member).is_empty());
+    if members.len() < all {
+        conflicts = resolver.resolve(&members).conflicts;
+    }
     let clash = |(position, finding): (usize, Finding)| Finding {
         causes: finding.causes,
         ..Finding::warning(
-            "dependency-clash",
+            Code::DependencyClash,
             format!("`{}` installs alone, but not in one cluster with all the others", members[position].package),
         )
     };
-    resolver.resolve(&members).conflicts.into_iter().map(clash).collect()
+    conflicts.into_iter().map(clash).collect()
 }
 
 /// One warning, with a line for each group of catalogs that offer the same packages.
@@ -52,7 +58,7 @@ pub(crate) fn offered_twice(lock: &Lock) -> Option<Finding> {
         let catalogs = catalogs.iter().map(|position| &lock.catalogs[*position].reference);
         format!("{} in {}", some_of(packages, 8), some_of(catalogs, 4))
     });
-    let finding = Finding::warning("package-twice", "some packages cross in more than one catalog").hint(
+    let finding = Finding::warning(Code::PackageTwice, "some packages cross in more than one catalog").hint(
         "a cluster that has both takes the first by priority and name, whatever the versions; `catalogs` on the \
          Extension chooses",
     );

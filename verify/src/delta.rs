@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use ferry_archive::lock::{Catalog, Lock};
 use ferry_oci::{Digest, Store};
-use ferry_report::{Finding, Size, count, some_of};
+use ferry_report::{Code, Finding, Size, count, some_of};
 use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
@@ -40,7 +40,7 @@ pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(D
     if bases.is_empty() {
         let (layers, size) = (count(delta.omitted_layers, "layer"), Size(delta.omitted_bytes));
         let finding =
-            Finding::warning("base-unchecked", format!("this delta needs {layers} ({size}) that it does not carry"))
+            Finding::warning(Code::BaseUnchecked, format!("this delta needs {layers} ({size}) that it does not carry"))
                 .cause(made_against)
                 .hint("check that with --base LOCK; `ferry import` checks the registry itself");
         return Some((delta, Some(finding)));
@@ -53,7 +53,7 @@ pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(D
             manifests.iter().flat_map(|manifest| manifest.blobs()).any(|blob| lacking.contains(&blob.digest))
         });
         Finding::error(
-            "base-incomplete",
+            Code::BaseIncomplete,
             format!("neither this delta nor its --base has {}", count(lacking.len(), "layer")),
         )
         .cause(made_against)
@@ -80,7 +80,7 @@ pub(crate) fn unrecorded_removals(lock: &Lock, bases: &[Lock]) -> Vec<Finding> {
         let gone: BTreeSet<_> = gone.map(|bundle| format!("{} {}", bundle.package, bundle.version)).collect();
         (!gone.is_empty()).then(|| {
             Finding::warning(
-                "bundles-dropped",
+                Code::BundlesDropped,
                 format!("catalog {} lacks bundles that its --base has", catalog.reference),
             )
             .cause(some_of(&gone, 20))

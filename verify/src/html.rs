@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ferry_report::{Finding, Size, count, printable, some_of};
+use ferry_report::{Code, Finding, Size, count, printable, some_of};
 use ferry_trust::Verdict;
 
 use crate::{Answer, Report};
@@ -132,7 +132,7 @@ fn bundles(report: &Report) -> Html {
         return Html::default();
     }
     let rows = report.bundles.iter().map(|bundle| {
-        let is_unread = bundle.findings.contains(crate::installs::CONTENT_UNREADABLE);
+        let is_unread = bundle.findings.contains(&Code::ContentUnreadable);
         [
             leaf("td", &bundle.package),
             leaf("td", &bundle.version),

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use ferry_archive::lock::{self, GapKind, Lock};
 use ferry_oci::{Digest, ImageConfig, Reference, Store};
-use ferry_olm::bundle::{PACKAGE_ANNOTATION, UNREADABLE};
+use ferry_olm::bundle::{PACKAGE_ANNOTATION};
 use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Fault, Keep};
 use ferry_olm::facts::{BundleFacts, Cluster};
 use ferry_olm::resolve::{Resolver, Source};
-use ferry_report::{Finding, count, some_of};
+use ferry_report::{Code, Finding, count, some_of};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -19,19 +19,17 @@ use crate::pins::{Lacking, Mirrored};
 use crate::releases::{self, ReleaseVerdict};
 use crate::upgrades::{no_upgrade_path, unsafe_steps, without_upgrade_path};
 
-/// The code of a finding about content that could not be read, which damage may explain.
-pub(crate) const CONTENT_UNREADABLE: &str = "content-unreadable";
 /// Each bundle in work holds its largest manifest in memory, so their number does not grow with the machine.
 const MAX_BUNDLES_IN_WORK: usize = 4;
 
 /// The codes of warnings that a plain "yes" must not hide, each with what it says of a bundle.
-pub const HINDRANCES: &[(&str, &str)] = &[
-    ("kube-too-old", "will not install on this version of Kubernetes"),
-    ("kube-too-new", "will not install, as this version of Kubernetes has removed an API"),
-    ("unresolvable", "will not install without dependencies that the config skips"),
-    ("container-left-out", "will not install without containers that the config blocks"),
-    ("install-forbidden", "will not install, as the publisher forbids it"),
-    ("image-left-out", "may need images that the config blocks"),
+pub const HINDRANCES: &[(Code, &str)] = &[
+    (Code::KubeTooOld, "will not install on this version of Kubernetes"),
+    (Code::KubeTooNew, "will not install, as this version of Kubernetes has removed an API"),
+    (Code::Unresolvable, "will not install without dependencies that the config skips"),
+    (Code::ContainerLeftOut, "will not install without containers that the config blocks"),
+    (Code::InstallForbidden, "will not install, as the publisher forbids it"),
+    (Code::ImageLeftOut, "may need images that the config blocks"),
 ];
 
 /// Facts that the caller has already, by the digest of the bundle's image.
@@ -58,7 +56,7 @@ pub struct BundleVerdict {
     /// Whether no error concerns it.
     pub installs: bool,
     /// The codes of the findings that concern it.
-    pub findings: BTreeSet<String>,
+    pub findings: BTreeSet<Code>,
 }
 
 /// Judges a lock and its metadata blobs. Bundles that `known` lacks are read from `store`.
@@ -85,7 +83,7 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
     let resolver =
         Resolver::new(catalogs.iter().zip(&names).map(|((_, catalog), name)| Source { name, catalog, priority: 0 }));
     // A catalog that cannot be read may hold what the others need.
-    let is_whole = catalogs.len() == lock.catalogs.len();
+    let unresolved = if catalogs.len() == lock.catalogs.len() { resolver.uninstallable() } else { BTreeMap::new() };
 
     for (position, (entry, catalog)) in catalogs.iter().enumerate() {
         let is_excused = lock.gaps.iter().any(|gap| gap.kind == GapKind::Dependencies && gap.name == names[position]);
@@ -101,7 +99,8 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
                 let facts = facts.as_deref();
                 let mut findings = Vec::from_iter(facts.and_then(|facts| mislabelled(bundle, facts)));
                 findings.extend(bundle.property("olm.deprecated").next().map(|_| forbidden(bundle)));
-                findings.extend(is_whole.then(|| unresolved(&resolver, bundle, position, is_excused)).flatten());
+                let unresolved = unresolved.get(&(position, &bundle.package, &bundle.name)).cloned();
+                findings.extend(unresolved.map(|finding| if is_excused { excused(finding) } else { finding }));
                 findings.extend(stuck.contains(bundle.name.as_str()).then(|| no_upgrade_path(bundle)));
                 findings.extend(unsafe_steps.iter().filter(|(to, _)| *to == bundle.name).map(|(_, step)| step.clone()));
                 findings.extend(bundle.image.is_empty().then(|| no_image(bundle)));
@@ -129,7 +128,9 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
     }
     judge.result.findings.extend(crate::charts::incomplete(lock));
     judge.result.findings.extend(offered_twice(lock));
-    judge.result.findings.extend(incompatible(&resolver, catalogs.iter().flat_map(|(_, catalog)| catalog.bundles())));
+    let failing: HashSet<_> = unresolved.keys().map(|(_, package, name)| (*package, *name)).collect();
+    let is_resolved = |bundle: &&Arc<Bundle>| !failing.contains(&(&*bundle.package, &*bundle.name));
+    judge.result.findings.extend(incompatible(&resolver, catalogs.iter().flat_map(|(_, catalog)| catalog.bundles()).filter(is_resolved)));
     judge.finish(lock)
 }
 
@@ -153,7 +154,7 @@ impl Judge<'_> {
     fn read(&mut self, entry: &lock::Catalog, store: &dyn Store) -> Option<Catalog> {
         let read = CatalogImage::read(store, &entry.mirrored.digest, Keep::Nothing).map_err(|error| {
             let message = format!("cannot read the mirrored catalog of {}", entry.reference);
-            self.result.findings.push(Finding::error(CONTENT_UNREADABLE, message).caused_by(&error));
+            self.result.findings.push(Finding::error(Code::ContentUnreadable, message).caused_by(&error));
         });
         read.ok().map(|image| image.catalog)
     }
@@ -178,7 +179,7 @@ impl Judge<'_> {
             }
         }
         let installs = !findings.iter().any(Finding::is_error);
-        let codes = findings.iter().map(|finding| finding.code.to_string()).collect();
+        let codes = findings.iter().map(|finding| finding.code).collect();
         self.result.bundles.push(BundleVerdict { installs, findings: codes, ..verdict });
         self.result.findings.extend(findings);
     }
@@ -189,7 +190,7 @@ impl Judge<'_> {
         if !causes.is_empty() {
             self.result.findings.push(Finding {
                 causes,
-                ..Finding::warning("skipped", "--skip-missing left out part of what was asked for")
+                ..Finding::warning(Code::Skipped, "--skip-missing left out part of what was asked for")
             });
         }
         if !self.candidates.is_empty() {
@@ -200,7 +201,7 @@ impl Judge<'_> {
             let list = |(package, images): (&String, &BTreeSet<String>)| format!("{package}: {}", some_of(images, 2));
             let finding = Finding {
                 causes: self.candidates.iter().map(list).collect(),
-                ..Finding::warning("candidates-left-out", message)
+                ..Finding::warning(Code::CandidatesLeftOut, message)
             };
             let hint = "they install without these, but some features may not work; `additionalImages` adds an image";
             self.result.findings.push(finding.hint(hint));
@@ -237,7 +238,7 @@ fn catalog_findings(entry: &lock::Catalog, catalog: &Catalog) -> Vec<Finding> {
     let faults: Vec<_> = catalog.faults.iter().filter(|fault| fault.is_error()).map(Fault::to_string).collect();
     if !faults.is_empty() {
         let message = format!("the mirrored catalog of {} is not valid", entry.reference);
-        findings.push(Finding { causes: faults, ..Finding::error("catalog-invalid", message) });
+        findings.push(Finding { causes: faults, ..Finding::error(Code::CatalogInvalid, message) });
     }
     let digest = |image: &str| image.parse::<Reference>().ok()?.digest();
     let offered: BTreeSet<_> = catalog.bundles().map(|b| (&b.package, &b.name, digest(&b.image))).collect();
@@ -246,7 +247,7 @@ fn catalog_findings(entry: &lock::Catalog, catalog: &Catalog) -> Vec<Finding> {
         let names: BTreeSet<_> = offered.symmetric_difference(&listed).map(|(_, name, _)| name).collect();
         let message = format!("the mirrored catalog of {} and the lock disagree", entry.reference);
         findings.push(
-            Finding::error("catalog-differs", message)
+            Finding::error(Code::CatalogDiffers, message)
                 .cause(format!("on {}", some_of(names, 20)))
                 .hint("plan and mirror again"),
         );
@@ -254,16 +255,8 @@ fn catalog_findings(entry: &lock::Catalog, catalog: &Catalog) -> Vec<Finding> {
     findings
 }
 
-fn unresolved(resolver: &Resolver<'_>, bundle: &Arc<Bundle>, source: usize, is_excused: bool) -> Option<Finding> {
-    if bundle.requires.is_empty() {
-        return None;
-    }
-    let finding = resolver.closure(bundle, source).err()?;
-    Some(if is_excused {
-        finding.into_warning().hint("`skipDependencies` is set, so the cluster has to get this from elsewhere")
-    } else {
-        finding
-    })
+fn excused(unresolved: Finding) -> Finding {
+    unresolved.into_warning().hint("`skipDependencies` is set, so the cluster has to get this from elsewhere")
 }
 
 /// Publishers set `olm.maxOpenShiftVersion` in the catalog once a bundle is out, and that is where clusters read it.
@@ -277,27 +270,27 @@ fn as_listed<'a>(bundle: &Bundle, facts: &'a BundleFacts) -> Cow<'a, BundleFacts
 
 fn mislabelled(bundle: &Bundle, facts: &BundleFacts) -> Option<Finding> {
     (!facts.name.is_empty() && facts.name != bundle.name).then(|| {
-        Finding::warning("bundle-differs", format!("the image of `{}` holds `{}`", bundle.name, facts.name))
+        Finding::warning(Code::BundleDiffers, format!("the image of `{}` holds `{}`", bundle.name, facts.name))
             .cause(format!("that is what an install of `{bundle}` would run"))
             .hint("tell the catalog's publisher")
     })
 }
 
 fn forbidden(bundle: &Bundle) -> Finding {
-    Finding::warning("install-forbidden", format!("`{bundle}` will not install"))
+    Finding::warning(Code::InstallForbidden, format!("`{bundle}` will not install"))
         .cause("its publisher has marked it `olm.deprecated`, which only allows upgrades away from it")
         .hint("select another version")
 }
 
 fn no_image(bundle: &Bundle) -> Finding {
-    Finding::error("image-missing", format!("`{bundle}` has no bundle image, only manifests inside the catalog"))
+    Finding::error(Code::ImageMissing, format!("`{bundle}` has no bundle image, only manifests inside the catalog"))
 }
 
 fn unrenderable(label: &str, facts: &BundleFacts) -> Option<Finding> {
-    let finding = if facts.faults.iter().any(|fault| fault.code == UNREADABLE) {
-        Finding::error(CONTENT_UNREADABLE, format!("cannot read the bundle {label}"))
+    let finding = if facts.faults.iter().any(|fault| fault.code == Code::BundleUnreadable) {
+        Finding::error(Code::ContentUnreadable, format!("cannot read the bundle {label}"))
     } else {
-        Finding::error("bundle-invalid", format!("{label} does not render"))
+        Finding::error(Code::BundleInvalid, format!("{label} does not render"))
             .hint("select another version, or ask its publisher for a fix")
     };
     let without_hint = |fault: &Finding| Finding { hint: None, ..fault.clone() }.one_line();

@@ -7,7 +7,7 @@ use ferry_oci::{Digest, Reference};
 use ferry_olm::catalog::Bundle;
 use ferry_olm::facts::BundleFacts;
 use ferry_olm::images::Role;
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 
 /// A lock's images and gaps, for looking up.
 pub(crate) struct Mirrored<'a> {
@@ -127,16 +127,16 @@ impl Lacking {
         let missing = self.missing.iter().map(|(spelling, why)| format!("{spelling}, {why}")).collect();
         let missing = Finding {
             causes: missing,
-            ..Finding::error("image-missing", format!("{bundle} needs images that are not mirrored"))
+            ..Finding::error(Code::ImageMissing, format!("{bundle} needs images that are not mirrored"))
         };
         let excused = if self.lacks_container {
             Finding::warning(
-                "container-left-out",
+                Code::ContainerLeftOut,
                 format!("{bundle} will not install: a container was left out on purpose"),
             )
             .hint("narrow `blockedImages`, or take the package out of the config")
         } else {
-            Finding::warning("image-left-out", format!("{bundle} names images that were left out on purpose"))
+            Finding::warning(Code::ImageLeftOut, format!("{bundle} names images that were left out on purpose"))
                 .hint("it installs, but what needs them will not run")
         };
         let excused = Finding { causes: self.excused.iter().cloned().collect(), ..excused };

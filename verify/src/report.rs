@@ -6,12 +6,11 @@ use std::fmt;
 use ferry_archive::lock::{Lock, Removal, Stream};
 use ferry_archive::{Archive, Damage, SetId};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, Size, count, some_of, write_line};
+use ferry_report::{Code, Exit, Failure, Finding, Size, count, some_of, write_line};
 use ferry_trust::Verdict;
 use serde::Serialize;
 
 use crate::delta::{self, Delta};
-use crate::installs::CONTENT_UNREADABLE;
 use crate::{BundleVerdict, Checks, HINDRANCES, Installs, ReleaseVerdict, Signer, release_signatures, unnamed_indexes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -260,7 +259,7 @@ fn releases_and_charts(releases: &[ReleaseVerdict], lock: &Lock) -> Vec<String> 
 
 fn installable(mut findings: Vec<Finding>, bundles: &[BundleVerdict], images: usize, is_damaged: bool) -> Question {
     // Content that damage has made unreadable is no fault of its bundle, and is reported as damage already.
-    let unread = findings.extract_if(.., |finding| is_damaged && finding.code == CONTENT_UNREADABLE).count();
+    let unread = findings.extract_if(.., |finding| is_damaged && finding.code == Code::ContentUnreadable).count();
     let packages: BTreeSet<_> = bundles.iter().map(|bundle| &bundle.package).collect();
     let failed = bundles.iter().filter(|bundle| !bundle.installs).count();
     let all = format!("{} of {}", count(bundles.len(), "bundle"), count(packages.len(), "package"));
@@ -273,7 +272,7 @@ fn installable(mut findings: Vec<Finding>, bundles: &[BundleVerdict], images: us
         _ if bundles.is_empty() => format!("no operators; {}", count(images, "image")),
         _ => format!("{all}, with {}", count(images, "image")),
     });
-    let hindered = |code| bundles.iter().filter(|bundle| bundle.installs && bundle.findings.contains(code)).count();
+    let hindered = |code| bundles.iter().filter(|bundle| bundle.installs && bundle.findings.contains(&code)).count();
     let hindrances = HINDRANCES.iter().map(|&(code, what)| (hindered(code), what)).filter(|(number, _)| *number > 0);
     question.summary.extend(hindrances.map(|(number, what)| format!("but {} {what}", count(number, "bundle"))));
     question

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use ferry_archive::lock;
 use ferry_olm::catalog::{Bundle, Catalog};
 use ferry_olm::range::parse_version;
-use ferry_report::{Finding, count, some_of};
+use ferry_report::{Code, Finding, count, some_of};
 
 pub(crate) fn check(entry: &lock::Catalog, catalog: &Catalog) -> Option<Finding> {
     let stuck: HashSet<_> = entry.stranded.iter().map(|bundle| (&bundle.package, &bundle.name)).collect();
@@ -29,6 +29,6 @@ pub(crate) fn check(entry: &lock::Catalog, catalog: &Catalog) -> Option<Finding>
         versions.sort_by(|a: &ferry_olm::range::Version, b| b.cmp(a));
         format!("{package} {}", some_of(versions, 20))
     };
-    let finding = Finding { causes: versions.into_iter().map(line).collect(), ..Finding::warning("stranded", message) };
+    let finding = Finding { causes: versions.into_iter().map(line).collect(), ..Finding::warning(Code::Stranded, message) };
     (number > 0).then(|| finding.hint("a cluster that runs one gets no update: move it on first, or force the update"))
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use ferry_archive::lock::{Attachment, Bundle, Lock};
 use ferry_archive::{Archive, OriginalLock};
 use ferry_oci::{Digest, Reference, Store};
-use ferry_report::{Finding, some_of};
+use ferry_report::{Code, Finding, some_of};
 use ferry_trust::{Image, Policy, PublicKey, Verdict};
 use serde::Serialize;
 
@@ -46,7 +46,7 @@ impl Trust {
         let signatures =
             Vec::from_iter(archive.signed().into_iter().chain(original.as_ref().map(OriginalLock::signed)));
         if signatures.is_empty() {
-            return Err(Finding::error("archive-unsigned", format!("set {set} is not signed")).hint(
+            return Err(Finding::error(Code::ArchiveUnsigned, format!("set {set} is not signed")).hint(
                 "make it with `ferry mirror --sign-key`, or accept that anyone may have made it with --allow-unsigned",
             ));
         }
@@ -54,7 +54,7 @@ impl Trust {
         if let Some(key) = signers.next() {
             return Ok(Some(Signer { fingerprint: key.fingerprint(), digest: key.digest() }));
         }
-        let finding = Finding::error("archive-untrusted", format!("set {set} is not signed by a key that you gave"))
+        let finding = Finding::error(Code::ArchiveUntrusted, format!("set {set} is not signed by a key that you gave"))
             .cause(format!("you gave {}", some_of(keys.iter().map(PublicKey::fingerprint), 10)));
         let claimed = archive.lock().archive.as_ref().and_then(|settings| settings.signer);
         Err(match claimed {
@@ -98,7 +98,7 @@ pub fn unnamed_indexes(lock: &Lock, verdicts: &[Verdict]) -> Vec<Finding> {
         let message = format!("a cluster with this policy will refuse {} {}", bundle.package, bundle.version);
         let hint = "ask the publisher to sign with `cosign sign --recursive`, or give the cluster's policy a rule that \
                     accepts that digest";
-        (!causes.is_empty()).then(|| Finding { causes, ..Finding::warning("index-unnamed", message).hint(hint) })
+        (!causes.is_empty()).then(|| Finding { causes, ..Finding::warning(Code::IndexUnnamed, message).hint(hint) })
     };
     lock.catalogs.iter().flat_map(|catalog| &catalog.bundles).filter_map(check).collect()
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use ferry_oci::{Digest, Store};
 use ferry_olm::catalog::{Bundle, Package};
 use ferry_olm::crd_safety;
-use ferry_report::{Finding, count};
+use ferry_report::{Code, Finding, count};
 
 const CHANGES_SHOWN: usize = 3;
 
@@ -27,7 +27,7 @@ pub(crate) fn without_upgrade_path(package: &Package, is_chosen: impl Fn(&Bundle
 
 pub(crate) fn no_upgrade_path(bundle: &Bundle) -> Finding {
     Finding::error(
-        "no-upgrade-path",
+        Code::NoUpgradePath,
         format!("`{bundle}` crossed earlier, and no upgrade leads from it to a channel's head"),
     )
     .hint("select the channel that it was installed from, and plan again with --since")
@@ -59,7 +59,7 @@ pub(crate) fn unsafe_steps<'a>(
              [{}]` on the Extension accepts; `ferry bundle check-upgrade --resources FILE` checks yours beforehand",
             to.version
         );
-        let finding = Finding::warning("crd-change", message);
+        let finding = Finding::warning(Code::CrdChange, message);
         Some(Finding { causes: changes.iter().map(brief).collect(), ..finding.hint(hint) })
     };
     steps.into_values().filter_map(|(from, to)| Some((to.name.as_str(), check(from, to)?))).collect()

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 
 use crate::entry::BLOCK;
 use crate::label::{CLOSING_BYTES, Edition, FORMAT_VERSION, LABEL_BYTES, Label, SetId, Unusable};
@@ -94,7 +94,7 @@ fn read_label(file: &File, length: u64) -> Result<Label, Unusable> {
 }
 
 fn too_new(path: &Path, Edition { version, needs, .. }: &Edition) -> Failure {
-    let finding = Finding::error("archive-too-new", format!("`{}` needs ferry {needs} or later", path.display()))
+    let finding = Finding::error(Code::ArchiveTooNew, format!("`{}` needs ferry {needs} or later", path.display()))
         .cause(format!("its archive format is version {version}, and this ferry reads up to version {FORMAT_VERSION}"))
         .hint("use a newer ferry; an archive that carries its tools has one under `tools/`, which `tar` extracts");
     Failure::new(Exit::Failed, finding)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 
 use crate::label::{Label, OPENING_BYTES, SetId, Signature};
 use crate::layout::{Layout, Packer, Piece};
@@ -89,7 +89,7 @@ impl Candidates {
         let bytes = self.read_either("table", copies)?;
 
         let invalid = |why: &str| {
-            let finding = Finding::error("archive-invalid", format!("set {} was not made by ferry", self.set));
+            let finding = Finding::error(Code::ArchiveInvalid, format!("set {} was not made by ferry", self.set));
             Failure::new(Exit::Damaged, finding.cause(why))
         };
         let table = Table::parse(&bytes).ok_or_else(|| invalid("its table does not follow the format"))?;
@@ -136,7 +136,7 @@ impl Candidates {
             }
         }
         let message = format!("neither copy of the {what} of set {} can be read, so no more was checked", self.set);
-        findings.push(Finding::error("archive-unreadable", message));
+        findings.push(Finding::error(Code::ArchiveUnreadable, message));
         Err(Failure { exit: Exit::Damaged, findings })
     }
 
@@ -156,7 +156,7 @@ impl Candidates {
             let finding = match shelf.file(volume) {
                 Some(used) if used == path => return None,
                 Some(used) => {
-                    Finding::warning("volume-repeated", format!("volume {volume} of set {} is repeated", self.set))
+                    Finding::warning(Code::VolumeRepeated, format!("volume {volume} of set {} is repeated", self.set))
                         .cause(format!("`{}` is used, and `{}` is not", used.display(), path.display()))
                 }
                 None if volumes.contains(&volume) => return None,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use ferry_oci::{Digest, Store, StoreError};
-use ferry_report::{Exit, Failure, Finding, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, some_of};
 use rayon::prelude::*;
 
 use crate::blob_reader::{BlobReader, Shared};
@@ -185,7 +185,7 @@ impl Archive {
         let layout = &self.shelf().layout;
         let lock_file = layout.items.iter().find(|item| item.kind == Kind::Lock)?.clone();
         let finding =
-            Finding::error("archive-incomplete", format!("set {} does not hold what its lock names", self.set()))
+            Finding::error(Code::ArchiveIncomplete, format!("set {} does not hold what its lock names", self.set()))
                 .hint("make the archive again with `ferry mirror`");
         match Table::of(&self.lock, lock_file, self) {
             Ok((table, _)) if table.to_bytes() == layout.table => None,
@@ -242,13 +242,13 @@ impl Store for Archive {
 /// The sets, and a warning for each file that is no volume.
 fn find(places: &[PathBuf]) -> Result<(Vec<Candidates>, Vec<Finding>), Failure> {
     let Media { sets, others } = Media::scan(places)?;
-    let others = others.into_iter().map(|why| Finding::warning("not-a-volume", why));
+    let others = others.into_iter().map(|why| Finding::warning(Code::NotAVolume, why));
     Ok((sets.into_values().filter_map(Candidates::new).collect(), others.collect()))
 }
 
 fn nothing_found(places: &[PathBuf], others: &[Finding]) -> Failure {
     let places = some_of(places.iter().map(|place| format!("`{}`", place.display())), 10);
-    let finding = Finding::error("no-volumes", format!("there is no ferry volume in {places}"))
+    let finding = Finding::error(Code::NoVolumes, format!("there is no ferry volume in {places}"))
         .hint("name the folder that holds the `.tar` files which `ferry mirror` wrote; sub-folders are not searched");
     Failure::new(Exit::Damaged, others.iter().fold(finding, |finding, other| finding.cause(&other.message)))
 }

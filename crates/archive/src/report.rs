@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use ferry_oci::{Digest, Store};
-use ferry_report::{Exit, Failure, Finding, count, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, count, some_of};
 use serde::Serialize;
 
 use crate::label::SetId;
@@ -69,17 +69,17 @@ impl fmt::Display for VolumeName {
 impl VolumeName {
     pub fn absent(self, unfinished: Option<&PathBuf>) -> Finding {
         match unfinished {
-            Some(path) => Finding::error("volume-unfinished", format!("{self} is unfinished"))
+            Some(path) => Finding::error(Code::VolumeUnfinished, format!("{self} is unfinished"))
                 .cause(format!("`{}` is left from a run of `ferry mirror` that did not end", path.display()))
                 .hint("run the same `ferry mirror` command again; it continues where it stopped"),
-            None => Finding::error("volume-missing", format!("{self} is missing"))
+            None => Finding::error(Code::VolumeMissing, format!("{self} is missing"))
                 .cause(format!("the set has {}", count(self.volumes as usize, "volume")))
                 .hint(format!("name the folder that has it too, or {}", self.remake())),
         }
     }
 
     pub fn damaged(self, path: &Path, causes: Vec<String>) -> Finding {
-        let finding = Finding::error("volume-damaged", format!("{self} is damaged: `{}`", path.display()));
+        let finding = Finding::error(Code::VolumeDamaged, format!("{self} is damaged: `{}`", path.display()));
         causes.into_iter().fold(finding, Finding::cause).hint(format!("copy it across again, or {}", self.remake()))
     }
 
@@ -114,7 +114,7 @@ impl VolumeName {
 }
 
 pub fn foreign(path: &Path, volume: u32, set: SetId) -> Finding {
-    Finding::error("volume-foreign", format!("`{}` is foreign: it is volume {volume} of set {set}", path.display()))
+    Finding::error(Code::VolumeForeign, format!("`{}` is foreign: it is volume {volume} of set {set}", path.display()))
 }
 
 /// Fills in the images that each damaged blob belongs to, as far as intact manifests tell.

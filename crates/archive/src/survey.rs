@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use ferry_report::{Exit, Failure, Finding, count};
+use ferry_report::{Code, Exit, Failure, Finding, count};
 
 use crate::Blueprint;
 use crate::media::{self, Media, UNFINISHED};
@@ -92,7 +92,7 @@ fn find_files(blueprint: &Blueprint, dir: &Path) -> Result<BTreeMap<u32, PathBuf
     let own = sets.remove(&blueprint.set()).unwrap_or_default();
     if let Some(other) = sets.values().flatten().next() {
         let (path, label) = (other.path.display(), &other.label);
-        let finding = Finding::error("folder-in-use", format!("`{}` already holds another archive", dir.display()))
+        let finding = Finding::error(Code::FolderInUse, format!("`{}` already holds another archive", dir.display()))
             .cause(format!(
                 "`{path}` is volume {} of set {}; this would be set {}",
                 label.volume,

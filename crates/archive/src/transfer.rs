@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ferry_oci::{Overlay, Store};
-use ferry_report::{Exit, Failure};
+use ferry_report::{Code, Exit, Failure};
 
 use crate::lock::Lock;
 use crate::table::{Item, Kind, Table};
@@ -49,7 +49,7 @@ impl Transfer {
             // The volumes have been carried away, or are to be mended from the lock that they were written with.
             Err(failure) if beside.is_file() => {
                 let (loose, has_volumes) =
-                    (Self::open(&beside)?, failure.findings.iter().any(|it| it.code != "no-volumes"));
+                    (Self::open(&beside)?, failure.findings.iter().any(|it| it.code != Code::NoVolumes));
                 if has_volumes && loose.lock.archive.is_none() { Err(failure) } else { Ok(loose) }
             }
             Err(failure) => Err(failure),

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use ferry_report::{Finding, Size, printable};
+use ferry_report::{Code, Finding, Size, printable};
 use reqwest::StatusCode;
 
 use crate::error_body::Reported;
@@ -109,14 +109,14 @@ impl Error {
     /// An error that says `what` failed, with this as its cause and hint.
     pub fn finding(&self, what: impl Into<String>) -> Finding {
         let code = match self.kind() {
-            ErrorKind::NotFound => "not-found",
-            ErrorKind::Denied => "registry-denied",
-            ErrorKind::Unavailable => "registry-unavailable",
-            ErrorKind::Tls => "registry-tls",
-            ErrorKind::Corrupt => "corrupt-content",
-            ErrorKind::Refused => "registry-refused",
-            ErrorKind::Config => "registry-settings",
-            ErrorKind::Storage => "storage",
+            ErrorKind::NotFound => Code::NotFound,
+            ErrorKind::Denied => Code::RegistryDenied,
+            ErrorKind::Unavailable => Code::RegistryUnavailable,
+            ErrorKind::Tls => Code::RegistryTls,
+            ErrorKind::Corrupt => Code::CorruptContent,
+            ErrorKind::Refused => Code::RegistryRefused,
+            ErrorKind::Config => Code::RegistrySettings,
+            ErrorKind::Storage => Code::Storage,
         };
         let finding = Finding::error(code, what.into()).cause(self.to_string());
         match self.hint() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use ferry_oci::{Digest, Store};
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -179,26 +179,26 @@ impl BundleFacts {
     pub fn cautions(&self, cluster: &Cluster) -> Vec<Finding> {
         let name = if self.name.is_empty() { &self.package } else { &self.name };
         let parsed = |version: &Option<String>| version.as_deref().and_then(|text| text.parse::<Release>().ok());
-        let assembled = self.warnings.iter().filter(|warning| warning.code == images::ASSEMBLED);
+        let assembled = self.warnings.iter().filter(|warning| warning.code == Code::ImageAssembled);
         let named =
             |warning: &Finding| Finding { message: format!("`{name}`: {}", warning.message), ..warning.clone() };
         let mut cautions: Vec<_> = assembled.map(named).collect();
         if !self.olm_resources.is_empty() {
             let cause = format!("it asks for access to OLM's {}", self.olm_resources.join(", "));
-            cautions.push(Finding::warning("may-need-olm", format!("`{name}` may need OLM itself")).cause(cause));
+            cautions.push(Finding::warning(Code::MayNeedOlm, format!("`{name}` may need OLM itself")).cause(cause));
         }
         if let (Some(kube), Some(min)) = (cluster.kube(), parsed(&self.min_kube_version))
             && kube.is_below(min)
         {
             let message = format!("`{name}` will not install on Kubernetes {kube}");
-            cautions.push(Finding::warning("kube-too-old", message).cause(format!("its minKubeVersion is {min}")));
+            cautions.push(Finding::warning(Code::KubeTooOld, message).cause(format!("its minKubeVersion is {min}")));
         }
         if let (Some(openshift), Some(max)) = (cluster.openshift, parsed(&self.max_openshift_version))
             && max.holds_back(openshift)
         {
             let message = format!("`{name}` will hold OpenShift {openshift} back from its next minor update");
             cautions.push(
-                Finding::warning("blocks-openshift-update", message)
+                Finding::warning(Code::BlocksOpenshiftUpdate, message)
                     .cause(format!("its olm.maxOpenShiftVersion is {max}")),
             );
         }
@@ -214,7 +214,7 @@ impl BundleFacts {
             };
             let fate = if *converted { "; ferry converts it" } else { "" };
             let cause = format!("it ships a {kind} of {api_version}, which 1.{minor} removed{fate}");
-            let code = if cluster.kube().is_some() && !converted { "kube-too-new" } else { "removed-api" };
+            let code = if cluster.kube().is_some() && !converted { Code::KubeTooNew } else { Code::RemovedApi };
             match cautions.last_mut().filter(|last| last.message == message) {
                 Some(last) => last.causes.push(cause),
                 None => cautions.push(Finding::warning(code, message).cause(cause)),

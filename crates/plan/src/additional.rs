@@ -6,7 +6,7 @@ use ferry_archive::lock::NeededBy;
 use ferry_oci::{ImageConfig, media_type};
 use ferry_olm::bundle::PACKAGE_ANNOTATION;
 use ferry_registry::blocking;
-use ferry_report::{Exit, Finding, count};
+use ferry_report::{Code, Exit, Finding, count};
 use futures::{StreamExt, stream};
 
 use crate::config::AdditionalImage;
@@ -82,7 +82,7 @@ impl Planner<'_> {
             _ => bundle.and_then(Gathered::obstacle),
         };
         if let Some(reason) = obstacle.filter(|_| self.skip_missing) {
-            let warning = Finding::warning("image-left-out", format!("{place}: {name} is left out"));
+            let warning = Finding::warning(Code::ImageLeftOut, format!("{place}: {name} is left out"));
             let reason = draft.skip(&name.to_string(), reason);
             return draft.faults.warn([warning.cause(reason)]);
         }
@@ -96,7 +96,7 @@ impl Planner<'_> {
             }
             Outcome::Gap(gap) => {
                 draft.faults.warn([
-                    Finding::warning("image-left-out", format!("{place}: {name} is left out")).cause(&gap.reason)
+                    Finding::warning(Code::ImageLeftOut, format!("{place}: {name} is left out")).cause(&gap.reason)
                 ]);
                 draft.gaps.insert(gap.clone());
             }

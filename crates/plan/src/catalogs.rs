@@ -8,7 +8,7 @@ use ferry_oci::layers::LayerError;
 use ferry_oci::{Digest, DirStore, Platform, Store, StoreError};
 use ferry_olm::catalog::{Catalog, CatalogImage, Keep, LoadError};
 use ferry_registry::blocking;
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use ferry_trust::Policy;
 use futures::future::join;
 
@@ -160,5 +160,5 @@ fn unreadable(what: &str, error: &LoadError) -> Failure {
         LoadError::Sqlite | LoadError::BundleImage(_) | LoadError::OrdinaryImage | LoadError::NoPlatform => Exit::Usage,
         _ => Exit::Failed,
     };
-    Failure::new(exit, Finding::error("catalog-unreadable", what).caused_by(error))
+    Failure::new(exit, Finding::error(Code::CatalogUnreadable, what).caused_by(error))
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use ferry_archive::lock::{self, Fingerprint, Image, LOCK_VERSION, Lock, NeededBy, Place, Removal};
 use ferry_oci::Digest;
-use ferry_report::{Exit, Failure, Finding, count, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, count, some_of};
 
 use crate::config::Operator;
 use crate::lineage::{Earlier, Lineage};
@@ -163,14 +163,14 @@ fn refusal(removals: &BTreeSet<Removal>, is_allowed: bool) -> Vec<Finding> {
     let leaving = packages.into_iter().map(|(catalog, names)| {
         format!("{} from the catalog `{catalog}`: {}", count(names.len(), "package"), some_of(names, MOST_LISTED))
     });
-    let narrowed = Finding::error("removal", "this transfer takes content out of its stream")
+    let narrowed = Finding::error(Code::Removal, "this transfer takes content out of its stream")
         .some_causes(leaving.chain(others).collect::<Vec<_>>(), MOST_LISTED)
         .hint(
             "to move some packages and leave the rest, give `--only PACKAGE`; to remove these, `--allow-removal`; \
              another team's config needs its own `--stream` and `targetCatalog`",
         );
     let moved =
-        Finding::error("tag-taken", format!("{} would lead to another source's image", count(tags.len(), "tag")))
+        Finding::error(Code::TagTaken, format!("{} would lead to another source's image", count(tags.len(), "tag")))
             .some_causes(&tags, MOST_LISTED)
             .hint("give the new image a `targetRepo` or `targetTag`, or move the tag with `--allow-removal`");
     let found = [narrowed, moved].into_iter().filter(|finding| !finding.causes.is_empty());
@@ -186,7 +186,7 @@ fn no_longer_listed(lock: &Lock, lineage: &Lineage) -> Option<Finding> {
     };
     let gone = &listed(&lineage.contents().next()?.lock) - &listed(lock);
     (!gone.is_empty()).then(|| {
-        Finding::warning("no-longer-listed", format!("the stream no longer carries {}", some_of(&gone, 20)))
+        Finding::warning(Code::NoLongerListed, format!("the stream no longer carries {}", some_of(&gone, 20)))
             .cause("once this transfer is imported, `ferry prune` can delete them")
     })
 }
@@ -203,7 +203,7 @@ pub fn adopt(lock: &mut Lock, lineage: &Lineage, allow_removal: bool) -> Result<
     if lineage.own.iter().all(is_followed) {
         return Ok(Vec::new());
     }
-    let mut finding = Finding::error("lock-behind", "the lock was not planned from the transfer that it is to follow")
+    let mut finding = Finding::error(Code::LockBehind, "the lock was not planned from the transfer that it is to follow")
         .hint("plan again, and give `ferry plan` the same `--since` or `--have`");
     for earlier in lineage.own.iter().filter(|earlier| !is_followed(earlier)) {
         let number = earlier.print.stream.number;

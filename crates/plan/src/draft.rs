@@ -6,7 +6,7 @@ use ferry_archive::lock::{
     Catalog, Chart, Fingerprint, Gap, GapKind, Graph, LOCK_VERSION, Lock, NeededBy, Release, Removal,
 };
 use ferry_oci::Digest;
-use ferry_report::{Exit, Finding, count, some_of};
+use ferry_report::{Code, Exit, Finding, count, some_of};
 use ferry_verify::KnownFacts;
 
 use crate::continuity::{self, EarlierCatalog};
@@ -66,7 +66,7 @@ impl Draft {
         self.faults.add(Exit::Invalid, bundle.findings.iter().cloned());
         if let (Some(own), Some(facts)) = (bundle.own.as_ref().and_then(Need::pinned), &bundle.facts) {
             let of_bundle = |finding: &Finding| finding.clone().cause(format!("of `{}`", facts.name));
-            self.faults.warn(facts.warnings.iter().filter(|finding| finding.code == "image-invalid").map(of_bundle));
+            self.faults.warn(facts.warnings.iter().filter(|finding| finding.code == Code::ImageInvalid).map(of_bundle));
             self.keep_small(own);
             self.facts.insert(own.digest, facts.as_ref().clone());
         }
@@ -118,7 +118,7 @@ impl Draft {
                 count(sparse.len(), "index")
             );
             let hint = "run `ferry check` against the inside registry first, or leave out `--platform` and `platforms`";
-            self.faults.warn([Finding::warning("sparse-index", message).cause(some_of(sparse, 3)).hint(hint)]);
+            self.faults.warn([Finding::warning(Code::SparseIndex, message).cause(some_of(sparse, 3)).hint(hint)]);
         }
         self.charts.sort();
         let bundles = self.catalogs.iter().flat_map(|catalog| &catalog.bundles);

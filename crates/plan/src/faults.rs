@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_oci::Reference;
 use ferry_registry::ErrorKind;
-use ferry_report::{Exit, Failure, Finding, count, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, count, some_of};
 
 use crate::upstream::Unavailable;
 
@@ -51,7 +51,7 @@ impl Faults {
         for (image, (fault, reasons)) in &unavailable {
             if fault.error.kind() == ErrorKind::Storage {
                 let finding =
-                    Finding::error("image-unavailable", "cannot keep the plan's files").cause(fault.error.cause());
+                    Finding::error(Code::ImageUnavailable, "cannot keep the plan's files").cause(fault.error.cause());
                 self.add(Exit::Failed, [finding.hint("make room in that folder, or write to another")]);
                 continue;
             }
@@ -98,7 +98,7 @@ impl Unavailable {
     }
 
     pub fn finding(&self, message: String) -> Finding {
-        let code = if self.error.is_not_found() { "image-missing" } else { "image-unavailable" };
+        let code = if self.error.is_not_found() { Code::ImageMissing } else { Code::ImageUnavailable };
         Finding { hint: self.error.hint().map(str::to_owned), ..Finding::error(code, message).cause(self.cause()) }
     }
 

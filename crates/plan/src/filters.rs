@@ -4,7 +4,7 @@ use ferry_archive::lock;
 use ferry_olm::catalog::Catalog;
 use ferry_olm::range::parse_version;
 use ferry_olm::select::{Bounds, BundleId, ChannelFilter, Filter, Note, PackageFilter, Place, Request, Retired};
-use ferry_report::{Exit, Finding};
+use ferry_report::{Code, Exit, Finding};
 
 use crate::config::{At, Config, Operator, Package, Versions};
 
@@ -57,7 +57,7 @@ fn written(value: &Option<At<impl ToString>>) -> Option<String> {
 /// The note with its line, and the exit code if it is an error: a fault at a key is the config's own.
 pub fn locate(config: &Config, operator: &Operator, Note { place, mut finding }: Note) -> (Exit, Finding) {
     finding.message = format!("{}: {}", config.place(line(operator, place)), finding.message);
-    if finding.is_error() && finding.code == "unresolvable" {
+    if finding.is_error() && finding.code == Code::Unresolvable {
         let ways = "`--skip-missing` leaves the bundle out, and `skipDependencies` takes it as it is";
         finding.hint = Some(finding.hint.map_or_else(|| ways.to_owned(), |hint| format!("{hint}; {ways}")));
     }

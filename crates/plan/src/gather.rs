@@ -9,7 +9,7 @@ use ferry_olm::catalog::{Bundle, without_scheme};
 use ferry_olm::facts::BundleFacts;
 use ferry_olm::images::{Found, Role};
 use ferry_registry::ErrorKind;
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use futures::future::{join, join_all};
 use tokio::sync::Semaphore;
 
@@ -147,7 +147,7 @@ impl<'a> Gatherer<'a> {
         let reference = match parse(image) {
             Ok(reference) => reference,
             Err(cause) => {
-                let finding = Finding::error("image-invalid", format!("`{name}` has no usable bundle image"));
+                let finding = Finding::error(Code::ImageInvalid, format!("`{name}` has no usable bundle image"));
                 return Gathered { findings: vec![finding.cause(cause)], ..Gathered::default() };
             }
         };
@@ -157,7 +157,7 @@ impl<'a> Gatherer<'a> {
                 Ok(reference) => drop(listed.insert(spelling.as_str(), reference)),
                 Err(cause) => {
                     let message = format!("a related image of `{name}` is left out");
-                    findings.push(Finding::warning("image-invalid", message).cause(cause));
+                    findings.push(Finding::warning(Code::ImageInvalid, message).cause(cause));
                 }
             }
         }

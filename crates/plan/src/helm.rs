@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferry_archive::lock::{self, GapKind, Lock, NeededBy};
 use ferry_http::{Web, web};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, OrFail, count, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, some_of};
 use futures::future::{join, join_all};
 use futures::{StreamExt, stream};
 
@@ -54,7 +54,7 @@ impl Planner<'_> {
             let place = self.config.place(*line);
             match (obstacle(&chart).filter(|_| self.skip_missing), chart) {
                 (Some(reason), _) => {
-                    let warning = Finding::warning("chart-left-out", format!("{place}: {title} is left out"));
+                    let warning = Finding::warning(Code::ChartLeftOut, format!("{place}: {title} is left out"));
                     let reason = draft.skip(title, reason);
                     draft.faults.warn([warning.cause(reason)]);
                 }
@@ -92,10 +92,10 @@ impl Planner<'_> {
         let mut findings = [images.findings, omissions(&needs)].concat();
         if images.declared.is_empty() && entry.images.is_empty() && !package.is_library() {
             let hint = "if it runs any, switch them on with `values`, or point to them with `imagePaths`";
-            findings.push(Finding::warning("chart-no-images", "it renders to no images").hint(hint));
+            findings.push(Finding::warning(Code::ChartNoImages, "it renders to no images").hint(hint));
         }
         if matches!(source, ChartSource::Web { download: Download { digest: None, .. }, .. }) {
-            findings.push(Finding::warning("chart-unchecked", "the index gives no digest to check it against"));
+            findings.push(Finding::warning(Code::ChartUnchecked, "the index gives no digest to check it against"));
         }
         Ok(Gathered { entry, pinned, needs, findings })
     }
@@ -176,7 +176,7 @@ fn omissions(needs: &[Need]) -> Vec<Finding> {
         let left_out = needs.iter().filter(|need| matches!(&need.outcome, Outcome::Gap(gap) if gap.kind == kind));
         let names: Vec<_> = left_out.map(|need| &need.spelling).collect();
         (!names.is_empty())
-            .then(|| Finding::warning("image-left-out", format!("{what} {}", some_of(names, 10))).hint(hint))
+            .then(|| Finding::warning(Code::ImageLeftOut, format!("{what} {}", some_of(names, 10))).hint(hint))
     };
     kinds.into_iter().filter_map(warning).collect()
 }
@@ -207,7 +207,7 @@ pub async fn restore(upstream: &Upstream, lock: &Lock) -> Result<(), Failure> {
             let heading = format!("the lock alone does not give the chart {} {} again", chart.name, chart.version);
             let hint = "copy the `.d` folder that stands beside the lock too, or plan again";
             let incomplete =
-                |finding: Finding| Finding { code: "lock-incomplete".into(), ..finding.under(&heading).hint(hint) };
+                |finding: Finding| Finding { code: Code::LockIncomplete, ..finding.under(&heading).hint(hint) };
             findings.extend(failure.findings.into_iter().map(incomplete));
         }
     }

@@ -38,7 +38,7 @@ use ferry_archive::{Scratch, Transfer};
 use ferry_oci::{Digest, Overlay, Platform};
 use ferry_olm::facts::Cluster;
 use ferry_registry::{Client, blocking};
-use ferry_report::{Exit, Failure, Finding, Observer, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, Observer, OrFail};
 use ferry_trust::{Policy, Verdict};
 use ferry_verify::KnownFacts;
 
@@ -233,10 +233,10 @@ async fn judge(
         let mut installs = ferry_verify::installs(lock, &**store, &facts, &cluster);
         if faults.has_errors() {
             // Of a plan with holes, most of what verify says would only repeat what made them.
-            installs.findings.retain(|finding| !finding.is_error() || finding.code == "bundle-invalid");
+            installs.findings.retain(|finding| !finding.is_error() || finding.code == Code::BundleInvalid);
         }
         // Each thing that was skipped has had a warning of its own.
-        faults.add(Exit::Invalid, installs.findings.into_iter().filter(|finding| finding.code != "skipped"));
+        faults.add(Exit::Invalid, installs.findings.into_iter().filter(|finding| finding.code != Code::Skipped));
         let verdicts = policy.map(|policy| ferry_verify::publishers(lock, &**store, &policy));
         faults.add(Exit::Untrusted, verdicts.iter().flatten().filter_map(Verdict::refusal));
         faults.add(Exit::Untrusted, ferry_verify::unnamed_indexes(lock, verdicts.as_deref().unwrap_or_default()));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ferry_archive::Transfer;
 use ferry_archive::lock::{CatalogPrint, Entries, Fingerprint, Stream, StreamId};
-use ferry_report::{Exit, Failure, Finding, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, some_of};
 use serde_json::json;
 
 use crate::config::{Config, Operator};
@@ -109,7 +109,7 @@ impl Lineage {
         let named: Vec<&Stream> = own.iter().filter(|it| it.print.is_named).map(Earlier::stream).collect();
         if name.is_none() && named.iter().any(|stream| !named[0].includes(stream.id)) {
             let names = some_of(named.iter().map(ToString::to_string).collect::<BTreeSet<_>>(), 8);
-            let finding = Finding::error("stream-unclear", format!("this config fits several streams: {names}"));
+            let finding = Finding::error(Code::StreamUnclear, format!("this config fits several streams: {names}"));
             return Err(Failure::new(Exit::Usage, finding.hint("say which one it continues with `--stream NAME`")));
         }
         let streams = || own.iter().map(Earlier::stream);
@@ -136,7 +136,7 @@ impl Lineage {
         let message =
             format!("this transfer begins the stream {}, and does not continue {}", self.stream, named.stream());
         Some(
-            Finding::warning("stream-new", message).cause("the lock of `--since` only tells which layers have crossed"),
+            Finding::warning(Code::StreamNew, message).cause("the lock of `--since` only tells which layers have crossed"),
         )
     }
 }
@@ -189,7 +189,7 @@ fn choose(
     if let Some((at, earlier)) = same.or_else(like).filter(|_| !is_own.contains(&true)) {
         if same.is_none() && earlier.origin == Origin::Site && earlier.print.is_named {
             let stream = earlier.stream();
-            let finding = Finding::error("stream-unclear", format!("this config is like that of the stream {stream}"));
+            let finding = Finding::error(Code::StreamUnclear, format!("this config is like that of the stream {stream}"));
             let hint = "give that stream's name with `--stream` to continue it, or a new name to begin another";
             return Err(Failure::new(Exit::Usage, finding.hint(hint)));
         }
@@ -209,7 +209,7 @@ fn taken_catalogs(config: &Config, known: &[Earlier], is_own: &[bool]) -> Vec<Fi
         let message = format!("{line}: the catalog `{place}` belongs to the stream {stream}");
         let hint =
             "give this entry a `targetCatalog` of its own, or mirror both configs as one stream with `-c A -c B`";
-        Some(Finding::error("catalog-taken", message).hint(hint))
+        Some(Finding::error(Code::CatalogTaken, message).hint(hint))
     };
     config.operators.iter().filter_map(taken).collect()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferry_archive::lock::{Image, Lock, NeededBy};
 use ferry_oci::{Digest, Manifest, Store, StoreError};
-use ferry_report::{Exit, Failure, Finding, nearest};
+use ferry_report::{Code, Exit, Failure, Finding, nearest};
 use serde_json::json;
 
 use crate::Request;
@@ -25,7 +25,7 @@ pub fn check_base(base: &Lock, lineage: &Lineage) -> Result<(), Failure> {
     if lineage.own.iter().all(is_in_base) {
         return Ok(());
     }
-    let finding = Finding::error("only", "`--only` needs the stream's newest transfer, and this is not the only one")
+    let finding = Finding::error(Code::Only, "`--only` needs the stream's newest transfer, and this is not the only one")
         .cause("the receipt or another `--since` has a transfer that it does not follow");
     Err(Failure::new(Exit::Usage, finding.hint("give that transfer alone with `--since`, or leave out `--only`")))
 }
@@ -44,7 +44,7 @@ pub fn inherited_bounds(base: &Lock, request: &Request) -> Vec<Finding> {
     });
     let warning = |package: &Package| {
         Finding::warning(
-            "only-bounded",
+            Code::OnlyBounded,
             format!("`{}` keeps the limits that the last transfer gave it", package.name.value),
         )
         .cause(json!(package).to_string())
@@ -61,7 +61,7 @@ pub fn request(base: &Lock, given: &Request) -> Result<Request, Failure> {
         || (given.declared_only && !request.declared_only)
     {
         let message = "`--only` keeps the `--platform` and `--declared-only` of the last transfer";
-        findings.push(Finding::error("only", message).hint("leave them out"));
+        findings.push(Finding::error(Code::Only, message).hint("leave them out"));
     }
     for name in &given.only {
         let mut is_found = false;
@@ -113,7 +113,7 @@ fn misplaced(base: &Lock, given: &Request, name: &str) -> Option<Finding> {
     let line = given.config.place(entry.catalog.line);
     let message = format!("{line}: the last transfer has no catalog `{}`, and `--only` cannot add one", entry.place());
     Some(
-        Finding::error("only", message)
+        Finding::error(Code::Only, message)
             .hint("leave out `-c` to stay with the catalogs that crossed, or leave out `--only`"),
     )
 }
@@ -122,7 +122,7 @@ fn unknown(base: &Lock, name: &str) -> Finding {
     let known = base.catalogs.iter().flat_map(|catalog| &catalog.bundles).map(|bundle| bundle.package.as_str());
     let hint =
         nearest(name, known).map_or("to add it, list it in the config".into(), |it| format!("did you mean `{it}`?"));
-    Finding::error("package-missing", format!("`--only {name}`: the last transfer has no such package")).hint(hint)
+    Finding::error(Code::PackageMissing, format!("`--only {name}`: the last transfer has no such package")).hint(hint)
 }
 
 impl Draft {

@@ -7,7 +7,7 @@ use ferry_archive::lock::{self, BundleName, Fingerprint, GapKind};
 use ferry_oci::Descriptor;
 use ferry_olm::catalog::{Bundle, Catalog};
 use ferry_olm::select::{BundleId, Kept, Reason, Retired, Selected, Selection, select};
-use ferry_report::{Exit, Failure, Finding, count};
+use ferry_report::{Code, Exit, Failure, Finding, count};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 
@@ -165,7 +165,7 @@ impl<'a> Planner<'a> {
             if let Some((reason, old)) = obstacle.clone().and_then(|it| Some((it, entry.replaced.remove(&id)?))) {
                 let message = format!("the new build of `{bundle}` is left out, and the old one stays");
                 let reason = draft.skip(&format!("the new build of {}", bundle.name), reason);
-                draft.faults.warn([Finding::warning("bundle-left-out", message).cause(reason)]);
+                draft.faults.warn([Finding::warning(Code::BundleLeftOut, message).cause(reason)]);
                 rebuilt::replace(&mut entry.earlier, &old);
                 entry.gathered.remove(&id);
                 changes += 1;
@@ -181,7 +181,7 @@ impl<'a> Planner<'a> {
                     None => continue,
                 },
             };
-            draft.faults.warn([Finding::warning("bundle-left-out", format!("`{bundle}` is left out")).cause(reason)]);
+            draft.faults.warn([Finding::warning(Code::BundleLeftOut, format!("`{bundle}` is left out")).cause(reason)]);
             changes += usize::from(entry.left_out.insert(id));
         }
         changes
@@ -213,7 +213,7 @@ impl<'a> Planner<'a> {
         if kept.is_empty() && !draft.faults.has_errors() {
             let message =
                 format!("{}: nothing of {reference} is left to mirror", self.config.place(operator.catalog.line));
-            return Err(Failure::new(Exit::Invalid, Finding::error("catalog-empty", message)));
+            return Err(Failure::new(Exit::Invalid, Finding::error(Code::CatalogEmpty, message)));
         }
         let mut bundles = Vec::new();
         for kept in &kept {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferry_archive::lock::{Image, NeededBy, Place};
 use ferry_oci::{Digest, Reference};
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 
 use crate::continuity::tag_holders;
 use crate::lineage::Lineage;
@@ -147,8 +147,8 @@ fn contested(loser: &Key, claim: Claim, holder: &Reference) -> Option<Finding> {
     let place = format!("{}:{}", loser.path, loser.tag.as_deref()?);
     let message = format!("{holder} and {} are different images that would both land on `{place}`", loser.reference);
     Some(match claim {
-        Claim::Config => Finding::error("tag-clash", message).hint("give one of them a `targetRepo` or a `targetTag`"),
-        _ => Finding::warning("tag-clash", message)
+        Claim::Config => Finding::error(Code::TagClash, message).hint("give one of them a `targetRepo` or a `targetTag`"),
+        _ => Finding::warning(Code::TagClash, message)
             .cause("the first gets the tag; the second crosses by its digest, which is how ferry-installer pulls it")
             .hint("if nodes must pull the second by this tag, mirror it under another prefix"),
     })
@@ -163,7 +163,7 @@ fn contested_signatures(images: &[Image]) -> Vec<Finding> {
             if held != digest {
                 let message = format!("{first} and {} have different signatures under one tag", image.reference);
                 let cause = format!("the archive has both, but `{}:{tag}` in a registry can hold only one", image.path);
-                findings.insert(Finding::warning("tag-clash", message).cause(cause));
+                findings.insert(Finding::warning(Code::TagClash, message).cause(cause));
             }
         }
     }

@@ -7,7 +7,7 @@ use ferry_archive::lock;
 use ferry_oci::Digest;
 use ferry_olm::catalog::{Bundle, Catalog};
 use ferry_olm::select::BundleId;
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 
@@ -91,11 +91,11 @@ impl Planner<'_> {
             let title = format!("`{} {}`", old.package, old.version);
             if let Some(cause) = gathered.obstacle() {
                 let message = format!("the earlier build of {title} cannot stay for a rollback");
-                draft.faults.warn([Finding::warning("bundle-rebuilt", message).cause(cause)]);
+                draft.faults.warn([Finding::warning(Code::BundleRebuilt, message).cause(cause)]);
                 continue;
             }
             if !earlier.iter().any(|catalog| catalog.superseded.contains(old)) {
-                let finding = Finding::warning("bundle-rebuilt", format!("the publisher has rebuilt {title}"));
+                let finding = Finding::warning(Code::BundleRebuilt, format!("the publisher has rebuilt {title}"));
                 draft.faults.warn([finding.cause("the new build takes its place, and the old one's images stay")]);
             }
             draft.add_bundle(&gathered);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use ferry_archive::lock::{self, CatalogPrint, Fingerprint, Place, Removal};
 use ferry_oci::Digest;
 use ferry_olm::catalog::{Bundle, Catalog};
-use ferry_report::{Finding, count};
+use ferry_report::{Code, Finding, count};
 
 use crate::Planner;
 use crate::config::Operator;
@@ -36,7 +36,7 @@ impl Planner<'_> {
                 let message = format!("the receipt does not tell under which name the site has {}", operator.catalog);
                 let hint = "list the earlier tag in the config too, for this one transfer";
                 let finding =
-                    Finding::warning("catalog-unknown", message).cause("so clusters will not follow to the new one");
+                    Finding::warning(Code::CatalogUnknown, message).cause("so clusters will not follow to the new one");
                 draft.faults.warn([finding.hint(hint)]);
                 operator.place()
             });
@@ -107,7 +107,7 @@ fn withdrawn(print: &CatalogPrint, named: &EarlierCatalog, today: &Catalog, draf
     if !gone.is_empty() {
         let message = format!("the site has {} that the publisher has withdrawn", count(gone.len(), "bundle"));
         let finding =
-            Finding::warning("withdrawn", message).cause("a receipt cannot bring them back, so they leave the catalog");
+            Finding::warning(Code::Withdrawn, message).cause("a receipt cannot bring them back, so they leave the catalog");
         draft.faults.warn([finding.hint("to keep them, add `--since` with any volume set that carried them")]);
     }
 }

@@ -7,7 +7,7 @@ use ferry_archive::lock::{self, GapKind, Lock};
 use ferry_oci::{Digest, Reference};
 use ferry_olm::catalog::{Bundle, Catalog, Images};
 use ferry_olm::select::{BundleId, select};
-use ferry_report::{Exit, Failure, Finding, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, some_of};
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 
@@ -39,7 +39,7 @@ fn as_locked<'a>(source: &Catalog, locked: impl Iterator<Item = &'a lock::Bundle
     let gone = locked.keys().filter(|id| source.bundle(&id.package, &id.name).is_none());
     let gone: BTreeSet<_> = gone.map(|id| &id.name).collect();
     if !gone.is_empty() {
-        let finding = Finding::error("lock-incomplete", "a lock names bundles that the publisher has withdrawn");
+        let finding = Finding::error(Code::LockIncomplete, "a lock names bundles that the publisher has withdrawn");
         return Err(Failure::new(Exit::Failed, finding.cause(some_of(gone, 20)).hint(COPY_THE_FOLDER)));
     }
     let mut catalog = source.clone();
@@ -101,7 +101,7 @@ pub fn layouts(lock: &Lock) -> Result<Layouts, Failure> {
     let layouts = Layouts::of(&Request::of(lock)?.config);
     let absent = |folder: &PathBuf| {
         Finding::error(
-            "layout-missing",
+            Code::LayoutMissing,
             format!("the lock takes images from `{}`, which is not there", folder.display()),
         )
         .hint("put the layout back; a relative path starts in the current folder")
@@ -168,7 +168,7 @@ async fn rebuild_catalogs(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
         let rebuilt = source.mirror(operator, selected.catalog, &request.platforms, &upstream.scratch.files).await?;
         if rebuilt.image.digest != entry.mirrored.digest {
             let message = format!("the lock alone does not give its mirrored catalog of {} again", entry.reference);
-            return Err(Failure::new(Exit::Failed, Finding::error("lock-incomplete", message).hint(COPY_THE_FOLDER)));
+            return Err(Failure::new(Exit::Failed, Finding::error(Code::LockIncomplete, message).hint(COPY_THE_FOLDER)));
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use ferry_archive::Transfer;
 use ferry_archive::lock::{Attachment, Lock};
 use ferry_oci::{MemoryStore, Overlay};
 use ferry_olm::catalog::SOURCE_DIGEST_ANNOTATION;
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use ferry_trust::{Format, SigningKey};
 
 use crate::faults::COPY_THE_FOLDER;
@@ -52,7 +52,7 @@ pub fn sign_catalogs(content: &mut Transfer, key: Option<&SigningKey>, lost: &[A
         }
     }
     if is_remade && !signatures(&content.lock).eq(lost) {
-        let finding = Finding::error("lock-incomplete", "the lock alone does not give its catalogs' signatures again");
+        let finding = Finding::error(Code::LockIncomplete, "the lock alone does not give its catalogs' signatures again");
         return Err(Failure::new(Exit::Failed, finding.hint(COPY_THE_FOLDER)));
     }
     content.store = Arc::new(Overlay(vec![Arc::new(made), content.store.clone()]));

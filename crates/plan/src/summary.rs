@@ -6,7 +6,7 @@ use std::fmt;
 use ferry_archive::Transfer;
 use ferry_archive::lock::{Bundle, Gap, GapKind, Lock};
 use ferry_oci::{Digest, Reference, StoreError};
-use ferry_report::{Finding, Size, Table, count, printable, some_of};
+use ferry_report::{Code, Finding, Size, Table, count, printable, some_of};
 use ferry_trust::Verdict;
 use ferry_verify::{BundleVerdict, HINDRANCES};
 use serde::Serialize;
@@ -34,7 +34,7 @@ pub struct Summary {
 /// Something that may keep bundles from working, though the plan passes.
 #[derive(Serialize)]
 struct Hindrance {
-    code: &'static str,
+    code: Code,
     effect: &'static str,
     /// As `PACKAGE VERSION`.
     bundles: BTreeSet<String>,
@@ -76,7 +76,7 @@ struct PackageSummary {
     images: usize,
     bytes: u64,
     /// The codes of the warnings about its bundles.
-    warnings: BTreeSet<String>,
+    warnings: BTreeSet<Code>,
 }
 
 impl Summary {
@@ -94,12 +94,12 @@ impl Summary {
                 parts.entry(image.digest).or_default().extend(blobs.chain([(manifest.digest(), manifest.size())]));
             }
         }
-        let mut codes: HashMap<_, BTreeSet<String>> = HashMap::new();
+        let mut codes: HashMap<_, BTreeSet<Code>> = HashMap::new();
         for verdict in bundles {
             codes
                 .entry((verdict.catalog.as_ref(), &verdict.package))
                 .or_default()
-                .extend(verdict.findings.iter().cloned());
+                .extend(verdict.findings.iter().copied());
         }
         let catalogs = lock.catalogs.iter().map(|catalog| {
             let packages = catalog.bundles.chunk_by(|a, b| a.package == b.package).map(|bundles| {
@@ -175,8 +175,8 @@ impl Summary {
 }
 
 fn hindrances(bundles: &[BundleVerdict]) -> Vec<Hindrance> {
-    let all = HINDRANCES.iter().chain(&[("may-need-olm", "may need OLM itself")]).map(|&(code, effect)| {
-        let hindered = bundles.iter().filter(|bundle| bundle.findings.contains(code));
+    let all = HINDRANCES.iter().chain(&[(Code::MayNeedOlm, "may need OLM itself")]).map(|&(code, effect)| {
+        let hindered = bundles.iter().filter(|bundle| bundle.findings.contains(&code));
         Hindrance { code, effect, bundles: hindered.map(|each| format!("{} {}", each.package, each.version)).collect() }
     });
     all.filter(|hindrance| !hindrance.bundles.is_empty()).collect()
@@ -199,7 +199,7 @@ fn already_across(lock: &Lock, since: &[Transfer]) -> u64 {
 
 impl PackageSummary {
     /// `bundles` are those of one package, and not none.
-    fn new(bundles: &[Bundle], parts: &Parts, warnings: BTreeSet<String>) -> Self {
+    fn new(bundles: &[Bundle], parts: &Parts, warnings: BTreeSet<Code>) -> Self {
         let images = bundles.iter().flat_map(|bundle| bundle.images.values().copied().chain(bundle.image.digest()));
         let images: BTreeSet<Digest> = images.collect();
         Self {
@@ -228,7 +228,7 @@ impl fmt::Display for Summary {
                     [first, _, _, _, .., last] => format!("{first} to {last} ({})", versions.len()),
                     few => few.join(", "),
                 };
-                let warnings = Vec::from_iter(warnings.iter().map(String::as_str)).join(", ");
+                let warnings = Vec::from_iter(warnings.iter().map(Code::to_string)).join(", ");
                 table.row([name, &versions, images, &Size(*bytes), bytes, &warnings]);
             }
             writeln!(f, "catalog {reference} ({})\n{table}", digest.short())?;

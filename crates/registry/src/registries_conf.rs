@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde::Deserialize;
 
 use crate::{
@@ -141,7 +141,7 @@ impl RegistriesConf {
         let warning = |(key, rule): (&String, &Rule)| {
             let prefix = [&rule.prefix, &rule.location].into_iter().find(|written| !written.is_empty()).unwrap_or(key);
             let message = format!("the rule for `{prefix}` in `{}` is not applied", rule.file.display());
-            Finding::warning("rule-unused", message).hint(
+            Finding::warning(Code::RuleUnused, message).hint(
                 "give a prefix with no tag or digest; `blockedImages` in the config keeps one image out of a mirror",
             )
         };

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt;
 use std::process::ExitCode;
 
-use crate::Finding;
+use crate::{Code, Finding};
 
 /// The exit codes of every ferry program. Scripts depend on the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Failure {
 
     /// A failure with nothing to say beyond one sentence.
     pub fn message(exit: Exit, message: impl Into<String>) -> Self {
-        Self::new(exit, Finding::error(if exit == Exit::Usage { "usage" } else { "failed" }, message))
+        Self::new(exit, Finding::error(if exit == Exit::Usage { Code::Usage } else { Code::Failed }, message))
     }
 
     /// Gives the last finding a next step.

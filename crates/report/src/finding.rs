@@ -1,13 +1,12 @@
 //! One thing that is wrong or worth knowing: what, why, and what to do.
 
-use std::borrow::Cow;
 use std::error::Error;
 use std::fmt;
 
 use anstyle::{AnsiColor, Style};
 use serde::{Deserialize, Serialize};
 
-use crate::printable;
+use crate::{Code, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,8 +19,7 @@ pub enum Severity {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Finding {
     pub severity: Severity,
-    /// A stable name for scripts, such as `image-missing`.
-    pub code: Cow<'static, str>,
+    pub code: Code,
     pub message: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<String>,
@@ -30,11 +28,11 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn error(code: &'static str, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, code: code.into(), message: message.into(), causes: Vec::new(), hint: None }
+    pub fn error(code: Code, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Error, code, message: message.into(), causes: Vec::new(), hint: None }
     }
 
-    pub fn warning(code: &'static str, message: impl Into<String>) -> Self {
+    pub fn warning(code: Code, message: impl Into<String>) -> Self {
         Self::error(code, message).into_warning()
     }
 
@@ -165,14 +163,14 @@ mod tests {
 
     #[test]
     fn a_long_list_of_causes_is_cut() {
-        let line = |most| Finding::error("x", "inner").some_causes(["a", "b", "c"], most).under("outer").one_line();
+        let line = |most| Finding::error(Code::Failed, "inner").some_causes(["a", "b", "c"], most).under("outer").one_line();
         assert_eq!([line(1), line(3)], ["outer: inner: a: and 2 more", "outer: inner: a: b: c"]);
     }
 
     #[test]
     fn quoted_text_cannot_forge_a_line_or_move_the_cursor() {
-        let finding = Finding::warning("deprecated", "old\nerror: forged\x1b[2J").cause("why").hint("do this");
+        let finding = Finding::warning(Code::Deprecated, "old\nerror: forged\x1b[2J").cause("why").hint("do this");
         assert_eq!(finding.to_string(), "warning: old\n    error: forged\\u{1b}[2J\n  why\n  hint: do this");
-        assert_eq!(Finding::error("x", "no `a\nb`\nhere").to_string(), "error: no `a\\nb`\n    here");
+        assert_eq!(Finding::error(Code::Failed, "no `a\nb`\nhere").to_string(), "error: no `a\\nb`\n    here");
     }
 }

@@ -1,5 +1,6 @@
 //! What people read and type: findings, exit codes and safe text. All three programs speak through this crate.
 
+mod code;
 mod failure;
 mod file;
 mod finding;
@@ -9,6 +10,7 @@ mod output;
 mod table;
 mod text;
 
+pub use code::Code;
 pub use failure::{Exit, Failure, OrFail};
 pub use file::{replace_file, stage_file};
 pub use finding::{Finding, Severity, error_line};

@@ -10,7 +10,7 @@ use axum::http::request::Parts;
 use axum::http::response::Builder;
 use axum::http::{Method, Response, StatusCode};
 use ferry_oci::{Digest, media_type};
-use ferry_report::{Finding, emit};
+use ferry_report::{Code, Finding, emit};
 use serde_json::{Value, json};
 
 use crate::blobs::{Asked, asked};
@@ -145,7 +145,7 @@ fn content(digest: &Digest, media_type: &str, length: u64) -> Builder {
 
 /// Tells the admin what the client is not told.
 fn damaged(digest: &Digest, error: &dyn Error) -> Refusal {
-    let finding = Finding::error("content-damaged", format!("cannot serve {digest}")).caused_by(error);
+    let finding = Finding::error(Code::ContentDamaged, format!("cannot serve {digest}")).caused_by(error);
     emit([&finding.hint("`ferry verify` lists all the damage in an archive")]);
     DAMAGED
 }

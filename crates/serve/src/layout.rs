@@ -7,7 +7,7 @@ use std::path::Path;
 
 use ferry_archive::annotation;
 use ferry_oci::{Descriptor, Digest, DirStore, Reference, Store, StoreError, is_repository, is_tag};
-use ferry_report::{Exit, Failure, Finding, OrFail, count, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, some_of};
 use serde::Deserialize;
 
 use crate::Site;
@@ -54,7 +54,7 @@ impl Site {
         let mut missing = Vec::from_iter(missing);
         missing.sort();
         let message = format!("`{}` lacks {} that its images name", dir.display(), count(missing.len(), "blob"));
-        Ok((!missing.is_empty()).then(|| Finding::warning("layout-incomplete", message).cause(some_of(missing, 5))))
+        Ok((!missing.is_empty()).then(|| Finding::warning(Code::LayoutIncomplete, message).cause(some_of(missing, 5))))
     }
 
     fn homes(&self, subject: Option<Digest>, dir: &Path) -> Vec<String> {

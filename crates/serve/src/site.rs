@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferry_archive::Archive;
 use ferry_oci::{Descriptor, Digest, Manifest, Reference};
-use ferry_report::{Exit, Failure, Finding, OrFail, count, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, some_of};
 use ferry_site::placement;
 
 use crate::blobs::{Blob, Holder};
@@ -84,7 +84,7 @@ impl Site {
             archive.set(),
             count(lacking.len(), "layer")
         );
-        let finding = Finding::error("base-incomplete", message)
+        let finding = Finding::error(Code::BaseIncomplete, message)
             .cause(format!("these images need them: {}", some_of(images, 20)));
         Some(finding.hint("name the folders of the earlier transfers too"))
     }

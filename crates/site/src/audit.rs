@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferry_archive::Transfer;
 use ferry_oci::{Digest, Manifest};
 use ferry_registry::blocking;
-use ferry_report::{Exit, Failure, Finding, count, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, count, some_of};
 use ferry_trust::{PublicKey, Verdict};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -111,7 +111,7 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
         let (stream, set) = (site.stream_of(at).to_owned(), import.record.origin.set.clone());
         audit.imports.push(Audited { import: number, stream, set, signer, pruned, unfinished, current });
         if unfinished {
-            let finding = Finding::warning("import-unfinished", format!("import {number} is at work, or was stopped"));
+            let finding = Finding::warning(Code::ImportUnfinished, format!("import {number} is at work, or was stopped"));
             audit.warnings.extend(retention.imports.contains_key(&at).then(|| finding.hint("run it again")));
             continue;
         }
@@ -177,7 +177,7 @@ fn gaps(imports: &[Import]) -> Option<Finding> {
     let numbers: Vec<_> = [0].into_iter().chain(imports.iter().map(|import| import.number)).collect();
     let gaps = numbers.windows(2).filter(|pair| pair[1] - pair[0] > 1).map(|pair| format!("before import {}", pair[1]));
     let gaps = some_of(gaps, 10);
-    (!gaps.is_empty()).then(|| Finding::error("record-missing", format!("records have been deleted {gaps}")))
+    (!gaps.is_empty()).then(|| Finding::error(Code::RecordMissing, format!("records have been deleted {gaps}")))
 }
 
 impl Audit {
@@ -201,11 +201,11 @@ impl Audit {
             || signer.zip(record.origin.signer).is_some_and(|(proven, recorded)| proven != recorded)
         {
             let message = format!("the record of import {number} does not match the lock that is stored with it");
-            self.damage.push(Finding::error("record-changed", message));
+            self.damage.push(Finding::error(Code::RecordChanged, message));
         }
         if signer.is_none() && !keys.is_empty() {
             let finding =
-                Finding::error("import-untrusted", format!("import {number} is not signed by a key that you gave"));
+                Finding::error(Code::ImportUntrusted, format!("import {number} is not signed by a key that you gave"));
             self.distrust.push(match record.origin.signer {
                 Some(key) => {
                     finding.cause(format!("its record says, unproven, that the key was {}", key.fingerprint()))
@@ -232,7 +232,7 @@ async fn check_images(ledger: &Ledger, images: &[Placed], hashes: bool) -> Resul
         let faults: BTreeSet<_> = faults.chain(untagged).collect();
         let message = format!("`{}` is not whole in `{}`", image.reference, image.repository);
         (!faults.is_empty())
-            .then(|| faults.into_iter().fold(Finding::error("image-damaged", message), Finding::cause).hint(REPAIR))
+            .then(|| faults.into_iter().fold(Finding::error(Code::ImageDamaged, message), Finding::cause).hint(REPAIR))
     };
     Ok(images.iter().zip(untagged).map(finding).collect())
 }
@@ -249,7 +249,7 @@ async fn check_tags(site: &Site, retention: &Retention<'_>, deleted: &Deleted) -
         let found = site.ledger.repository_of(repository)?.resolve_tag(tag).await?;
         let Some(holder) = holders.iter().rfind(|holder| Some(holder.digest) == found) else {
             let now = found.map_or_else(|| "is gone".to_owned(), |found| format!("now points to {found}"));
-            let finding = Finding::error("tag-changed", format!("`{repository}:{tag}` {now}"));
+            let finding = Finding::error(Code::TagChanged, format!("`{repository}:{tag}` {now}"));
             return Ok(Some(finding.cause(format!("it was imported as {}", settled.digest)).hint(REPAIR)));
         };
         // Imports refuse this, but those of ferry 0.2 did not.
@@ -261,7 +261,7 @@ async fn check_tags(site: &Site, retention: &Retention<'_>, deleted: &Deleted) -
         let mut robbed = robbed.filter_map(|claim| Some((claim.import, claim.source.as_ref()?)));
         Ok(robbed.find(|(_, source)| !holder.sources.contains_key(source)).map(|(import, source)| {
             let (stream, theirs) = (site.stream_of(import), some_of(holder.sources.keys(), 3));
-            Finding::error("tag-taken", format!("`{repository}:{tag}` is an image of {theirs}"))
+            Finding::error(Code::TagTaken, format!("`{repository}:{tag}` is an image of {theirs}"))
                 .cause(format!("the stream `{stream}` pulls {source} by this tag"))
                 .hint("give one of them a `targetRepo`, or end one stream with `ferry prune --retire`")
         }))

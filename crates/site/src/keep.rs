@@ -4,7 +4,7 @@ use std::{collections::HashMap, fs::File, io::Read, path::Path, sync::Arc};
 
 use ferry_archive::lock::{Lock, MAX_LOCK_BYTES};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, OrFail, decode_text};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, decode_text};
 use serde::Deserialize;
 
 use crate::{Key, Site, inventory::Image};
@@ -118,7 +118,7 @@ impl Keep {
         let is_strange =
             has_entries && site.inventory.images.iter().all(|(key, image)| self.find(key, image).is_none());
         let message = format!("--keep names no image that ferry imported into `{}`", site.ledger.destination);
-        let finding = Finding::warning("keep-unknown", message).hint("check that the list is from the right cluster");
+        let finding = Finding::warning(Code::KeepUnknown, message).hint("check that the list is from the right cluster");
         Vec::from_iter(is_strange.then_some(finding))
     }
 }

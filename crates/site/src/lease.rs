@@ -11,7 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use ferry_oci::Digest;
-use ferry_report::{Exit, Failure, Finding, Observer};
+use ferry_report::{Code, Exit, Failure, Finding, Observer};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -162,7 +162,7 @@ impl Lease {
 }
 
 fn lost(cause: &str) -> Failure {
-    let finding = Finding::error("lease-lost", "this run is no longer sure to be the registry's only writer");
+    let finding = Finding::error(Code::LeaseLost, "this run is no longer sure to be the registry's only writer");
     Failure::new(Exit::Failed, finding.cause(cause).hint("run the same command again"))
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use ferry_archive::lock::{Lock, MAX_LOCK_BYTES};
 use ferry_oci::{Manifest, MemoryStore};
 use ferry_registry::{Client, Repository, blocking};
-use ferry_report::{Exit, Failure, Finding, Observer, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, Observer, OrFail};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -80,7 +80,7 @@ impl Ledger {
         if ledger.imports.is_empty() {
             let message = format!("ferry has imported nothing into `{}`", ledger.destination);
             let hint = "give the same `docker://HOST/PREFIX` as to `ferry import`";
-            return Err(Failure::new(Exit::Failed, Finding::error("no-imports", message).hint(hint)));
+            return Err(Failure::new(Exit::Failed, Finding::error(Code::NoImports, message).hint(hint)));
         }
         Ok(ledger)
     }
@@ -114,7 +114,7 @@ impl Ledger {
         for (tag, image) in &images {
             let unreadable = |fault| {
                 let message = format!("cannot read the record `{}:{tag}`", self.repository.name());
-                Failure::new(Exit::Failed, Finding::error("record-unreadable", message).cause(fault))
+                Failure::new(Exit::Failed, Finding::error(Code::RecordUnreadable, message).cause(fault))
             };
             let Some(number) = number(tag) else {
                 self.removals

@@ -7,7 +7,7 @@ use ferry_archive::Transfer;
 use ferry_archive::lock::{Image, Lock, Place};
 use ferry_oci::{Descriptor, Digest, Manifest, Reference, Store};
 use ferry_registry::{Blob, keep_alive_tag};
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 
 use crate::{Destination, Key};
 
@@ -118,7 +118,7 @@ fn clashes(placed: &[Placed]) -> Vec<Finding> {
             if owner.digest != image.digest {
                 let (one, other, repository) = (&owner.reference, &image.reference, &image.repository);
                 let message = format!("`{one}` and `{other}` would both be `{repository}:{tag}`");
-                findings.push(Finding::error("tag-clash", message).hint("raise --max-nested-paths"));
+                findings.push(Finding::error(Code::TagClash, message).hint("raise --max-nested-paths"));
             }
         }
     }

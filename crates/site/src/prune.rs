@@ -2,20 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use ferry_archive::lock::Place;
+use ferry_archive::lock::{Place};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, nearest, some_of};
-use serde::Serialize;
+use ferry_report::{Code, Exit, Failure, Finding, nearest, some_of};
+use serde::{Serialize};
 
-use crate::{
-    Keep, Key, OrExplain, Site,
-    lease::Lease,
-    removal::Removal,
-    resources,
-    retention::{Reason, Retention},
-    survey,
-    sweep::{self, Sweeps},
-};
+use crate::{Keep, Key, OrExplain, Site, resources, survey};
+use crate::lease::{Lease};
+use crate::removal::{Removal};
+use crate::retention::{Reason, Retention};
+use crate::sweep::{self, Sweeps};
+
+
+
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -151,7 +150,7 @@ fn retirement(site: &Site, names: &[String]) -> Result<(Removal, Vec<String>), F
                 let live =
                     || catalogs.iter().filter(|(_, state)| !state.is_retired).map(|(place, _)| place.to_string());
                 let known: Vec<_> = streams.keys().map(|stream| (*stream).to_owned()).chain(live()).collect();
-                let finding = Finding::error("retire-unknown", format!("there is no stream or catalog `{name}`"))
+                let finding = Finding::error(Code::RetireUnknown, format!("there is no stream or catalog `{name}`"))
                     .cause(format!("streams: {}", some_of(streams.keys(), 20)))
                     .cause(format!("catalogs: {}", some_of(live(), 20)));
                 let meant = nearest(text, known.iter().map(String::as_str)).map(|it| format!("did you mean `{it}`?"));
@@ -160,7 +159,7 @@ fn retirement(site: &Site, names: &[String]) -> Result<(Removal, Vec<String>), F
             (stream, _) => {
                 let stream = stream.map(|stream| format!("the stream `{stream}`"));
                 let meanings = stream.into_iter().chain(places.iter().map(|place| format!("the catalog `{place}`")));
-                let finding = Finding::error("retire-ambiguous", format!("`{name}` can mean several things"));
+                let finding = Finding::error(Code::RetireAmbiguous, format!("`{name}` can mean several things"));
                 let hint = "name a catalog as PATH:TAG, and a stream by the id in its lock";
                 return Err(Failure::new(Exit::Usage, meanings.fold(finding, Finding::cause).hint(hint)));
             }

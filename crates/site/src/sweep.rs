@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ferry_oci::{Digest, Manifest, Reference};
 use ferry_registry::{Repository, Result, earlier_referrer_lists, keep_alive_tag};
-use ferry_report::{Exit, Failure, Finding, Step, count};
-use futures::future::try_join_all;
+use ferry_report::{Code, Exit, Failure, Finding, Step, count};
 use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::{try_join_all};
 
-use crate::inventory::Image;
-use crate::retention::Retention;
 use crate::{Key, Ledger, OrExplain, survey};
+use crate::inventory::{Image};
+use crate::retention::{Retention};
+
+
+
 
 pub const UNREADABLE: &str = "cannot read the registry, so nothing was deleted";
 /// So many repositories are in hand at once, and so many manifests of each.
@@ -264,12 +267,12 @@ impl Sweep<'_> {
 
         let (name, mut findings) = (repository.name(), Vec::new());
         for ((_, digest), _) in &self.deleted {
-            let finding = Finding::error("not-deleted", format!("the registry still has {name}@{digest}"));
+            let finding = Finding::error(Code::NotDeleted, format!("the registry still has {name}@{digest}"));
             findings.extend(repository.has_manifest(digest).await?.then_some(finding));
         }
         let left: HashSet<_> = survey::tags(repository).await?.into_iter().collect();
         let lost = self.other_tags.iter().filter(|tag| !left.contains(*tag));
-        let lost = lost.map(|tag| Finding::error("tag-changed", format!("`{name}:{tag}` was to stay, and is gone")));
+        let lost = lost.map(|tag| Finding::error(Code::TagChanged, format!("`{name}:{tag}` was to stay, and is gone")));
         findings.extend(lost.map(|finding| finding.hint("`ferry audit` says whether anything needs it")));
         Ok(findings)
     }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use ferry_oci::{Algorithm, Digest, Hasher};
-use ferry_report::{Exit, Failure, Finding, OrFail, Size};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, Size};
 
 use crate::evidence::MAX_ATTESTATION_LAYER;
 use crate::format::{Format, Statement};
@@ -64,7 +64,7 @@ pub fn verify_blob(
         .and_then(|json| Bundle::parse(json.as_bytes()))
         .map_err(|cause| format!("`{}` is not a valid sigstore bundle: {cause}", bundle.display()));
     bundle.and_then(|bundle| judge(blob, &bundle, signer, &root?)).map_err(|cause| {
-        Failure::new(Exit::Untrusted, Finding::error("blob-untrusted", format!("{name} is not trusted")).cause(cause))
+        Failure::new(Exit::Untrusted, Finding::error(Code::BlobUntrusted, format!("{name} is not trusted")).cause(cause))
     })
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use ferry_oci::Digest;
-use ferry_report::{Exit, Failure, Finding, read_text};
+use ferry_report::{Code, Exit, Failure, Finding, read_text};
 
 use crate::armor;
 use crate::sigstore::Key;
@@ -20,7 +20,7 @@ impl PublicKey {
             match read_text(path).map_err(|error| error.to_string()).and_then(|text| Self::parse_all(&text)) {
                 Ok(found) => keys.extend(found),
                 Err(cause) => findings.push(
-                    Finding::error("key-invalid", format!("cannot use `{}` as a public key", path.display()))
+                    Finding::error(Code::KeyInvalid, format!("cannot use `{}` as a public key", path.display()))
                         .cause(cause)
                         .hint("give the .pub file that `ferry keygen` or `cosign generate-key-pair` wrote"),
                 ),

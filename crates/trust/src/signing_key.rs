@@ -7,7 +7,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use crypto_secretbox::aead::{Aead, KeyInit};
 use crypto_secretbox::{Nonce, XSalsa20Poly1305};
-use ferry_report::{Exit, Failure, Finding, OrFail, read_text};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, read_text};
 use p256::ecdsa::Signature;
 use p256::ecdsa::signature::Signer;
 use p256::elliptic_curve::zeroize::Zeroizing;
@@ -69,7 +69,7 @@ impl SigningKey {
     }
 
     pub fn decrypt(pem: &str, password: &[u8]) -> Result<Self, Finding> {
-        let invalid = |message: String| Finding::error("key-invalid", message);
+        let invalid = |message: String| Finding::error(Code::KeyInvalid, message);
         let blocks = armor::blocks(pem).map_err(invalid)?;
         let Some(block) = blocks.iter().find(|block| [LABEL, LABEL_OF_COSIGN_1].contains(&block.tag())) else {
             return Err(wrong_kind(blocks.last().map_or("", pem::Pem::tag)));
@@ -147,7 +147,7 @@ struct Cipher {
 impl KeyFile {
     fn open(&self, password: &[u8]) -> Result<Zeroizing<Vec<u8>>, Finding> {
         if self.kdf.name != KDF || self.cipher.name != CIPHER || !COSTS.contains(&self.kdf.params) {
-            return Err(Finding::error("key-invalid", "it is encrypted with settings that cosign does not use"));
+            return Err(Finding::error(Code::KeyInvalid, "it is encrypted with settings that cosign does not use"));
         }
         let decode = |text: &str| BASE64_STANDARD.decode(text).map_err(|_| damaged());
         let nonce: [u8; 24] = decode(&self.cipher.nonce)?.try_into().map_err(|_| damaged())?;
@@ -155,7 +155,7 @@ impl KeyFile {
         let secretbox = secretbox(password, &decode(&self.kdf.salt)?, self.kdf.params).ok_or_else(damaged)?;
         secretbox.decrypt(&Nonce::from(nonce), ciphertext.as_slice()).map(Zeroizing::new).map_err(|_| {
             let cause = if password.is_empty() { "it needs a password" } else { "the password is wrong" };
-            Finding::error("key-password", cause).hint(format!("set {PASSWORD_VARIABLE} to the key's password"))
+            Finding::error(Code::KeyPassword, cause).hint(format!("set {PASSWORD_VARIABLE} to the key's password"))
         })
     }
 }
@@ -174,7 +174,7 @@ fn random<const N: usize>() -> Result<[u8; N], Failure> {
 }
 
 fn damaged() -> Finding {
-    Finding::error("key-invalid", "the key file is damaged")
+    Finding::error(Code::KeyInvalid, "the key file is damaged")
 }
 
 fn wrong_kind(label: &str) -> Finding {
@@ -185,5 +185,5 @@ fn wrong_kind(label: &str) -> Finding {
         }
         _ => (format!("it holds a `{label}` block, not a private key"), "make a key with `ferry keygen`"),
     };
-    Finding::error("key-invalid", cause).hint(hint)
+    Finding::error(Code::KeyInvalid, cause).hint(hint)
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use aws_lc_rs::signature::{ECDSA_P521_SHA256_ASN1, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferry_oci::{Algorithm, Digest};
-use ferry_report::{Exit, Failure, Finding, OrFail, read_text};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, read_text};
 use serde_json::json;
 use sigstore_verify::crypto::{KeyAlgorithm, SigningScheme, VerificationKey, validate_raw_public_key};
 use sigstore_verify::trust_root::{self, SIGSTORE_PRODUCTION_TRUSTED_ROOT};
@@ -105,7 +105,7 @@ impl TrustedRoot {
     }
 
     pub(crate) fn fault(what: String, cause: String) -> Finding {
-        Finding::error("trusted-root-invalid", what).cause(cause).hint("`ferry trust-root` fetches a trusted_root.json")
+        Finding::error(Code::TrustedRootInvalid, what).cause(cause).hint("`ferry trust-root` fetches a trusted_root.json")
     }
 
     /// The error says what is wrong with the text.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Finding, count, some_of};
+use ferry_report::{Code, Finding, count, some_of};
 use serde::{Deserialize, Serialize};
 
 use crate::Format;
@@ -113,7 +113,7 @@ impl Verdict {
     pub fn refusal(&self) -> Option<Finding> {
         let Outcome::Refused { faults } = &self.outcome else { return None };
         let mut finding =
-            Finding::error("image-untrusted", format!("{} is not trusted", self.image.with_digest(self.digest)));
+            Finding::error(Code::ImageUntrusted, format!("{} is not trusted", self.image.with_digest(self.digest)));
         let mut fixes = Vec::new();
         for fault in faults {
             finding.causes.push(format!("the policy's rule `{}` {}", self.rule, fault.required));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ferry_archive::lock::Lock;
 use ferry_archive::{Scratch, Transfer, lock_file};
 use ferry_oci::Overlay;
-use ferry_report::{Exit, Failure, Finding, OrFail, Size};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, Size};
 
 use crate::salvage::{self, UNFINISHED_LOCK};
 use crate::settings::differences;
@@ -44,7 +44,7 @@ impl Folder {
         let handle = fs::create_dir_all(dir).and_then(|()| File::open(dir)).or_fail(Exit::Failed, &what)?;
         match handle.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                let finding = Finding::error("folder-busy", format!("another run is writing to `{}`", dir.display()));
+                let finding = Finding::error(Code::FolderBusy, format!("another run is writing to `{}`", dir.display()));
                 return Err(Failure::new(Exit::Failed, finding.hint("wait for it to end, or write to another folder")));
             }
             locked => locked.or_fail(Exit::Failed, format!("cannot lock `{}` against other runs", dir.display()))?,
@@ -85,7 +85,7 @@ impl Folder {
                 "finish it with the command that began it, or write to a new folder".to_owned(),
             ),
         };
-        let finding = Finding::error("folder-in-use", format!("`{dir}` already holds {what}")).hint(hint);
+        let finding = Finding::error(Code::FolderInUse, format!("`{dir}` already holds {what}")).hint(hint);
         Err(Failure::new(Exit::Usage, causes.into_iter().fold(finding, Finding::cause)))
     }
 
@@ -107,7 +107,7 @@ impl Folder {
         if free >= needed || system.f_blocks == 0 {
             return Ok(());
         }
-        let finding = Finding::error("no-space", format!("there is not enough free space in `{dir}`"))
+        let finding = Finding::error(Code::NoSpace, format!("there is not enough free space in `{dir}`"))
             .cause(format!("the archive needs {} more, and {} is free", Size(needed), Size(free)))
             .hint("make room or write elsewhere; `--volume N` writes a few volumes at a time");
         Err(Failure::new(Exit::Failed, finding))

@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use ferry_archive::{Blueprint, LayoutError, Scratch, SetId, Signer, Survey, Transfer, Writer};
 use ferry_oci::{Digest, Overlay};
 use ferry_registry::blocking;
-use ferry_report::{Exit, Failure, Finding, Observer, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, Observer, OrFail};
 use serde::Serialize;
 
 use self::folder::Folder;
@@ -159,14 +159,14 @@ fn survey(blueprint: Blueprint, dir: &Path, only: &BTreeSet<u32>, observer: &dyn
 
 fn cannot_lay_out(error: LayoutError) -> Failure {
     let exit = if matches!(error, LayoutError::Store(_)) { Exit::Failed } else { Exit::Usage };
-    Failure::new(exit, Finding::error("archive-layout", "cannot lay out the archive").caused_by(&error))
+    Failure::new(exit, Finding::error(Code::ArchiveLayout, "cannot lay out the archive").caused_by(&error))
 }
 
 fn refuse_another_set(differences: Vec<String>) -> Result<(), Failure> {
     if differences.is_empty() {
         return Ok(());
     }
-    let finding = Finding::error("another-set", "this volume would not fit the set of its lock")
+    let finding = Finding::error(Code::AnotherSet, "this volume would not fit the set of its lock")
         .hint("`--volume` needs only `--lock`, and the `--sign-key` of the first run");
     Err(Failure::new(Exit::Usage, differences.into_iter().fold(finding, Finding::cause)))
 }
@@ -176,6 +176,6 @@ fn resumable(failure: Failure) -> Failure {
 }
 
 fn unfinished_archive(mut failure: Failure, hint: &str) -> Failure {
-    failure.findings.push(Finding::error("archive-unfinished", "the archive is unfinished").hint(hint));
+    failure.findings.push(Finding::error(Code::ArchiveUnfinished, "the archive is unfinished").hint(hint));
     failure
 }

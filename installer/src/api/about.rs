@@ -1,14 +1,16 @@
 //! What a bundle says of its operator.
 
-use ferry_olm::bundle::Bundle;
-use ferry_olm::facts;
-use schemars::JsonSchema;
+use ferry_olm::bundle::{Bundle};
+use ferry_olm::{facts};
+use ferry_olm::json::{list, text};
+use schemars::{JsonSchema};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value};
 
-use super::{any_objects, is_default};
-use crate::conditions::cut;
-use crate::objects::{items, text};
+use super::{cut};
+use super::schema::{any_objects, is_default};
+
+
 
 // A status is written whole with each change, and copied for tenants.
 const MAX_DESCRIPTION: usize = 16 << 10;

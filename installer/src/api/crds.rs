@@ -1,4 +1,10 @@
-use kube::CustomResourceExt;
+use kube::{CustomResourceExt};
+use serde_json::{Value, json};
+
+use super::{AvailableExtension, Catalog, Extension, Installation, Package};
+
+
+
 
 /// The CustomResourceDefinitions of this API.
 pub fn crds() -> Vec<Value> {

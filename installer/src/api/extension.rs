@@ -1,12 +1,19 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::CustomResource;
-use schemars::JsonSchema;
+use kube::{CustomResource, ResourceExt};
+use schemars::{JsonSchema};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value};
 
-use super::{DNS_LABEL, DNS_NAME, DURATION, any_object, any_objects, is_default};
+use super::{FINALIZER, Presentation, Problem};
+use super::schema::{DNS_LABEL, DNS_NAME, DURATION, any_object, any_objects, is_default, label_selector};
+
+
+
+
+
+
 
 /// Which operator to run, where, and how it is updated and removed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

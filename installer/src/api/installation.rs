@@ -1,13 +1,17 @@
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap};
+use std::{fmt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::CustomResource;
-use schemars::JsonSchema;
+use kube::{CustomResource};
+use schemars::{JsonSchema};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value};
 
-use super::{Access, any_objects, is_default};
+use super::{About, Access, ExtensionSpec, ObjectId, Problem};
+use super::schema::{any_objects, is_default};
+
+
+
 
 /// The format of [`Record`] that this release writes. Adding an optional field does not change it.
 pub const RECORD_FORMAT: u32 = 1;

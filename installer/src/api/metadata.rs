@@ -1,4 +1,8 @@
 //! The names with which ferry marks objects, and reading them back.
+use ferry_oci::{Digest};
+use kube::api::{ObjectMeta};
+use serde_json::{Value};
+
 
 pub const API_VERSION: &str = "ferry.airgap/v1";
 

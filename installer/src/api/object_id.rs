@@ -1,4 +1,14 @@
-use std::fmt;
+use std::{fmt};
+
+use kube::api::{ObjectMeta};
+use schemars::{JsonSchema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value};
+
+use super::{API_VERSION};
+
+
+
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -1,11 +1,15 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap};
 
-use kube::CustomResource;
-use schemars::JsonSchema;
+use kube::{CustomResource};
+use schemars::{JsonSchema};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value};
 
-use super::{any_objects, is_default};
+use super::{Problem};
+use super::schema::{any_objects, is_default};
+
+
+
 
 /// One package of one Catalog. What is not about a channel describes the head of the default channel.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

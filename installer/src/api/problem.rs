@@ -1,6 +1,14 @@
 //! What is wrong, and the one word for it.
 
-use std::fmt;
+use std::{fmt};
+use std::time::{Duration};
+
+use ferry_report::{Finding};
+use schemars::{JsonSchema};
+use serde::{Deserialize, Serialize};
+
+
+
 
 /// The reason of a condition, a problem or an Event. Each is stored under its name here.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

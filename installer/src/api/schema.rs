@@ -1,4 +1,6 @@
 //! Parts of the kinds' schemas.
+use serde_json::{json};
+
 
 pub const DURATION: &str = "^([0-9]+h)?([0-9]+m)?([0-9]+s)?$";
 pub const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";

@@ -1,25 +1,31 @@
 //! Works out a change to one Extension's objects and judges it whole, before any of it is made.
 
-use std::sync::Arc;
+use std::sync::{Arc};
 
-use ferry_oci::Digest;
-use ferry_olm::range::parse_lenient_version;
+use ferry_oci::{Digest};
+use ferry_olm::range::{parse_lenient_version};
 
-use super::bundles::{Bundles, Fetched, CachedImage};
+use crate::api::{EntryState, ExtensionSpec, FailedUpdate, ObjectId, Problem, Record, Removal, Revision, owner_of};
+use crate::cluster::{Cluster};
+use crate::decide::{mirrors};
+use crate::decide::objects::managed::{owned_fields};
+use crate::decide::objects::owner::{Owner};
+use crate::decide::platform::{Platform};
+use crate::decide::snapshot::{Operator};
+use crate::registry::bundles::{Bundles, CachedImage, Fetched};
+use crate::registry::settings::{Settings};
+use super::account::{Account};
+use super::adoption::{Adopter, Adoption};
+use super::crds::options::{CrdOptions};
+use super::crds::transition::{self, Transition};
 use super::desired::{self, Desired, Sources};
-use super::record::Records;
-use crate::api::{EntryState, ExtensionSpec, FailedUpdate, Force, ObjectId, Problem, Record, Removal, Revision};
-use crate::cluster::Cluster;
-use crate::objects::adoption::{Adopter, Adoption};
-use crate::objects::crds::{self, CrdOptions, Transition};
-use crate::objects::olm::Operator;
-use crate::objects::preflight::{self, Write};
-use crate::objects::rights::account::Account;
-use crate::objects::rights::needs::{self, Need};
-use crate::objects::{Owner, apply, drift, look_up, owner_of};
-use crate::platform::Platform;
-use crate::settings::Settings;
-use crate::tenants;
+use super::needs::{self, Need};
+use super::{objects, preflight, tenant_policies};
+use super::record::store::{Records};
+use super::write::{Write};
+
+
+
 
 /// Why objects are applied.
 #[derive(PartialEq)]

@@ -1,20 +1,23 @@
 //! From a version and a spec to the objects that should exist. It reads, and changes nothing.
 
-use ferry_olm::bundle::Bundle;
+use ferry_olm::bundle::{Bundle};
 use ferry_olm::facts::{self, BundleFacts};
 use ferry_olm::render::{self, Options, Rendered};
-use ferry_report::Finding;
-use jiff::Timestamp;
+use ferry_report::{Code, Finding};
+use jiff::{Timestamp};
 use serde_json::{Value, json};
 
-use super::images;
-use crate::api::{About, ExtensionSpec, Problem, Revision};
-use crate::cluster::Cluster;
-use crate::objects::certificates::Wanted;
-use crate::objects::{Owner, edits, pull_secret, short_hash};
-use crate::platform::Platform;
-use crate::settings::{Registries, Settings};
-use crate::signatures;
+use crate::api::{self, About, ExtensionSpec, Problem, Reason, Revision, short_hash};
+use crate::cluster::{Cluster};
+use crate::decide::objects::{edits, pull_secret};
+use crate::decide::objects::owner::{Owner};
+use crate::decide::platform::{Platform};
+use crate::registry::{pins, signatures};
+use crate::registry::settings::{Registries, Settings};
+use crate::sync::{blocking};
+use super::certificates::{ServingCert};
+
+
 
 pub struct Desired {
     pub objects: Vec<Value>,
@@ -108,9 +111,9 @@ async fn admit(
     let kube = cluster.version().await.map_err(Problem::from)?.parse().ok();
     let (mut faults, mut warnings) = (api::problems(&Reason::DoesNotRender, &facts.faults), Vec::new());
     for caution in facts.cautions(&facts::Cluster { kube, openshift: None }) {
-        match &*caution.code {
-            "kube-too-old" => faults.push(Problem::new(Reason::KubernetesTooOld, caution.one_line())),
-            "may-need-olm" => warnings.push(Problem::new(Reason::MayNeedOLM, caution.one_line())),
+        match caution.code {
+            Code::KubeTooOld => faults.push(Problem::new(Reason::KubernetesTooOld, caution.one_line())),
+            Code::MayNeedOlm => warnings.push(Problem::new(Reason::MayNeedOLM, caution.one_line())),
             _ => warnings.push(Problem::new(Reason::MadeForOlderKubernetes, caution.one_line())),
         }
     }

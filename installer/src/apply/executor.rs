@@ -1,7 +1,28 @@
 //! The writes for one Extension: to itself, its record, its status and its Events.
 
-use kube::Resource;
+use jiff::{Timestamp};
+use kube::{Resource, ResourceExt};
 use kube::runtime::events::{Event, EventType};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore};
+
+use crate::api::{Extension, FINALIZER, Force, ObjectId, Problem, Reason, Record, Removal, cut, owner_of};
+use crate::decide::status::{self, Findings};
+use crate::observe::{resources};
+use super::account::{Account};
+use super::change::{Planner};
+use super::crds::options::{CrdOptions};
+use super::guard::{self, Cause};
+use super::record::copies::{Copies};
+use super::record::store::{Stored};
+use super::removal::{self, RemovalOptions};
+use super::tenant_policies::{TenantPolicies};
+
+
+
+
+
+
 
 const MAX_EVENT_MESSAGE: usize = 1024;
 

@@ -1,16 +1,21 @@
 //! The one place that deletes an object, or applies a bundle's object over one that exists. It looks at the live object
 //! first, and writes only if that is still the one that it has judged.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::collections::{BTreeSet};
+use std::time::{Duration};
 
 use kube::api::{DeleteParams, ObjectMeta, Preconditions};
 use serde_json::{Value, json};
 
-use super::crds::resources;
-use super::{edits, owner_of};
-use {OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Removal};
-use crate::cluster::{Cluster, Error, MANAGER, label};
+use crate::api::{API_VERSION, DERIVED_LABEL, MANAGER, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Removal, label, owner_of};
+use crate::cluster::{Cluster, Error};
+use crate::decide::objects::{edits};
+use crate::observe::{resources};
+
+
+
+
+
 
 /// How often a write is judged anew when someone else's comes in between.
 const ATTEMPTS: usize = 5;

@@ -1,12 +1,15 @@
 //! The rights that writing and removing objects takes. The installer reads with its own.
 
-use serde_json::Value;
+use ferry_olm::json::{text};
+use serde_json::{Value};
 
-use super::{RBAC, Right};
-use crate::api::{EntryState, ObjectId, Removal};
+use crate::api::{EntryState, ObjectId, Removal, owner_of};
 use crate::cluster::{Cluster, Error};
-use crate::objects::preflight::Write;
-use crate::objects::{guard, look_up, owner_of, text};
+use crate::decide::rights::{RBAC, Right};
+use super::{guard};
+use super::write::{Write};
+
+
 
 pub struct Need {
     /// The narrowest way to meet it.

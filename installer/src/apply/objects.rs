@@ -1,16 +1,21 @@
 //! Carries out a change that has passed its preflight. It is safe to cancel and to repeat.
 
-use std::time::Duration;
+use std::time::{Duration};
 
+use ferry_olm::json::{list, text};
 use serde_json::{Value, json};
 
-use super::drift::owned_fields;
-use super::guard::{self, Overwrite};
-use super::phase::Phase;
-use super::preflight::Write;
-use super::{each, health, items, look_up, text};
-use crate::api::{Entry, EntryState, ObjectId, Problem};
+use crate::api::{Entry, EntryState, ObjectId, Problem, Reason};
 use crate::cluster::{Cluster, Error};
+use crate::decide::{health};
+use crate::decide::objects::managed::{owned_fields};
+use crate::decide::objects::phase::{Phase};
+use crate::sync::{each};
+use super::guard::{self, Overwrite};
+use super::write::{Write};
+
+
+
 
 const POLL: Duration = Duration::from_millis(50);
 /// The API server takes in CRDs one at a time. Giving up early would only add to its backlog.

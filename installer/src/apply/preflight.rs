@@ -1,16 +1,22 @@
 //! Judges a whole change before any of it is made, and lists every fault.
 
-use kube::api::ObjectMeta;
+use ferry_olm::json::{slot, text};
+use kube::api::{ObjectMeta};
 use serde_json::{Value, json};
 
-use super::adoption::Adopter;
-use super::crds::resources;
-use super::guard::{self, Overwrite, Replacement};
-use super::phase::{self, Phase};
-use super::rights::needs::role_of;
-use super::{Owner, each, look_up, olm, owner_of, slot, text};
-use crate::api::{EntryState, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Problem};
-use crate::cluster::{Cluster, Error, annotation, label};
+use crate::api::{EntryState, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Problem, Reason, annotation, label, owner_of};
+use crate::cluster::{Cluster, Error};
+use crate::decide::objects::{operator_condition};
+use crate::decide::objects::owner::{Owner};
+use crate::decide::objects::phase::{self, Phase};
+use crate::observe::{olm, resources};
+use crate::sync::{each};
+use super::adoption::{Adopter};
+use super::guard::{self, Overwrite};
+use super::needs::{role_of};
+use super::write::{Write};
+
+
 
 /// Places and labels `objects`, and refuses those that the cluster cannot hold.
 pub async fn plan(

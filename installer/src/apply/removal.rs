@@ -1,14 +1,18 @@
 //! Takes an Extension's objects away again, in the reverse of the order in which they came.
 
-use kube::api::ListParams;
-use serde_json::Value;
+use kube::api::{ListParams};
+use serde_json::{Value};
 
-use super::crds::{self, CrdOptions, resources};
+use crate::api::{ObjectId, Problem, Reason, Removal, owner_of};
+use crate::cluster::{self, Cluster};
+use crate::decide::objects::phase::{Phase};
+use crate::observe::{resources};
+use crate::sync::{each};
+use super::crds::options::{CrdOptions};
+use super::crds::{transition};
 use super::guard::{self, Cause, Verdict};
-use super::phase::Phase;
-use super::{each, look_up, owner_of};
-use crate::api::{ObjectId, Problem, Removal};
-use crate::cluster::{Cluster, Error};
+
+
 
 /// Whose objects go, and how.
 #[derive(Clone, Copy)]

@@ -2,7 +2,29 @@
 //!
 //! The record is saved before the first change and after the last, so a pass can be killed at any point.
 
+use jiff::{Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
+use kube::{ResourceExt};
 use kube::runtime::events::EventType::{Normal, Warning};
+
+use crate::api::{Entry, EntryState, Problem, Reason, Removal, Revision};
+use crate::decide::catalogs::{Catalogs};
+use crate::decide::decision::{self, Companion, Rollout};
+use crate::decide::objects::{edits};
+use crate::decide::{repair};
+use crate::observe::drift::{Drift};
+use crate::registry::settings::{Settings};
+use super::account::{Account};
+use super::change::{Change, Planner, Purpose, Target};
+use super::crds::options::{CrdOptions};
+use super::{desired, objects, preflight};
+use super::executor::{Executor};
+use super::write::{Write};
+
+
+
+
+
 
 /// Moves to another version if that passes its preflight, and so does that of each companion.
 pub async fn move_to(executor: &mut Executor<'_>, rollout: Rollout) -> Result<(), Vec<Problem>> {
@@ -103,24 +125,24 @@ async fn try_out(
 }
 
 async fn commit(executor: &mut Executor<'_>, mut change: Change, purpose: Purpose) -> Result<(), Vec<Problem>> {
-    let writer = Account::of(executor: &Executor<'_>.context.cluster, &executor.extension.spec).writer;
+    let writer = Account::of(executor.planner.cluster, &executor.extension.spec).writer;
     // Before the change is on record, so that the version whose converter this needs is still looked after.
     for transition in &change.transitions {
-        if let Some(done) = transition.migrate(&writer, CrdOptions::of(executor: &Executor<'_>.extension.spec, &change.revision)).await? {
+        if let Some(done) = transition.migrate(&writer, CrdOptions::of(&executor.extension.spec, &change.revision)).await? {
             executor.event(Normal, Reason::StorageMigrated, &done).await;
         }
     }
     executor.record.watched.clone_from(&change.desired.watched);
     if !purpose.is_repair() {
         announce(executor, &mut change, &purpose).await?;
-        if change.new_crds(executor: &Executor<'_>.record).next().is_some() {
+        if change.new_crds(&executor.record).next().is_some() {
             executor.policies.enforce(&executor.extension, &executor.record).await?;
         }
     }
     let Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), transitions, is_update } =
         change;
     for transition in &transitions {
-        transition.check_again(&writer, CrdOptions::of(executor: &Executor<'_>.extension.spec, &revision)).await?;
+        transition.check_again(&writer, CrdOptions::of(&executor.extension.spec, &revision)).await?;
     }
     adoption.carry_out(&writer, executor.name).await?;
     if let Some(summary) = adoption.summary() {
@@ -176,7 +198,7 @@ async fn announce(executor: &mut Executor<'_>, change: &mut Change, purpose: &Pu
 }
 
 async fn prune(executor: &mut Executor<'_>) -> Result<(), Vec<Problem>> {
-    let left = executor.remove(executor: &Executor<'_>.record.objects(EntryState::Dropped), Removal::KeepData).await?;
+    let left = executor.remove(&executor.record.objects(EntryState::Dropped), Removal::KeepData).await?;
     if left.is_empty() {
         executor.record.inventory.retain(|entry| entry.state != EntryState::Dropped);
     }

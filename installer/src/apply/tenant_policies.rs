@@ -1,6 +1,26 @@
 //! Writes the admission policies that keep tenants from an operator's resources.
 
+use std::collections::{BTreeSet};
+use std::sync::{Arc};
+
+use kube::{ResourceExt};
 use kube::runtime::reflector::{ObjectRef, Store};
+use serde_json::{Value};
+
+use crate::api::{Extension, ExtensionSpec, ObjectId, Problem, Reason, Record};
+use crate::cluster::{Cluster, Error};
+use crate::decide::tenants::audience::{Audience};
+use crate::decide::tenants::policy::{self, policy_ids};
+use super::derived::{Derived, Parent, Template};
+use super::guard::{self, Cause};
+use super::record::store::{Records};
+
+
+
+
+
+
+
 
 pub struct TenantPolicies {
     cluster: Cluster,

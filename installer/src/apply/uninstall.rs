@@ -1,6 +1,16 @@
 //! Lets a deleted Extension go, with its operator or without.
 
-use kube::runtime::events::EventType::Warning;
+use kube::runtime::events::EventType::{Warning};
+use serde_json::{json};
+
+use crate::api::{DEPENDENCY_LABEL, ObjectId, Problem, Reason, Removal};
+use crate::observe::finalizers::{self, Finalized};
+use super::account::{Account};
+use super::executor::{Executor};
+use super::guard::{self, Cause};
+use super::{needs, orphaning};
+
+
 
 /// Removes the operator. Ends with `Ok` once the Extension is free to go, and until then says what is in the way.
 pub async fn uninstall(executor: &Executor<'_>) -> Result<(), Vec<Problem>> {

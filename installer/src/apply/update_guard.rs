@@ -3,18 +3,23 @@
 //! A ClusterOperator tells the cluster's own updater, which shows it beforehand. An admission policy refuses the request
 //! itself, so that nobody waits for an update that will not begin. Both exist only while they are needed.
 
-use ferry_olm::facts::Release;
-use ferry_report::some_of;
-use jiff::Timestamp;
+use std::collections::{BTreeMap};
+use std::sync::{Arc};
+
+use ferry_olm::facts::{Release};
+use ferry_report::{some_of};
+use jiff::{Timestamp};
 use serde_json::{Value, json};
 
-use super::{OPENSHIFT, upgradeable};
-use crate::api::{ObjectId, Problem};
-use crate::cluster::{Cluster, Error, annotation};
-use crate::conditions::{Conditions, cut};
-use crate::controller::Context;
-use crate::objects::guard::{self, Cause};
-use crate::objects::short_hash;
+use crate::api::{Conditions, ObjectId, Problem, Reason, Record, annotation, cut, short_hash};
+use crate::cluster::{Cluster, Error};
+use crate::decide::platform::{self, OPENSHIFT};
+use super::guard::{self, Cause};
+
+
+
+
+
 
 const NAME: &str = "ferry-max-openshift-version";
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";

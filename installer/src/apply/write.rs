@@ -1,3 +1,9 @@
+use kube::api::{ObjectMeta};
+use serde_json::{Value};
+
+use crate::api::{Entry, EntryState, ObjectId};
+use super::guard::{Replacement};
+
 /// One object of a change.
 pub struct Write {
     pub id: ObjectId,

@@ -1,6 +1,7 @@
 //! Why a request failed.
+use crate::api::{ObjectId, Problem, Reason};
 
-use crate::api::{ObjectId, Problem};
+
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -6,25 +6,28 @@ pub mod election;
 mod error;
 pub mod watch;
 
-use std::collections::HashMap;
-use std::net::IpAddr;
+use std::collections::{HashMap};
+use std::net::{IpAddr};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration};
 
-use axum::http;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use ferry_oci::Digest;
+use axum::{http};
+use base64::{Engine};
+use base64::engine::general_purpose::{STANDARD};
+use ferry_oci::{Digest};
+use k8s_openapi::api::core::v1::{ObjectReference};
 use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::core::{GroupVersionKind, ListMeta, Request};
-use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, Recorder};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize};
+use serde::de::{DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::api::ObjectId;
-use crate::locked;
+use crate::api::{MANAGER, ObjectId};
+use crate::sync::{each, locked};
+
+
+
 pub use error::Error;
 
 /// A little above the API server's own limit, so that only a dead connection runs into it.

@@ -1,19 +1,21 @@
 //! Watches that reconnect by themselves.
 
-use std::time::Duration;
+use std::fmt::{Debug};
+use std::time::{Duration};
 
-use futures::stream::BoxStream;
-use std::fmt::Debug;
-use futures::{FutureExt, StreamExt, stream};
-use kube::Resource;
-use serde::de::DeserializeOwned;
-use kube::Api;
+use futures::{FutureExt, StreamExt};
+use futures::stream::{self, BoxStream};
+use kube::{Api, Resource};
 use kube::api::{DynamicObject, PartialObjectMeta};
-use kube::runtime::WatchStreamExt;
+use kube::runtime::{WatchStreamExt};
 use kube::runtime::watcher::{self, Config, Event};
+use serde::de::{DeserializeOwned};
 
-use super::{Cluster, Error, PAGE, label};
-use crate::api::{DEPENDENCY_LABEL, Extension, ObjectId};
+use crate::api::{ObjectId};
+use super::{Cluster, Error};
+
+
+
 
 pub type Metadata = PartialObjectMeta<DynamicObject>;
 

@@ -11,11 +11,13 @@ mod uninstall;
 
 use clap::{Parser, Subcommand};
 use ferry_report::{Exit, Failure, OrFail};
-use serde_json::Value;
+use serde_json::{Value};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::api;
-use crate::cluster::Cluster;
+use crate::{api};
+use crate::commands::common::{print_yaml};
+
+
 
 /// Installs and manages mirrored operators in a cluster.
 ///

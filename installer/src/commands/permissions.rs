@@ -2,24 +2,31 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc};
+use std::time::{Duration};
 
-use ferry_report::{Exit, Failure, Finding, OrFail};
-use kube::ResourceExt;
-use kube::api::ListParams;
+use ferry_olm::json::{list, text};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
+use kube::{ResourceExt};
+use kube::api::{ListParams};
 use serde_json::{Value, json};
 
 use crate::api::{API_VERSION, Catalog, Extension, ObjectId, Problem, Record};
-use crate::catalog;
-use crate::cluster::Cluster;
-use crate::extension::record::Records;
-use crate::extension::{Bundles, Planner, Purpose, Target, Snapshot, forecast, revision_of_image, with_bundle};
-use crate::objects::olm::OlmCache;
-use crate::objects::rights::{self, RBAC, Right, Rule};
-use crate::objects::{items, text};
-use crate::platform::Platform;
-use crate::settings::DEFAULT_NAMESPACE;
+use crate::apply::change::{Planner, Purpose, Target};
+use crate::apply::record::store::{Records};
+use crate::cluster::{Cluster};
+use crate::decide::{catalogs, forecast};
+use crate::decide::rights::{self, RBAC, Right, Rule};
+use crate::decide::snapshot::{Snapshot};
+use crate::{observe};
+use crate::observe::olm::{OlmCache};
+use crate::registry::bundles::{self, Bundles};
+use crate::registry::{catalog};
+use crate::registry::settings::{DEFAULT_NAMESPACE};
+use super::common::{connect, print_yaml, require_crds};
+
+
+
 
 const UNREADABLE: &str = "cannot read the cluster";
 
@@ -88,7 +95,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     for extension in &asked {
         let (rights, problems) = Box::pin(rights_of(&planner, snapshot.clone(), extension, args.updates)).await;
         faults
-            .extend(problems.iter().map(|it| Finding::error("permissions", format!("{}: {it}", extension.name_any()))));
+            .extend(problems.iter().map(|it| Finding::error(Code::Permissions, format!("{}: {it}", extension.name_any()))));
         for object in (!rights.is_empty()).then(|| manifests(extension, &rights::rules(rights))).into_iter().flatten() {
             if !objects.contains(&object) {
                 objects.push(object);

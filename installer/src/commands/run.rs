@@ -2,17 +2,21 @@
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::time::Duration;
+use std::time::{Duration};
 
 use ferry_report::{Exit, Failure, OrFail};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::cluster::Cluster;
-use crate::cluster::election::Term;
-use crate::controller::{self, Options, Standby};
-use crate::serve;
-use crate::settings::DEFAULT_NAMESPACE;
+use crate::cluster::{Cluster};
+use crate::cluster::election::{Term};
+use crate::controllers::manager::{self, Options, Standby};
+use crate::registry::settings::{DEFAULT_NAMESPACE};
+use crate::{serve};
+use super::common::{connect, require_crds};
+
+
+
 
 /// How long the steps under way may take to end. One that is cut off is taken up again by the next leader.
 const WIND_DOWN: Duration = Duration::from_secs(10);

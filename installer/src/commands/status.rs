@@ -1,19 +1,25 @@
 //! `ferry-installer status`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet};
 
-use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, printable, some_of};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::ResourceExt;
-use kube::api::ListParams;
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, emit, printable, some_of};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition};
+use kube::{ResourceExt};
+use kube::api::{ListParams};
 use serde_json::{Value, json};
 
-use super::bootstrap::NAME;
-use crate::api::{API_VERSION, Catalog, Dependencies, Extension, ExtensionSpec, Force, ObjectId, Revision};
-use crate::cluster::Cluster;
-use crate::conditions;
-use crate::extension::record::Records;
-use crate::objects::health;
+use crate::api::{API_VERSION, Catalog, Dependencies, Extension, ExtensionSpec, Force, ObjectId, Reason, Revision, conditions};
+use crate::apply::record::store::{Records};
+use crate::cluster::{Cluster};
+use crate::observe::{workloads};
+use super::bootstrap::manifests::{NAME};
+use super::common::{connect, print_yaml, require_crds};
+
+
+
+
+
+
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry-installer status --pin")]
@@ -99,7 +105,7 @@ async fn outage(cluster: &Cluster) -> Option<Finding> {
     let message = format!("no pod of {id} is ready, so nothing is installed or updated, and statuses may be old");
     let causes = workloads::check(cluster, &[&id]).await.unwrap_or_default().problems;
     let causes = Vec::from_iter(causes.iter().map(ToString::to_string));
-    let finding = Finding { causes, ..Finding::warning("installer-down", message) };
+    let finding = Finding { causes, ..Finding::warning(Code::InstallerDown, message) };
     Some(finding.hint(format!("kubectl describe deployment {NAME} -n {}", id.namespace?)))
 }
 
@@ -123,7 +129,7 @@ fn print_pinned(
                 "spec": pinned(&extension.spec, installed, catalogs),
             })),
             None => {
-                emit([&Finding::warning("not-installed", format!("`{name}` is left out: it has installed nothing"))])
+                emit([&Finding::warning(Code::NotInstalled, format!("`{name}` is left out: it has installed nothing"))])
             }
         }
     }

@@ -1,6 +1,27 @@
 //! The Catalog controller: keeps each catalog's last good content.
 
-use std::sync::atomic::Ordering;
+use std::collections::{BTreeMap};
+use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration};
+
+use jiff::{Timestamp};
+use serde_json::{json};
+use tokio::time::{Instant};
+
+use crate::api::{Catalog, ObjectId};
+use crate::cluster::{Cluster, Error};
+use crate::decide::{catalog_status};
+use crate::decide::catalogs::{CatalogState, Catalogs};
+use crate::registry::{catalog};
+use crate::sync::{locked};
+use super::runner::{Controller, Queue, Requeue};
+
+
+
+
+
+
 
 /// How long a first load holds up the choice between catalogs. After that it counts as an outage.
 const FIRST_LOAD: Duration = Duration::from_secs(15);

@@ -1,6 +1,48 @@
 //! The Extension controller. A pass observes, decides, carries the actions out, and writes the status.
 
-use std::mem::take;
+use std::mem::{take};
+use std::sync::{Arc};
+use std::time::{Duration};
+
+use jiff::{Timestamp};
+use kube::{ResourceExt};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore};
+
+use crate::api::{EntryState, Extension, ObjectId, Problem, Reason};
+use crate::apply::{self, certificates, orphaning, rollout, uninstall};
+use crate::apply::change::{Planner};
+use crate::apply::executor::{Executor};
+use crate::apply::record::copies::{Copies};
+use crate::apply::record::store::{Records, Stored};
+use crate::cluster::{Cluster};
+use crate::decide::{self, arrivals, takeover};
+use crate::decide::catalogs::{self, Catalogs};
+use crate::decide::decision::{self, Action, Decision, Rollout};
+use crate::decide::objects::{edits};
+use crate::decide::snapshot::{Operator, Snapshot};
+use crate::decide::solution::{self, Solution};
+use crate::decide::status::{Findings};
+use crate::decide::view::{View};
+use crate::observe::{self, workloads};
+use crate::observe::drift::{Drift};
+use crate::observe::olm::{OlmCache};
+use crate::registry::bundles::{self, Bundles};
+use crate::sync::{blocking, each};
+use super::catalog::{CatalogStore};
+use super::peers::{Peers};
+use super::platform::{PlatformController};
+use super::runner::{Controller, Requeue};
+use super::tenant::{TenantController};
+
+
+
+
+
+
+
+
+
 
 /// Watches tell of every change but the passing of time and the arrival of an optional API.
 const RESYNC: Duration = Duration::from_secs(120);

@@ -1,12 +1,36 @@
 //! Starts the watches and the controllers, and hands each what it reads of the others.
 
-use std::sync::atomic::Ordering;
-use futures::StreamExt;
-use k8s_openapi::api::core::v1::Namespace;
-use kube::api::PartialObjectMeta;
-use kube::runtime::reflector::store::Writer;
+use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::{StreamExt};
+use k8s_openapi::api::core::v1::{Namespace};
+use kube::api::{PartialObjectMeta};
 use kube::runtime::reflector::{self, Store};
-use kube::runtime::watcher::Event;
+use kube::runtime::reflector::store::{Writer};
+use kube::runtime::watcher::{Event};
+use tokio::sync::{Semaphore};
+
+use crate::api::{Catalog, DEPENDENCY_LABEL, Extension, ObjectId, label};
+use crate::apply::derived::{Derived};
+use crate::apply::{objects};
+use crate::apply::record::store::{Records};
+use crate::apply::tenant_policies::{TenantPolicies};
+use crate::cluster::{Cluster, Error};
+use crate::decide::tenants::{available};
+use crate::observe::drift::{Drift};
+use super::catalog::{CatalogController, CatalogStore};
+use super::extension::{Caches, ExtensionController};
+use super::metrics::{Metrics};
+use super::package::{PackageController};
+use super::peers::{Peers};
+use super::platform::{PlatformController};
+use super::runner::{self, Queue, Runner};
+use super::tenant::{TenantController, TenantState};
+
+
+
+
 
 /// How many Extensions are rendered and applied at once. It bounds memory, since bundles can be large.
 const PARALLEL_ROLLOUTS: usize = 6;

@@ -1,4 +1,14 @@
 //! The Package controller: one read-only object for each package of each Catalog.
+use std::sync::{Arc};
+
+use crate::api::{Reason};
+use crate::apply::derived::{Derived, Parent, Template};
+use crate::cluster::{Cluster};
+use crate::decide::catalogs::{CatalogState, Content};
+use crate::decide::{packages};
+use super::catalog::{CatalogStore};
+use super::runner::{Controller, Requeue};
+
 
 pub struct PackageController {
     pub cluster: Cluster,

@@ -1,4 +1,19 @@
 //! Follows the cluster's version and proxy settings, and holds its updates back while an operator asks for that.
+use std::sync::{Arc, Mutex};
+use std::time::{Duration};
+
+use crate::api::{Problem};
+use crate::apply::{objects, update_guard};
+use crate::apply::record::store::{Records};
+use crate::cluster::{Cluster, Error};
+use crate::decide::objects::{operator_condition};
+use crate::decide::platform::{Platform};
+use crate::{observe};
+use crate::sync::{locked};
+use super::runner::{Queue};
+
+
+
 
 /// The API server's version cannot be watched, and neither can an API that it does not serve yet.
 const POLL: Duration = Duration::from_secs(5);

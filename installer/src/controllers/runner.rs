@@ -1,14 +1,29 @@
 //! Runs a controller on kube's scheduler, and follows watches into kube's stores.
 
-use std::convert::Infallible;
+use std::collections::{HashMap};
+use std::convert::{Infallible};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration};
+
+use futures::{FutureExt, StreamExt};
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
+use kube::{ResourceExt};
 use kube::runtime::controller::{self, Action, Config};
-use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
-use kube::runtime::watcher::Event;
-use tokio::task::JoinHandle;
+use kube::runtime::reflector::store::{Writer};
+use kube::runtime::watcher::{Event};
+use tokio::task::{JoinHandle};
+use tokio::time::{Instant};
+
+use crate::cluster::{Cluster};
+use crate::cluster::watch::{Watched};
+use crate::sync::{locked};
+use super::metrics::{Metrics};
+
+
+
+
 
 /// The least time between two passes for one name. It bounds a fight with another controller over an object.
 const PAUSE: Duration = Duration::from_millis(200);

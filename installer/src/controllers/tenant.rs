@@ -1,8 +1,30 @@
 //! The tenant controller: shows each Extension in the namespaces that may use it, and keeps it from the others.
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::api::PartialObjectMeta;
-use kube::runtime::reflector::Store;
+use std::collections::{BTreeMap};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration};
+
+use k8s_openapi::api::core::v1::{Namespace};
+use kube::{ResourceExt};
+use kube::api::{PartialObjectMeta};
+use kube::runtime::reflector::{Store};
+use tokio::time::{Instant};
+
+use crate::api::{Problem, Reason};
+use crate::apply::derived::{Derived, Parent, Template};
+use crate::apply::tenant_policies::{TenantPolicies};
+use crate::cluster::{Cluster, Error};
+use crate::decide::tenants::audience::{Audience};
+use crate::decide::tenants::{available};
+use crate::sync::{locked};
+use super::runner::{Controller, Queue, Requeue};
+
+
+
+
+
+
+
 
 /// A change this small, such as one namespace's new label, does not wait behind the large ones.
 const FEW_WRITES: usize = 4;

@@ -1,13 +1,16 @@
 //! What a Catalog's status says.
 
-use ferry_olm::catalog::Fault;
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
+use ferry_olm::catalog::{Fault};
+use jiff::{Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
+use kube::{ResourceExt};
 
-use super::CatalogState;
-use crate::api::{Catalog, CatalogStatus, CatalogUrls, Problem};
-use crate::conditions::{self, Conditions};
+use crate::api::{Catalog, CatalogStatus, CatalogUrls, Conditions, Problem, Reason, conditions};
+use super::catalogs::{CatalogState};
+
+
+
+
 
 /// `url` is where the installer serves catalogs, if it does.
 pub fn status(catalog: &Catalog, known: &CatalogState, url: Option<&str>, now: Timestamp) -> CatalogStatus {

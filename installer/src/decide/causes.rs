@@ -1,11 +1,13 @@
 //! Why a workload does not run, from its conditions, its pods and their Events, each with what to do.
 
-use kube::api::ListParams;
-use serde_json::Value;
+use ferry_olm::json::{list, text};
+use jiff::{Timestamp};
+use kube::api::{ListParams};
+use serde_json::{Value};
 
-use super::{items, text, timestamp};
-use crate::api::{ObjectId, Problem};
-use crate::cluster::{Cluster, Error};
+use crate::api::{ObjectId, Problem, Reason};
+
+
 
 /// What a workload's own conditions say.
 pub fn of_workload(workload: &Value) -> impl Iterator<Item = Problem> {

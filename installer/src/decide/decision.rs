@@ -1,4 +1,21 @@
 //! What to do next for one Extension.
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc};
+use std::time::{Duration};
+
+use ferry_report::{some_of};
+
+use crate::api::{Extension, FailedUpdate, Force, ObjectId, Problem, Reason, Record, Revision, UpdatePolicy};
+use super::{arrivals, dependencies, joint, offer, spec};
+use super::solution::{Solution};
+use super::step::{ExtensionState, Offer, Step};
+use super::tenants::audience::{Audience};
+use super::updates::{UpdateStatus};
+use super::view::{View};
+
+
+
+
 
 /// One thing to do. If it fails, those after it are left out.
 #[derive(Debug)]

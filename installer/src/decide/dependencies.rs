@@ -2,15 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_olm::resolve::Choice;
-use ferry_report::some_of;
-use kube::ResourceExt;
+use ferry_olm::resolve::{Choice};
+use ferry_report::{some_of};
+use kube::{ResourceExt};
 use serde_json::{Value, json};
 
-use super::solution::{Solution, Snapshot};
-use crate::api::{DEPENDENCY_LABEL, Extension, ExtensionSpec, Problem, Updates};
-use crate::cluster::{self, MANAGER};
-use crate::objects::short_hash;
+use crate::api::{DEPENDENCY_LABEL, Extension, ExtensionSpec, Problem, Reason, Updates, short_hash};
+use super::snapshot::{Snapshot};
+use super::solution::{Solution};
+use super::takeover::{is_automatic};
+
+
+
+
+
+
 
 /// The Extensions to create for what `name` needs, or why one cannot be. Each will create its own in turn.
 pub fn missing(snapshot: &Snapshot, solution: &Solution, name: &str) -> Vec<Result<Extension, Problem>> {

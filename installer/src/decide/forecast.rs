@@ -1,17 +1,24 @@
 //! The versions that an Extension and its dependencies will pass through, if each becomes ready.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc};
+use std::time::{Duration};
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
+use jiff::{Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
+use kube::{ResourceExt};
 
-use super::dependencies;
-use super::offer::View;
-use super::solution::{Solution, Snapshot};
-use super::step::Step;
 use crate::api::{Extension, ExtensionSpec, Problem, Revision, UpdatePolicy};
+use super::decision::{self, Action};
+use super::{dependencies, spec};
+use super::snapshot::{Snapshot};
+use super::solution::{self, Solution};
+use super::view::{View};
+
+
+
+
+
+
 
 /// Far more steps than any upgrade graph has.
 const MOST_ROUNDS: usize = 1000;

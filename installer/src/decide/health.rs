@@ -1,12 +1,14 @@
 //! Whether workloads run, and if not, why.
 
+use ferry_olm::json::{list, text};
 use jiff::{SignedDuration, Timestamp};
-use kube::api::ListParams;
-use serde_json::Value;
+use kube::api::{ListParams};
+use serde_json::{Value};
 
-use super::{causes, items, text, timestamp};
-use crate::api::{ObjectId, Problem};
-use crate::cluster::{Cluster, Error};
+use crate::api::{ObjectId, Problem, Reason};
+use super::{causes};
+
+
 
 /// A container with no readiness probe counts as ready the moment it starts, even if it is about to crash. So it
 /// must have run for this long, and for longer if it has crashed before.

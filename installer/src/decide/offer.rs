@@ -1,17 +1,24 @@
 //! What the solution, or `spec.bundle`, has for one Extension.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet};
 
-use ferry_olm::catalog::Dependency;
-use ferry_olm::range::Version;
-use ferry_olm::resolve::{Change, Choice, Conflict, ConflictKind, Resolver};
-use ferry_report::{Finding, some_of};
+use ferry_olm::catalog::{Dependency};
+use ferry_olm::range::{Version, parse_lenient_version};
+use ferry_olm::resolve::{Change, Choice, Resolver};
+use ferry_report::{Code, Finding, some_of};
 
-use super::joint::Joint;
-use super::solution::{Solution, Snapshot, limits};
-use super::step::{ExtensionState, Offer, exact_version};
-use crate::api::{Dependencies, Extension, Force, ObjectId, Problem, Revision, UpdatePolicy};
-use crate::catalog::{CatalogState, succession};
+use crate::api::{Dependencies, Force, ObjectId, Problem, Reason, Revision, UpdatePolicy};
+use super::{joint};
+use super::record::{revision_of};
+use super::solution::{Solution};
+use super::spec::{self, limits};
+use super::step::{Joint, Offer};
+use super::view::{View, catalog_problem};
+
+
+
+
+
 
 
 pub fn offer(view: &View, solution: &Solution) -> Offer {
@@ -24,7 +31,7 @@ pub fn offer(view: &View, solution: &Solution) -> Offer {
         return if obstacles.is_empty() { Offer::Stay } else { Offer::Refused(obstacles) };
     }
     let choice = solution.choice(view.name);
-    let rival = view.snapshot.rival(view: &View.state);
+    let rival = view.rival();
     if let Some(rival) = rival.filter(|rival| !spec.adopt || rival.namespace != spec.namespace) {
         let message = format!(
             "OLM runs {} in namespace {}. Remove that first, or take it over with spec.adopt and that namespace.",
@@ -123,17 +130,17 @@ pub fn held(view: &View, solution: &Solution) -> Option<Problem> {
     })
 }
 
-fn conflict(view: &View, conflict: &Conflict) -> Problem {
-    let reason = match (conflict.kind, view.passed_over()) {
-        (ConflictKind::VersionMissing | ConflictKind::NoUpgradePath, Some(cause)) => return cause,
-        (ConflictKind::PackageMissing, _) => Reason::PackageNotFound,
-        (ConflictKind::DuplicatePackage, _) => Reason::Clash,
-        (ConflictKind::Unresolvable, _) if view.state.spec.dependencies == Dependencies::Require => {
+fn conflict(view: &View, conflict: &Finding) -> Problem {
+    let reason = match (conflict.code, view.passed_over()) {
+        (Code::VersionMissing | Code::NoUpgradePath, Some(cause)) => return cause,
+        (Code::PackageMissing, _) => Reason::PackageNotFound,
+        (Code::DuplicatePackage, _) => Reason::Clash,
+        (Code::Unresolvable, _) if view.state.spec.dependencies == Dependencies::Require => {
             Reason::DependencyPending
         }
         _ => Reason::Unresolvable,
     };
-    Problem::new(reason, conflict.finding.one_line())
+    Problem::new(reason, conflict.one_line())
 }
 
 /// The move to `choice`, unless others have to move first.

@@ -1,15 +1,12 @@
 //! The Package object that shows one package of a Catalog.
 
 use ferry_olm::catalog::{self, Bundle, Channel};
+use ferry_olm::json::{entries, list, text};
 use serde_json::{Value, json};
 
-use crate::api::{API_VERSION, PackageChannel, PackageSpec, PackageVersion, Problem};
-use crate::conditions::{self, cut};
-use crate::controller::Context;
-use crate::derived::{Source, Wanted};
-use crate::objects::{items, short_hash, text};
-use crate::queue::Requeue;
-use crate::signatures::Reason::NotTrusted;
+use crate::api::{API_VERSION, PackageChannel, PackageSpec, PackageVersion, Problem, Reason, conditions, cut, short_hash};
+
+
 
 const CATALOG_LABEL: &str = "ferry.airgap/catalog";
 const PACKAGE_LABEL: &str = "ferry.airgap/package";

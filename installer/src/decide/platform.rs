@@ -1,4 +1,14 @@
 //! What the cluster gives its operators, and what they hold against its next minor update.
+use ferry_olm::facts::{Release};
+use ferry_olm::json::{text};
+use serde_json::{Value, json};
+
+use crate::api::{About, ExtensionSpec, MAX_OPENSHIFT_VERSION, Problem, Reason, Record, as_written, short_hash};
+use super::objects::egress::{Egress};
+use super::objects::{operator_condition};
+use super::objects::owner::{Owner};
+
+
 
 pub const OPENSHIFT: &str = "config.openshift.io/v1";
 

@@ -1,6 +1,19 @@
 //! How the installer's record of an Extension is read, and how it changes.
 
 use ferry_olm::{author, bundle, catalog};
+use ferry_olm::range::{Version};
+use ferry_report::{Finding};
+use jiff::{Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
+use serde_json::{Value, json};
+
+use crate::api::{Entry, EntryState, Extension, ExtensionSpec, FailedUpdate, ObjectId, Problem, RECORD_FORMAT, Reason, Record, Revision, UpdatePolicy};
+use super::{spec};
+use super::takeover::{is_automatic};
+
+
+
+
 
 const HISTORY: usize = 5;
 

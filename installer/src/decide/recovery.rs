@@ -1,4 +1,16 @@
 //! What to believe of a running operator whose record is lost or out of date.
+use jiff::{Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
+
+use crate::api::{Access, Extension, ExtensionSpec, Force, Problem, Reason, Record, Revision};
+use super::catalogs::{self, Catalogs};
+use super::{mirrors};
+use super::objects::{operator_condition};
+use super::record::{revision_of};
+use super::spec::{self, exact_version};
+
+
+
 
 pub fn lost(why: impl std::fmt::Display) -> Problem {
     Problem::new(Reason::RecordLost, format!("the operator is left as it is, since {why}"))

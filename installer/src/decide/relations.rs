@@ -1,13 +1,16 @@
 //! How dependencies tie the installed Extensions to each other.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc};
 
 use ferry_olm::catalog::{Bundle, Dependency};
 use ferry_olm::resolve::{Change, Choice, Member, Resolver};
 
-use super::step::ExtensionState;
-use crate::api::Revision;
+use crate::api::{Revision};
+use super::view::{View};
+
+
+
 
 /// For each Extension, some others.
 type Others = BTreeMap<String, BTreeSet<String>>;

@@ -1,11 +1,13 @@
 //! The RBAC that a change takes, for an Extension that names a service account.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fmt;
+use std::{fmt};
 
+use ferry_olm::json::{list, text};
 use serde_json::{Value, json};
 
-use super::{items, text};
+
+
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 

@@ -1,7 +1,19 @@
 //! The cluster at one moment.
 
-use std::sync::LazyLock;
-use ferry_olm::catalog::Bundle;
+use std::collections::{BTreeMap};
+use std::sync::{Arc, LazyLock};
+
+use ferry_olm::catalog::{Bundle};
+use ferry_olm::facts::{Release};
+use jiff::{Timestamp};
+
+use crate::api::{Extension, ObjectId, Problem, Reason, Record};
+use super::catalogs::{self, Catalogs};
+use super::step::{ExtensionState};
+
+
+
+
 
 #[derive(Clone, Default)]
 pub struct Snapshot {

@@ -2,22 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc};
 
 use ferry_olm::catalog::{Bundle, Catalog};
-use ferry_olm::facts::Release;
+use ferry_olm::facts::{Release};
 use ferry_olm::range::{UserRange, Version, parse_lenient_version};
-use ferry_olm::resolve::{self, Choice, Conflict, Installed, Member, Movement, Resolution, Resolver, Source};
-use ferry_report::Finding;
-use serde_json::json;
+use ferry_olm::resolve::{self, Choice, Installed, Member, Movement, Resolution, Resolver, Source};
+use ferry_report::{Finding};
+use serde_json::{json};
 
-use super::dependencies::is_automatic;
-use super::joint::Joint;
-use super::step::{self, ExtensionState};
-use super::relations::{Participant, Relations};
-use crate::api::{Dependencies, Extension, ExtensionSpec, Force, Problem, Record, Revision, UpdatePolicy};
-use crate::catalog::{CatalogState, succession};
-use crate::objects::olm::Operator;
+use crate::api::{Dependencies, Force, Revision, UpdatePolicy};
+use super::{catalogs};
+use super::relations::{Relations, Versions};
+use super::snapshot::{Operator, Snapshot};
+use super::spec::{self, followed_channels, limits};
+use super::takeover::{is_automatic};
+use super::view::{View};
+
+
+
+
+
 
 /// The next state of every Extension.
 pub struct Solution {
@@ -185,9 +190,9 @@ impl Solution {
         self.catalogs.get(choice.candidate.source?).map(String::as_str)
     }
 
-    pub fn conflicts(&self, extension: &str) -> impl Iterator<Item = &Conflict> {
-        let is_own = move |it: &&Conflict| self.names.get(it.member).is_some_and(|name| name == extension);
-        self.resolution.conflicts.iter().filter(is_own)
+    pub fn conflicts(&self, extension: &str) -> impl Iterator<Item = &Finding> {
+        let own = self.resolution.conflicts.iter().filter(move |(at, _)| self.names.get(*at).is_some_and(|it| it == extension));
+        own.map(|(_, finding)| finding)
     }
 
     /// Whether a search that concerns `extension` was given up.

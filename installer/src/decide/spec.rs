@@ -1,4 +1,12 @@
 //! What an Extension's spec asks for.
+use std::time::{Duration};
+
+use ferry_olm::range::{UserRange, Version, parse_lenient_version};
+use serde_json::{json};
+
+use crate::api::{self, ExtensionSpec, Problem, Reason, Revision, UpdatePolicy, short_hash};
+
+
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 

@@ -1,15 +1,19 @@
 //! Throttle what a pass has found into the Extension's status.
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::ResourceExt;
+use jiff::{Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::{ResourceExt};
 
-use super::solution::followed_channels;
-use crate::api::{
-    AvailableUpdate, EntryState, Extension, ExtensionSpec, ExtensionStatus, Installed, Problem, Record, Revision,
-};
-use crate::conditions::{self, Conditions};
-use crate::objects::health::Health;
+use crate::api::{Conditions, EntryState, Extension, ExtensionSpec, ExtensionStatus, Installed, Problem, Reason, Record, Revision, conditions};
+use super::health::{Health};
+use super::spec::{self, followed_channels};
+use super::{step};
+use super::updates::{UpdateStatus};
+
+
+
+
+
 
 /// What a pass has found.
 #[derive(Default)]
@@ -35,8 +39,7 @@ pub struct Findings {
 
 /// Whether a problem can end with nobody acting. All are retried; this only tells the admin whether to wait.
 fn may_pass(problem: &Problem) -> bool {
-    use Reason::*;
-    matches!(problem.reason, APIError | RegistryError | CatalogNotReady | Terminating | DependencyPending | RemovalBlocked)
+    matches!(problem.reason, Reason::APIError | Reason::RegistryError | Reason::CatalogNotReady | Reason::Terminating | Reason::DependencyPending | Reason::RemovalBlocked)
 }
 
 /// The Event for a new verdict: whether it is a warning, and the Ready condition that it repeats.

@@ -1,18 +1,20 @@
 //! Decides what happens next to one Extension.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap};
+use std::time::{Duration};
 
-use ferry_oci::Digest;
-use ferry_olm::catalog::Package;
+use ferry_oci::{Digest};
+use ferry_olm::catalog::{Package};
 use ferry_olm::range::{UserRange, Version, parse_lenient_version};
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde_json::json;
+use jiff::{Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
+use serde_json::{json};
 
-use super::joint::Joint;
-use crate::api::{ExtensionSpec, FailedUpdate, OnFailure, Problem, Record, Revision, UpdatePolicy};
-use crate::objects::short_hash;
+use crate::api::{ExtensionSpec, FailedUpdate, OnFailure, Problem, Reason, Record, Revision};
+use super::spec::{self, exact_version};
+
+
+
 
 /// What the other members of its last joint step mean for an Extension. Each variant names one of them.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,4 +1,11 @@
 //! Whether a dependency is still the installer's, or someone has written it.
+use serde_json::{Value, json};
+
+use crate::api::{DEPENDENCY_LABEL, Extension, MANAGER, annotation, label};
+
+
+
+
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 

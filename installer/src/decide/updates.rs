@@ -2,13 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_olm::catalog::Package;
-use ferry_olm::range::Version;
+use ferry_olm::catalog::{Package};
+use ferry_olm::range::{Version};
 
-use super::offer::{View, catalog_problem};
-use super::solution::{Solution, followed_channels};
-use crate::api::{Access, AvailableUpdate, ObjectId, Problem, Revision};
-use crate::catalog::CatalogState;
+use crate::api::{Access, AvailableUpdate, ObjectId, Problem, Reason, Revision};
+use super::catalogs::{CatalogState};
+use super::{offer};
+use super::solution::{Solution};
+use super::spec::{followed_channels};
+use super::view::{View, catalog_problem};
+
+
+
+
+
+
 
 
 #[derive(Default)]
@@ -114,7 +122,7 @@ fn available_updates(view: &View) -> Vec<AvailableUpdate> {
 }
 
 fn deprecations(view: &View) -> Option<Vec<String>> {
-    let (notices, installed) = (view: &View.package()?.deprecations, view.state.record.installed.as_ref()?);
+    let (notices, installed) = (&view.package()?.deprecations, view.state.record.installed.as_ref()?);
     let channels = followed_channels(view.state.spec, Some(installed));
     let of_channels = channels.iter().filter_map(|channel| notices.channels.get(channel));
     Some(notices.package.iter().chain(of_channels).chain(notices.bundles.get(&installed.bundle)).cloned().collect())

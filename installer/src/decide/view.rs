@@ -1,6 +1,20 @@
 //! One Extension in its cluster: the Catalogs that it may use, and what they have for it.
 
-use ferry_olm::catalog::Package;
+use std::collections::{BTreeMap};
+
+use ferry_olm::catalog::{Package};
+use ferry_olm::range::{Version};
+
+use crate::api::{Extension, ObjectId, Problem, Reason, Revision};
+use super::catalogs::{self, CatalogState};
+use super::{joint};
+use super::snapshot::{Operator, Snapshot};
+use super::spec::{self, followed_channels, limits};
+use super::step::{ExtensionState};
+
+
+
+
 
 pub struct View<'a> {
     pub snapshot: &'a Snapshot,

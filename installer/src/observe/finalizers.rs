@@ -1,13 +1,15 @@
 //! The resources that outlive their operator, and still count on it to finalize them.
 
+use ferry_olm::json::{list, text};
 use ferry_report::{count, some_of};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use serde_json::{Value};
 
-use super::crds::resources;
-use super::{items, text, timestamp};
-use crate::api::{ObjectId, Problem};
+use crate::api::{ObjectId, Problem, Reason};
 use crate::cluster::{Cluster, Error};
+use super::{resources};
+
+
 
 /// How long the operator stays for a resource that is being deleted. One that cannot finish must still be removable.
 const FINALIZING: SignedDuration = SignedDuration::from_secs(30);

@@ -1,18 +1,22 @@
 //! The operators that OLM runs. They provide dependencies, and can be adopted.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap};
+use std::sync::{Arc};
 use std::time::{Duration, Instant};
 
-use ferry_olm::catalog::Bundle;
-use ferry_olm::range::parse_lenient_version;
+use ferry_olm::catalog::{Bundle};
+use ferry_olm::json::{entries, list, text};
+use ferry_olm::range::{parse_lenient_version};
 use kube::api::{ListParams, ObjectMeta};
-use serde::Deserialize;
+use serde::{Deserialize};
 use serde_json::{Value, json};
 
-use super::{items, text};
-use crate::api::ObjectId;
+use crate::api::{ObjectId};
 use crate::cluster::{Cluster, Error};
+use crate::decide::snapshot::{Operator};
+
+
+
 
 pub const V0: &str = "operators.coreos.com/v1alpha1";
 pub const V1: &str = "olm.operatorframework.io/v1";

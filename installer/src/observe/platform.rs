@@ -1,4 +1,15 @@
 //! What the cluster around the operators gives them, and what they say through their OperatorConditions.
+use ferry_olm::json::{text};
+use serde_json::{Value, json};
+
+use crate::api::{EntryState, ObjectId, Problem, Reason, Record, label, short_hash};
+use crate::cluster::{Cluster, Error};
+use crate::decide::objects::egress::{self, Authorities, Egress};
+use crate::decide::objects::{operator_condition};
+use crate::decide::platform::{OPENSHIFT, Platform};
+use crate::registry::settings::{CA_BUNDLE};
+
+
 
 /// `namespace` is the installer's.
 pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Platform, Error> {

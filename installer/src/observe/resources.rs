@@ -1,12 +1,14 @@
 //! Finds the resources of a CRD.
 
-use ferry_olm::crd_safety::storage;
-use kube::api::ObjectMeta;
-use serde_json::Value;
+use ferry_olm::crd_safety::{storage};
+use ferry_olm::json::{text};
+use kube::api::{ObjectMeta};
+use serde_json::{Value};
 
-use crate::api::ObjectId;
+use crate::api::{ObjectId};
 use crate::cluster::{Cluster, Error};
-use crate::objects::text;
+
+
 
 /// The resources that a CRD defines, in the version in which they are stored if that is served.
 pub fn kind(crd: &Value) -> Option<ObjectId> {

@@ -1,4 +1,14 @@
 //! Reads workloads, their pods and their Events.
+use ferry_olm::json::{entries, text};
+use jiff::{Timestamp};
+use kube::api::{ListParams};
+use serde_json::{Value};
+
+use crate::api::{ObjectId, Problem, Reason};
+use crate::cluster::{Cluster, Error};
+use crate::decide::{causes};
+use crate::decide::health::{self, Health};
+
 
 /// Looks at the workloads among `ids` and at their pods.
 pub async fn check(cluster: &Cluster, ids: &[&ObjectId]) -> Result<Health, Error> {

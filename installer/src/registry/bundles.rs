@@ -1,19 +1,27 @@
 //! Fetches bundles, and keeps a copy of each installed one so that a repair needs no registry.
 
-use std::collections::HashMap;
-use std::fs::File;
+use std::collections::{HashMap};
+use std::fs::{File};
 use std::io::{self, Cursor, Read, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt};
 use std::sync::{Arc, Mutex};
 
 use ferry_oci::{Digest, MAX_MANIFEST_BYTES, Reference, Store, StoreError};
 use ferry_olm::bundle::{self, Bundle};
-use tokio::sync::Semaphore;
+use ferry_report::{Code};
+use tokio::sync::{Semaphore};
 
-use super::desired::problems;
-use crate::api::Problem;
-use crate::locked;
-use crate::settings::{Registries, Settings, registry_problem};
+use crate::api::{self, Access, Problem, Reason, Revision};
+use crate::cluster::{Cluster};
+use crate::decide::{mirrors, record};
+use crate::sync::{blocking, locked};
+use super::settings::{Registries, Settings, registry_problem};
+
+
+
+
+
+
 
 /// A larger bundle image is read as a stream, and not kept.
 const MOST_BYTES: u64 = 16 << 20;
@@ -96,7 +104,7 @@ pub async fn revision_of_image(
 
 fn read(store: &dyn Store, digest: &Digest) -> Result<Bundle, Vec<Problem>> {
     Bundle::read_image(store, digest).map_err(|faults| {
-        let is_unread = faults.iter().any(|fault| fault.code == bundle::UNREADABLE);
+        let is_unread = faults.iter().any(|fault| fault.code == Code::BundleUnreadable);
         api::problems(if is_unread { &Reason::RegistryError } else { &Reason::BundleInvalid }, &faults)
     })
 }

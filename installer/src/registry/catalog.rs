@@ -1,24 +1,30 @@
 //! Loads a catalog, as a model in memory and as blobs on disk, or else keeps its last good content.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ferry_oci::{Digest, Reference};
 use ferry_olm::catalog::{CatalogImage, Keep, LoadError};
-use ferry_registry::RemoteStore;
-use ferry_report::Finding;
-use ferry_trust::Policy;
-use jiff::Timestamp;
-use serde_json::json;
+use ferry_registry::{RemoteStore};
+use ferry_report::{Code, Finding};
+use ferry_trust::{Policy};
+use jiff::{Timestamp};
+use serde_json::{json};
 
-use crate::api::{self, Access, Catalog, CatalogSpec, Mirror, ObjectId, Problem};
-use crate::cluster::Cluster;
-use crate::controller::Context;
-use crate::queue::Requeue;
-use crate::settings::{Registries, Settings, registry_problem};
-use crate::signatures::{self, Reason::NotTrusted, Subject};
-use crate::{locked, mirrors};
+use crate::api::{self, Access, Catalog, Mirror, Problem, Reason};
+use crate::cluster::{Cluster};
+use crate::decide::catalogs::{CatalogState, Content, TrustInputs};
+use crate::decide::{mirrors};
+use crate::sync::{blocking};
+use super::settings::{Registries, Settings, registry_problem};
+use super::signatures::{self, Subject};
+
+
+
+
+
+
 
 const POLL_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -192,6 +198,6 @@ async fn judge(policy: Arc<Policy>, registries: &Registries, names: Vec<Subject>
 
 fn unusable(image: &Reference, error: &LoadError) -> Problem {
     let unread = matches!(error, LoadError::Store(_) | LoadError::Layer(_) | LoadError::Unreadable(..));
-    let finding = Finding::error("catalog-unusable", format!("cannot load {image}")).caused_by(error);
+    let finding = Finding::error(Code::CatalogUnusable, format!("cannot load {image}")).caused_by(error);
     Problem::new(if unread { Reason::RegistryError } else { Reason::CatalogInvalid }, finding.one_line())
 }

@@ -1,16 +1,19 @@
 //! Finds a version's images in the mirror, and points the rendered objects at them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap};
 
 use ferry_oci::{Digest, Reference};
 use ferry_olm::images::{self, Found, Rewriter, Role};
-use serde_json::Value;
+use serde_json::{Value};
 
-use crate::api::{Problem, Revision};
-use crate::mirrors;
-use crate::objects::each;
-use crate::settings::{Registries, registry_problem};
-use crate::signatures::Subject;
+use crate::api::{Problem, Reason, Revision};
+use crate::decide::{mirrors};
+use crate::sync::{each};
+use super::settings::{Registries, registry_problem};
+use super::signatures::{Subject};
+
+
+
 
 /// Makes sure that the mirror has each of `found`, and adds to `revision.images` the digests that the catalog did not
 /// give. Only a container's image must be there; for the others the result has warnings.

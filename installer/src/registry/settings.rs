@@ -1,20 +1,23 @@
 //! The logins, CAs and policies in the installer's namespace, and the registry clients that are made from them.
 
-use std::sync::Arc;
+use std::sync::{Arc};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use ferry_oci::Reference;
+use base64::{Engine};
+use base64::engine::general_purpose::{STANDARD};
+use ferry_oci::{Reference};
+use ferry_olm::json::{text};
 use ferry_registry::{Client, ErrorKind, Options, RemoteStore};
-use ferry_report::Finding;
-use ferry_trust::Policy;
-use serde_json::Value;
+use ferry_report::{Finding};
+use ferry_trust::{Policy};
+use serde_json::{Value};
 
-use crate::api::{Access, Mirror, ObjectId, Problem};
-use crate::cluster::Cluster;
-use crate::mirrors::{self, ANY_HOST};
-use crate::objects::text;
-use crate::push_logins::{self, ALLOW_ANNOTATION, Refusal};
+use crate::api::{Access, Mirror, ObjectId, Problem, Reason};
+use crate::cluster::{Cluster};
+use crate::decide::mirrors::{self, ANY_HOST};
+use super::push_logins::{self, ALLOW_ANNOTATION, Refusal};
+
+
+
 
 pub const DEFAULT_NAMESPACE: &str = "ferry-system";
 

@@ -4,19 +4,24 @@ mod access;
 mod content;
 pub mod tls;
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::{Arc};
+use std::sync::atomic::{Ordering};
 
-use axum::Router;
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::{Router};
+use axum::extract::{State};
+use axum::http::{StatusCode};
+use axum::http::header::{CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use tokio::net::TcpListener;
+use axum::routing::{get};
+use tokio::net::{TcpListener};
 
-use crate::controller::Context;
-use crate::metrics;
+use crate::cluster::{Cluster};
+use crate::controllers::catalog::{CatalogStore};
+use crate::controllers::manager::{Replica};
+use crate::controllers::{metrics};
+
+
+
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

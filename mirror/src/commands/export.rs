@@ -8,7 +8,7 @@ use ferry_archive::lock::Tool;
 use ferry_archive::{OriginalLock, SET_FOLDER};
 use ferry_oci::{MemoryStore, Overlay};
 use ferry_registry::Client;
-use ferry_report::{Exit, Failure, Finding, Size, count, emit, next, note, print, print_json, print_lines, shell_word};
+use ferry_report::{Code, Exit, Failure, Finding, Size, count, emit, next, note, print, print_json, print_lines, shell_word};
 use ferry_site::audit::{Checks, audit};
 use ferry_site::export::{self, Exported};
 use ferry_site::import::mend;
@@ -99,7 +99,7 @@ fn unproven(transfer: &Exported) -> Finding {
         Some(_) => "it was not signed when it came in",
         None => "an admin has retired or deleted a part of it, so the original signature no longer fits",
     };
-    Finding::warning("export-unsigned", message).cause(cause).hint("sign it with --sign-key")
+    Finding::warning(Code::ExportUnsigned, message).cause(cause).hint("sign it with --sign-key")
 }
 
 async fn to_archive(args: &Args, site: &Site, folder: &Path, key: Option<SigningKey>) -> Result<(), Failure> {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use ferry_archive::{Archive, OriginalLock, Transfer};
 use ferry_oci::Digest;
 use ferry_registry::{Client, blocking};
-use ferry_report::{Exit, Failure, Finding, Observer, OrFail, count, emit, note, print, print_json};
+use ferry_report::{Code, Exit, Failure, Finding, Observer, OrFail, count, emit, note, print, print_json};
 use ferry_site::import::{ImportPlan, Options, Publication, in_order, mend};
 use ferry_site::{Destination, Origin, SignedLock};
 use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge, place_parser};
@@ -216,7 +216,7 @@ impl Job<'_> {
 async fn objections(plan: impl Future<Output = Result<ImportPlan, Failure>>, refused: Exit) -> Vec<Finding> {
     const PATIENCE: Duration = Duration::from_secs(10);
     let is_unread = |failure: &Failure| {
-        failure.exit == Exit::Damaged && failure.findings.iter().all(|it| it.code != "base-missing")
+        failure.exit == Exit::Damaged && failure.findings.iter().all(|it| it.code != Code::BaseMissing)
     };
     match tokio::time::timeout(PATIENCE, plan).await {
         Ok(Ok(_)) => Vec::new(),
@@ -224,14 +224,14 @@ async fn objections(plan: impl Future<Output = Result<ImportPlan, Failure>>, ref
         Ok(Err(unread)) if refused == Exit::Damaged && is_unread(&unread) => Vec::new(),
         Ok(Err(failure)) => failure.findings,
         Err(_) => vec![
-            Finding::warning("registry-unchecked", "the registry is slow to answer, so there may be more faults")
+            Finding::warning(Code::RegistryUnchecked, "the registry is slow to answer, so there may be more faults")
                 .hint("`ferry check` tests the registry, and `ferry verify --base LOCK` a delta's base"),
         ],
     }
 }
 
 fn layers_unchecked() -> Finding {
-    Finding::warning("layers-unchecked", "the content of layers was not read")
+    Finding::warning(Code::LayersUnchecked, "the content of layers was not read")
         .hint("before you ask for new volumes, run `ferry verify`: it names every damaged one")
 }
 
@@ -246,7 +246,7 @@ pub fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failur
         Some(failure) if failure.exit != Exit::Invalid => return Err(failure),
         Some(_) if allow_uninstallable => Exit::Partial,
         Some(mut failure) => {
-            let refusal = Finding::error("not-imported", "nothing was imported, because not everything would install");
+            let refusal = Finding::error(Code::NotImported, "nothing was imported, because not everything would install");
             failure.findings.push(refusal.hint("to import it all the same, pass --allow-uninstallable"));
             return Err(failure);
         }
@@ -259,7 +259,7 @@ pub fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failur
 /// A delta's base is checked against the registry, so the verifier's warning about it does not apply. The import lists
 /// removals itself.
 fn applies(finding: &Finding) -> bool {
-    finding.code != "base-unchecked" && finding.code != "removal-allowed"
+    finding.code != Code::BaseUnchecked && finding.code != Code::RemovalAllowed
 }
 
 fn warnings(report: &Report) -> Vec<Finding> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use ferry_oci::Reference;
 use ferry_olm::catalog::{Catalog, Channel, Keep, Package};
 use ferry_olm::yaml;
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use ferry_report::{count, emit, next, print, print_data, print_json, printable, shell_word, some_of};
 use serde_json::json;
 
@@ -179,7 +179,7 @@ impl Choice<'_> {
         let chosen = deprecations.channels.iter().filter(|(channel, _)| self.channels.contains_key(channel.as_str()));
         whole
             .chain(chosen.map(move |(channel, why)| (format!("channel `{channel}` of `{name}`"), why)))
-            .map(|(what, why)| Finding::warning("deprecated", format!("{what} is deprecated")).cause(why.trim()))
+            .map(|(what, why)| Finding::warning(Code::Deprecated, format!("{what} is deprecated")).cause(why.trim()))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ferry_report::{Exit, Failure, Finding, OrFail, next, shell_word, stage_file};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, next, shell_word, stage_file};
 use ferry_trust::{PASSWORD_VARIABLE, SigningKey};
 use serde_json::json;
 
@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     if password.is_none() {
         let message =
             format!("{PASSWORD_VARIABLE} is not set, so anyone who can read the private key can sign with it");
-        ferry_report::emit([&Finding::warning("key-unprotected", message)]);
+        ferry_report::emit([&Finding::warning(Code::KeyUnprotected, message)]);
     }
     let fingerprint = key.public_key().fingerprint();
     let (private, public) = (private.display().to_string(), public.display().to_string());

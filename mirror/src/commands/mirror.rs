@@ -8,7 +8,7 @@ use ferry_archive::{MIN_VOLUME_SIZE, Receipt, Scratch, Transfer};
 use ferry_plan::config::Config;
 use ferry_plan::{Planned, Request, Setting, layer_source, sign_catalogs, take_lost_signatures};
 use ferry_registry::Client;
-use ferry_report::{Exit, Failure, Finding, Size, count, emit, note, print, print_json};
+use ferry_report::{Code, Exit, Failure, Finding, Size, count, emit, note, print, print_json};
 use ferry_site::{Destination, Origin, SignedLock};
 use ferry_trust::SigningKey;
 use ferry_volumes::{Delta, Download, Outcome, Tools};
@@ -225,7 +225,7 @@ impl<'a> Job<'a> {
         if !volumes.is_empty() && content.lock.archive.is_none() {
             let message = "this lock is a plan's, so the volume may not fit an archive that was made earlier";
             let hint = "to replace a damaged volume, give the lock in that archive's folder: `--lock DIR/ferry.lock`";
-            emit([&Finding::warning("lock-of-a-plan", message).hint(hint)]);
+            emit([&Finding::warning(Code::LockOfAPlan, message).hint(hint)]);
         }
         let is_signed = self.key.is_some();
         let options = ferry_volumes::Options {
@@ -251,7 +251,7 @@ impl<'a> Job<'a> {
         }?;
         if let Some(archive) = &archive {
             let unsigned =
-                Finding::warning("archive-unsigned", "the archive is not signed, so anyone on the way can change it");
+                Finding::warning(Code::ArchiveUnsigned, "the archive is not signed, so anyone on the way can change it");
             emit(
                 (!is_signed).then_some(&unsigned.hint("make a key with `ferry keygen`, and give it with `--sign-key`")),
             );

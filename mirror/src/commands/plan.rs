@@ -10,7 +10,7 @@ use ferry_oci::Platform;
 use ferry_plan::config::Config;
 use ferry_plan::{Planned, Request, Setting, Summary};
 use ferry_registry::blocking;
-use ferry_report::{Exit, Failure, Finding, emit, next, note, print, print_json, shell_word};
+use ferry_report::{Code, Exit, Failure, Finding, emit, next, note, print, print_json, shell_word};
 use ferry_verify::{ClusterArgs, PolicyArgs};
 use serde_json::json;
 
@@ -177,7 +177,7 @@ impl PlanningArgs {
         let receipt = self.have.as_deref().map(Receipt::load).transpose()?;
         let lookaside = Arc::new(ferry_plan::Lookaside::load(registries.registries_d.as_deref())?);
         if self.since.is_empty() && receipt.as_ref().is_some_and(|it| it.streams.is_empty() && !it.layers.is_empty()) {
-            let finding = Finding::warning("receipt-old", "the receipt does not tell which bundles the site has");
+            let finding = Finding::warning(Code::ReceiptOld, "the receipt does not tell which bundles the site has");
             emit([&finding.hint("make it again with this ferry, or add `--since` with the last transfer")]);
         }
         let setting = Setting {

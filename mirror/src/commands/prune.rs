@@ -1,6 +1,6 @@
 //! `ferry prune`: deletes what ferry imported and nothing needs any more.
 
-use ferry_report::{Exit, Failure, Finding, Size, count, emit, next, print_json, print_lines, shell_word};
+use ferry_report::{Code, Exit, Failure, Finding, Size, count, emit, next, print_json, print_lines, shell_word};
 use ferry_site::prune::{self, Kept, Pruned};
 
 use crate::{keep::KeepArgs, options::RegistryArgs, publish};
@@ -40,7 +40,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let (destination, keep) = (args.site.destination()?, args.site.load().await?);
     if keep.is_empty() && !args.no_clusters {
-        let finding = Finding::error("keep-missing", "prune needs to know what your clusters use").hint(
+        let finding = Finding::error(Code::KeepMissing, "prune needs to know what your clusters use").hint(
             "run `ferry-installer status --images > NAME.txt` on each cluster, and give the files with --keep; if no \
              cluster pulls from this registry, pass --no-clusters",
         );

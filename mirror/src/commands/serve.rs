@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ferry_archive::Archive;
 use ferry_registry::blocking;
-use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, note, print};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, emit, note, print};
 use ferry_serve::Site;
 use ferry_verify::{Checks, Depth, TrustArgs, judge, place_parser};
 use tokio::net::TcpListener;
@@ -66,13 +66,13 @@ fn load(places: Vec<PathBuf>, trust: &TrustArgs) -> Result<Site, Failure> {
     if let Some(layout) = layouts.first().filter(|_| !trust.allow_unsigned || checks.trust.policy().is_some()) {
         let message = format!("`{}` is a plain OCI layout, which no key or policy can vouch for", layout.display());
         let hint = "serve the archive's volumes instead, or pass --allow-unsigned and no --policy";
-        return Err(Failure::new(Exit::Untrusted, Finding::error("archive-unsigned", message).hint(hint)));
+        return Err(Failure::new(Exit::Untrusted, Finding::error(Code::ArchiveUnsigned, message).hint(hint)));
     }
 
     let archives = if folders.is_empty() { Vec::new() } else { Archive::open_all(&folders)? };
     let reports: Vec<_> = archives.iter().map(|archive| judge(archive, &checks, Depth::AllButLayers)).collect();
     // Whether a delta has its base is decided below, by what is really there.
-    let findings = reports.iter().flat_map(|report| report.findings()).filter(|it| it.code != "base-unchecked");
+    let findings = reports.iter().flat_map(|report| report.findings()).filter(|it| it.code != Code::BaseUnchecked);
     if let Some(exit) =
         reports.iter().map(|report| report.exit()).filter(|exit| *exit != Exit::Done).min_by_key(|exit| exit.code())
     {

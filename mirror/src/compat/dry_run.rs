@@ -8,7 +8,7 @@ use ferry_archive::lock::{Image, Lock};
 use ferry_oci::{Manifest, Reference};
 use ferry_plan::config::Config;
 use ferry_registry::{Client, keep_alive_tag};
-use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, print, print_json};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, emit, print, print_json};
 use ferry_site::{Destination, Site};
 use serde_json::json;
 
@@ -54,7 +54,7 @@ impl DryRun<'_> {
         let (insecure, mut site) = match read.await {
             Ok(site) => (publish::is_insecure(&site).await.unwrap_or_default(), site),
             Err(failure) => {
-                let warning = Finding::warning("dry-run-partial", "the cluster resources leave out earlier imports");
+                let warning = Finding::warning(Code::DryRunPartial, "the cluster resources leave out earlier imports");
                 emit([&failure.findings.iter().map(Finding::one_line).fold(warning, Finding::cause)]);
                 (false, Site::open(publish::ledger(client, destination)?).await?)
             }

@@ -1,7 +1,7 @@
 //! oc-mirror's flags that have no meaning in ferry. Each says so, and none appears in the help.
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use ferry_report::{Exit, Failure, Finding, emit};
+use ferry_report::{Code, Exit, Failure, Finding, emit};
 
 use crate::options::without_effect;
 
@@ -67,7 +67,7 @@ impl clap::FromArgMatches for ForeignFlags {
             findings.extend(given(flags).map(|flag| without_effect(flag, why)));
         }
         for (flags, hint) in REFUSED {
-            let refusal = |flag| Finding::error("flag-unsupported", format!("ferry has no `--{flag}`")).hint(hint);
+            let refusal = |flag| Finding::error(Code::FlagUnsupported, format!("ferry has no `--{flag}`")).hint(hint);
             findings.extend(given(flags).map(refusal));
         }
         Ok(Self(findings))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ferry_archive::{Archive, Transfer, lock_file};
 use ferry_registry::blocking;
-use ferry_report::{Exit, Failure, Finding, OrFail, note};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, note};
 use ferry_volumes::{Delta, Download, Options, Outcome};
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
@@ -33,7 +33,7 @@ impl History {
         let (folder, what) = (folder(dir), format!("cannot write to `{}`", dir.display()));
         let in_use = fs::create_dir_all(&folder).and_then(|()| File::open(&folder)).or_fail(Exit::Failed, &what)?;
         if let Err(TryLockError::WouldBlock) = in_use.try_lock() {
-            let finding = Finding::error("folder-busy", format!("another run is writing to `{}`", dir.display()));
+            let finding = Finding::error(Code::FolderBusy, format!("another run is writing to `{}`", dir.display()));
             return Err(Failure::new(Exit::Failed, finding.hint("wait for it to end, or write to another folder")));
         }
         let dated = |(name, path): (String, PathBuf)| Some((DateTime::strptime(FILE_NAME, name).ok()?, path));

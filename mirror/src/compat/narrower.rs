@@ -4,7 +4,7 @@
 use ferry_archive::lock::Lock;
 use ferry_plan::Request;
 use ferry_plan::config::{Config, Operator, Package};
-use ferry_report::{Exit, Failure, Finding};
+use ferry_report::{Code, Exit, Failure, Finding};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -33,11 +33,11 @@ pub fn check(config: &Config, lock: &Lock) -> Result<Option<Finding>, Failure> {
         let hint = "make the archive again with this config; or, to import all of it, give its own config or run `ferry import`";
         return Err(Failure::new(
             Exit::Usage,
-            Finding::error("config-narrower", message).some_causes(&unwanted, 20).hint(hint),
+            Finding::error(Code::ConfigNarrower, message).some_causes(&unwanted, 20).hint(hint),
         ));
     }
     let finding =
-        Finding::warning("config-differs", format!("the archive was made from another config than {}", config.file));
+        Finding::warning(Code::ConfigDiffers, format!("the archive was made from another config than {}", config.file));
     Ok(Some(
         finding
             .cause("all that the archive holds is imported, and no more")

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use ferry_archive::lock::{Lock, Release};
 use ferry_oci::Digest;
 use ferry_openpgp::Keyring;
-use ferry_report::{Exit, Failure, Finding, OrFail, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, some_of};
 use ferry_trust::OpenPgpClaim;
 
 /// The name that oc-mirror gives it.
@@ -58,7 +58,7 @@ impl ReleaseKeys {
     pub fn refusal(&self, release: &str, wrong: &[WrongSignature]) -> Finding {
         let message = format!("{release} has no valid signature");
         let causes = wrong.iter().zip(1..).map(|(wrong, number)| format!("signature {number}: {wrong}")).collect();
-        let finding = Finding { causes, ..Finding::error("release-untrusted", message) };
+        let finding = Finding { causes, ..Finding::error(Code::ReleaseUntrusted, message) };
         if wrong.iter().any(WrongSignature::is_for_another) {
             return finding.hint("the release or its signature was swapped on the way; do not use it");
         }
@@ -71,7 +71,7 @@ impl ReleaseKeys {
     fn judge(&self, release: &Release) -> Option<Finding> {
         let name = super::name(release);
         if release.signatures.is_empty() {
-            let finding = Finding::warning("release-unsigned", format!("{name} crosses without a signature"));
+            let finding = Finding::warning(Code::ReleaseUnsigned, format!("{name} crosses without a signature"));
             return Some(finding.hint("a cluster updates to it only with `oc adm upgrade --force`"));
         }
         let check = |signature: &String| {
@@ -85,7 +85,7 @@ impl ReleaseKeys {
         }
         // Nobody has said whose releases these should be. The cluster will, with its own keys.
         let message = format!("{name} is not signed by Red Hat, and no other key was given to check it");
-        Some(Finding { hint: refusal.hint, ..Finding::warning("release-unchecked", message) })
+        Some(Finding { hint: refusal.hint, ..Finding::warning(Code::ReleaseUnchecked, message) })
     }
 }
 

@@ -7,12 +7,11 @@ use std::collections::BTreeSet;
 
 use ferry_archive::lock::{Lock, Release};
 use ferry_oci::{Digest, Store};
-use ferry_report::{Finding, count};
+use ferry_report::{Code, Finding, count};
 use serde::Serialize;
 
 pub use self::keys::{ReleaseKeys, WrongSignature, release_signatures};
 pub use self::payload::{Payload, PayloadError};
-use crate::installs::CONTENT_UNREADABLE;
 use crate::pins::Mirrored;
 
 const MOST_LISTED: usize = 20;
@@ -52,8 +51,8 @@ fn read(release: &Release, lock: &Lock, store: &dyn Store) -> Result<Payload, Bo
     let is_payload = |reference: &ferry_oci::Reference| reference.name() == release.reference.name();
     let image = lock.images.iter().find(|image| image.digest == release.digest && is_payload(&image.reference));
     let image =
-        image.ok_or_else(|| Finding::error("image-missing", format!("the payload of {name} is not mirrored")))?;
-    let unreadable = |error| Finding::error(CONTENT_UNREADABLE, format!("cannot read {name}")).caused_by(&error);
+        image.ok_or_else(|| Finding::error(Code::ImageMissing, format!("the payload of {name} is not mirrored")))?;
+    let unreadable = |error| Finding::error(Code::ContentUnreadable, format!("cannot read {name}")).caused_by(&error);
     Ok(Payload::read(store, &image.digest, &image.absent).map_err(unreadable)?)
 }
 
@@ -70,10 +69,10 @@ fn lacking(release: &Release, payload: &Payload, lock: &Lock, mirrored: &Mirrore
     missing.extend(release.images.difference(&known).map(Digest::to_string));
 
     let name = name(release);
-    let missing_finding = Finding::error("image-missing", format!("{name} lacks {}", count(missing.len(), "image")))
+    let missing_finding = Finding::error(Code::ImageMissing, format!("{name} lacks {}", count(missing.len(), "image")))
         .hint("plan and mirror again");
     let blocked_finding =
-        Finding::warning("release-blocked", format!("{name} lacks {} on purpose", count(blocked.len(), "component")))
+        Finding::warning(Code::ReleaseBlocked, format!("{name} lacks {} on purpose", count(blocked.len(), "component")))
             .hint("a cluster that runs one of these can neither install this release nor update to it");
     let both = [(missing_finding, missing), (blocked_finding, blocked)].into_iter();
     both.filter(|(_, causes)| !causes.is_empty())

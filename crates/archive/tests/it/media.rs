@@ -4,7 +4,7 @@ use std::fs;
 
 use ferry_archive::Archive;
 use ferry_oci::{Store, StoreError};
-use ferry_report::Exit;
+use ferry_report::{Code, Exit};
 use ferry_testkit::Image;
 
 use crate::fixture::{BIG, ONE_VOLUME, SMALL_VOLUMES, Transfer, codes, edit, findings, relabel, spoil};
@@ -48,7 +48,7 @@ fn with_both_ends_gone_every_missing_volume_is_still_named() {
     let written = Transfer::usual(SMALL_VOLUMES).write();
     let failure = Archive::open(&written.volumes[1..2]).err().unwrap();
     assert_eq!(failure.exit, Exit::Damaged);
-    let missing = failure.findings.iter().filter(|finding| finding.code == "volume-missing");
+    let missing = failure.findings.iter().filter(|finding| finding.code == Code::VolumeMissing);
     assert_eq!(missing.count(), written.volumes.len() - 1);
 }
 

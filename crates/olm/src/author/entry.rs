@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde_json::{Value, json};
 
 use crate::bundle::{Bundle, Csv, Typed, scalar_text};
@@ -27,7 +27,7 @@ pub struct Entry {
 }
 
 fn invalid(message: impl Into<String>) -> Finding {
-    Finding::error("bundle-invalid", message)
+    Finding::error(Code::BundleInvalid, message)
 }
 
 impl Entry {

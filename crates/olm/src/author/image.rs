@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ferry_oci::build::{ImageBuilder, Layer, LayerBuilder};
 use ferry_oci::{Digest, DirStore, Platform};
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 
 use crate::bundle::{Bundle, files};
 use crate::catalog::{CONFIGS_LABEL, Catalog};
@@ -51,5 +51,5 @@ fn build<'a>(
         store.put(&image.manifest.digest(), image.manifest.bytes())?;
         Ok(image.manifest.digest())
     };
-    attempt().map_err(|error| Finding::error("failed", "cannot build the image").caused_by(&error))
+    attempt().map_err(|error| Finding::error(Code::Failed, "cannot build the image").caused_by(&error))
 }

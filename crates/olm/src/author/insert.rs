@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde_json::{Value, json};
 
 use super::Entry;
@@ -25,7 +25,7 @@ pub fn extend(mut catalog: Catalog, blobs: &[Value], mut entries: Vec<Entry>) ->
     for (name, entries) in by_package {
         let grown = grow(catalog.packages.get(name), name, &entries);
         changed.extend(
-            grown.map_err(|error| vec![Finding::error("failed", "cannot read the catalog back").caused_by(&error)])?,
+            grown.map_err(|error| vec![Finding::error(Code::Failed, "cannot read the catalog back").caused_by(&error)])?,
         );
     }
     replace(&mut catalog, "bundles", &changed)?;
@@ -35,7 +35,7 @@ pub fn extend(mut catalog: Catalog, blobs: &[Value], mut entries: Vec<Entry>) ->
 fn replace(catalog: &mut Catalog, origin: &str, blobs: &[Value]) -> Result<(), Vec<Finding>> {
     let stream: String = blobs.iter().map(|blob| format!("{blob}\n")).collect();
     let new = Catalog::from_reader(origin, stream.as_bytes(), Keep::InMemory)
-        .map_err(|error| vec![Finding::error("catalog-blob", "cannot use the new blobs").caused_by(&error)])?;
+        .map_err(|error| vec![Finding::error(Code::CatalogBlob, "cannot use the new blobs").caused_by(&error)])?;
     catalog.faults.retain(|fault| !fault.package.as_ref().is_some_and(|name| new.packages.contains_key(name)));
     catalog.faults.extend(new.faults);
     catalog.packages.extend(new.packages);

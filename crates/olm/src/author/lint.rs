@@ -1,19 +1,19 @@
 //! What is wrong with a bundle, and what its author could do better.
 
-use ferry_report::{Finding, some_of};
+use ferry_report::{Code, Finding, some_of};
 use serde_json::Value;
 
 use super::entry::{CHANNELS_ANNOTATION, Entry};
 use crate::bundle::{Bundle, Csv, InstallMode};
 use crate::facts::{BundleFacts, Cluster, Release};
-use crate::images::{ASSEMBLED, Role};
+use crate::images::{Role};
 use crate::json::{self, list, text, texts};
 use crate::render::kinds;
 
 /// Errors keep the bundle from installing or from entering a catalog. Published bundles have all of the warnings.
 pub fn validate(bundle: &Bundle, cluster: &Cluster) -> Vec<Finding> {
     let facts = BundleFacts::of(bundle);
-    let cautions = facts.cautions(cluster).into_iter().filter(|caution| caution.code != ASSEMBLED).collect();
+    let cautions = facts.cautions(cluster).into_iter().filter(|caution| caution.code != Code::ImageAssembled).collect();
     let mut findings = [facts.faults.clone(), facts.warnings.clone(), cautions].concat();
     let Some(csv) = &bundle.csv else { return findings };
     findings.extend(Entry::of(bundle, "example.com/bundle:1").err().into_iter().flatten());
@@ -21,20 +21,20 @@ pub fn validate(bundle: &Bundle, cluster: &Cluster) -> Vec<Finding> {
         [("minKubeVersion", &facts.min_kube_version), ("olm.maxOpenShiftVersion", &facts.max_openshift_version)];
     for (field, version) in versions {
         if let Some(Err(error)) = version.as_deref().map(str::parse::<Release>) {
-            findings.push(Finding::warning("version-invalid", format!("`{field}` has no effect")).caused_by(&error));
+            findings.push(Finding::warning(Code::VersionInvalid, format!("`{field}` has no effect")).caused_by(&error));
         }
     }
     if !bundle.annotations.contains_key(CHANNELS_ANNOTATION) {
-        let finding = Finding::warning("no-channels", "the bundle names no channel, so it goes into `stable`");
+        let finding = Finding::warning(Code::NoChannels, "the bundle names no channel, so it goes into `stable`");
         findings.push(finding.hint(format!("set `{CHANNELS_ANNOTATION}` in `metadata/annotations.yaml`")));
     }
     let unlisted = facts.images.iter().filter(|image| image.role == Role::Variable);
     let lists = [
-        ("crd-mismatch", "the CSV and the CRDs disagree", crd_mismatches(bundle, csv)),
-        ("example-invalid", "`alm-examples` would mislead users", example_faults(csv)),
-        ("olm-refuses", "ferry installs this bundle, but OLM may not", unportable(bundle, csv)),
+        (Code::CrdMismatch, "the CSV and the CRDs disagree", crd_mismatches(bundle, csv)),
+        (Code::ExampleInvalid, "`alm-examples` would mislead users", example_faults(csv)),
+        (Code::OlmRefuses, "ferry installs this bundle, but OLM may not", unportable(bundle, csv)),
         (
-            "image-unlisted",
+            Code::ImageUnlisted,
             "`relatedImages` lacks images that the operator runs, so other mirror tools miss them",
             unlisted.map(|image| image.spelling.clone()).collect(),
         ),

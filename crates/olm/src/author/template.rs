@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_report::{Finding, nearest, some_of};
+use ferry_report::{Code, Finding, nearest, some_of};
 use serde_json::{Value, json};
 
 use super::Entry;
@@ -38,7 +38,7 @@ enum Form {
 }
 
 fn invalid(message: impl Into<String>) -> Finding {
-    Finding::error("template-invalid", message)
+    Finding::error(Code::TemplateInvalid, message)
 }
 
 /// opm ignores the case of keys, and its own examples capitalise them.

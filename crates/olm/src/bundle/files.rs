@@ -7,9 +7,8 @@ use std::path::Path;
 
 use ferry_oci::layers::{self, LayerError, Wanted};
 use ferry_oci::{Digest, ImageConfig, Store};
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 
-use super::UNREADABLE;
 
 /// The largest published manifests have about 3 MB, and the largest bundles about 10 MB.
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -24,7 +23,7 @@ pub(crate) type Visit<'a> = &'a mut dyn FnMut(&str, &[u8]);
 pub(crate) fn of_folder(root: &Path, folders: &[&str], visit: Visit<'_>) -> Result<(), Finding> {
     if !root.join(FOLDERS[0]).is_dir() {
         let why = if root.exists() { "it has no `manifests` folder" } else { "it does not exist" };
-        return Err(Finding::error(UNREADABLE, format!("`{}` is not a bundle", root.display()))
+        return Err(Finding::error(Code::BundleUnreadable, format!("`{}` is not a bundle", root.display()))
             .cause(why)
             .hint("name the folder that holds `manifests/` and `metadata/`, or an image as docker://IMAGE"));
     }
@@ -36,7 +35,7 @@ pub(crate) fn of_folder(root: &Path, folders: &[&str], visit: Visit<'_>) -> Resu
 fn descend(root: &Path, relative: &str, left: &mut u64, visit: Visit<'_>) -> Result<(), Finding> {
     let path = root.join(relative);
     let unreadable =
-        |error: io::Error| Finding::error(UNREADABLE, format!("cannot read `{}`", path.display())).caused_by(&error);
+        |error: io::Error| Finding::error(Code::BundleUnreadable, format!("cannot read `{}`", path.display())).caused_by(&error);
     let metadata = fs::metadata(&path).map_err(unreadable)?;
     if metadata.is_dir() && relative.matches('/').count() < MAX_FOLDER_DEPTH {
         let names = fs::read_dir(&path).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
@@ -80,7 +79,7 @@ pub(crate) fn of_image(
     read().map_err(|error: LayerError| {
         // Anything else is a fault of the image itself, which another try will not mend.
         let may_pass = matches!(error, LayerError::Store(_) | LayerError::Unreadable(..));
-        let code = if may_pass { UNREADABLE } else { "bundle-invalid" };
+        let code = if may_pass { Code::BundleUnreadable } else { Code::BundleInvalid };
         Finding::error(code, "cannot read the bundle image").caused_by(&error)
     })
 }

@@ -18,8 +18,6 @@ pub(crate) use parse::{Parser, flatten, scalar_text};
 /// The annotation, and image label, that names a bundle's package.
 pub const PACKAGE_ANNOTATION: &str = "operators.operatorframework.io.bundle.package.v1";
 pub(crate) const MEDIA_TYPE_ANNOTATION: &str = "operators.operatorframework.io.bundle.mediatype.v1";
-/// The code of a finding that says that the files could not be had, rather than that they are wrong.
-pub const UNREADABLE: &str = "bundle-unreadable";
 
 pub(crate) const CRD: &str = "CustomResourceDefinition";
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ferry_oci::{Digest, Store};
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -37,11 +37,11 @@ pub(crate) struct Parser {
 }
 
 fn invalid(message: impl Into<String>) -> Finding {
-    Finding::error("bundle-invalid", message)
+    Finding::error(Code::BundleInvalid, message)
 }
 
 fn ignored(path: &str, why: impl Into<String>) -> Finding {
-    Finding::warning("bundle-file-ignored", format!("`{path}` is ignored")).cause(why)
+    Finding::warning(Code::BundleFileIgnored, format!("`{path}` is ignored")).cause(why)
 }
 
 impl Parser {
@@ -68,7 +68,7 @@ impl Parser {
         let parsed = match folder {
             "manifests" if name.contains('/') => {
                 let why = ignored(path, "OLM v0 reads no subfolder of `manifests`, and OLM v1 refuses the bundle");
-                Parsed { documents: Vec::new(), findings: vec![Finding { code: "bundle-subfolder".into(), ..why }] }
+                Parsed { documents: Vec::new(), findings: vec![Finding { code: Code::BundleSubfolder, ..why }] }
             }
             "manifests" => self.manifests(path, content),
             "metadata" => self.metadata(path, content),
@@ -160,7 +160,7 @@ impl Parser {
 }
 
 fn metadata_ignored(path: &str, why: impl Into<String>) -> Finding {
-    Finding { code: "bundle-metadata-ignored".into(), ..ignored(path, why) }
+    Finding { code: Code::BundleMetadataIgnored, ..ignored(path, why) }
 }
 
 fn is_yaml_name(path: &str) -> bool {
@@ -229,7 +229,7 @@ fn add_csv(bundle: &mut Bundle, mut csvs: Vec<Csv>) -> Vec<Finding> {
     match annotated_properties(text(&csv.value["metadata"]["annotations"]["olm.properties"])) {
         Ok(properties) => bundle.properties.extend(properties),
         Err(why) => findings.push(
-            Finding::warning("bundle-metadata-ignored", format!("`olm.properties` in `{}` is ignored", csv.file))
+            Finding::warning(Code::BundleMetadataIgnored, format!("`olm.properties` in `{}` is ignored", csv.file))
                 .cause(why),
         ),
     }

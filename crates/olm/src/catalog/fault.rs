@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 
 /// The start of a blob, or the place of a syntax error.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,12 +59,12 @@ impl Fault {
 
     pub fn finding(&self) -> Finding {
         let code = match self.kind {
-            FaultKind::Syntax => "catalog-syntax",
-            FaultKind::Blob => "catalog-blob",
-            FaultKind::DefaultChannel => "catalog-default-channel",
-            FaultKind::Graph => "catalog-graph",
-            FaultKind::Deprecation => "catalog-deprecation",
-            FaultKind::Dependency => "catalog-dependency",
+            FaultKind::Syntax => Code::CatalogSyntax,
+            FaultKind::Blob => Code::CatalogBlob,
+            FaultKind::DefaultChannel => Code::CatalogDefaultChannel,
+            FaultKind::Graph => Code::CatalogGraph,
+            FaultKind::Deprecation => Code::CatalogDeprecation,
+            FaultKind::Dependency => Code::CatalogDependency,
         };
         let finding = Finding::error(code, self.to_string());
         if self.is_error() { finding } else { finding.into_warning() }

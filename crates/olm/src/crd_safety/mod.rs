@@ -16,7 +16,7 @@ pub mod storage;
 use std::cmp::Ordering;
 
 use ferry_oci::{Digest, Store};
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde_json::Value;
 
 use crate::bundle::{Bundle, CRD, Parser, flatten};
@@ -93,7 +93,7 @@ pub fn check(old: &Value, new: &Value) -> Vec<Finding> {
     if old_scope != new_scope {
         let message = format!("the CRD `{name}` changes its scope from {old_scope} to {new_scope}");
         findings.push(
-            Finding::error("crd-scope", message)
+            Finding::error(Code::CrdScope, message)
                 .hint("a scope cannot change; the CRD and its objects would have to be deleted"),
         );
     }
@@ -102,7 +102,7 @@ pub fn check(old: &Value, new: &Value) -> Vec<Finding> {
     stored.dedup();
     for dropped in stored.into_iter().filter(|stored| version(new, stored).is_none()) {
         let message = format!("the CRD `{name}` drops version `{dropped}`, in which objects may be stored");
-        findings.push(Finding::error("crd-stored-version", message).hint(format!(
+        findings.push(Finding::error(Code::CrdStoredVersion, message).hint(format!(
             "ferry's installer migrates them by itself. With OLM, first go to a release that has `{dropped}` but \
              stores another version, write every object again \
              (`kubectl get {name} -A -o json | kubectl replace -f -`), and take `{dropped}` out of the CRD's \
@@ -113,12 +113,12 @@ pub fn check(old: &Value, new: &Value) -> Vec<Finding> {
     let changes =
         in_both.flat_map(|(name, old, new)| schema::compare(old, new).into_iter().map(move |c| format!("{name}: {c}")));
     let message = format!("the CRD `{name}` changes in ways that can break stored objects or their clients");
-    let within = Finding { causes: changes.collect(), ..Finding::error("crd-schema", message) };
+    let within = Finding { causes: changes.collect(), ..Finding::error(Code::CrdSchema, message) };
 
     let known = between_served(old);
     let changes = between_served(new).into_iter().filter(|change| !known.contains(change));
     let message = format!("the CRD `{name}` serves versions that disagree, with no webhook to convert between them");
-    let between = Finding { causes: changes.collect(), ..Finding::error("crd-served-versions", message) };
+    let between = Finding { causes: changes.collect(), ..Finding::error(Code::CrdServedVersions, message) };
     findings.extend([within, between].into_iter().filter(|finding| !finding.causes.is_empty()));
     findings
 }

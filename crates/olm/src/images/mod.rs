@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use ferry_oci::Reference;
-use ferry_report::{Finding, some_of};
+use ferry_report::{Code, Finding, some_of};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -19,8 +19,6 @@ use crate::bundle::Bundle;
 
 /// Each candidate may cost a request to a registry. Published bundles name up to a few hundred.
 const MAX_IMAGES: usize = 10_000;
-/// The code of the warning that a bundle holds parts of image names.
-pub(crate) const ASSEMBLED: &str = "image-assembled";
 
 /// How a bundle names an image, from the most binding way to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -121,12 +119,12 @@ pub fn find_in<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Images {
     }
     if found.0.len() > MAX_IMAGES {
         findings.push(Finding::error(
-            "bundle-invalid",
+            Code::BundleInvalid,
             format!("the bundle names more than the limit of {MAX_IMAGES} images"),
         ));
     }
     if !parts.is_empty() {
-        let finding = Finding::warning(ASSEMBLED, "the operator seems to put image names together as it runs");
+        let finding = Finding::warning(Code::ImageAssembled, "the operator seems to put image names together as it runs");
         let hint =
             "those cannot be found or rewritten; list them under `additionalImages`, and give nodes the mirror rules";
         findings.push(finding.cause(format!("it is given {}", some_of(parts, 4))).hint(hint));
@@ -166,10 +164,10 @@ impl Collector {
 fn not_an_image(text: &str, place: &Place) -> Finding {
     let shown: String = text.chars().take(200).collect();
     let finding = match text.trim().parse::<Reference>() {
-        Err(error) if !text.is_empty() => Finding::error("image-invalid", format!("`{shown}` is not an image name"))
+        Err(error) if !text.is_empty() => Finding::error(Code::ImageInvalid, format!("`{shown}` is not an image name"))
             .cause(format!("in {place}"))
             .caused_by(&error),
-        _ => Finding::error("image-invalid", "an image name is empty").cause(format!("in {place}")),
+        _ => Finding::error(Code::ImageInvalid, "an image name is empty").cause(format!("in {place}")),
     };
     if place.role == Role::Container { finding } else { finding.into_warning() }
 }

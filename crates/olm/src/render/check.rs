@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde_json::Value;
 
 use super::crd::{APPROVAL, lacks_approval};
@@ -40,7 +40,7 @@ pub(super) fn bundle(bundle: &Bundle) -> Vec<Finding> {
         api_services(csv, &mut faults);
         services(csv, &mut faults);
     }
-    faults.into_iter().map(|fault| Finding::error("bundle-invalid", fault)).collect()
+    faults.into_iter().map(|fault| Finding::error(Code::BundleInvalid, fault)).collect()
 }
 
 fn repeated<T: std::hash::Hash + Eq + Copy>(items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
@@ -154,7 +154,7 @@ pub(super) fn object(object: &Value) -> Option<Finding> {
         }
         _ => {}
     }
-    let finding = Finding::error("object-invalid", format!("{} is not valid", json::label(object)));
+    let finding = Finding::error(Code::ObjectInvalid, format!("{} is not valid", json::label(object)));
     (!causes.is_empty()).then_some(Finding { causes, ..finding })
 }
 

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde_json::Value;
 
 use crate::bundle::scalar_text;
@@ -75,8 +75,8 @@ pub(crate) fn conform(object: &mut Value, findings: &mut Vec<Finding>) {
     for note in pass.notes {
         if note.is_fault { wrong.push(note.line()) } else { dropped.push(note.line()) }
     }
-    let wrong = (Finding::error("object-invalid", format!("{label} is not valid")), wrong);
-    let dropped = (Finding::warning("field-dropped", format!("{label} has fields that are left out")), dropped);
+    let wrong = (Finding::error(Code::ObjectInvalid, format!("{label} is not valid")), wrong);
+    let dropped = (Finding::warning(Code::FieldDropped, format!("{label} has fields that are left out")), dropped);
     for (finding, causes) in [wrong, dropped].into_iter().filter(|(_, causes)| !causes.is_empty()) {
         findings.push(finding.some_causes(causes, MAX_CAUSES));
     }

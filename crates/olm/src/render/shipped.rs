@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde_json::Value;
 
 use super::{Objects, Scope, crd, kinds, rbac};
@@ -33,7 +33,7 @@ pub(super) fn add(objects: &mut Objects, bundle: &Bundle, scope: &Scope, finding
             && kinds::named(json::kind(value)).is_some_and(|kind| kind.in_olm)
         {
             findings.push(
-                Finding::warning("sample-left-out", format!("{} in `{file}` is left out", json::label(value))).cause(
+                Finding::warning(Code::SampleLeftOut, format!("{} in `{file}` is left out", json::label(value))).cause(
                     "it is a sample of the operator's own API, which packaging tools mistook for a built-in kind",
                 ),
             );
@@ -51,7 +51,7 @@ pub(super) fn add(objects: &mut Objects, bundle: &Bundle, scope: &Scope, finding
         let key = Objects::key(&object);
         if objects.insert(object).is_some_and(|earlier| value["kind"] != CRD && objects.0.get(&key) != Some(&earlier)) {
             let message = format!("{} is shipped twice, and the one in `{file}` is used", json::label(value));
-            findings.push(Finding::warning("object-repeated", message));
+            findings.push(Finding::warning(Code::ObjectRepeated, message));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Chooses the install mode from the namespaces to watch.
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 
 use super::{Options, names};
 use crate::bundle::Bundle;
@@ -30,7 +30,7 @@ impl Scope {
             _ => {}
         }
         if let Some(bad) = watched.iter().chain([&namespace]).find(|name| !names::is_label(name)) {
-            return Err(Finding::error("namespace-invalid", format!("`{bad}` is not a valid namespace name"))
+            return Err(Finding::error(Code::NamespaceInvalid, format!("`{bad}` is not a valid namespace name"))
                 .hint("use at most 63 lower-case letters, digits and `-`"));
         }
         let own = watched.contains(&namespace);
@@ -47,7 +47,7 @@ impl Scope {
         if let Some(webhook) =
             webhooks.find(|webhook| webhook["type"] == super::serving::CONVERSION && mode != AllNamespaces)
         {
-            return Err(Finding::error("install-mode", format!("`{}` has to watch all namespaces", bundle.name()))
+            return Err(Finding::error(Code::InstallMode, format!("`{}` has to watch all namespaces", bundle.name()))
                 .cause(format!(
                     "its conversion webhook `{}` serves the whole cluster",
                     text(&webhook["generateName"])
@@ -65,9 +65,9 @@ fn unsupported(bundle: &str, lacking: InstallMode, supported: &[InstallMode], na
         MultiNamespace => "two or more namespaces".to_owned(),
     };
     if supported.is_empty() {
-        return Finding::error("install-mode", format!("`{bundle}` supports no install mode"))
+        return Finding::error(Code::InstallMode, format!("`{bundle}` supports no install mode"))
             .hint("set `supported: true` for an entry of the CSV's `spec.installModes`");
     }
-    Finding::error("install-mode", format!("`{bundle}` does not support the install mode {lacking}"))
+    Finding::error(Code::InstallMode, format!("`{bundle}` does not support the install mode {lacking}"))
         .hint(format!("it can watch {}", supported.iter().map(describe).collect::<Vec<_>>().join(", or ")))
 }

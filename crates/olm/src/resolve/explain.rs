@@ -1,8 +1,8 @@
 //! Why there is no solution: the fewest facts that clash, as a chain of sentences that ends in what to change.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use ferry_report::{Finding, nearest, some_of};
+use ferry_report::{Code, Finding, nearest, some_of};
 
 use super::offers::Offer;
 use super::problem::{Fact, Need, Node, Problem, Seat};
@@ -21,12 +21,15 @@ impl Resolver<'_> {
     /// Explains why `goal` cannot hold together with `facts`.
     pub(super) fn explain(&self, problem: &Problem, message: String, goal: Fact, facts: &[Fact]) -> Finding {
         let others: Vec<Fact> = facts.iter().copied().filter(|fact| *fact != goal).collect();
-        if problem.solve(&[&others[..], &[goal]].concat()).is_none() && problem.gave_up.get() {
-            let finding =
-                Finding::error("unresolvable", message).cause("the search for versions that fit was given up");
+        let given_up = problem.given_up.get();
+        let core = problem.long_chain(goal, &others).or_else(|| {
+            problem.solve(&[&others[..], &[goal]].concat());
+            (problem.given_up.get() == given_up).then(|| problem.core(&[goal], &others, true))
+        });
+        let Some(mut core) = core.filter(|_| problem.given_up.get() == given_up) else {
+            let finding = Finding::error(Code::Unresolvable, message).cause("the search for versions that fit was given up");
             return finding.hint("narrow the version ranges, or name the providers of the APIs involved");
-        }
-        let mut core = problem.core(&[goal], &others, true);
+        };
         let subject = match goal {
             Fact::Wanted(member) => problem.members[member].member.package.as_str(),
             Fact::Pinned(node) => problem.package(node),
@@ -36,7 +39,7 @@ impl Resolver<'_> {
             }
             Fact::OneProvider(_) => "",
         };
-        let mut finding = Finding::error("unresolvable", message);
+        let mut finding = Finding::error(Code::Unresolvable, message);
         let mut involved = BTreeSet::new();
         for fact in problem.in_reading_order(core, subject) {
             let line = match fact {
@@ -171,19 +174,59 @@ impl Problem<'_> {
         [of_first, of_second].concat()
     }
 
+    /// The needs that lead from `goal` to one that nothing meets, if they are too many to be shown. [`Self::core`]
+    /// would solve the chain again for each of its links.
+    fn long_chain(&self, goal: Fact, facts: &[Fact]) -> Option<Vec<Fact>> {
+        let (mut open, mut served) = (HashMap::new(), HashMap::<Node, Vec<usize>>::new());
+        for fact in facts {
+            let Fact::Need(need) = *fact else { continue };
+            open.insert(need, self.needs[need].providers.len());
+            self.needs[need].providers.iter().for_each(|node| served.entry(*node).or_default().push(need));
+        }
+        let mut unmet = BTreeSet::from_iter(open.iter().filter(|(_, left)| **left == 0).map(|(need, _)| *need));
+        let mut ruled_out_by = HashMap::new();
+        while let Some(need) = unmet.pop_first() {
+            for holder in &self.needs[need].holders {
+                ruled_out_by.entry(*holder).or_insert(need);
+                for need in served.remove(holder).into_iter().flatten() {
+                    open.entry(need).and_modify(|left| *left -= 1);
+                    unmet.extend((open[&need] == 0).then_some(need));
+                }
+            }
+        }
+        let mut pending = match goal {
+            Fact::Wanted(member) => self.members[member].nodes.clone(),
+            Fact::Pinned(node) => vec![node],
+            Fact::Need(need) => self.needs[need].providers.clone(),
+            Fact::OneProvider(_) => return None,
+        };
+        let mut chain = BTreeSet::new();
+        while let Some(node) = pending.pop() {
+            let need = *ruled_out_by.get(&node)?;
+            if chain.insert(Fact::Need(need)) {
+                pending.extend(&self.needs[need].providers);
+            }
+        }
+        (chain.len() > 2 * MAX_LINES).then(|| chain.into_iter().collect())
+    }
+
     /// The needs that lead away from `subject`, then the other facts.
     fn in_reading_order(&self, mut facts: Vec<Fact>, subject: &str) -> Vec<Fact> {
+        let mut needs = HashMap::<_, Vec<_>>::new();
+        for fact in &facts {
+            if let Fact::Need(need) = *fact {
+                needs.entry(self.package(self.needs[need].holders[0])).or_default().push(need);
+            }
+        }
         let (mut ordered, mut packages) = (Vec::new(), VecDeque::from([subject]));
         while let Some(package) = packages.pop_front() {
-            facts.retain(|fact| match *fact {
-                Fact::Need(need) if self.package(self.needs[need].holders[0]) == package => {
-                    packages.extend(self.needs[need].providers.iter().map(|node| self.package(*node)));
-                    ordered.push(*fact);
-                    false
-                }
-                _ => true,
-            });
+            for need in needs.remove(package).into_iter().flatten() {
+                packages.extend(self.needs[need].providers.iter().map(|node| self.package(*node)));
+                ordered.push(Fact::Need(need));
+            }
         }
+        let read = BTreeSet::from_iter(&ordered);
+        facts.retain(|fact| !read.contains(fact));
         facts.sort_by_key(|fact| matches!(fact, Fact::Need(_) | Fact::OneProvider(_)));
         [ordered, facts].concat()
     }

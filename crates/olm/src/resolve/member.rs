@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ferry_report::{Finding, nearest, some_of};
+use ferry_report::{Code, Finding, nearest, some_of};
 
 use super::offers::{Offer, ranked};
 use super::{Candidate, Member, Movement, Resolver};
@@ -102,7 +102,7 @@ impl<'a> Resolver<'a> {
             let known: Vec<_> = all_channels().map(|(_, channel)| channel.name.as_str()).collect();
             let asked = member.channels.first().unwrap_or(&packages[0].1.default_channel);
             let hint = nearest(asked, known.iter().copied()).map(|meant| format!("did you mean `{meant}`?"));
-            return Finding::error("channel-missing", format!("`{name}` has no channel `{asked}`"))
+            return Finding::error(Code::ChannelMissing, format!("`{name}` has no channel `{asked}`"))
                 .hint(hint.unwrap_or_else(|| format!("choose among its channels: {}", some_of(known, 8))));
         }
         let channels = some_of(followed.iter().map(|followed| format!("`{}`", followed.channel.name)), 4);
@@ -114,11 +114,11 @@ impl<'a> Resolver<'a> {
                 true => format!("`{target}` is older, and upgrades only lead forward"),
                 false => format!("channel {channels} has `{target}`, but not the steps that lead to it"),
             };
-            return Finding::error("no-upgrade-path", message)
+            return Finding::error(Code::NoUpgradePath, message)
                 .cause(cause)
                 .hint("ask for a version that can be reached, mirror the steps between, or force the upgrade graph");
         }
-        let finding = Finding::error("version-missing", format!("no version of `{name}` fits `{}`", member.request()))
+        let finding = Finding::error(Code::VersionMissing, format!("no version of `{name}` fits `{}`", member.request()))
             .cause(format!("channel {channels} has {}", some_of(offered.iter().map(|bundle| &bundle.version), 8)));
         if let Some(bundle) = fitting {
             return finding.cause(format!("`{bundle}` is ruled out: it has failed, or is marked `olm.deprecated`"));
@@ -136,14 +136,14 @@ impl<'a> Resolver<'a> {
         let sources = || self.order.iter().map(|at| &self.sources[*at]);
         if let Some(source) = sources().find(|source| source.catalog.packages.contains_key(name)) {
             return Finding::error(
-                "package-missing",
+                Code::PackageMissing,
                 format!("the package `{name}` is not in the catalogs that it may use"),
             )
             .hint(format!("use the catalog `{}`, which has it", source.name));
         }
         let known = sources().flat_map(|source| source.catalog.packages.keys()).map(String::as_str);
         let hint = nearest(name, known).map(|meant| format!("did you mean `{meant}`?"));
-        Finding::error("package-missing", format!("no catalog has the package `{name}`"))
+        Finding::error(Code::PackageMissing, format!("no catalog has the package `{name}`"))
             .hint(hint.unwrap_or_else(|| "add a catalog that has it".into()))
     }
 }

@@ -5,6 +5,7 @@
 //! default channel, bundles that are not deprecated, the channel's head and then newer versions. The order of the
 //! input never matters.
 
+mod closure;
 mod explain;
 mod member;
 mod offers;
@@ -48,6 +49,8 @@ pub struct Member {
     pub dependencies: Dependencies,
     /// Names of bundles not to install or move to, such as one that has failed.
     pub avoid: Vec<String>,
+    /// It is there only because others need it, so they choose their versions first.
+    pub is_dependency: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -122,6 +125,8 @@ pub struct Resolution {
     /// The codes are `package-missing`, `channel-missing`, `version-missing`, `no-upgrade-path`, `duplicate-package`
     /// and `unresolvable`.
     pub conflicts: Vec<(usize, Finding)>,
+    /// The members of each group in which a search ran out of its budget.
+    pub given_up: Vec<usize>,
 }
 
 impl Member {

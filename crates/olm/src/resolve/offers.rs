@@ -91,7 +91,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The packages in which a bundle might pass.
-    fn scope<'t>(&self, test: &'t Dependency) -> BTreeSet<&'t str>
+    pub(super) fn scope<'t>(&self, test: &'t Dependency) -> BTreeSet<&'t str>
     where
         'a: 't,
     {

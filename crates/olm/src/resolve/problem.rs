@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use petgraph::unionfind::UnionFind;
 
 use super::offers::Offer;
 use super::{Dependencies, Member, Movement, Resolver, Standing};
@@ -32,8 +34,10 @@ pub(super) struct Problem<'a> {
     pub needs: Vec<Need<'a>>,
     /// The APIs that an added package would share with another package, each with its providers.
     pub contested: Vec<(&'a Gvk, Vec<Node>)>,
-    /// Whether the solver's last run ended at its limit rather than with an answer.
-    pub gave_up: Cell<bool>,
+    /// The rounds that the solver has left for a hard search.
+    pub budget: Cell<usize>,
+    /// How many of its runs have ended at their limit rather than with an answer.
+    pub given_up: Cell<usize>,
 }
 
 pub(super) struct Seat<'a> {
@@ -176,28 +180,24 @@ impl<'a> Problem<'a> {
 
     /// All facts, split into groups that share no package and so can be solved apart.
     pub fn groups(&self) -> Vec<Vec<Fact>> {
-        let packages = |nodes: &[Node]| nodes.iter().map(|node| self.package(*node)).collect::<BTreeSet<_>>();
-        let needs = self
-            .needs
-            .iter()
-            .enumerate()
-            .map(|(at, need)| (Fact::Need(at), packages(&[&need.holders[..1], &need.providers].concat())));
-        let apis = self.contested.iter().enumerate().map(|(at, (_, nodes))| (Fact::OneProvider(at), packages(nodes)));
-        let members =
-            self.members.iter().enumerate().map(|(at, seat)| (Fact::Wanted(at), [&*seat.member.package].into()));
-        let mut groups: Vec<(BTreeSet<&str>, Vec<Fact>)> = Vec::new();
-        for (fact, mut packages) in needs.chain(apis).chain(members) {
-            let mut facts = vec![fact];
-            for (mut tied, mut tied_facts) in
-                groups.extract_if(.., |(own, _)| !own.is_disjoint(&packages)).collect::<Vec<_>>()
-            {
-                tied.extend(packages);
-                tied_facts.extend(facts);
-                (packages, facts) = (tied, tied_facts);
-            }
-            groups.push((packages, facts));
+        // A package stands as the last of its nodes.
+        let packages: HashMap<_, _> = (0..self.nodes.len()).map(|node| (self.package(node), node)).collect();
+        let mut tied = UnionFind::new(self.nodes.len() + self.members.len());
+        let mut tie = |first: Node, others: &[Node]| {
+            let first = packages[self.package(first)];
+            others.iter().for_each(|other| _ = tied.union(first, packages[self.package(*other)]));
+            first
+        };
+        let mut facts = Vec::new();
+        facts.extend(self.needs.iter().enumerate().map(|(at, it)| (Fact::Need(at), tie(it.holders[0], &it.providers))));
+        facts.extend(self.contested.iter().enumerate().map(|(at, (_, all))| (Fact::OneProvider(at), tie(all[0], all))));
+        let mut members = Vec::from_iter(self.members.iter().enumerate());
+        members.sort_by_key(|(_, seat)| seat.member.is_dependency);
+        for (at, seat) in members {
+            facts.push((Fact::Wanted(at), seat.nodes.first().map_or(self.nodes.len() + at, |node| tie(*node, &[]))));
         }
-        groups.iter_mut().for_each(|(_, facts)| facts.sort_unstable());
-        groups.into_iter().map(|(_, facts)| facts).collect()
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        facts.into_iter().for_each(|(fact, package)| groups.entry(tied.find_mut(package)).or_default().push(fact));
+        groups.into_values().collect()
     }
 }

@@ -3,9 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
+
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::problem::{Fact, Node, Problem, Seat};
+use super::solver::BUDGET;
 use super::{Change, Choice, Member, Movement, Resolution, Resolver};
 use crate::catalog::Bundle;
 
@@ -15,22 +19,32 @@ impl Resolver<'_> {
     /// What is installed comes first. Then the new members are admitted in the order of their packages' names, each
     /// unless it cannot stand beside those before it. Of two members for one package, an installed one counts.
     pub fn resolve(&self, members: &[Member]) -> Resolution {
-        let mut conflicts = Vec::new();
+        self.resolve_with_budget(members, |_| true)
+    }
+
+    /// Only a group with a member that `may_search`, by its position, gets the budget for a hard search.
+    pub fn resolve_with_budget(&self, members: &[Member], may_search: impl Fn(usize) -> bool) -> Resolution {
+        let (mut conflicts, mut given_up) = (Vec::new(), Vec::new());
         let mut seated: Vec<_> = members.iter().enumerate().collect();
         seated.sort_by_key(|(_, member)| (&member.package, member.installed.is_none()));
         seated.dedup_by(|(position, second), (_, first)| {
             if second.package == first.package {
                 let message = format!("`{}` is asked for twice, and a cluster can hold it once", first.package);
-                conflicts.push((*position, Finding::error("duplicate-package", message).hint("remove one of the two")));
+                conflicts.push((*position, Finding::error(Code::DuplicatePackage, message).hint("remove one of the two")));
             }
             second.package == first.package
         });
         let problem = Problem::new(self, &seated, None);
         let mut choices = Vec::new();
         for group in problem.groups() {
+            let positions = Vec::from_iter(problem.seats(&group).map(|seat| seat.position));
+            problem.budget.set(if positions.iter().any(|at| may_search(*at)) { BUDGET } else { 0 });
             let (facts, refused, solution) = problem.admit(group);
             conflicts.extend(refused.into_iter().filter_map(|fact| self.refusal(&problem, fact, &facts)));
             choices.extend(self.choices(&problem, &facts, &solution));
+            if problem.given_up.take() > 0 {
+                given_up.extend(positions);
+            }
         }
         choices.sort_by(|a, b| a.package().cmp(b.package()));
         let is_stranded = |seat: &&Seat| {
@@ -40,20 +54,9 @@ impl Resolver<'_> {
         conflicts
             .extend(problem.members.iter().filter(is_stranded).map(|seat| (seat.position, self.dead_end(seat.member))));
         conflicts.sort_by_key(|(position, _)| &members[*position].package);
-        Resolution { choices, conflicts }
+        Resolution { choices, conflicts, given_up }
     }
 
-    /// All that an install of `bundle` into an empty cluster takes, by package, or why it cannot be installed.
-    /// `source` is the position of its own catalog. The bundle itself is the choice that has a `member`.
-    pub fn closure(&self, bundle: &Arc<Bundle>, source: usize) -> Result<Vec<Choice>, Finding> {
-        let members = [Member::fixed(bundle.clone())];
-        let problem = Problem::new(self, &[(0, &members[0])], Some(source));
-        let facts = problem.groups().concat();
-        match problem.solve(&facts) {
-            Some(solution) => Ok(self.choices(&problem, &facts, &solution)),
-            None => Err(self.explain(&problem, format!("`{bundle}` cannot be installed"), Fact::Wanted(0), &facts)),
-        }
-    }
 
     fn refusal(&self, problem: &Problem, fact: Fact, admitted: &[Fact]) -> Option<(usize, Finding)> {
         let (seat, message) = match fact {
@@ -91,7 +94,7 @@ impl Resolver<'_> {
         Some(problem.nodes[node].bundle.clone()).filter(|bundle| !seat.member.admits(bundle))
     }
 
-    fn choices(&self, problem: &Problem, facts: &[Fact], solution: &[Node]) -> Vec<Choice> {
+    pub(super) fn choices(&self, problem: &Problem, facts: &[Fact], solution: &[Node]) -> Vec<Choice> {
         let uses = problem.uses(solution);
         let mut choices: BTreeMap<&str, Choice> = BTreeMap::new();
         for (&node, used) in &uses {
@@ -124,7 +127,7 @@ impl Resolver<'_> {
         let facts: Vec<Fact> = facts.iter().copied().chain(others.map(|node| Fact::Pinned(*node))).collect();
         let message = format!("`{}` cannot move to {}", seat.member.package, problem.nodes[best].bundle.version);
         let finding = self.explain(problem, message, Fact::Pinned(best), &facts);
-        Some(Finding { code: "held".into(), ..finding.into_warning() })
+        Some(Finding { code: Code::Held, ..finding.into_warning() })
     }
 }
 
@@ -200,7 +203,9 @@ impl Problem<'_> {
             |need: usize, node: Option<Node>| node.is_some_and(|node| self.needs[need].providers.contains(&node));
         let providers =
             used.iter().filter(|(need, provider)| !meets(*need, installed(*provider))).map(|(_, node)| *node);
-        let broken = (0..self.needs.len()).filter(|need| meets(*need, installed(node)) && !meets(*need, Some(node)));
+        let before = installed(node);
+        let broken = before.into_iter().flat_map(|_| 0..self.needs.len());
+        let broken = broken.filter(|need| meets(*need, before) && !meets(*need, Some(node)));
         let dependants = broken.map(|need| self.needs[need].holders[0]);
         let rivals =
             self.contested.iter().filter(|(_, nodes)| nodes.contains(&node)).flat_map(|(_, nodes)| nodes.clone());
@@ -212,23 +217,25 @@ impl Problem<'_> {
 
 impl Resolution {
     pub fn choice(&self, package: &str) -> Option<&Choice> {
-        self.choices.iter().find(|choice| choice.package() == package)
+        self.choices.binary_search_by(|choice| choice.package().cmp(package)).ok().map(|at| &self.choices[at])
     }
 
     /// The changes in an order in which to make them. Those in one batch can only be made together.
     pub fn batches(&self) -> Vec<Vec<&Choice>> {
-        let changes: BTreeMap<&str, &Choice> =
-            self.choices.iter().filter(|choice| choice.change != Change::Stay).map(|c| (c.package(), c)).collect();
-        // Changes that wait for the same set, themselves included, form a cycle; a smaller set comes first.
-        let mut batches: BTreeMap<(usize, BTreeSet<&str>), Vec<&Choice>> = BTreeMap::new();
-        for (&package, &choice) in &changes {
-            let (mut awaited, mut pending) = (BTreeSet::from([package]), vec![choice]);
-            while let Some(next) = pending.pop() {
-                let earlier = next.after.iter().filter_map(|package| changes.get(package.as_str()).copied());
-                pending.extend(earlier.filter(|earlier| awaited.insert(earlier.package())));
-            }
-            batches.entry((awaited.len(), awaited)).or_default().push(choice);
-        }
-        batches.into_values().collect()
+        let changes = Vec::from_iter(self.choices.iter().filter(|choice| choice.change != Change::Stay));
+        let position = |package: &String| changes.binary_search_by(|it| it.package().cmp(package)).ok();
+        let batches = cycles(changes.len(), |at| changes[at].after.iter().filter_map(position).collect());
+        batches.into_iter().map(|batch| batch.into_iter().map(|at| changes[at]).collect()).collect()
     }
+}
+
+/// The strongly connected components of a graph of `0..nodes`, each after those that it `leads_to`.
+pub(super) fn cycles(nodes: usize, leads_to: impl Fn(usize) -> Vec<usize>) -> Vec<Vec<usize>> {
+    let mut graph = DiGraph::<(), (), usize>::default();
+    // The search takes unrelated nodes last to first.
+    let index = |node| NodeIndex::new(nodes - 1 - node);
+    (0..nodes).for_each(|_| _ = graph.add_node(()));
+    graph.extend_with_edges((0..nodes).flat_map(|from| leads_to(from).into_iter().map(move |to| (index(from), index(to)))));
+    let sorted = |all: Vec<NodeIndex<usize>>| BTreeSet::from_iter(all.into_iter().map(|it| nodes - 1 - it.index()));
+    kosaraju_scc(&graph).into_iter().map(|all| sorted(all).into_iter().collect()).collect()
 }

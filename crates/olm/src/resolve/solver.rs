@@ -16,11 +16,13 @@ use resolvo::{
 
 use super::problem::{Fact, Node, Problem};
 
-/// Resolution is NP-complete. Real problems take a few rounds of propagation for each package.
-const MAX_ROUNDS: usize = 100_000;
+/// Resolution is NP-complete, but real problems take a few rounds of propagation for each fact. Those are free.
+const FREE_ROUNDS: usize = 10;
+/// The further rounds that one group of packages gets, over all of its runs. About a second.
+pub(super) const BUDGET: usize = 10_000;
 
 impl Problem<'_> {
-    /// The nodes of the best solution under `facts`. `None` if there is none, or none within [`MAX_ROUNDS`].
+    /// The nodes of the best solution under `facts`. `None` if there is none, or none within the budget.
     pub fn solve(&self, facts: &[Fact]) -> Option<Vec<Node>> {
         let unbound = |fact: &Fact| match *fact {
             Fact::Wanted(member) => self.members[member].nodes.first().copied(),
@@ -49,9 +51,11 @@ impl Problem<'_> {
                 }
             }
         }
+        encoding.rounds_left.set(FREE_ROUNDS * (facts.len() + 20) + self.budget.get());
         let mut solver = Solver::new(encoding);
         let solution = solver.solve(resolvo::Problem::new().requirements(root));
-        self.gave_up.set(matches!(solution, Err(UnsolvableOrCancelled::Cancelled(_))));
+        self.budget.update(|budget| budget.min(solver.provider().rounds_left.get()));
+        self.given_up.update(|runs| runs + usize::from(matches!(solution, Err(UnsolvableOrCancelled::Cancelled(_)))));
         Some(solution.ok()?.into_iter().filter_map(|solvable| solver.provider().nodes[solvable.to_index()]).collect())
     }
 }
@@ -69,7 +73,7 @@ struct Encoding<'a> {
     /// The requirements of each solvable. `None` is one that nothing meets.
     requires: Vec<Vec<Option<ConditionalRequirement>>>,
     unions: Vec<Vec<VersionSetId>>,
-    rounds: Cell<usize>,
+    rounds_left: Cell<usize>,
 }
 
 impl<'a> Encoding<'a> {
@@ -169,7 +173,7 @@ impl DependencyProvider for Encoding<'_> {
     }
 
     fn should_cancel_with_value(&self) -> Option<Box<dyn Any>> {
-        self.rounds.set(self.rounds.get() + 1);
-        (self.rounds.get() > MAX_ROUNDS).then(|| Box::new(()) as Box<dyn Any>)
+        self.rounds_left.update(|left| left.saturating_sub(1));
+        (self.rounds_left.get() == 0).then(|| Box::new(()) as Box<dyn Any>)
     }
 }

@@ -1,6 +1,6 @@
 //! `minVersion`, `maxVersion` and `version`, as one range.
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 
 use super::{Bounds, Place, Report};
 use crate::range::{UserRange, Version, parse_lenient_version};
@@ -24,7 +24,7 @@ impl Bounds {
 
     pub(super) fn limit(&self, place: Place, report: &mut Report) -> Result<Option<Limit>, Refused> {
         let mut refuse = |key, message: String| {
-            report.add(place.at(key), Finding::error("invalid-filter", message));
+            report.add(place.at(key), Finding::error(Code::InvalidFilter, message));
             Refused
         };
         let mut bound = |key, text: &Option<String>| {

@@ -97,10 +97,12 @@ impl Round<'_> {
                     Err(_) if is_frozen => {}
                     Err(finding) => failures.push(Failure { request, bundle, finding }),
                     Ok(choices) => {
+                        let mut reasons = dependency_reasons(&choices);
                         for choice in &choices {
                             let Some(source) = choice.candidate.source else { continue };
                             let request = sources[source].0.position;
-                            self.add_dependency(request, source < shares.len() && !is_frozen, choice, &choices);
+                            let reasons = reasons.remove(choice.package()).unwrap_or_default();
+                            self.add_dependency(request, source < shares.len() && !is_frozen, choice, reasons);
                             // The same solution serves it, so resolving it alone could only add more.
                             resolved.insert((request, BundleId::of(&choice.candidate.bundle)));
                         }
@@ -110,7 +112,7 @@ impl Round<'_> {
         }
     }
 
-    fn add_dependency(&mut self, request: usize, is_published: bool, choice: &Choice, all: &[Choice]) {
+    fn add_dependency(&mut self, request: usize, is_published: bool, choice: &Choice, reasons: Vec<Reason>) {
         let bundle = &choice.candidate.bundle;
         let share = &self.shares[request];
         if !share.request.may_change(&bundle.package) && share.is_earlier(bundle) {
@@ -122,15 +124,23 @@ impl Round<'_> {
         // A bundle that is chosen in one channel need not be in the default one as well.
         let chosen_in = growing.wish.seeds.iter().find(|(_, seeds)| seeds.contains_key(&bundle.name));
         let channel = chosen_in.map(|(name, _)| name).or(choice.candidate.channel.as_ref()).cloned();
-        for dependant in all {
-            for (dependency, _) in dependant.needs.iter().filter(|(_, provider)| *provider == bundle.package) {
-                let requirement = dependency.to_string().replace('`', "");
-                let reason = Reason::Dependency { of: dependant.candidate.bundle.to_string(), requirement };
-                match channel.as_ref().filter(|_| is_published) {
-                    Some(channel) => growing.wish.add(channel, &bundle.name, reason),
-                    None => _ = growing.needed.entry(bundle.name.clone()).or_default().insert(reason),
-                }
+        for reason in reasons {
+            match channel.as_ref().filter(|_| is_published) {
+                Some(channel) => growing.wish.add(channel, &bundle.name, reason),
+                None => _ = growing.needed.entry(bundle.name.clone()).or_default().insert(reason),
             }
         }
     }
+}
+
+/// Who needs each package of a solution, and for what.
+fn dependency_reasons(choices: &[Choice]) -> BTreeMap<&str, Vec<Reason>> {
+    let mut reasons = BTreeMap::<_, Vec<_>>::new();
+    for dependant in choices {
+        for (dependency, provider) in &dependant.needs {
+            let (of, requirement) = (dependant.candidate.bundle.to_string(), dependency.to_string().replace('`', ""));
+            reasons.entry(provider.as_str()).or_default().push(Reason::Dependency { of, requirement });
+        }
+    }
+    reasons
 }

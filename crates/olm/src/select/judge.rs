@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_report::{Finding, count, some_of};
+use ferry_report::{Code, Finding, count, some_of};
 
 use super::share::{Growing, Share};
 use super::wishes::{Wish, did_you_mean};
@@ -11,7 +11,7 @@ use crate::catalog::{Bundle, Channel, Fault, FaultKind, Package, graph_faults};
 
 /// The errors in the blob of a bundle that is to cross.
 pub(super) fn bundle_fault(share: &Share, bundle: &Bundle) -> Option<Finding> {
-    let mut finding = Finding::error("bundle-invalid", format!("the catalog's entry for `{bundle}` is not valid"));
+    let mut finding = Finding::error(Code::BundleInvalid, format!("the catalog's entry for `{bundle}` is not valid"));
     let faults = share.catalog.faults.iter().filter(|fault| is_of_bundle(fault, bundle));
     finding.causes.extend(faults.map(ToString::to_string));
     (!finding.causes.is_empty() && !share.is_earlier(bundle))
@@ -101,7 +101,7 @@ fn default_channel(package: &Package, wish: &Wish, report: &mut Report) -> Strin
         Some(asked) => {
             let message = format!("the default channel `{asked}` of `{name}` is not among the selected channels");
             let otherwise = format!("select it, or choose among {}", some_of(channels.keys(), 8));
-            let finding = did_you_mean(Finding::error("default-channel", message), asked, channels.keys(), otherwise);
+            let finding = did_you_mean(Finding::error(Code::DefaultChannel, message), asked, channels.keys(), otherwise);
             let is_skipped = report.skip_missing && is_chosen(asked);
             report.add(wish.place.at("defaultChannel"), if is_skipped { finding.into_warning() } else { finding });
         }
@@ -111,7 +111,7 @@ fn default_channel(package: &Package, wish: &Wish, report: &mut Report) -> Strin
         None => {
             let message =
                 format!("the default channel of `{name}` becomes `{newest}`, as `{original}` is not selected");
-            report.add(wish.place, Finding::warning("default-channel", message).hint("set `defaultChannel` to choose"));
+            report.add(wish.place, Finding::warning(Code::DefaultChannel, message).hint("set `defaultChannel` to choose"));
         }
     }
     newest
@@ -140,14 +140,14 @@ fn warn_of(share: &Share, package: &Package, Growing { wish, layout, .. }: &Grow
     let withdrawn: BTreeSet<_> = withdrawn.map(|bundle| &bundle.version).collect();
     if !withdrawn.is_empty() {
         let message = format!("the publisher has withdrawn `{name} {}`", some_of(withdrawn, 6));
-        let finding = Finding::warning("withdrawn", message).cause("an earlier transfer carried it, so it stays");
+        let finding = Finding::warning(Code::Withdrawn, message).cause("an earlier transfer carried it, so it stays");
         report.add(
             wish.place,
             finding.hint("once no cluster runs it, raise `minVersion` above it or give `--keep-versions`"),
         );
     }
     let mut deprecated = |place, what: String, message: &String| {
-        report.add(place, Finding::warning("deprecated", format!("{what} is deprecated")).cause(message.trim()));
+        report.add(place, Finding::warning(Code::Deprecated, format!("{what} is deprecated")).cause(message.trim()));
     };
     package.deprecations.package.iter().for_each(|message| deprecated(wish.place, format!("`{name}`"), message));
     for (channel, message) in &package.deprecations.channels {
@@ -166,7 +166,7 @@ fn warn_of(share: &Share, package: &Package, Growing { wish, layout, .. }: &Grow
         {
             let message =
                 format!("`{head}` is outside `{}`, and crosses as the head of `{}`", limit.range, channel.name);
-            let finding = Finding::warning("head-outside-range", message)
+            let finding = Finding::warning(Code::HeadOutsideRange, message)
                 .cause("a channel needs one head, and the versions in range upgrade to none among themselves")
                 .hint("give the Extension a `version` so that it stays in range, or select a single version");
             report.add(limit.place, finding);
@@ -176,7 +176,7 @@ fn warn_of(share: &Share, package: &Package, Growing { wish, layout, .. }: &Grow
     for channel in package.channels.values() {
         for fault in graph_faults(channel) {
             let message = format!("the channel `{}` of `{name}` cannot be made valid", channel.name);
-            report.add(wish.place_of(&channel.name), Finding::error("channel-broken", message).cause(fault));
+            report.add(wish.place_of(&channel.name), Finding::error(Code::ChannelBroken, message).cause(fault));
         }
     }
 }
@@ -214,7 +214,7 @@ fn judge_faults(share: &Share, selected: &Selected, packages: &BTreeMap<String, 
     }
     if !elsewhere.is_empty() {
         let message = format!("`{}` has {} outside the selection", share.request.name, count(elsewhere.len(), "fault"));
-        let mut finding = Finding::warning("catalog-faults", message).hint("`ferry catalog validate` lists them");
+        let mut finding = Finding::warning(Code::CatalogFaults, message).hint("`ferry catalog validate` lists them");
         finding.causes.extend(elsewhere.iter().take(3).map(ToString::to_string));
         report.add(request, finding);
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 
-use ferry_report::{Finding, some_of};
+use ferry_report::{Code, Finding, some_of};
 
 use super::wishes::Wish;
 use super::{Reason, Retired, earlier, repair};
@@ -101,7 +101,7 @@ pub(super) fn layout(input: &Input) -> Layout {
             let heads = some_of(current.iter().map(|part| &part.head().version).collect::<BTreeSet<_>>(), 4);
             let message = format!("no upgrade path leads from `{} {versions}` to {heads}", package.name);
             let cause = format!("it stays installable, in the channel `{name}`");
-            layout.warnings.push(Finding::warning("no-upgrade-path", message).cause(cause));
+            layout.warnings.push(Finding::warning(Code::NoUpgradePath, message).cause(cause));
         }
     }
     current.iter().for_each(|part| _ = layout.add(package, part, &[]));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_report::{Finding, nearest, some_of};
+use ferry_report::{Code, Finding, nearest, some_of};
 
 use super::bounds::{Limit, Refused};
 use super::{PackageFilter, Place, Reason, Report, Request};
@@ -57,7 +57,7 @@ pub(super) fn wishes(position: usize, request: &Request, report: &mut Report) ->
         names.iter().filter(|_| is_whole).map(|name| PackageFilter { name: name.to_string(), ..Default::default() });
     let all: Vec<PackageFilter> = all.collect();
     if is_whole && all.is_empty() {
-        let finding = Finding::error("package-missing", format!("`{}` has no packages", request.name));
+        let finding = Finding::error(Code::PackageMissing, format!("`{}` has no packages", request.name));
         report.missing(Place { request: position, ..Place::default() }, &request.name, finding);
     }
     let mut wishes = BTreeMap::new();
@@ -65,7 +65,7 @@ pub(super) fn wishes(position: usize, request: &Request, report: &mut Report) ->
         let place = Place { request: position, package: (!is_whole).then_some(at), ..Place::default() };
         if wishes.contains_key(&filter.name) {
             let message = format!("the package `{}` is listed twice", filter.name);
-            report.add(place.at("name"), Finding::error("invalid-filter", message).hint("merge the two entries"));
+            report.add(place.at("name"), Finding::error(Code::InvalidFilter, message).hint("merge the two entries"));
             continue;
         }
         let wish = read_limits(filter, request.filter.full, place, report);
@@ -93,7 +93,7 @@ fn read_limits(filter: &PackageFilter, full: bool, place: Place, report: &mut Re
     let limit = filter.bounds.limit(place, report).unwrap_or_default();
     let mut wish = Wish { place, default_channel: filter.default_channel.clone(), limit, ..Wish::default() };
     let invalid =
-        |problem: &str, hint| Finding::error("invalid-filter", format!("`{}` {problem}", filter.name)).hint(hint);
+        |problem: &str, hint| Finding::error(Code::InvalidFilter, format!("`{}` {problem}", filter.name)).hint(hint);
     for (at, channel) in filter.channels.iter().enumerate() {
         let place = Place { channel: Some(at), ..place };
         let limit = channel.bounds.limit(place, report).unwrap_or_default();
@@ -113,7 +113,7 @@ fn read_limits(filter: &PackageFilter, full: bool, place: Place, report: &mut Re
 }
 
 fn unknown_package(request: &Request, name: &str) -> Finding {
-    let mut finding = Finding::error("package-missing", format!("`{}` has no package `{name}`", request.name));
+    let mut finding = Finding::error(Code::PackageMissing, format!("`{}` has no package `{name}`", request.name));
     let faults = request.catalog.faults.iter().filter(|fault| fault.package.as_ref().is_none_or(|own| own == name));
     finding.causes.extend(faults.take(3).map(ToString::to_string));
     did_you_mean(finding, name, request.catalog.packages.keys(), "`ferry catalog list` shows its packages".into())
@@ -173,7 +173,7 @@ impl<'a> Chooser<'a> {
         }
         let message = format!("`{}` has newer versions only in channels that are not selected", package.name);
         let others = some_of(newer.iter().map(|(channel, head)| format!("{} in `{channel}`", head.version)), 6);
-        let finding = Finding::warning("newer-channel", message)
+        let finding = Finding::warning(Code::NewerChannel, message)
             .cause(format!("the selected channels end at {}; there is {others}", newest.version))
             .hint("add a channel to take its updates, or set `maxVersion` to stay where you are");
         self.report.add(self.wish.place, finding);
@@ -183,7 +183,7 @@ impl<'a> Chooser<'a> {
         let Self { package, filter, .. } = *self;
         if filter.channels.is_empty() {
             if package.channels.is_empty() {
-                let finding = Finding::error("channel-missing", format!("`{}` has no channels", package.name));
+                let finding = Finding::error(Code::ChannelMissing, format!("`{}` has no channels", package.name));
                 self.report.missing(self.wish.place, &package.name, finding);
             }
             return package.channels.values().collect();
@@ -191,7 +191,7 @@ impl<'a> Chooser<'a> {
         let names = filter.channels.iter().map(|channel| &channel.name);
         for name in names.clone().filter(|name| !package.channels.contains_key(*name)) {
             let place = self.wish.place_of(name).at("name");
-            let finding = Finding::error("channel-missing", format!("`{}` has no channel `{name}`", package.name));
+            let finding = Finding::error(Code::ChannelMissing, format!("`{}` has no channel `{name}`", package.name));
             let known = format!("its channels are {}", some_of(package.channels.keys(), 12));
             if self.earlier.iter().any(|earlier| earlier.channels.contains_key(name)) {
                 self.report.add(place, finding.into_warning().cause("the publisher has withdrawn it").hint(known));
@@ -239,16 +239,16 @@ impl<'a> Chooser<'a> {
         if versions.iter().any(|version| limit.range.contains(version)) {
             if let Some(hint) = suffix_hint {
                 let message = format!("the range for `{name}` leaves out versions that have a suffix");
-                self.report.add(limit.place, Finding::warning("version-suffix", message).hint(hint));
+                self.report.add(limit.place, Finding::warning(Code::VersionSuffix, message).hint(hint));
             }
             let is_empty = |channel: &&&Channel| !self.wish.seeds.contains_key(&channel.name);
             for channel in channels.iter().filter(is_empty).filter(|_| !self.filter.channels.is_empty()) {
                 let message = fits_nothing(&format!("{name}/{}", channel.name));
-                self.report.add(self.wish.place_of(&channel.name), Finding::warning("version-missing", message));
+                self.report.add(self.wish.place_of(&channel.name), Finding::warning(Code::VersionMissing, message));
             }
             return;
         }
-        let finding = Finding::error("version-missing", fits_nothing(&name))
+        let finding = Finding::error(Code::VersionMissing, fits_nothing(&name))
             .cause(format!("it has {}", some_of(versions.iter().rev(), 12)))
             .hint(suffix_hint.unwrap_or_else(|| "widen the range, or choose another channel".into()));
         if self.was_carried(|bundle| limit.range.contains(&bundle.version)) {
@@ -275,7 +275,7 @@ impl<'a> Chooser<'a> {
         if !is_found {
             let scope = if self.filter.channels.is_empty() { "" } else { " in the chosen channels" };
             let finding =
-                Finding::error("bundle-missing", format!("`{}` has no bundle `{name}`{scope}", self.package.name));
+                Finding::error(Code::BundleMissing, format!("`{}` has no bundle `{name}`{scope}", self.package.name));
             let otherwise = format!("it has {}", some_of(known.iter().rev(), 8));
             self.report.missing(self.wish.place.at("bundles"), name, did_you_mean(finding, name, known, otherwise));
         }
@@ -296,7 +296,7 @@ impl<'a> Chooser<'a> {
 
     fn broken(&mut self, channel: &Channel, problem: &str) {
         let (package, name) = (&self.package.name, &channel.name);
-        let mut finding = Finding::error("channel-broken", format!("the channel `{name}` of `{package}` {problem}"))
+        let mut finding = Finding::error(Code::ChannelBroken, format!("the channel `{name}` of `{package}` {problem}"))
             .hint("choose other channels or versions, and tell the publisher");
         let is_unusable =
             |bundle: &String| channel.entry(bundle).is_some() && !self.package.bundles.contains_key(bundle);

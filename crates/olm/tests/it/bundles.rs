@@ -14,7 +14,7 @@ fn cluster(kube: Option<&str>, openshift: Option<&str>) -> Cluster {
 }
 
 fn cautions(bundle: &Bundle, cluster: Cluster) -> Vec<String> {
-    BundleFacts::of(bundle).cautions(&cluster).into_iter().map(|finding| finding.code.into_owned()).collect()
+    BundleFacts::of(bundle).cautions(&cluster).into_iter().map(|finding| finding.code.to_string()).collect()
 }
 
 #[test]

@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_olm::bundle::Bundle;
-use ferry_olm::facts::BundleFacts;
+use ferry_olm::bundle::{Bundle};
+use ferry_olm::facts::{BundleFacts};
 use ferry_olm::render::{Options, Rendered, render};
+use ferry_report::{Code};
 use ferry_testkit::{Node, corpus};
-use rayon::prelude::*;
+use rayon::prelude::{*};
 use serde_json::{Value, json};
 
-use crate::made_up::said;
+use crate::made_up::{said};
+
+
+
 
 fn options(row: &Value) -> Options {
     let mut options = Options::new("operators");
@@ -102,7 +106,7 @@ fn compare(bundle: &Bundle, rendered: &Rendered, upstream: &[Value]) -> (BTreeSe
             }
             (None, _) => {
                 let is_sample =
-                    rendered.warnings.iter().any(|w| w.code == "sample-left-out" && w.message.contains(name));
+                    rendered.warnings.iter().any(|w| w.code == Code::SampleLeftOut && w.message.contains(name));
                 let is_certified =
                     kind == "Issuer" || rendered.certificates.iter().any(|c| kind == "Certificate" && c.secret == name);
                 note(

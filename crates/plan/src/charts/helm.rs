@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use ferry_olm::yaml;
 use ferry_registry::blocking;
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::json_path::JsonPath;
-use super::{Package, UNRENDERED, invalid, missing_value};
+use super::{Package, invalid, missing_value};
 use crate::config::{At, Chart, Config};
 
 /// A template can loop for ever.
@@ -113,7 +113,7 @@ impl Helm {
         let output = match tokio::time::timeout(TIMEOUT, command.output()).await.map_err(late)? {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let finding =
-                    Finding::error("helm-missing", "rendering charts needs the `helm` program, which is not on PATH");
+                    Finding::error(Code::HelmMissing, "rendering charts needs the `helm` program, which is not on PATH");
                 return Err(Failure::new(Exit::Failed, finding.hint("install Helm 3 or 4 on this machine")));
             }
             output => output.or_fail(Exit::Failed, "cannot run helm")?,
@@ -135,10 +135,10 @@ fn unrendered(package: &Package, said: &str) -> Failure {
     let names = missing_value::names(package, said);
     let finding = match &names[..] {
         [] if said.contains("kubeVersion") => {
-            Finding::error(UNRENDERED, "it does not render").hint("set the chart's `kubeVersion` to your cluster's")
+            Finding::error(Code::ChartUnrendered, "it does not render").hint("set the chart's `kubeVersion` to your cluster's")
         }
-        [] => Finding::error(UNRENDERED, "it does not render").hint(format!("if it needs values, give them {GIVE}")),
-        names => Finding::error(UNRENDERED, format!("it does not render without a value for `{}`", names.join("`, `")))
+        [] => Finding::error(Code::ChartUnrendered, "it does not render").hint(format!("if it needs values, give them {GIVE}")),
+        names => Finding::error(Code::ChartUnrendered, format!("it does not render without a value for `{}`", names.join("`, `")))
             .hint(format!("set that {GIVE}; values stay out of the lock and the archive")),
     };
     Failure::new(Exit::Usage, finding.cause(format!("helm says: {said}")))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use ferry_oci::Reference;
 use ferry_olm::images::{Found, Role, find_in};
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde_json::Value;
 
 use super::json_path::JsonPath;
@@ -61,11 +61,11 @@ pub fn find_images(rendered: &[Value], paths: &[(String, JsonPath)]) -> ChartIma
     }
     for (text, path) in paths {
         let finding = match images.follow(path, &all) {
-            None => Finding::warning("image-path", format!("`{text}` in `imagePaths` matches nothing")),
+            None => Finding::warning(Code::ImagePath, format!("`{text}` in `imagePaths` matches nothing")),
             Some(others) if others.is_empty() => continue,
             Some(mut causes) => {
                 causes.dedup();
-                Finding { causes, ..Finding::warning("image-path", format!("`{text}` leads to text that is no image")) }
+                Finding { causes, ..Finding::warning(Code::ImagePath, format!("`{text}` leads to text that is no image")) }
             }
         };
         images.findings.push(finding);

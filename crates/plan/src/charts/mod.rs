@@ -13,7 +13,7 @@ mod repository;
 mod sources;
 mod versions;
 
-use ferry_report::{Exit, Failure, Finding};
+use ferry_report::{Code, Exit, Failure, Finding};
 
 pub use self::artifact::{Artifact, package_layer};
 pub use self::helm::{Helm, Rendering};
@@ -22,21 +22,18 @@ pub use self::package::{MAX_PACKAGE_BYTES, Package};
 pub use self::repository::Download;
 pub use self::sources::{ChartSource, Wanted, locate, read_local, repository_web};
 
-const MISSING: &str = "chart-missing";
-const INVALID: &str = "chart-invalid";
-const UNRENDERED: &str = "chart-unrendered";
 
 /// Whether a later run would fail in the same way, so that `--skip-missing` may leave the chart out.
 pub fn is_lasting(failure: &Failure) -> bool {
-    failure.findings.iter().all(|finding| [MISSING, INVALID, UNRENDERED].contains(&&*finding.code))
+    failure.findings.iter().all(|finding| [Code::ChartMissing, Code::ChartInvalid, Code::ChartUnrendered].contains(&finding.code))
 }
 
 pub fn missing(message: impl Into<String>) -> Failure {
-    Failure::new(Exit::Usage, Finding::error(MISSING, message))
+    Failure::new(Exit::Usage, Finding::error(Code::ChartMissing, message))
 }
 
 fn invalid(message: impl Into<String>) -> Failure {
-    Failure::new(Exit::Invalid, Finding::error(INVALID, message))
+    Failure::new(Exit::Invalid, Finding::error(Code::ChartInvalid, message))
 }
 
 /// Reads the fields that `T` has of a file of Helm's. Unlike a tree, this keeps a large index small.

@@ -6,10 +6,10 @@ use ferry_http::{Error, ErrorKind, Url, Web, web};
 use ferry_oci::Digest;
 use ferry_olm::range::parse_lenient_version;
 use ferry_registry::blocking;
-use ferry_report::{Exit, Failure, Finding, nearest, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, nearest, some_of};
 use serde::Deserialize;
 
-use super::{MAX_PACKAGE_BYTES, MISSING, Package, invalid, missing, read_yaml, versions};
+use super::{MAX_PACKAGE_BYTES, Package, invalid, missing, read_yaml, versions};
 
 const MAX_INDEX_BYTES: u64 = 256 << 20;
 const MAX_PROVENANCE_BYTES: u64 = 1 << 20;
@@ -42,7 +42,7 @@ impl Index {
         let url = web::below(&base, "index.yaml");
         let bytes = web.get(&url, "*/*", MAX_INDEX_BYTES).await.map_err(|error| unfetched(&url, &error))?;
         let file: IndexFile = blocking(move || read_yaml(&bytes)).await.map_err(|error| {
-            let finding = Finding::error("chart-index", format!("{} is not a chart index", web::shown(&url)));
+            let finding = Finding::error(Code::ChartIndex, format!("{} is not a chart index", web::shown(&url)));
             Failure::new(Exit::Failed, finding.cause(error).hint("give the `url` that `helm repo add` takes"))
         })?;
         let entries = file.entries.into_iter().map(|(name, all)| (name, all.into_iter().flatten().flatten().collect()));
@@ -104,7 +104,7 @@ impl Download {
             digest.as_ref().filter(|it| !it.trim_start_matches("sha256:").eq_ignore_ascii_case(&found))
         {
             let finding =
-                Finding::error("chart-corrupt", format!("{} is not what the index describes", web::shown(url)))
+                Finding::error(Code::ChartCorrupt, format!("{} is not what the index describes", web::shown(url)))
                     .cause(format!("its SHA-256 is {found}, and the index says {digest}"))
                     .hint("try again later; if it stays so, tell the repository's owner");
             return Err(Failure::new(Exit::Failed, finding));
@@ -134,13 +134,13 @@ impl Download {
 
 fn unfetched(url: &Url, error: &Error) -> Failure {
     let (code, hint) = match error.kind() {
-        ErrorKind::NotFound => (MISSING, "check the repository's `url`"),
+        ErrorKind::NotFound => (Code::ChartMissing, "check the repository's `url`"),
         ErrorKind::Denied => (
-            "chart-unavailable",
+            Code::ChartUnavailable,
             "give a login with `helm repo add`, or in its `url` as https://USER:PASSWORD@HOST/PATH",
         ),
-        ErrorKind::Tls => ("chart-unavailable", "name its CA with `caFile`, or in SSL_CERT_FILE"),
-        _ => ("chart-unavailable", "check the repository's `url`, and HTTPS_PROXY if you need a proxy"),
+        ErrorKind::Tls => (Code::ChartUnavailable, "name its CA with `caFile`, or in SSL_CERT_FILE"),
+        _ => (Code::ChartUnavailable, "check the repository's `url`, and HTTPS_PROXY if you need a proxy"),
     };
     let finding = Finding::error(code, format!("cannot get {}", web::shown(url)));
     Failure::new(Exit::Failed, finding.cause(error.to_string()).hint(hint))

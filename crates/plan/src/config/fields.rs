@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use ferry_oci::Platform;
-use ferry_report::{Finding, nearest};
+use ferry_report::{Code, Finding, nearest};
 
 use super::At;
 use super::tree::{Node, Value};
@@ -40,7 +40,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn fault(&self, line: usize, message: impl Into<String>, hint: impl Into<String>) {
-        self.report(line, Finding::error("config", message).hint(hint));
+        self.report(line, Finding::error(Code::Config, message).hint(hint));
     }
 
     pub fn has_errors(&self) -> bool {
@@ -88,7 +88,7 @@ impl<'a> Fields<'a> {
             return self.reader.fault(key.line, message, "join the two, or start a new list item with `-`");
         }
         if known != written {
-            self.reader.report(key.line, Finding::warning("config", format!("`{written}` is read as `{known}`")));
+            self.reader.report(key.line, Finding::warning(Code::Config, format!("`{written}` is read as `{known}`")));
         }
         self.entries.push((known, key.line, value));
     }
@@ -174,7 +174,7 @@ impl<'a> Fields<'a> {
     /// Warns of a key that is accepted but does nothing, unless its value asks for nothing.
     pub fn without_effect(&self, key: &str, why: &str, hint: &str) {
         if let Some(At { line, .. }) = self.entry(key).filter(|entry| !entry.value.is_blank()) {
-            self.reader.report(line, Finding::warning("config", format!("`{key}` has no effect: {why}")).hint(hint));
+            self.reader.report(line, Finding::warning(Code::Config, format!("`{key}` has no effect: {why}")).hint(hint));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ferry_oci::Platform;
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
@@ -110,7 +110,7 @@ fn remote_chart(reader: &Reader, node: &Node) -> Option<Chart> {
     let fields = reader.fields(node, "a chart", &CHART_KEYS)?;
     fields.require("name");
     if let Some(path) = fields.text("path") {
-        let warning = Finding::warning("config", "`path` has no effect on a repository's chart");
+        let warning = Finding::warning(Code::Config, "`path` has no effect on a repository's chart");
         reader.report(path.line, warning.hint("remove it, or move the chart to `local`"));
     }
     chart(&fields, fields.text("name"), None)

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ferry_report::{Exit, Failure, Finding};
+use ferry_report::{Code, Exit, Failure, Finding};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -89,7 +89,7 @@ impl Merger {
             let message = format!("{}: {what} is given differently in {}", all.place(second), all.place(first));
             let hint = "make the two the same, or give one of the catalogs a `targetCatalog`";
             let hint = if what.contains("catalog") { hint } else { "make the two the same" };
-            self.findings.push(Finding::error("config", message).hint(hint));
+            self.findings.push(Finding::error(Code::Config, message).hint(hint));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The config's schema: which keys exist, and which values go together.
 
 use ferry_olm::range::{UserRange, parse_lenient_version};
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use regex::Regex;
 
 use super::fields::{Fields, Reader, checked, platforms, unique};
@@ -23,7 +23,7 @@ pub fn config(file: &str, text: &str, kind: Kind) -> (Config, Vec<Finding>) {
         Ok([]) => reader.fault(1, "the file is empty", format!("start it with `kind: {}`", kind.name())),
         Ok([_, second, ..]) => reader.fault(second.line, "a second document starts", "join the two, or use two files"),
         Err(error) => {
-            let finding = Finding::error("config", "this is not valid YAML").cause(&error.message);
+            let finding = Finding::error(Code::Config, "this is not valid YAML").cause(&error.message);
             reader.report(error.line, Finding { hint: pasting_hint(text), ..finding });
         }
     }
@@ -68,7 +68,7 @@ fn root(reader: &Reader, node: &Node, kind: Kind) -> Option<Config> {
     match fields.text("apiVersion") {
         Some(At { value, line }) if value == v1::API_VERSION => reader.report(line, v1::differences()),
         Some(At { value, line }) if value != API_VERSION => {
-            reader.report(line, Finding::warning("config", format!("`{value}` is read as `{API_VERSION}`")));
+            reader.report(line, Finding::warning(Code::Config, format!("`{value}` is read as `{API_VERSION}`")));
         }
         _ => {}
     }
@@ -138,7 +138,7 @@ fn operator(reader: &Reader, node: &Node) -> Option<Operator> {
     let (target_catalog, target_tag) = (repository(&fields, "targetCatalog"), target_tag(&fields));
     let packages = fields.list("packages", package);
     if let Some(line) = fields.line_if_blank("packages") {
-        let finding = Finding::warning("config", "`packages` is empty, so every package of the catalog is taken");
+        let finding = Finding::warning(Code::Config, "`packages` is empty, so every package of the catalog is taken");
         reader.report(line, finding.hint("list the packages, or remove the key if you want them all"));
     }
     let names = packages.iter().map(|package| (&package.name.value, package.name.line));

@@ -2,7 +2,7 @@
 
 use ferry_oci::{Platform, Reference};
 use ferry_olm::range::{Version, parse_version};
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde::Serialize;
 
 use super::At;
@@ -86,14 +86,14 @@ pub(super) fn section(reader: &Reader, At { value: node, line }: At<&Node>) -> O
     }
     let release = fields.parsed("release", reference);
     if let (Some(release), Some(_)) = (&release, channels.first()) {
-        let warning = Finding::warning("config", "`channels` has no effect beside `release`");
+        let warning = Finding::warning(Code::Config, "`channels` has no effect beside `release`");
         reader.report(release.line, warning.hint("remove one of the two"));
         channels.clear();
     }
     let (graph, kube_virt_container) = (fields.flag("graph"), fields.flag("kubeVirtContainer"));
     if channels.is_empty() && release.is_none() {
         if !reader.has_errors() && (kube_virt_container || !architectures.is_empty() || !platforms.is_empty()) {
-            let warning = Finding::warning("config", "`platform` names no release, so none is mirrored");
+            let warning = Finding::warning(Code::Config, "`platform` names no release, so none is mirrored");
             let cause = "its `architectures` and `platforms` do not apply to operators or other images";
             reader.report(line, warning.cause(cause).hint("add `channels` or `release`"));
         }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 use serde_json::{Map, Value};
 
 use super::fields::{Fields, Reader};
@@ -19,7 +19,7 @@ pub(super) fn read(reader: &Reader, fields: &Fields) -> Option<Map<String, Value
             let path = locate(reader.file(), Path::new(path.trim()));
             if !path.exists() {
                 // oc-mirror opens it only when it writes to a registry, so it may exist only on the inside.
-                let warning = Finding::warning("config", format!("the template {} does not exist", path.display()));
+                let warning = Finding::warning(Code::Config, format!("the template {} does not exist", path.display()));
                 let cause =
                     "it is used only if the file is there when the archive is made, or for `ferry -c CONFIG --from`";
                 reader.report(entry.line, warning.cause(cause));
@@ -30,7 +30,7 @@ pub(super) fn read(reader: &Reader, fields: &Fields) -> Option<Map<String, Value
         None => Ok(fields.object(KEY)),
     };
     let refuse = |cause| {
-        let finding = Finding::error("config", format!("`{KEY}` cannot be used")).cause(cause);
+        let finding = Finding::error(Code::Config, format!("`{KEY}` cannot be used")).cause(cause);
         reader.report(entry.line, finding.hint("give one CatalogSource with `sourceType: grpc`"));
     };
     template.and_then(checked).map_err(refuse).ok()

@@ -1,7 +1,7 @@
 //! The keys that only `v1alpha2` has, each turned into what replaced it.
 
 use ferry_olm::range::parse_version;
-use ferry_report::Finding;
+use ferry_report::{Code, Finding};
 
 use super::fields::{Fields, Reader};
 use super::source::reference;
@@ -10,7 +10,7 @@ use super::{At, Operator};
 pub const API_VERSION: &str = "mirror.openshift.io/v1alpha2";
 
 pub fn differences() -> Finding {
-    Finding::warning("config", format!("`{API_VERSION}` is read as `mirror.openshift.io/v2alpha1`"))
+    Finding::warning(Code::Config, format!("`{API_VERSION}` is read as `mirror.openshift.io/v2alpha1`"))
         .cause("a package with no `channels` gives every channel, not only its default")
         .cause("nothing is deleted from the registry until you run `ferry delete` or `ferry prune`")
         .cause("clusters get an ImageDigestMirrorSet, not an ImageContentSourcePolicy")
@@ -60,5 +60,5 @@ pub fn min_bundle(reader: &Reader, fields: &Fields, min_version: Option<At<Strin
 }
 
 fn read_as(old: &str, new: &str, value: &str) -> Finding {
-    Finding::warning("config", format!("`{old}` is read as `{new}: {value}`")).hint("write that in its place")
+    Finding::warning(Code::Config, format!("`{old}` is read as `{new}: {value}`")).hint("write that in its place")
 }

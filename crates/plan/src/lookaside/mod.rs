@@ -11,7 +11,7 @@ use std::sync::{Mutex, PoisonError};
 use ferry_http::{Url, Web, web};
 use ferry_oci::{Digest, Reference};
 use ferry_openpgp::MAX_MESSAGE_BYTES;
-use ferry_report::{Failure, Finding, Observer};
+use ferry_report::{Code, Failure, Finding, Observer};
 use ferry_trust::lookaside_path;
 use tokio::sync::Semaphore;
 
@@ -61,7 +61,7 @@ impl Lookaside {
                 Err(cause) if failed().insert(store.clone()) => {
                     let message = format!("OpenPGP signatures from {} do not cross", web::shown(store));
                     let hint = "make that store reachable, or correct its `lookaside` in registries.d";
-                    observer.warn(&[Finding::warning("lookaside-unavailable", message).cause(cause).hint(hint)]);
+                    observer.warn(&[Finding::warning(Code::LookasideUnavailable, message).cause(cause).hint(hint)]);
                 }
                 Err(_) => {}
             }

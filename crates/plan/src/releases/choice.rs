@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_http::Web;
 use ferry_oci::Reference;
-use ferry_report::{Exit, Failure, Finding};
+use ferry_report::{Code, Exit, Failure, Finding};
 use futures::future::{join_all, try_join_all};
 use semver::Version;
 
@@ -140,7 +140,7 @@ impl Choice {
             let message =
                 format!("no update leads from {from} to {to} ({architecture}), the ends of the config's channels");
             let hint = "both cross, but a cluster cannot move from one to the other; change the bounds if it must";
-            return Ok(Some(Finding::warning("no-update-path", message).hint(hint)));
+            return Ok(Some(Finding::warning(Code::NoUpdatePath, message).hint(hint)));
         };
         let warning = route.warning();
         route.versions.retain(|version| !self.chosen.contains_key(version));
@@ -157,7 +157,7 @@ impl Choice {
         }
         let message =
             format!("a cluster on {earlier}, which crossed earlier, cannot update to {newest} with this transfer");
-        let finding = Finding::warning("no-update-path", message);
+        let finding = Finding::warning(Code::NoUpdatePath, message);
         Some(match self.updates.route(earlier, newest, |_| true) {
             Some(route) => finding
                 .cause(format!("it would need {route}"))

@@ -7,7 +7,7 @@ use ferry_oci::build::{self, ImageBuilder, Layer, LayerBuilder};
 use ferry_oci::layers::{self, LayerError, Wanted};
 use ferry_oci::{Descriptor, Digest, ImageConfig, Manifest, MemoryStore, Platform, Reference, media_type};
 use ferry_registry::blocking;
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use serde_json::json;
 
 use super::{asked_architectures, services};
@@ -42,7 +42,7 @@ pub async fn restore(upstream: &Upstream, lock: &Lock) -> Result<(), Failure> {
     if rebuilt.is_some_and(|rebuilt| rebuilt.mirrored.digest == graph.mirrored.digest) {
         return Ok(());
     }
-    let finding = Finding::error("lock-incomplete", "the lock alone does not give its graph image again");
+    let finding = Finding::error(Code::LockIncomplete, "the lock alone does not give its graph image again");
     Err(Failure::new(Exit::Failed, finding.cause("the graph's data has changed since").hint(COPY_THE_FOLDER)))
 }
 

@@ -9,7 +9,7 @@ mod updates;
 
 use ferry_archive::lock::{COMPONENT_PATH, NeededBy, PAYLOAD_PATH};
 use ferry_oci::is_tag;
-use ferry_report::{Exit, Finding, count};
+use ferry_report::{Code, Exit, Finding, count};
 use ferry_verify::ReleaseKeys;
 use futures::{StreamExt, stream};
 
@@ -56,7 +56,7 @@ impl Planner<'_> {
         while let Some((chosen, opened)) = opened.next().await {
             progress.advance(1);
             let (title, place) = (chosen.title(), self.config.place(chosen.line));
-            let left_out = Finding::warning("release-left-out", format!("{place}: {title} is left out"));
+            let left_out = Finding::warning(Code::ReleaseLeftOut, format!("{place}: {title} is left out"));
             match (obstacle(&opened).filter(|_| self.skip_missing), opened) {
                 (Some(reason), _) => {
                     let reason = draft.skip(&title, reason);

@@ -9,7 +9,7 @@ use ferry_archive::lock::{Gap, GapKind, Release};
 use ferry_http::Web;
 use ferry_oci::{Descriptor, Digest, ImageConfig, Reference, Store};
 use ferry_registry::blocking;
-use ferry_report::{Exit, Failure, Finding, error_line};
+use ferry_report::{Code, Exit, Failure, Finding, error_line};
 use ferry_verify::{Payload, PayloadError, ReleaseKeys};
 use futures::future::join_all;
 
@@ -59,7 +59,7 @@ impl Chosen {
     }
 
     fn unreadable(&self, cause: &str) -> Failure {
-        let finding = Finding::error("release-invalid", format!("cannot read {}", self.title())).cause(cause);
+        let finding = Finding::error(Code::ReleaseInvalid, format!("cannot read {}", self.title())).cause(cause);
         Failure::new(if self.listed.is_some() { Exit::Invalid } else { Exit::Usage }, finding)
     }
 }
@@ -121,7 +121,7 @@ impl Planner<'_> {
 
         let differs = !payload.version.is_empty() && payload.version != version;
         let warning = differs.then(|| {
-            Finding::warning("release-differs", format!("the payload of {title} says that it is {}", payload.version))
+            Finding::warning(Code::ReleaseDiffers, format!("the payload of {title} says that it is {}", payload.version))
                 .hint("a cluster refuses such an update; tell whoever runs the update service")
         });
         let images = components.iter().filter_map(|(_, need)| Some(need.pinned()?.digest)).collect();
@@ -197,7 +197,7 @@ async fn signatures(
     let (found, folder) = services::signatures(web, chosen.product, digest).await?;
     if found.is_empty() {
         let other_way = if chosen.listed.is_none() { ", or go without by `--ignore-release-signature`" } else { "" };
-        let finding = Finding::error("release-untrusted", format!("{} has no signature", chosen.title()))
+        let finding = Finding::error(Code::ReleaseUntrusted, format!("{} has no signature", chosen.title()))
             .cause(format!("there is no {folder}/signature-1"))
             .hint(format!("name the store that has it in OCP_SIGNATURE_URL{other_way}"));
         return Err(Failure::new(Exit::Untrusted, finding));

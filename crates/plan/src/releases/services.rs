@@ -2,7 +2,7 @@
 
 use ferry_http::{Url, Web, web};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding};
+use ferry_report::{Code, Exit, Failure, Finding};
 
 use super::updates::Updates;
 use crate::config::Product;
@@ -40,7 +40,7 @@ fn unreachable(message: String, cause: impl ToString, name: &str) -> Failure {
         Some(_) => format!("check {name}, and the proxy settings"),
         None => format!("check the network and HTTPS_PROXY, or name another address in {name}"),
     };
-    Failure::new(Exit::Failed, Finding::error("service-unavailable", message).cause(cause.to_string()).hint(hint))
+    Failure::new(Exit::Failed, Finding::error(Code::ServiceUnavailable, message).cause(cause.to_string()).hint(hint))
 }
 
 /// A channel that the service does not know has no releases.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ferry_oci::Reference;
-use ferry_report::{Finding, some_of};
+use ferry_report::{Code, Finding, some_of};
 use semver::Version;
 use serde::Deserialize;
 
@@ -154,10 +154,10 @@ impl Updates {
 
     fn nothing_in(&self, channel: &str) -> Finding {
         match self.payloads.keys().next().zip(self.payloads.keys().next_back()) {
-            Some((lowest, highest)) => Finding::error("release-missing", format!("`{channel}` has no release within the bounds"))
+            Some((lowest, highest)) => Finding::error(Code::ReleaseMissing, format!("`{channel}` has no release within the bounds"))
                 .cause(format!("it has {lowest} to {highest}"))
                 .hint("change `minVersion` or `maxVersion`, or name the channel of that version"),
-            None => Finding::error("channel-missing", format!("the update service knows no channel `{channel}`"))
+            None => Finding::error(Code::ChannelMissing, format!("the update service knows no channel `{channel}`"))
                 .hint("channels are named like `stable-4.18`, `fast-4.18`, `candidate-4.18` and `eus-4.18`; OKD's need `type: okd`"),
         }
     }
@@ -165,7 +165,7 @@ impl Updates {
     fn lacks(&self, channel: &str, version: &Version) -> Finding {
         let (below, above) = (self.payloads.range(..version).next_back(), self.payloads.range(version..).next());
         let nearest = below.into_iter().chain(above).map(|(version, _)| version);
-        Finding::error("release-missing", format!("`{channel}` has no release {version}"))
+        Finding::error(Code::ReleaseMissing, format!("`{channel}` has no release {version}"))
             .hint(format!("the nearest that it has: {}", some_of(nearest, 2)))
     }
 
@@ -173,7 +173,7 @@ impl Updates {
         let reached = self.payloads.range(from..to).rev().map(|(version, _)| version);
         let furthest =
             reached.take(64).find(|version| *version != from && self.route(from, version, |_| true).is_some());
-        let finding = Finding::error("no-update-path", format!("no update leads from {from} to {to} in `{channel}`"));
+        let finding = Finding::error(Code::NoUpdatePath, format!("no update leads from {from} to {to} in `{channel}`"));
         furthest
             .into_iter()
             .fold(finding, |finding, furthest| {
@@ -186,7 +186,7 @@ impl Updates {
 impl Route {
     pub fn warning(&self) -> Option<Finding> {
         (!self.risks.is_empty()).then(|| {
-            Finding::warning("update-risks", format!("the only update path, {self}, has known risks"))
+            Finding::warning(Code::UpdateRisks, format!("the only update path, {self}, has known risks"))
                 .cause(some_of(&self.risks, 8))
                 .hint("`oc adm upgrade --include-not-recommended` says whether they concern a cluster")
         })

@@ -3,10 +3,11 @@
 mod dependencies;
 mod inherited;
 
+use crate::sweep::UNREADABLE;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Failure, Finding, count, some_of};
+use ferry_report::{Code, Failure, Finding, count, some_of};
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub use self::inherited::Search;
@@ -17,7 +18,7 @@ use crate::{
     removal::Removal,
     retention::{Reason, Retention},
     survey,
-    sweep::{self, UNREADABLE},
+    sweep::{self},
 };
 
 /// Positions in [`Contents::components`].
@@ -219,7 +220,7 @@ impl<'a> Contents<'a> {
         (!offered.is_empty()).then(|| {
             let message =
                 format!("catalogs go on offering {} that cannot be installed", count(offered.len(), "bundle"));
-            Finding::warning("still-offered", message)
+            Finding::warning(Code::StillOffered, message)
                 .cause(some_of(offered, 10))
                 .hint("take them out of the ImageSetConfiguration, or raise its `minVersion`, and mirror again")
         })

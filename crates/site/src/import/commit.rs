@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferry_oci::{Digest, Manifest};
 use ferry_registry::{Blob, CopyOptions, Error, Repository, Result, Source, copy, keep_alive_tag};
-use ferry_report::{Failure, Finding, Step};
+use ferry_report::{Code, Failure, Finding, Step};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use tokio::sync::Mutex;
@@ -221,7 +221,7 @@ fn dropped(repository: &Repository, tag: &str, old: &Manifest, new: &Manifest) -
     let name = repository.name();
     (hidden > 0).then(|| {
         Finding::warning(
-            "attachment-replaced",
+            Code::AttachmentReplaced,
             format!("`{name}:{tag}` held {} that this transfer lacks", ferry_report::count(hidden, "entry")),
         )
         .cause(format!("what it held is now `{name}:{}`", keep_alive_tag(&old.digest())))

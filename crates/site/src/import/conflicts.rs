@@ -9,7 +9,7 @@ use ferry_oci::{Digest, Manifest, Reference};
 use ferry_olm::catalog::{CatalogImage, Keep};
 use ferry_olm::range::parse_lenient_version;
 use ferry_registry::{Repository, blocking};
-use ferry_report::{Exit, Failure, Finding, OrFail, count, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, some_of};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Options;
@@ -56,12 +56,12 @@ impl Leaving {
             (!bundles.is_empty()).then(|| lines.fold(finding, Finding::cause))
         };
         let loss = format!("this would remove {} from the catalog `{catalog}`", count(self.unasked.len(), "bundle"));
-        let loss = Finding::error("catalog-removal", loss).hint(
+        let loss = Finding::error(Code::CatalogRemoval, loss).hint(
             "make the archive with `--since` the lock of the last import and a config that keeps these, or with \
              `--have` and the output of `ferry receipt`; or pass --allow-removal; their images stay either way",
         );
         let dropped = format!("the catalog `{catalog}` loses bundles of an import that this transfer does not follow");
-        let dropped = Finding::warning("bundles-dropped", dropped).hint(
+        let dropped = Finding::warning(Code::BundlesDropped, dropped).hint(
             "a cluster that runs one may have no upgrade path, and its Extension then says so; `--have` with the \
              output of `ferry receipt` keeps such bundles",
         );
@@ -109,7 +109,7 @@ fn removals(lock: &Lock) -> Option<Finding> {
         format!("the catalog `{}` no longer offers {names}", catalog.place())
     });
     let lines: Vec<_> = lock.removals.iter().map(Removal::to_string).chain(bundles).collect();
-    let finding = Finding::warning("removal-allowed", "this transfer removes things on purpose");
+    let finding = Finding::warning(Code::RemovalAllowed, "this transfer removes things on purpose");
     (!lines.is_empty()).then(|| finding.some_causes(lines, 100).hint("their images stay until `ferry prune`"))
 }
 
@@ -186,7 +186,7 @@ impl Arrival<'_> {
         };
         let (stream, number) = (self.site.stream_of(newer), self.number(newer));
         let finding =
-            Finding::error("transfer-older", format!("the stream `{stream}` has gone on since this transfer"));
+            Finding::error(Code::TransferOlder, format!("the stream `{stream}` has gone on since this transfer"));
         Some(finding.cause(format!("import {number} is newer")).hint(
             "to mend the registry, give the older archives and the newest in one command; make a fix again with `--since` the newest; on a new bastion, go on with \
              `--have` and the output of `ferry receipt`; to go back, pass --allow-removal",
@@ -253,9 +253,9 @@ impl Arrival<'_> {
             conflicts.findings.extend((!lines.is_empty()).then(|| finding.some_causes(lines, 50)));
         };
         let cure = "give one of them another place with `targetRepo` or `targetCatalog`, or pass --allow-removal";
-        report(taken, "tag-taken", "would go to another source's image", cure, true);
-        report(back, "tag-going-back", "would go back in time", "make a new archive, or pass --allow-removal", true);
-        report(left, "tag-left", "will not move", "this transfer's images can be pulled by their digests", false);
+        report(taken, Code::TagTaken, "would go to another source's image", cure, true);
+        report(back, Code::TagGoingBack, "would go back in time", "make a new archive, or pass --allow-removal", true);
+        report(left, Code::TagLeft, "will not move", "this transfer's images can be pulled by their digests", false);
         Ok(conflicts)
     }
 
@@ -363,7 +363,7 @@ impl Arrival<'_> {
             Some(current) => match self.leaving(catalog, (&name, current), setter, rival.is_none()).await {
                 Ok(leaving) => leaving,
                 Err(failure) => {
-                    let finding = Finding::error("catalog-removal", format!("cannot tell what would leave `{shown}`"));
+                    let finding = Finding::error(Code::CatalogRemoval, format!("cannot tell what would leave `{shown}`"));
                     let finding = failure.findings.iter().map(Finding::one_line).fold(finding, Finding::cause);
                     let finding = finding.hint("pass --allow-removal to replace it anyway");
                     return Ok(Some(if state.is_none() && self.options.replaces_foreign_catalogs {
@@ -384,14 +384,14 @@ impl Arrival<'_> {
         let are_teams = !has_moved_on && (self.lineage.is_named || site.inventory.imports[rival].is_named);
         if leaving.unasked.is_empty() && !are_teams {
             let message = format!("the stream `{own}` takes the catalog `{shown}` over from the stream `{theirs}`");
-            return Ok(Some(Finding::warning("catalog-taken-over", message).cause("no bundle leaves it").hint(format!(
+            return Ok(Some(Finding::warning(Code::CatalogTakenOver, message).cause("no bundle leaves it").hint(format!(
                 "if that is an earlier config of yours, `ferry prune --retire {theirs}` ends it; if it is another team's, \
                  one of you needs a `targetCatalog`"
             ))));
         }
         let message = format!("the streams `{theirs}` and `{own}` both want the catalog `{shown}`");
         let lines = leaving.finding(&shown).into_iter().flat_map(|loss| [loss.message].into_iter().chain(loss.causes));
-        Ok(Some(lines.fold(Finding::error("catalog-contested", message), Finding::cause).hint(
+        Ok(Some(lines.fold(Finding::error(Code::CatalogContested, message), Finding::cause).hint(
             "give this config's catalog a `targetCatalog` of its own; or, if both are yours, make the archive with \
              `--since` the lock of the last import, or pass --allow-removal",
         )))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ferry_archive::lock::Lock;
 use ferry_oci::{Descriptor, Digest, build, media_type};
 use ferry_registry::{Blob, ErrorKind, Repository};
-use ferry_report::{Exit, Failure, Finding, Size, count, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, Size, count, some_of};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{AT_ONCE, Destination, Ledger, OrExplain, Site, placement::Placed};
@@ -69,7 +69,7 @@ pub(super) async fn check_base(
     });
     let destination = &ledger.destination;
     let finding =
-        Finding::error("base-missing", format!("this archive is a delta, and `{destination}` lacks its base"))
+        Finding::error(Code::BaseMissing, format!("this archive is a delta, and `{destination}` lacks its base"))
             .cause(format!("missing: {} of {bytes}: {}", count(missing.len(), "layer"), some_of(&missing, 10)))
             .cause(format!("needed by {}: {}", count(images.len(), "image"), some_of(&images, 20)));
     let finding = finding.some_causes(bases, 10);
@@ -122,7 +122,7 @@ pub(crate) async fn check_registry(ledger: &Ledger, placed: &[Placed]) -> Result
         return Ok(());
     }
     let finding = Finding::error(
-        "sparse-refused",
+        Code::SparseRefused,
         format!("`{}` refuses an index that lacks some platforms", ledger.destination.host()),
     )
     .cause(format!("`--platform` left some out of {}", some_of(sparse, 10)))

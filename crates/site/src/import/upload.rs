@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferry_oci::Digest;
 use ferry_registry::{Blob, Copied, CopyOptions, Source, copy};
-use ferry_report::{Exit, Failure, Finding, count};
+use ferry_report::{Code, Exit, Failure, Finding, count};
 
 use super::commit::Committer;
 use crate::placement::{self, Placed};
@@ -60,7 +60,7 @@ impl Upload {
             committer.commit_in_order(broken.iter().collect(), true, &mut warnings).await?;
             let findings = faults(ledger, &broken).await?.into_iter().map(|(image, faults)| {
                 let finding =
-                    Finding::error("image-not-kept", format!("the registry has not kept `{}`", image.reference));
+                    Finding::error(Code::ImageNotKept, format!("the registry has not kept `{}`", image.reference));
                 finding.some_causes(faults, 5).hint("stop its garbage collection, and run the same command again")
             });
             Failure::if_errors(Exit::Failed, findings.collect()).map(drop)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferry_openpgp::Keyring;
-use ferry_report::{decode_text, nearest, some_of};
+use ferry_report::{Code, decode_text, nearest, some_of};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -80,7 +80,7 @@ impl File {
         for (scope, entries) in self.transports.0.remove(REGISTRY_TRANSPORT).unwrap_or_default().0 {
             // podman accepts such a scope, so the file stays usable.
             if let Err(advice) = scope::validate(&scope) {
-                loader.warn("policy-unused", format!("the scope `{scope}` can match no image"), advice);
+                loader.warn(Code::PolicyUnused, format!("the scope `{scope}` can match no image"), advice);
             }
             let requirements = requirements(&format!("the scope `{scope}`"), entries, loader);
             rules.scopes.insert(scope, requirements.into());
@@ -88,7 +88,7 @@ impl File {
         if !self.transports.0.is_empty() {
             let others = some_of(self.transports.0.keys().map(|name| format!("`{name}`")), 10);
             let hint = format!("images come from registries, so only `{REGISTRY_TRANSPORT}` and `default` apply");
-            loader.warn("policy-unused", format!("the rules for the transport {others} are not used"), hint);
+            loader.warn(Code::PolicyUnused, format!("the rules for the transport {others} are not used"), hint);
         }
         refuse_if_useless(&rules, loader);
         rules
@@ -120,11 +120,11 @@ fn requirements(place: &str, entries: Vec<RequirementJson>, loader: &mut Loader<
                 Some(known) => format!("did you mean `{known}`?"),
                 None => "ferry checks `signedBy`, and `sigstoreSigned` with keys or `fulcio`".to_owned(),
             };
-            loader.warn("policy-unsupported", message, hint);
+            loader.warn(Code::PolicyUnsupported, message, hint);
         }
         if let Ok(Requirement::KeysMissing { kind, cause }) = &requirement {
             let message = format!("{place} asks for `{kind}` with keys that are not here, so its images are refused");
-            loader.warn("policy-unsupported", message, cause);
+            loader.warn(Code::PolicyUnsupported, message, cause);
         }
         loader.or_fault(place, requirement).unwrap_or(Requirement::Reject)
     };

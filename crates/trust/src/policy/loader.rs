@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ferry_openpgp::{KeyError, Keyring};
-use ferry_report::{Finding, MAX_TEXT_BYTES, decode_text, read_text};
+use ferry_report::{Code, Finding, MAX_TEXT_BYTES, decode_text, read_text};
 
 use super::Document;
 use crate::{PublicKey, TrustedRoot};
@@ -30,10 +30,10 @@ impl<'a> Loader<'a> {
     /// Records a fault of the policy at `place`. Reading goes on, so that all faults are listed at once.
     pub fn fault(&mut self, place: &str, cause: impl Into<String>) {
         self.findings
-            .push(Finding::error("policy-invalid", format!("{place} in {} is not valid", self.name)).cause(cause));
+            .push(Finding::error(Code::PolicyInvalid, format!("{place} in {} is not valid", self.name)).cause(cause));
     }
 
-    pub fn warn(&mut self, code: &'static str, message: String, hint: impl Into<String>) {
+    pub fn warn(&mut self, code: Code, message: String, hint: impl Into<String>) {
         self.findings.push(Finding::warning(code, format!("{}: {message}", self.name)).hint(hint));
     }
 
@@ -101,7 +101,7 @@ impl<'a> Loader<'a> {
                 (None, None) => {
                     let message = "no trusted root was given, so the public Sigstore root that is built in is used";
                     self.warn(
-                        "trusted-root-built-in",
+                        Code::TrustedRootBuiltIn,
                         message.to_owned(),
                         "give --trusted-root a file from `ferry trust-root`",
                     );

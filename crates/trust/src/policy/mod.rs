@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use ferry_oci::{Digest, Reference};
 use ferry_openpgp::Keyring;
-use ferry_report::{Exit, Failure, Finding, OrFail, read_text};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, read_text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -121,7 +121,7 @@ impl Policy {
 
     fn compile(name: &str, text: &str, folder: Option<&Path>, trusted_root: Option<String>) -> Result<Self, Failure> {
         let invalid = |cause: String| {
-            Failure::new(Exit::Usage, Finding::error("policy-invalid", format!("{name} is not valid")).cause(cause))
+            Failure::new(Exit::Usage, Finding::error(Code::PolicyInvalid, format!("{name} is not valid")).cause(cause))
         };
         let (mut document, folder) = match Document::parse(text).map_err(invalid)? {
             Some(stored) => (stored, None),
@@ -139,7 +139,7 @@ impl Policy {
         if !loader.used_trusted_root() && loader.document.trusted_root.take().is_some() {
             let hint =
                 "it serves `identities` and `requireLog` in the short form; policy.json names its own CA and log keys";
-            loader.warn("policy-unused", "no rule uses the trusted root".to_owned(), hint);
+            loader.warn(Code::PolicyUnused, "no rule uses the trusted root".to_owned(), hint);
         }
         let warnings = Failure::if_errors(Exit::Usage, loader.findings)?;
         Ok(Self { rules, document: loader.document, warnings })

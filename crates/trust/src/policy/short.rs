@@ -1,16 +1,20 @@
 //! ferry's own short form of a policy, for what `policy.json` cannot say.
 
-use std::sync::Arc;
+use std::sync::{Arc};
 
-use serde::Deserialize;
+use ferry_report::{Code};
+use serde::{Deserialize};
 
-use super::loader::Loader;
-use super::name::NameRule;
-use super::signers::{Identity, Keyless, Matcher, Signers};
+use crate::{PublicKey};
+use crate::format::{SIGNATURE_PREDICATE};
+use crate::sigstore::{Checks};
 use super::{Demand, Requirement, Rules, scope};
-use crate::PublicKey;
-use crate::format::SIGNATURE_PREDICATE;
-use crate::sigstore::Checks;
+use super::loader::{Loader};
+use super::name::{NameRule};
+use super::signers::{Identity, Keyless, Matcher, Signers};
+
+
+
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -100,7 +104,7 @@ impl File {
         }
         if self.trusted_root.is_some() && (loader.document.trusted_root.is_some() || !loader.used_trusted_root()) {
             let hint = "it serves rules with `identities` or `requireLog`, unless --trusted-root is given";
-            loader.warn("policy-unused", "`trustedRoot` is not used".to_owned(), hint);
+            loader.warn(Code::PolicyUnused, "`trustedRoot` is not used".to_owned(), hint);
         }
         rules
     }

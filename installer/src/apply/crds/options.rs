@@ -1,3 +1,7 @@
+use ferry_olm::range::{parse_lenient_version};
+
+use crate::api::{ExtensionSpec, Force, Revision};
+
 /// What the Extension says of a change to its CRDs.
 #[derive(Clone, Copy)]
 pub struct CrdOptions<'a> {

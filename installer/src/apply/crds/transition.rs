@@ -1,16 +1,25 @@
 //! Takes a CRD from what it is to what it should be, by the rule of [`ferry_olm::crd_safety::storage`].
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet};
 
 use ferry_olm::crd_safety::{self, storage};
-use ferry_report::some_of;
+use ferry_olm::json::{slot, text};
+use ferry_report::{some_of};
 use serde_json::{Value, json};
 
-use super::preflight::Write;
-use super::{managed, owner_of, slot, text};
-use crate::api::{ObjectId, Problem};
-use crate::cluster::Cluster;
-use migration::Migration;
+use crate::api::{ObjectId, Problem, Reason, owner_of};
+use crate::apply::write::{Write};
+use crate::cluster::{Cluster};
+use crate::decide::objects::{managed};
+use crate::observe::{resources};
+use super::{harm};
+use super::migration::{self, Migration};
+use super::options::{CrdOptions};
+
+
+
+
+
 
 /// What has to be done to one CRD before it can be applied or given up, all of it checked against its resources.
 pub struct Transition {

@@ -1,14 +1,19 @@
 //! Keeps a copy of each record on the operator's own objects, so that losing the Installation loses nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap};
 
-use kube::api::ObjectMeta;
-use serde_json::json;
+use kube::api::{ObjectMeta};
+use serde_json::{json};
 
-use super::record;
-use crate::api::{About, Entry, EntryState, ObjectId, Problem, Record};
-use crate::cluster::{Cluster, Error, annotation};
-use crate::objects::{look_up, owner_of};
+use crate::api::{About, Entry, EntryState, ObjectId, Problem, Record, annotation, owner_of};
+use crate::cluster::{Cluster, Error};
+use crate::decide::{record};
+
+
+
+
+
+
 
 const COPY: &str = "ferry.airgap/record";
 /// Kubernetes gives all annotations of an object 256 KiB.

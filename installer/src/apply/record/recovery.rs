@@ -1,19 +1,26 @@
 //! Finds out what runs when the record is lost or out of date. Where that cannot be told, nothing is touched.
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::ObjectMeta;
-use serde_json::Value;
+use jiff::{Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
+use kube::{ResourceExt};
+use kube::api::{ObjectMeta};
+use serde_json::{Value};
 
-use super::copies::{self, CLUSTER_HOLDER, NAMESPACE_HOLDERS};
-use super::{Pass, consult, offer, step};
-use crate::api::{Access, Entry, EntryState, Force, OWNER_LABEL, ObjectId, Problem, Record, Revision};
-use crate::catalog::succession;
+use crate::api::{Access, Entry, EntryState, Extension, OWNER_LABEL, ObjectId, Problem, Record, owner_of};
 use crate::cluster::{Cluster, Error};
-use crate::mirrors;
-use crate::objects::{drift, each, health, look_up, olm, owner_of};
-use crate::platform::operator_condition;
-use crate::settings::Settings;
+use crate::decide::catalogs::{Catalogs};
+use crate::decide::objects::managed::{owned_fields};
+use crate::decide::objects::{operator_condition};
+use crate::decide::{recovery};
+use crate::registry::settings::{Settings};
+use crate::sync::{each};
+use super::copies::{self, CLUSTER_HOLDER, Copies, NAMESPACE_HOLDERS};
+
+
+
+
+
+
 
 /// With the holders, the kinds that a bundle's objects usually have.
 const OTHER_KINDS: [(&str, &[&str]); 6] = [

@@ -1,17 +1,25 @@
 //! Keeps each record in an Installation, and lets no two list the same object.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap};
 use std::sync::{Arc, Mutex};
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::ListParams;
+use ferry_olm::json::{text};
+use jiff::{Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
+use kube::api::{ListParams};
 use serde_json::{Value, json};
 
-use crate::api::{API_VERSION, Entry, EntryState, ExtensionSpec, ObjectId, Problem, RECORD_FORMAT, Record, Revision};
-use crate::cluster::{self, Cluster};
-use crate::locked;
-use crate::objects::{preflight, text};
+use crate::api::{API_VERSION, Entry, EntryState, ObjectId, Problem, Record};
+use crate::apply::{preflight};
+use crate::cluster::{Cluster, Error};
+use crate::decide::{record};
+use crate::sync::{locked};
+
+
+
+
+
+
 
 /// The records of all Extensions, as the API server has last confirmed them.
 #[derive(Default)]

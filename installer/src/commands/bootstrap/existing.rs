@@ -1,15 +1,19 @@
 //! What is in the cluster already: an earlier bootstrap's settings, which stay, and an admin's objects.
 
-use ferry_report::{Exit, Failure, Finding, OrFail, note};
-use serde_json::Value;
+use super::manifests::NAME_LABEL;
+use ferry_olm::json::{list, text};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, note};
+use serde_json::{Value};
 
-use super::Args;
-use super::manifests::{ANONYMOUS_CATALOGS, LEADER_ELECT, NAME, NAME_LABEL, REQUIRE_SERVICE_ACCOUNT, Setup};
+use crate::api::{ObjectId};
+use crate::cluster::{Cluster};
+use crate::registry::settings::{CA_BUNDLE, DEFAULTS, PULL_SECRET, SIGNATURE_POLICY};
+use crate::sync::{each};
+use super::{Args};
+use super::manifests::{ANONYMOUS_CATALOGS, NAME, REQUIRE_SERVICE_ACCOUNT, Setup, own_objects};
 use super::ownership::{installed_in, is_ours};
-use crate::api::ObjectId;
-use crate::cluster::Cluster;
-use crate::objects::{each, items, text};
-use crate::settings::{CA_BUNDLE, DEFAULTS, PULL_SECRET, SIGNATURE_POLICY};
+
+
 
 const UNREAD: &str = "cannot read the installer's objects";
 
@@ -84,7 +88,7 @@ impl Existing {
             }
         }
         if !foreign.is_empty() {
-            let finding = Finding::error("not-ferrys", "the installer would overwrite what ferry did not make");
+            let finding = Finding::error(Code::NotFerrys, "the installer would overwrite what ferry did not make");
             return Err(Failure::new(Exit::Failed, finding.some_causes(foreign, 20))
                 .hint(format!("delete each, or hand it to ferry with the label {NAME_LABEL}={NAME}")));
         }

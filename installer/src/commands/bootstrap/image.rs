@@ -1,17 +1,21 @@
 //! The running executable as an image.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{PathBuf};
+use std::sync::{Arc};
 
-use ferry_oci::build::{ImageBuilder, executable_layer};
 use ferry_oci::{Digest, MemoryStore, Platform, Reference};
+use ferry_oci::build::{ImageBuilder, executable_layer};
 use ferry_registry::{Client, ErrorKind, Options, Settings};
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
+use crate::registry::push_logins::{self, Refusal};
+use crate::sync::{blocking};
 use super::manifests::{NAME, Setup, USER};
-use crate::push_logins::{self, Refusal};
+
+
+
 
 /// Pushes with the cluster's login. That should only pull, so the machine's own may step in.
 pub struct Pusher {
@@ -73,10 +77,10 @@ impl Pusher {
         };
         let mut findings = Vec::new();
         if !setup.had_ca_bundle && fails(&self.pod, ErrorKind::Tls).await {
-            findings.push(lacking("no-ca", "CA", "--ca-file"));
+            findings.push(lacking(Code::NoCa, "CA", "--ca-file"));
         }
         if !setup.had_pull_secret && fails(&self.with_pull_secret, ErrorKind::Denied).await {
-            findings.push(lacking("no-login", "login", "--pull-secret"));
+            findings.push(lacking(Code::NoLogin, "login", "--pull-secret"));
         }
         findings
     }

@@ -3,13 +3,16 @@
 use serde_json::{Value, json};
 
 use crate::api::{self, ObjectId};
-use crate::cluster::election::LEASE;
-use crate::commands::run::MALLOC;
-use crate::objects::pull_secret;
-use crate::push_logins::ALLOW_ANNOTATION;
-use crate::serve::tls;
-use crate::settings::{CA_BUNDLE, DEFAULTS, PULL_SECRET, SIGNATURE_POLICY};
-use crate::tenants;
+use crate::cluster::election::{LEASE};
+use crate::decide::objects::{pull_secret};
+use crate::decide::tenants::{available};
+use crate::registry::push_logins::{ALLOW_ANNOTATION};
+use crate::registry::settings::{CA_BUNDLE, DEFAULTS, PULL_SECRET, SIGNATURE_POLICY};
+use crate::serve::{tls};
+
+
+
+
 
 pub const NAME: &str = "ferry-installer";
 /// With [`NAME`] as its value, it marks what `bootstrap` makes, whichever tool applies it.

@@ -6,24 +6,32 @@ pub mod image;
 pub mod manifests;
 pub mod ownership;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ferry_oci::{Platform, Reference};
-use ferry_report::{Exit, Failure, Finding, OrFail, note};
-use ferry_trust::Policy;
-use kube::api::ListParams;
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, note};
+use ferry_trust::{Policy};
+use kube::api::{ListParams};
 use serde_json::{Value, json};
 
-use crate::api::{self, ObjectId, Problem};
-use crate::cluster::{self, Cluster};
-use crate::objects::{apply, health};
-use crate::push_logins::{self, ALLOW_ANNOTATION, Refusal};
-use crate::settings::{self, DEFAULT_NAMESPACE};
-use existing::Existing;
+use crate::api::{self, ObjectId, Problem, label};
+use crate::apply::{objects};
+use crate::cluster::{Cluster};
+use crate::commands::common::{connect, print_yaml};
+use crate::observe::{workloads};
+use crate::registry::push_logins::{self, ALLOW_ANNOTATION, Refusal};
+use crate::registry::settings::{self, DEFAULT_NAMESPACE};
+use existing::{Existing};
+use manifests::{Setup};
+
+
+
+
+
+
 pub use args::Args;
-use manifests::Setup;
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let (mirror, destination) = destination(&args.registry)?;
@@ -105,7 +113,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 }
 
 fn push_login(what: &str, refusal: &Refusal) -> Failure {
-    let finding = Finding::error("push-login", format!("{what} would be copied to where tenants can read it"));
+    let finding = Finding::error(Code::PushLogin, format!("{what} would be copied to where tenants can read it"));
     let finding = finding.cause(refusal.to_string());
     match refusal {
         Refusal::CanPush { .. } => Failure::new(Exit::Usage, finding).hint(
@@ -198,12 +206,12 @@ async fn wait_until_ready(
         }
         if started.elapsed() > timeout {
             let causes = health.problems.iter().chain(&health.unready);
-            let late = Finding::error("not-ready", "the installer is applied, but did not become ready in time");
+            let late = Finding::error(Code::NotReady, "the installer is applied, but did not become ready in time");
             return Err(Failure::new(Exit::Failed, causes.fold(late, |late, cause| late.cause(cause.to_string()))));
         }
         for problem in health.problems {
             if !told.contains(&problem) {
-                ferry_report::emit([&Finding::warning("not-ready", problem.to_string())]);
+                ferry_report::emit([&Finding::warning(Code::NotReady, problem.to_string())]);
                 told.push(problem);
             }
         }

@@ -1,13 +1,17 @@
 //! Tells the installer's own objects from an admin's, which may have the same names.
 
+use super::manifests::NAME_LABEL;
+use ferry_olm::json::{list, text};
 use kube::api::{ListParams, ObjectMeta};
-use serde_json::Value;
+use serde_json::{Value};
 
-use super::manifests::{NAME, NAME_LABEL, Setup};
-use crate::api::{API_VERSION, OWNER_LABEL, ObjectId};
-use crate::cluster::{self, Cluster, Error, MANAGER};
-use crate::objects::{each, items, text};
-use crate::settings::DEFAULTS;
+use crate::api::{API_VERSION, MANAGER, OWNER_LABEL, ObjectId, annotation, label};
+use crate::cluster::{Cluster, Error};
+use crate::registry::settings::{DEFAULTS};
+use crate::sync::{each};
+use super::manifests::{NAME, Setup};
+
+
 
 /// The ServiceAccounts that Kubernetes and OpenShift put in every namespace.
 const USUAL_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];

@@ -1,13 +1,17 @@
 //! CatalogSources and ClusterCatalogs become Catalogs.
 
-use std::collections::BTreeMap;
+use super::object::NAME_LABEL;
+use std::collections::{BTreeMap};
 
-use ferry_oci::Reference;
-use jiff::SignedDuration;
+use ferry_oci::{Reference};
+use jiff::{SignedDuration};
 
-use super::object::{Kind, NAME_LABEL, Object};
 use crate::api::{Access, CatalogSpec, Mirror};
-use crate::mirrors;
+use crate::decide::{mirrors};
+use super::object::{Kind, Object};
+
+
+
 
 /// Where OLM v0 keeps the catalogs that all namespaces see: on OpenShift, and upstream.
 const GLOBAL_NAMESPACES: [&str; 2] = ["openshift-marketplace", "olm"];

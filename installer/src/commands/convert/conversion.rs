@@ -2,15 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use ferry_report::{Exit, Failure, Finding, count};
+use ferry_report::{Code, Exit, Failure, Finding, count};
 use serde_json::{Value, json};
 
+use crate::api::{Catalog, Extension, ExtensionSpec, Mirror};
 use super::catalogs::{self, Known};
-use super::cluster_extension;
-use super::mirror_sets::Rules;
+use super::{cluster_extension};
+use super::mirror_sets::{Rules};
 use super::object::{Kind, Object};
 use super::subscription::{self, Group, Surroundings};
-use crate::api::{Catalog, Extension, ExtensionSpec, Mirror};
+
+
+
+
+
+
 
 /// An Extension's name becomes the value of a label.
 const MAX_NAME: usize = 63;
@@ -63,7 +69,7 @@ impl Conversion {
         if done.catalogs.is_empty() && done.extensions.is_empty() {
             let hint = "give Subscriptions with their OperatorGroups and CatalogSources, or ClusterExtensions with \
                         their ClusterCatalogs";
-            done.findings.push(Finding::error("usage", "found nothing that converts").hint(hint));
+            done.findings.push(Finding::error(Code::Usage, "found nothing that converts").hint(hint));
             return Err(Failure { exit: Exit::Usage, findings: done.findings });
         }
         Ok(done)
@@ -79,7 +85,7 @@ impl Conversion {
             let (spec, later) = (object.peek("/spec").clone(), object.to_string());
             let earlier = by_name.insert((object.kind, object.title()), object);
             if let Some(earlier) = earlier.filter(|earlier| *earlier.peek("/spec") != spec) {
-                self.findings.push(Finding::warning("given-twice", format!("{later} replaces {earlier}")));
+                self.findings.push(Finding::warning(Code::GivenTwice, format!("{later} replaces {earlier}")));
             }
         }
         by_name.into_values().collect()
@@ -88,7 +94,7 @@ impl Conversion {
     fn pass_over<'a>(&mut self, why: &str, objects: impl Iterator<Item = &'a Object>) {
         let causes: Vec<_> = objects.map(Object::to_string).collect();
         if !causes.is_empty() {
-            let finding = Finding::warning("passed-over", format!("{why} {}", count(causes.len(), "object")));
+            let finding = Finding::warning(Code::PassedOver, format!("{why} {}", count(causes.len(), "object")));
             self.findings.push(Finding { causes, ..finding });
         }
     }

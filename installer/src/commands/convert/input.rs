@@ -1,16 +1,19 @@
 //! Reads OLM's objects from files, standard input and the cluster.
 
-use std::io::Read;
+use std::io::{Read};
 use std::path::{Path, PathBuf};
 
-use ferry_olm::yaml;
-use ferry_report::{Exit, Failure, Finding, OrFail, Size};
-use kube::api::ListParams;
+use ferry_olm::{yaml};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, Size};
+use kube::api::{ListParams};
 use serde_json::{Value, json};
 
+use crate::api::{ObjectId};
+use crate::cluster::{Cluster};
 use super::object::{KINDS, Kind, Object};
-use crate::api::ObjectId;
-use crate::cluster::Cluster;
+
+
+
 
 pub const STANDARD_INPUT: &str = "-";
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -42,7 +45,7 @@ fn read(path: &Path, objects: &mut Vec<Object>, findings: &mut Vec<Finding>) {
     };
     match outcome {
         Ok(found) => objects.extend(found),
-        Err(cause) => findings.push(Finding::error("usage", format!("cannot read {name}")).cause(cause)),
+        Err(cause) => findings.push(Finding::error(Code::Usage, format!("cannot read {name}")).cause(cause)),
     }
 }
 

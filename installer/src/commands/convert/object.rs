@@ -1,15 +1,18 @@
 //! An object of the input, which loses each field that a converter takes, so that the rest can be named.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap};
+use std::{fmt};
 
-use ferry_olm::render;
-use ferry_report::Finding;
-use kube::api::ObjectMeta;
-use serde::Deserialize;
+use ferry_olm::{render};
+use ferry_report::{Code, Finding};
+use kube::api::{ObjectMeta};
+use serde::{Deserialize};
 use serde_json::{Value, json};
 
-use crate::api::Config;
+use crate::api::{Config};
+
+
+
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -240,12 +243,12 @@ impl Object {
             // A misspelt field is often the cause of a missing one.
             let unread = (!unmapped.is_empty()).then(|| format!("not mapped: {}", unmapped.join(", ")));
             let causes = self.faults.into_iter().chain(unread).collect();
-            return vec![Finding { causes, ..Finding::error("not-converted", format!("{title} is left out")) }];
+            return vec![Finding { causes, ..Finding::error(Code::NotConverted, format!("{title} is left out")) }];
         }
         let differs =
-            Finding { causes: self.notes, ..Finding::warning("differs", format!("{title}: check what differs")) };
+            Finding { causes: self.notes, ..Finding::warning(Code::Differs, format!("{title}: check what differs")) };
         let message = format!("{title}: ferry has no counterpart for these fields");
-        let unmapped = Finding { causes: unmapped, ..Finding::warning("field-unmapped", message) };
+        let unmapped = Finding { causes: unmapped, ..Finding::warning(Code::FieldUnmapped, message) };
         [unmapped, differs].into_iter().filter(|finding| !finding.causes.is_empty()).collect()
     }
 }

@@ -1,13 +1,13 @@
 //! The proxy and the certificate authorities with which operators reach what is outside the cluster.
 
-use serde::Serialize;
+use ferry_olm::json::{list, slot, text};
+use serde::{Serialize};
 use serde_json::{Value, json};
 
-use super::{OPENSHIFT, containers, pods, put};
-use crate::api::ObjectId;
-use crate::cluster::{Cluster, Error};
-use crate::objects::{Owner, items, pod_template, short_hash, slot, text};
-use crate::settings::CA_BUNDLE;
+use super::owner::{Owner};
+use super::pods::{containers, pod_template, put};
+
+
 
 /// Each with its field in the status of OpenShift's Proxy.
 pub const VARIABLES: [(&str, &str); 3] =

@@ -2,14 +2,17 @@
 //!
 //! Operators that were built for OLM can exit at start without theirs, so the installer brings the API where no OLM has.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet};
 
+use ferry_olm::json::{list, text};
 use serde_json::{Value, json};
 
-use super::{containers, pods, put};
-use crate::api::{EntryState, ObjectId, Problem, Record};
-use crate::cluster::{Cluster, Error, label};
-use crate::objects::{apply, items, text};
+use crate::api::{ObjectId};
+use crate::decide::rights::{RBAC};
+use super::pods::{containers, put};
+
+
+
 
 const GROUP: &str = "operators.coreos.com";
 const API_VERSION: &str = "operators.coreos.com/v2";

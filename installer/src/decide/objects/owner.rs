@@ -1,3 +1,5 @@
+use crate::api::{ObjectId};
+
 /// The Extension that objects are applied for.
 #[derive(Clone, Copy)]
 pub struct Owner<'a> {

@@ -1,9 +1,11 @@
 //! The order in which objects are applied. They are removed in the reverse.
 
-use serde_json::Value;
+use ferry_olm::json::{list, text};
+use serde_json::{Value};
 
-use super::{items, text};
-use crate::api::ObjectId;
+use crate::api::{ObjectId};
+
+
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {

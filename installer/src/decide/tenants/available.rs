@@ -1,13 +1,19 @@
 //! What a namespace is told of an Extension.
 
+use std::collections::{BTreeMap};
 use std::time::{Duration, Instant};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::ResourceExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition};
+use kube::{ResourceExt};
 use serde_json::{Value, json};
 
-use crate::api::{API_VERSION, AvailableSpec, AvailableStatus, Extension, Record};
-use crate::conditions;
+use crate::api::{API_VERSION, AvailableSpec, AvailableStatus, Extension, Record, conditions, cut};
+
+
+
+
+
+
 
 // Each namespace gets a copy, and etcd has to hold them all.
 const MAX_DESCRIPTION: usize = 2 << 10;

@@ -3,11 +3,22 @@
 //! RBAC cannot: the operator's roles aggregate into `admin` and `edit`, which are the same in every namespace.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc};
 
+use kube::{ResourceExt};
 use serde_json::{Value, json};
 
-use super::audience::Audience;
-use crate::api::ObjectId;
+use crate::api::{Extension, ObjectId, Record};
+use super::audience::{Audience};
+
+
+
+
+
+
+
+
+
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 /// Whoever may create the resource in all namespaces at once is no tenant.

@@ -7,7 +7,7 @@ use ferry_oci::{Digest, DirStore, Reference};
 use ferry_olm::author;
 use ferry_olm::facts::Cluster;
 use ferry_registry::Client;
-use ferry_report::{Exit, Failure, Finding, OrFail, emit, print, print_json};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, emit, print, print_json};
 use serde_json::json;
 
 use super::source::{Location, fetch};
@@ -77,7 +77,7 @@ pub async fn existing(client: &Client, destination: &Reference) -> Result<Option
 }
 
 pub fn occupied(destination: &Reference, why: impl Into<String>) -> Failure {
-    let finding = Finding::error("destination-occupied", format!("`{destination}` exists, and would be lost"));
+    let finding = Finding::error(Code::DestinationOccupied, format!("`{destination}` exists, and would be lost"));
     Failure::new(Exit::Usage, finding.cause(why).hint(FORCE_HINT))
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ferry_olm::crd_safety::{self, storage};
-use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, print, print_json, read_text};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, emit, print, print_json, read_text};
 use serde_json::{Value, json};
 
 use super::source::Location;
@@ -39,7 +39,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         Some(new) => [crd_safety::check(old, new), check_resources(old, new, &resources)].concat(),
         None if is_file(&args.old) => Vec::new(),
         None => vec![
-            Finding::warning("crd-dropped", format!("the new version has no CRD `{name}`"))
+            Finding::warning(Code::CrdDropped, format!("the new version has no CRD `{name}`"))
                 .cause("an upgrade keeps it, with its objects"),
         ],
     };
@@ -83,7 +83,7 @@ fn check_resources(old: &Value, new: &Value, resources: &[Value]) -> Vec<Finding
     let judge = |resource: &Value| {
         let checks = checks.iter().filter(|it| version_in(old, resource) == Some(it.check.version));
         let causes: Vec<_> = checks.flat_map(|check| check.faults(resource)).collect();
-        let finding = Finding::error("crd-resource", format!("`{}` does not fit the new schema", label(resource)));
+        let finding = Finding::error(Code::CrdResource, format!("`{}` does not fit the new schema", label(resource)));
         (!causes.is_empty()).then(|| Finding { causes, ..finding }.hint(hint))
     };
     resources.iter().filter_map(judge).collect()

@@ -2,7 +2,7 @@
 
 use ferry_olm::render::{Certificate, Options, render};
 use ferry_olm::yaml;
-use ferry_report::{Exit, Failure, Finding, OrFail, emit, print_data, print_json};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, emit, print_data, print_json};
 
 use super::source::Location;
 use crate::options::RegistryArgs;
@@ -31,7 +31,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let mut options = Options::new(args.namespace);
     options.watch = args.watch;
     let rendered = ferry_registry::blocking(move || render(&bundle, &options)).await.map_err(|findings| {
-        let is_usage = findings.iter().all(|finding| finding.code == "namespace-invalid");
+        let is_usage = findings.iter().all(|finding| finding.code == Code::NamespaceInvalid);
         Failure { exit: if is_usage { Exit::Usage } else { Exit::Invalid }, findings }
     })?;
     emit(&rendered.warnings);
@@ -48,7 +48,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 }
 
 fn certificate_needed(Certificate { secret, service, namespace, deployment, .. }: &Certificate) -> Finding {
-    Finding::warning("certificate-needed", format!("the Deployment `{deployment}` needs the TLS Secret `{secret}`"))
+    Finding::warning(Code::CertificateNeeded, format!("the Deployment `{deployment}` needs the TLS Secret `{secret}`"))
         .cause(format!(
             "its certificate is for {service}.{namespace}.svc, and its CA goes into each `caBundle` for that Service"
         ))

@@ -10,7 +10,7 @@ use ferry_olm::author::{self, Entry, Template};
 use ferry_olm::catalog::{Catalog, Keep};
 use ferry_olm::facts::BundleFacts;
 use ferry_registry::Client;
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use ferry_report::{count, emit, next, note, print, print_json, read_text, shell_word, some_of};
 use futures::{StreamExt, stream};
 use serde_json::json;
@@ -65,7 +65,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let catalog = assemble(&args, base).await?;
     let kept = contents(&catalog);
     if !seen.is_subset(&kept) {
-        let finding = Finding::warning("package-replaced", "a template replaces a package that had more");
+        let finding = Finding::warning(Code::PackageReplaced, "a template replaces a package that had more");
         emit([&finding.cause(format!("it drops {}", some_of(seen.difference(&kept), 8)))]);
     }
     seen.extend(kept);

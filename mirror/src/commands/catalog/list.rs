@@ -2,7 +2,7 @@
 
 use ferry_olm::catalog::{Keep, Package};
 use ferry_olm::range::{UserRange, Version};
-use ferry_report::{Exit, Failure, Finding, Table, emit, next, note, print, print_json, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, Table, emit, next, note, print, print_json, some_of};
 use serde::Serialize;
 
 use super::source::{self, CatalogArg};
@@ -69,7 +69,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         listings.retain(|listing| !listing.channels.is_empty());
         let versions = packages.iter().flat_map(|package| package.bundles.values()).map(|bundle| &bundle.version);
         if let Some(hint) = range.suffix_hint(versions) {
-            emit([&Finding::warning("version-suffix", "the range leaves out versions that have a suffix").hint(hint)]);
+            emit([&Finding::warning(Code::VersionSuffix, "the range leaves out versions that have a suffix").hint(hint)]);
         }
     }
     match args.json {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use ferry_olm::catalog::{Bundle, Gvk, Keep, Package, Summary};
 use ferry_olm::range::{UserRange, Version};
-use ferry_report::{Exit, Failure, Finding, OrFail, next, print, print_json, printable};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, next, print, print_json, printable};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -79,7 +79,7 @@ fn choose<'a>(package: &'a Package, args: &Args) -> Result<&'a Bundle, Failure> 
     let head = channels.first().and_then(|channel| package.head(channel)).filter(|_| args.version.is_none());
     head.or_else(|| fitting.max_by(|a, b| a.cmp_version(b))).map(AsRef::as_ref).ok_or_else(|| {
         let suffix = args.version.as_ref().and_then(|range| range.suffix_hint(bundles().map(|bundle| &bundle.version)));
-        let finding = Finding::error("version-missing", format!("`{}` has no such version", package.name));
+        let finding = Finding::error(Code::VersionMissing, format!("`{}` has no such version", package.name));
         Failure::new(
             Exit::Usage,
             finding.hint(suffix.unwrap_or_else(|| "`ferry catalog list` shows its versions".into())),

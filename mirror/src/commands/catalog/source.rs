@@ -4,7 +4,7 @@ use ferry_oci::Reference;
 use ferry_oci::layers::LayerError;
 use ferry_olm::catalog::{Catalog, CatalogImage, Channel, Keep, LoadError, Package};
 use ferry_registry::Client;
-use ferry_report::{Exit, Failure, Finding, OrFail, count, emit, nearest, shell_word, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, emit, nearest, shell_word, some_of};
 
 use crate::options::RegistryArgs;
 
@@ -116,7 +116,7 @@ impl CatalogArg {
         let catalog = self.load(keep).await?;
         if let Some(first) = catalog.faults.first() {
             let message = format!("the catalog has {}", count(catalog.faults.len(), "fault"));
-            let finding = Finding::error("catalog-faults", message).cause(first.to_string());
+            let finding = Finding::error(Code::CatalogFaults, message).cause(first.to_string());
             let finding = finding.hint("`ferry catalog validate` lists them all");
             if catalog.packages.is_empty() {
                 return Err(Failure::new(Exit::Invalid, finding));
@@ -136,14 +136,14 @@ fn tags_hint(mut tags: Vec<String>) -> Option<String> {
 
 pub fn package<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Package, Failure> {
     catalog.packages.get(name).ok_or_else(|| {
-        let finding = Finding::error("package-missing", format!("the catalog has no package `{name}`"));
+        let finding = Finding::error(Code::PackageMissing, format!("the catalog has no package `{name}`"));
         unknown(finding, name, catalog.packages.keys())
     })
 }
 
 pub fn channel<'a>(package: &'a Package, name: &str) -> Result<&'a Channel, Failure> {
     package.channels.get(name).ok_or_else(|| {
-        let finding = Finding::error("channel-missing", format!("`{}` has no channel `{name}`", package.name));
+        let finding = Finding::error(Code::ChannelMissing, format!("`{}` has no channel `{name}`", package.name));
         unknown(finding, name, package.channels.keys())
     })
 }

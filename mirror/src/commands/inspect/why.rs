@@ -4,7 +4,7 @@ use std::fmt;
 
 use ferry_archive::lock::{Bundle, Gap, Image, Lock, Release};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, nearest, shell_word, write_line};
+use ferry_report::{Code, Exit, Failure, Finding, nearest, shell_word, write_line};
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub fn run(args: Args) -> Result<Exit, Failure> {
         let names: Vec<_> = lock.all_images().map(|image| image.reference.to_string()).collect();
         let hint = nearest(asked, names.iter().map(String::as_str))
             .map_or_else(|| "`ferry list` shows those that are".to_owned(), |name| format!("did you mean {name}?"));
-        let finding = Finding::error("image-missing", format!("{asked} is not among the images")).hint(hint);
+        let finding = Finding::error(Code::ImageMissing, format!("{asked} is not among the images")).hint(hint);
         return Err(Failure::new(Exit::Failed, finding));
     }
     super::show(args.json, &answer, &format!("ferry list {}", shell_word(args.subject.path().display())))

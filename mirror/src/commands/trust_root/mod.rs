@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use ferry_http::Url;
 use ferry_oci::Digest;
-use ferry_report::{Exit, Failure, Finding, OrFail, next, read_text, shell_word};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, next, read_text, shell_word};
 use ferry_trust::TrustedRoot;
 use repository::HttpRepository;
 use serde_json::json;
@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     updater.refresh(now).await.map_err(|error| refused(&name, &error))?;
     let bytes = updater.get_target(TARGET, now).await.map_err(|error| refused(&name, &error))?;
     let root = TrustedRoot::parse(&String::from_utf8_lossy(&bytes)).map_err(|cause| {
-        let finding = Finding::error("trusted-root-invalid", format!("ferry cannot use the {TARGET} of {name}"));
+        let finding = Finding::error(Code::TrustedRootInvalid, format!("ferry cannot use the {TARGET} of {name}"));
         Failure::new(Exit::Invalid, finding.cause(cause))
     })?;
     let out = args.out.display().to_string();
@@ -90,6 +90,6 @@ fn refused(repository: &str, error: &Error) -> Failure {
         }
         _ => (Exit::Untrusted, "a repository of your own needs its root.json as --root; otherwise it has been altered"),
     };
-    let finding = Finding::error("trust-root-refused", format!("cannot fetch a trusted root from {repository}"));
+    let finding = Finding::error(Code::TrustRootRefused, format!("cannot fetch a trusted root from {repository}"));
     Failure::new(exit, finding.caused_by(error).hint(hint))
 }

@@ -6,7 +6,7 @@ use ferry_archive::lock;
 use ferry_olm::range::{UserRange, parse_lenient_version, parse_version};
 use ferry_plan::Artifact;
 use ferry_plan::config::{AdditionalImage, Chart, Config, Operator, Package, ReleaseChannel, Releases, Versions};
-use ferry_report::{Finding, nearest};
+use ferry_report::{Code, Finding, nearest};
 use ferry_site::delete::Chosen;
 use ferry_site::{Component, Kind, Offer};
 
@@ -48,7 +48,7 @@ impl Chooser<'_> {
             return None;
         }
         let message = format!("{}: the registry has nothing that this selects of `{name}`", self.config.place(line));
-        self.findings.push(Finding::warning("nothing-to-delete", message));
+        self.findings.push(Finding::warning(Code::NothingToDelete, message));
         self.findings.last_mut()
     }
 

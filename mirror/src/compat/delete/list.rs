@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Exit, Failure, Finding, OrFail, read_text};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, read_text};
 use ferry_site::{Destination, Kind};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -97,7 +97,7 @@ impl List {
             match item.name(destination) {
                 Ok(name) => named.push((item, name)),
                 Err(cause) => {
-                    let fault = Finding::error("delete-list", format!("cannot delete `{}`", item.image_reference));
+                    let fault = Finding::error(Code::DeleteList, format!("cannot delete `{}`", item.image_reference));
                     faults.push(fault.cause(cause).hint("give the registry that the list was made for"));
                 }
             }
