@@ -1,19 +1,15 @@
 //! What an earlier release stored in a cluster opens whole.
 
 use ferry_olm::crd_safety::{self, ResourceCheck};
-use jiff::{Timestamp};
-use serde::{Serialize};
-use serde::de::{DeserializeOwned};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::{self, Catalog, Extension, Installation};
-use crate::apply::certificates::{ServingCert};
-use crate::registry::settings::{DEFAULT_NAMESPACE};
-use crate::serve::{tls};
-
-
-
-
+use crate::apply::certificates::ServingCert;
+use crate::registry::settings::DEFAULT_NAMESPACE;
+use crate::serve::tls;
 
 fn sample(name: &str) -> Value {
     let path = ferry_testkit::repository_path(&format!("testdata/formats/cluster-v1/{name}.json"));

@@ -14,7 +14,6 @@ mod serve;
 mod sync;
 
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ferry_report::{Exit, OrFail};
 
@@ -31,4 +30,3 @@ fn main() -> ExitCode {
         result
     })
 }
-

@@ -100,11 +100,19 @@ install_unpack() {
   rm -rf "$state"
 }
 
+# may_sudo WHAT: asks on the terminal. With no terminal the answer is no, unless FERRY_SUDO=1.
+may_sudo() {
+  local answer
+  have sudo || return
+  [[ -z ${FERRY_SUDO:-} ]] || { sudo -n true; return; }
+  [[ -t 0 && -t 2 ]] && read -rp "Run \`sudo $1\`? [y/N] " answer && [[ $answer == [yY]* ]] && sudo -v
+}
+
 install_apt() {
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get)
   have apt-get || return
   if [[ $EUID != 0 ]]; then
-    sudo -n true 2>/dev/null || return
+    may_sudo "apt-get install $*" || return
     apt=(sudo -n "${apt[@]}")
   fi
   echo "Installing with apt: $*" >&2

@@ -14,8 +14,9 @@ use ferry_report::{Code, Finding};
 pub fn own_entry(store: &dyn Store, digest: &Digest) -> Option<Result<catalog::Bundle, Finding>> {
     let bundle = ferry_olm::bundle::Bundle::read_image(store, digest).ok().filter(|bundle| bundle.csv.is_some())?;
     Some(Entry::of(&bundle, &digest.to_string()).map(|entry| entry.bundle).map_err(|faults| {
-        let finding = Finding::error(Code::BundleInvalid, format!("`{}` cannot be installed by its image", bundle.name()))
-            .hint("choose another version, or ask its publisher for a fix");
+        let finding =
+            Finding::error(Code::BundleInvalid, format!("`{}` cannot be installed by its image", bundle.name()))
+                .hint("choose another version, or ask its publisher for a fix");
         Finding { causes: faults.iter().map(Finding::one_line).collect(), ..finding }
     }))
 }

@@ -149,7 +149,7 @@ pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F)
 
 /// No signature covers the lock beside the volumes, yet people read it and give it as a base.
 fn other_lock(folder: &Path, archive: &Archive) -> Option<Finding> {
-    let path = folder.join("ferry.lock");
+    let path = folder.join(ferry_archive::lock_file::NAME);
     let size = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?.len();
     let own = archive.lock_bytes().ok()?;
     let is_same = size == own.len() as u64 && fs::read(&path).is_ok_and(|beside| beside == own);

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use ferry_archive::lock::{self, GapKind, Lock};
 use ferry_oci::{Digest, ImageConfig, Reference, Store};
-use ferry_olm::bundle::{PACKAGE_ANNOTATION};
+use ferry_olm::bundle::PACKAGE_ANNOTATION;
 use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Fault, Keep};
-use ferry_olm::facts::{BundleFacts, Cluster};
+use ferry_olm::facts::{BundleFacts, Cluster, Release};
 use ferry_olm::resolve::{Resolver, Source};
 use ferry_report::{Code, Finding, count, some_of};
 use rayon::prelude::*;
@@ -130,7 +130,10 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
     judge.result.findings.extend(offered_twice(lock));
     let failing: HashSet<_> = unresolved.keys().map(|(_, package, name)| (*package, *name)).collect();
     let is_resolved = |bundle: &&Arc<Bundle>| !failing.contains(&(&*bundle.package, &*bundle.name));
-    judge.result.findings.extend(incompatible(&resolver, catalogs.iter().flat_map(|(_, catalog)| catalog.bundles()).filter(is_resolved)));
+    judge.result.findings.extend(incompatible(
+        &resolver,
+        catalogs.iter().flat_map(|(_, catalog)| catalog.bundles()).filter(is_resolved),
+    ));
     judge.finish(lock)
 }
 
@@ -260,10 +263,17 @@ fn excused(unresolved: Finding) -> Finding {
 }
 
 /// Publishers set `olm.maxOpenShiftVersion` in the catalog once a bundle is out, and that is where clusters read it.
+/// The installer obeys the `minKubeVersion` of both.
 fn as_listed<'a>(bundle: &Bundle, facts: &'a BundleFacts) -> Cow<'a, BundleFacts> {
     let mut facts = Cow::Borrowed(facts);
-    if let Some(max) = bundle.max_openshift_version() {
-        facts.to_mut().max_openshift_version = Some(max.to_owned());
+    let limits = Vec::from_iter(bundle.max_openshift_versions().map(str::to_owned));
+    if !limits.is_empty() {
+        facts.to_mut().max_openshift_versions = limits;
+    }
+    let listed = &bundle.summary.min_kube_version;
+    let own = facts.min_kube_version.as_deref().and_then(|own| own.parse::<Release>().ok());
+    if listed.parse().is_ok_and(|listed| own.is_none_or(|own| own.is_below(listed))) {
+        facts.to_mut().min_kube_version = Some(listed.to_string());
     }
     facts
 }

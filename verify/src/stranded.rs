@@ -29,6 +29,7 @@ pub(crate) fn check(entry: &lock::Catalog, catalog: &Catalog) -> Option<Finding>
         versions.sort_by(|a: &ferry_olm::range::Version, b| b.cmp(a));
         format!("{package} {}", some_of(versions, 20))
     };
-    let finding = Finding { causes: versions.into_iter().map(line).collect(), ..Finding::warning(Code::Stranded, message) };
+    let finding =
+        Finding { causes: versions.into_iter().map(line).collect(), ..Finding::warning(Code::Stranded, message) };
     (number > 0).then(|| finding.hint("a cluster that runs one gets no update: move it on first, or force the update"))
 }

@@ -13,6 +13,9 @@ use rayon::prelude::*;
 use crate::disk;
 use crate::lock::{Lock, MAX_LOCK_BYTES};
 
+/// The lock of a plan unless it is given another name, and always that beside volumes.
+pub const NAME: &str = "ferry.lock";
+
 /// Where the metadata blobs of the lock at `path` are kept.
 pub fn store(path: &Path) -> DirStore {
     let mut root = path.as_os_str().to_owned();
@@ -25,8 +28,8 @@ pub fn load(path: &Path) -> Result<Lock, Failure> {
     Lock::parse(read(path, &what)?.as_bytes()).or_fail(Exit::Usage, &what)
 }
 
-/// The text of a lock or a receipt.
-pub(crate) fn read(path: &Path, what: &str) -> Result<String, Failure> {
+/// The text of a file that may be as large as a lock.
+pub fn read(path: &Path, what: &str) -> Result<String, Failure> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_LOCK_BYTES + 1).read_to_end(&mut bytes))

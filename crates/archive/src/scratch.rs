@@ -5,12 +5,12 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use ferry_oci::{Digest, DirStore, Store, StoreError};
+use ferry_oci::{Digest, DirStore, Pack, Store, StoreError};
 use ferry_report::{Exit, Failure, OrFail};
 use tempfile::TempDir;
 
-use crate::pack::Pack;
-
+/// A larger thing gets a file of its own. Manifests and configs are nearly always smaller.
+pub const MAX_PACKED_BYTES: u64 = 64 << 10;
 const PREFIX: &str = ".ferry-scratch-";
 
 /// A hidden folder, removed on drop. One that a killed run left is removed by the next run.
@@ -68,7 +68,8 @@ impl ScratchStore {
     }
 
     pub fn put(&self, digest: &Digest, content: &[u8]) -> io::Result<()> {
-        if self.pack.put(digest, content)? { Ok(()) } else { self.files.put(digest, content) }
+        let is_packed = content.len() as u64 <= MAX_PACKED_BYTES && self.pack.put(digest, content)?;
+        if is_packed { Ok(()) } else { self.files.put(digest, content) }
     }
 }
 

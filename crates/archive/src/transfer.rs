@@ -10,8 +10,6 @@ use crate::lock::Lock;
 use crate::table::{Item, Kind, Table};
 use crate::{Archive, SetId, lock_file};
 
-const LOCK: &str = "ferry.lock";
-
 /// A lock with its metadata blobs. A lock that was copied alone has an empty store.
 #[derive(Clone)]
 pub struct Transfer {
@@ -28,7 +26,7 @@ impl From<Arc<Archive>> for Transfer {
 impl Transfer {
     /// Whether `path` is a folder, a volume or a `ferry.lock`. Only its content tells what any other file is.
     pub fn is_named_by(path: &Path) -> bool {
-        is_media(path) || path.ends_with(LOCK)
+        is_media(path) || path.ends_with(lock_file::NAME)
     }
 
     /// Opens a lock, a volume or a folder. In a folder the volumes win, since any plan can overwrite the lock beside
@@ -37,7 +35,7 @@ impl Transfer {
         if !is_media(path) {
             return Ok(Self { lock: lock_file::load(path)?.into(), store: Arc::new(lock_file::store(path)) });
         }
-        let beside = path.join(LOCK);
+        let beside = path.join(lock_file::NAME);
         match Archive::open(&[path.to_owned()]) {
             Ok(archive) => {
                 let lock = archive.shared_lock();
@@ -58,7 +56,7 @@ impl Transfer {
 
     /// Opens what has crossed. Where a plan has overwritten `DIR/ferry.lock`, that name means the volumes beside it.
     pub fn open_earlier(path: &Path) -> Result<Self, Failure> {
-        let opened = Self::open(path).and_then(|named| match path.is_file() && path.ends_with(LOCK) {
+        let opened = Self::open(path).and_then(|named| match path.is_file() && path.ends_with(lock_file::NAME) {
             true if named.lock.archive.is_none() => Self::open(&path.with_file_name(".")),
             _ => Ok(named),
         });

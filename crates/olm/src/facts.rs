@@ -104,6 +104,14 @@ pub struct RemovedApi {
     pub converted: bool,
 }
 
+pub const MAX_OPENSHIFT_VERSION: &str = "olm.maxOpenShiftVersion";
+
+/// The first of a bundle's `limits` that keeps a cluster on the minor release `openshift`. As in OLM, one that is not a
+/// version does.
+pub fn limit_reached(limits: &[String], openshift: Release) -> Option<&String> {
+    limits.iter().find(|limit| limit.parse::<Release>().ok().is_none_or(|max| max.holds_back(openshift)))
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -124,7 +132,7 @@ pub struct BundleFacts {
     pub olm_resources: Vec<String>,
     /// As they are written.
     pub min_kube_version: Option<String>,
-    pub max_openshift_version: Option<String>,
+    pub max_openshift_versions: Vec<String>,
     pub removed_apis: Vec<RemovedApi>,
 }
 
@@ -153,7 +161,7 @@ impl BundleFacts {
         let rendering =
             render::render(bundle, &Options::trial(bundle)).map_or_else(|faults| faults, |done| done.warnings);
         let csv = bundle.csv.as_ref();
-        let max_openshift = bundle.properties.iter().find(|property| property.kind == "olm.maxOpenShiftVersion");
+        let max_openshift = bundle.properties.iter().filter(|property| property.kind == MAX_OPENSHIFT_VERSION);
         let facts = Self {
             package: bundle.package.clone(),
             name: csv.map(|csv| csv.name().to_owned()).unwrap_or_default(),
@@ -163,7 +171,7 @@ impl BundleFacts {
             crds: bundle.crds().map(|crd| json::name(crd).to_owned()).collect(),
             olm_resources: olm_resources(bundle),
             min_kube_version: csv.and_then(|csv| csv.min_kube_version()).map(str::to_owned),
-            max_openshift_version: max_openshift.map(|property| scalar_text(&property.value)),
+            max_openshift_versions: max_openshift.map(|property| scalar_text(&property.value)).collect(),
             removed_apis: removed_apis(bundle.objects.iter().map(|object| &object.value)),
             ..Self::default()
         };
@@ -193,8 +201,8 @@ impl BundleFacts {
             let message = format!("`{name}` will not install on Kubernetes {kube}");
             cautions.push(Finding::warning(Code::KubeTooOld, message).cause(format!("its minKubeVersion is {min}")));
         }
-        if let (Some(openshift), Some(max)) = (cluster.openshift, parsed(&self.max_openshift_version))
-            && max.holds_back(openshift)
+        if let Some(openshift) = cluster.openshift
+            && let Some(max) = limit_reached(&self.max_openshift_versions, openshift)
         {
             let message = format!("`{name}` will hold OpenShift {openshift} back from its next minor update");
             cautions.push(

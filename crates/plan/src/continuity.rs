@@ -203,8 +203,9 @@ pub fn adopt(lock: &mut Lock, lineage: &Lineage, allow_removal: bool) -> Result<
     if lineage.own.iter().all(is_followed) {
         return Ok(Vec::new());
     }
-    let mut finding = Finding::error(Code::LockBehind, "the lock was not planned from the transfer that it is to follow")
-        .hint("plan again, and give `ferry plan` the same `--since` or `--have`");
+    let mut finding =
+        Finding::error(Code::LockBehind, "the lock was not planned from the transfer that it is to follow")
+            .hint("plan again, and give `ferry plan` the same `--since` or `--have`");
     for earlier in lineage.own.iter().filter(|earlier| !is_followed(earlier)) {
         let number = earlier.print.stream.number;
         if is_same_line(earlier) && number > stream.number && stream.number > 0 {

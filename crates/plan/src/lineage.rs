@@ -136,7 +136,8 @@ impl Lineage {
         let message =
             format!("this transfer begins the stream {}, and does not continue {}", self.stream, named.stream());
         Some(
-            Finding::warning(Code::StreamNew, message).cause("the lock of `--since` only tells which layers have crossed"),
+            Finding::warning(Code::StreamNew, message)
+                .cause("the lock of `--since` only tells which layers have crossed"),
         )
     }
 }
@@ -189,7 +190,8 @@ fn choose(
     if let Some((at, earlier)) = same.or_else(like).filter(|_| !is_own.contains(&true)) {
         if same.is_none() && earlier.origin == Origin::Site && earlier.print.is_named {
             let stream = earlier.stream();
-            let finding = Finding::error(Code::StreamUnclear, format!("this config is like that of the stream {stream}"));
+            let finding =
+                Finding::error(Code::StreamUnclear, format!("this config is like that of the stream {stream}"));
             let hint = "give that stream's name with `--stream` to continue it, or a new name to begin another";
             return Err(Failure::new(Exit::Usage, finding.hint(hint)));
         }

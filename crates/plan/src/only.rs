@@ -25,8 +25,9 @@ pub fn check_base(base: &Lock, lineage: &Lineage) -> Result<(), Failure> {
     if lineage.own.iter().all(is_in_base) {
         return Ok(());
     }
-    let finding = Finding::error(Code::Only, "`--only` needs the stream's newest transfer, and this is not the only one")
-        .cause("the receipt or another `--since` has a transfer that it does not follow");
+    let finding =
+        Finding::error(Code::Only, "`--only` needs the stream's newest transfer, and this is not the only one")
+            .cause("the receipt or another `--since` has a transfer that it does not follow");
     Err(Failure::new(Exit::Usage, finding.hint("give that transfer alone with `--since`, or leave out `--only`")))
 }
 

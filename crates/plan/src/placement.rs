@@ -147,7 +147,9 @@ fn contested(loser: &Key, claim: Claim, holder: &Reference) -> Option<Finding> {
     let place = format!("{}:{}", loser.path, loser.tag.as_deref()?);
     let message = format!("{holder} and {} are different images that would both land on `{place}`", loser.reference);
     Some(match claim {
-        Claim::Config => Finding::error(Code::TagClash, message).hint("give one of them a `targetRepo` or a `targetTag`"),
+        Claim::Config => {
+            Finding::error(Code::TagClash, message).hint("give one of them a `targetRepo` or a `targetTag`")
+        }
         _ => Finding::warning(Code::TagClash, message)
             .cause("the first gets the tag; the second crosses by its digest, which is how ferry-installer pulls it")
             .hint("if nodes must pull the second by this tag, mirror it under another prefix"),

@@ -106,8 +106,8 @@ fn withdrawn(print: &CatalogPrint, named: &EarlierCatalog, today: &Catalog, draf
     }
     if !gone.is_empty() {
         let message = format!("the site has {} that the publisher has withdrawn", count(gone.len(), "bundle"));
-        let finding =
-            Finding::warning(Code::Withdrawn, message).cause("a receipt cannot bring them back, so they leave the catalog");
+        let finding = Finding::warning(Code::Withdrawn, message)
+            .cause("a receipt cannot bring them back, so they leave the catalog");
         draft.faults.warn([finding.hint("to keep them, add `--since` with any volume set that carried them")]);
     }
 }

@@ -168,7 +168,10 @@ async fn rebuild_catalogs(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
         let rebuilt = source.mirror(operator, selected.catalog, &request.platforms, &upstream.scratch.files).await?;
         if rebuilt.image.digest != entry.mirrored.digest {
             let message = format!("the lock alone does not give its mirrored catalog of {} again", entry.reference);
-            return Err(Failure::new(Exit::Failed, Finding::error(Code::LockIncomplete, message).hint(COPY_THE_FOLDER)));
+            return Err(Failure::new(
+                Exit::Failed,
+                Finding::error(Code::LockIncomplete, message).hint(COPY_THE_FOLDER),
+            ));
         }
     }
     Ok(())

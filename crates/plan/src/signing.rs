@@ -52,7 +52,8 @@ pub fn sign_catalogs(content: &mut Transfer, key: Option<&SigningKey>, lost: &[A
         }
     }
     if is_remade && !signatures(&content.lock).eq(lost) {
-        let finding = Finding::error(Code::LockIncomplete, "the lock alone does not give its catalogs' signatures again");
+        let finding =
+            Finding::error(Code::LockIncomplete, "the lock alone does not give its catalogs' signatures again");
         return Err(Failure::new(Exit::Failed, finding.hint(COPY_THE_FOLDER)));
     }
     content.store = Arc::new(Overlay(vec![Arc::new(made), content.store.clone()]));

@@ -4,11 +4,11 @@ use std::error::Error;
 use std::fmt;
 
 use anstyle::{AnsiColor, Style};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Code, printable};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Warning,
@@ -16,7 +16,7 @@ pub enum Severity {
 }
 
 /// The text fields may hold anything that came from a catalog or a registry: printing escapes them.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Finding {
     pub severity: Severity,
     pub code: Code,
@@ -163,7 +163,8 @@ mod tests {
 
     #[test]
     fn a_long_list_of_causes_is_cut() {
-        let line = |most| Finding::error(Code::Failed, "inner").some_causes(["a", "b", "c"], most).under("outer").one_line();
+        let line =
+            |most| Finding::error(Code::Failed, "inner").some_causes(["a", "b", "c"], most).under("outer").one_line();
         assert_eq!([line(1), line(3)], ["outer: inner: a: and 2 more", "outer: inner: a: b: c"]);
     }
 

@@ -111,7 +111,8 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
         let (stream, set) = (site.stream_of(at).to_owned(), import.record.origin.set.clone());
         audit.imports.push(Audited { import: number, stream, set, signer, pruned, unfinished, current });
         if unfinished {
-            let finding = Finding::warning(Code::ImportUnfinished, format!("import {number} is at work, or was stopped"));
+            let finding =
+                Finding::warning(Code::ImportUnfinished, format!("import {number} is at work, or was stopped"));
             audit.warnings.extend(retention.imports.contains_key(&at).then(|| finding.hint("run it again")));
             continue;
         }

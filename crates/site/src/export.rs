@@ -56,7 +56,8 @@ impl Source for Mirrored {
 pub async fn current(site: &Site, stream: Option<&str>) -> Result<Vec<usize>, Failure> {
     let streams = site.streams();
     let unknown = |name| {
-        let finding = Finding::error(Code::StreamUnknown, format!("`{}` has no stream `{name}`", site.ledger.destination));
+        let finding =
+            Finding::error(Code::StreamUnknown, format!("`{}` has no stream `{name}`", site.ledger.destination));
         Failure::new(Exit::Usage, finding.cause(format!("streams: {}", some_of(streams.keys(), 20))))
     };
     let called = |name| site.stream_called(name).filter(|it| streams.contains_key(it)).ok_or_else(|| unknown(name));
@@ -109,7 +110,8 @@ pub async fn transfer(site: &Site, at: usize) -> Result<Option<Exported>, Failur
 fn refuse_damage<'a>(ledger: &Ledger, images: impl Iterator<Item = &'a Reference>) -> Result<(), Failure> {
     let images: BTreeSet<_> = images.collect();
     let message = format!("`{}` has lost parts of {}", ledger.destination, count(images.len(), "image"));
-    let finding = Finding::error(Code::ImageDamaged, message).cause(some_of(&images, 20)).hint("`ferry audit` says more");
+    let finding =
+        Finding::error(Code::ImageDamaged, message).cause(some_of(&images, 20)).hint("`ferry audit` says more");
     if images.is_empty() { Ok(()) } else { Err(Failure::new(Exit::Damaged, finding)) }
 }
 

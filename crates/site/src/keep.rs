@@ -1,10 +1,10 @@
 //! `--keep`: locks, and lists of images.
 
-use std::{collections::HashMap, fs::File, io::Read, path::Path, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
-use ferry_archive::lock::{Lock, MAX_LOCK_BYTES};
+use ferry_archive::{lock::Lock, lock_file};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Code, Exit, Failure, Finding, OrFail, decode_text};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use serde::Deserialize;
 
 use crate::{Key, Site, inventory::Image};
@@ -17,6 +17,10 @@ struct Status {
     rollback: Vec<String>,
     #[serde(default)]
     catalogs: Vec<String>,
+    #[serde(default)]
+    releases: Vec<String>,
+    #[serde(default)]
+    workloads: Vec<String>,
 }
 
 /// Each entry comes with the name of its file.
@@ -37,22 +41,15 @@ impl Keep {
     pub fn add_file(&mut self, path: &Path) -> Result<(), Failure> {
         self.is_given = true;
         let what = format!("cannot read `{}`", path.display());
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_LOCK_BYTES).read_to_end(&mut bytes))
-            .or_fail(Exit::Usage, &what)?;
-        if bytes.len() as u64 == MAX_LOCK_BYTES {
-            return Err(Failure::message(Exit::Usage, format!("{what}: it is too large for a lock or a list")));
-        }
-        let text = decode_text(&bytes).or_fail(Exit::Usage, &what)?;
+        let text = lock_file::read(path, &what)?;
         if !text.trim_start().starts_with('{') {
             // This is what a failed `ferry-installer status --images > FILE` leaves.
             if self.add_list(&text, path)? == 0 {
                 return Err(Failure::message(Exit::Usage, format!("`{}` lists no image", path.display()))
                     .hint("check the command that wrote it; if no cluster runs anything from this registry, pass --no-clusters"));
             }
-        } else if let Ok(Status { installed, rollback, catalogs }) = serde_json::from_str(&text) {
-            self.add_list(&[installed, rollback, catalogs].concat().join("\n"), path)?;
+        } else if let Ok(Status { installed, rollback, catalogs, releases, workloads }) = serde_json::from_str(&text) {
+            self.add_list(&[installed, rollback, catalogs, releases, workloads].concat().join("\n"), path)?;
         } else {
             self.add_lock(&Lock::parse(text.as_bytes()).or_fail(Exit::Usage, &what)?, path);
         }
@@ -72,7 +69,7 @@ impl Keep {
         let (mut images, file) = (0, Arc::<str>::from(path.display().to_string()));
         for (index, line) in lines.enumerate().filter(|(_, line)| !line.is_empty()) {
             let name = match line.split_once(char::is_whitespace) {
-                Some(("installed" | "rollback" | "catalog", name)) => name.trim_start(),
+                Some(("installed" | "rollback" | "catalog" | "release" | "workload", name)) => name.trim_start(),
                 _ => line,
             };
             let name = name.split_once("://").map_or(name, |(_, name)| name);
@@ -118,7 +115,8 @@ impl Keep {
         let is_strange =
             has_entries && site.inventory.images.iter().all(|(key, image)| self.find(key, image).is_none());
         let message = format!("--keep names no image that ferry imported into `{}`", site.ledger.destination);
-        let finding = Finding::warning(Code::KeepUnknown, message).hint("check that the list is from the right cluster");
+        let finding =
+            Finding::warning(Code::KeepUnknown, message).hint("check that the list is from the right cluster");
         Vec::from_iter(is_strange.then_some(finding))
     }
 }

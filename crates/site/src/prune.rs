@@ -2,19 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use ferry_archive::lock::{Place};
+use ferry_archive::lock::Place;
 use ferry_oci::{Digest, Reference};
 use ferry_report::{Code, Exit, Failure, Finding, nearest, some_of};
-use serde::{Serialize};
+use serde::Serialize;
 
-use crate::{Keep, Key, OrExplain, Site, resources, survey};
-use crate::lease::{Lease};
-use crate::removal::{Removal};
+use crate::lease::Lease;
+use crate::removal::Removal;
 use crate::retention::{Reason, Retention};
 use crate::sweep::{self, Sweeps};
-
-
-
+use crate::{Keep, Key, OrExplain, Site, resources, survey};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -198,12 +198,29 @@ impl Site {
         // Clusters go back to a catalog once all that have followed it are retired.
         let has_heir = |state: &CatalogState<'_>| {
             let later = std::iter::successors(Some(state), |state| states.get(state.successor.as_ref()?));
-            later.skip(1).take(states.len()).any(|later| !later.is_retired)
+            let mut later = later.skip(1).take(states.len());
+            later.any(|later| !later.is_retired || self.next_higher(&states, &later.recorded.place()).is_some())
         };
         let last: Vec<_> =
             states.iter().filter(|(_, state)| !has_heir(state)).map(|(place, _)| place.clone()).collect();
         last.into_iter().for_each(|place| _ = states.entry(place).and_modify(|state| state.successor = None));
         states
+    }
+
+    /// A retired tag is followed by the next higher one of its repository, unless that is another team's.
+    pub(crate) fn next_higher<'a>(
+        &self,
+        states: &'a BTreeMap<Place, CatalogState<'_>>,
+        retired: &Place,
+    ) -> Option<&'a Place> {
+        let import = states.get(retired)?.import;
+        let later = states.iter().filter(|(other, state)| {
+            state.is_current()
+                && other.path == retired.path
+                && other.version() > retired.version()
+                && !self.are_of_two_teams(import, state.import)
+        });
+        later.map(|(other, _)| other).min_by_key(|other| other.version())
     }
 
     /// The content ids of all that a transfer is known to follow.

@@ -5,15 +5,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use ferry_oci::{Digest, Manifest, Reference};
 use ferry_registry::{Repository, Result, earlier_referrer_lists, keep_alive_tag};
 use ferry_report::{Code, Exit, Failure, Finding, Step, count};
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use futures::future::{try_join_all};
 
+use crate::inventory::Image;
+use crate::retention::Retention;
 use crate::{Key, Ledger, OrExplain, survey};
-use crate::inventory::{Image};
-use crate::retention::{Retention};
-
-
-
 
 pub const UNREADABLE: &str = "cannot read the registry, so nothing was deleted";
 /// So many repositories are in hand at once, and so many manifests of each.

@@ -20,6 +20,7 @@ mod gpg;
 mod http;
 mod image;
 mod node;
+pub mod notation;
 mod pki;
 mod program;
 mod proxy;

@@ -64,6 +64,14 @@ impl Node {
         self.script("restart").arg(program).succeeds();
     }
 
+    /// Runs `lost`, then takes etcd back to a copy from before it.
+    #[track_caller]
+    pub fn restore_after(&self, lost: impl FnOnce()) {
+        self.script("save").succeeds();
+        lost();
+        self.script("restore").succeeds();
+    }
+
     /// A loopback registry on the storage of a full node's own: what is pushed here appears at [`Node::REGISTRY`].
     pub fn registry(&self) -> Registry {
         Registry::over(&self.folder.path().join("state/registry")).unwrap()

@@ -64,7 +64,10 @@ pub fn verify_blob(
         .and_then(|json| Bundle::parse(json.as_bytes()))
         .map_err(|cause| format!("`{}` is not a valid sigstore bundle: {cause}", bundle.display()));
     bundle.and_then(|bundle| judge(blob, &bundle, signer, &root?)).map_err(|cause| {
-        Failure::new(Exit::Untrusted, Finding::error(Code::BlobUntrusted, format!("{name} is not trusted")).cause(cause))
+        Failure::new(
+            Exit::Untrusted,
+            Finding::error(Code::BlobUntrusted, format!("{name} is not trusted")).cause(cause),
+        )
     })
 }
 

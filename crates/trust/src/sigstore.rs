@@ -105,7 +105,9 @@ impl TrustedRoot {
     }
 
     pub(crate) fn fault(what: String, cause: String) -> Finding {
-        Finding::error(Code::TrustedRootInvalid, what).cause(cause).hint("`ferry trust-root` fetches a trusted_root.json")
+        Finding::error(Code::TrustedRootInvalid, what)
+            .cause(cause)
+            .hint("`ferry trust-root` fetches a trusted_root.json")
     }
 
     /// The error says what is wrong with the text.

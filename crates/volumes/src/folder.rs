@@ -12,7 +12,6 @@ use ferry_report::{Code, Exit, Failure, Finding, OrFail, Size};
 use crate::salvage::{self, UNFINISHED_LOCK};
 use crate::settings::differences;
 
-const LOCK: &str = "ferry.lock";
 /// How `statfs` names FAT, and the largest file there.
 const FAT: (u64, u64) = (0x4d44, u32::MAX as u64);
 
@@ -27,7 +26,10 @@ pub fn unfinished(dir: &Path) -> Result<Option<Transfer>, Failure> {
 
 /// They get their final name just before the lock does, so a run can stop with them in either place.
 pub(crate) fn metadata_blobs(dir: &Path) -> Overlay {
-    Overlay(vec![Arc::new(lock_file::store(&dir.join(UNFINISHED_LOCK))), Arc::new(lock_file::store(&dir.join(LOCK)))])
+    Overlay(vec![
+        Arc::new(lock_file::store(&dir.join(UNFINISHED_LOCK))),
+        Arc::new(lock_file::store(&dir.join(lock_file::NAME))),
+    ])
 }
 
 /// Held by one run at a time, until it is dropped or the process ends.
@@ -44,15 +46,17 @@ impl Folder {
         let handle = fs::create_dir_all(dir).and_then(|()| File::open(dir)).or_fail(Exit::Failed, &what)?;
         match handle.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                let finding = Finding::error(Code::FolderBusy, format!("another run is writing to `{}`", dir.display()));
+                let finding =
+                    Finding::error(Code::FolderBusy, format!("another run is writing to `{}`", dir.display()));
                 return Err(Failure::new(Exit::Failed, finding.hint("wait for it to end, or write to another folder")));
             }
             locked => locked.or_fail(Exit::Failed, format!("cannot lock `{}` against other runs", dir.display()))?,
         }
-        let path = [UNFINISHED_LOCK, LOCK].map(|name| dir.join(name)).into_iter().find(|path| path.exists());
+        let path = [UNFINISHED_LOCK, lock_file::NAME].map(|name| dir.join(name)).into_iter().find(|path| path.exists());
         let lock = path.as_deref().map(lock_file::load).transpose()?;
         // A lock from `ferry plan` may lie where the archive's will.
-        let is_finished = path == Some(dir.join(LOCK)) && lock.as_ref().is_some_and(|lock| lock.archive.is_some());
+        let is_finished =
+            path == Some(dir.join(lock_file::NAME)) && lock.as_ref().is_some_and(|lock| lock.archive.is_some());
         Ok((Self { dir: dir.to_owned(), handle, is_finished }, lock))
     }
 
@@ -77,7 +81,7 @@ impl Folder {
         let (what, hint) = match (self.is_finished, &held.archive) {
             (true, _) => (
                 "another archive",
-                format!("write to a new folder; `ferry mirror --since {dir}/{LOCK}` makes that a delta"),
+                format!("write to a new folder; `ferry mirror --since {dir}/{}` makes that a delta", lock_file::NAME),
             ),
             (false, None) => ("another lock", "write to a new folder".to_owned()),
             (false, Some(_)) => (
@@ -130,7 +134,7 @@ impl Folder {
 
     /// Gives the lock its name, which says that the archive is complete.
     pub fn finish(&self) -> Result<(), Failure> {
-        let (from, to) = (self.dir.join(UNFINISHED_LOCK), self.dir.join(LOCK));
+        let (from, to) = (self.dir.join(UNFINISHED_LOCK), self.dir.join(lock_file::NAME));
         let renamed = salvage::remove(&self.dir).and_then(|()| lock_file::rename(&from, &to));
         renamed.or_fail(Exit::Failed, format!("cannot write `{}`", to.display()))
     }

@@ -1,16 +1,15 @@
 //! What a bundle says of its operator.
 
-use ferry_olm::bundle::{Bundle};
-use ferry_olm::{facts};
+use ferry_olm::bundle::Bundle;
+use ferry_olm::facts;
+use ferry_olm::facts::MAX_OPENSHIFT_VERSION;
 use ferry_olm::json::{list, text};
-use schemars::{JsonSchema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value};
+use serde_json::Value;
 
-use super::{cut};
+use super::cut;
 use super::schema::{any_objects, is_default};
-
-
 
 // A status is written whole with each change, and copied for tenants.
 const MAX_DESCRIPTION: usize = 16 << 10;
@@ -20,7 +19,6 @@ const MAX_WORDS: usize = 32;
 
 const EXAMPLES: &str = "alm-examples";
 const FEATURE: &str = "features.operators.openshift.io/";
-pub const MAX_OPENSHIFT_VERSION: &str = "olm.maxOpenShiftVersion";
 
 /// What the installed bundle says of its operator.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,12 +1,12 @@
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition};
-use kube::{CustomResource};
-use schemars::{JsonSchema};
+//! The AvailableExtension kind.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value};
+use serde_json::Value;
 
 use super::schema::{any_objects, is_default};
-
-
 
 /// What the Extension of the same name offers.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,12 +1,12 @@
+//! The Catalog kind.
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::{CustomResource};
-use schemars::{JsonSchema};
+use kube::CustomResource;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem};
+use super::Problem;
 use super::schema::{DNS_NAME, DURATION, is_default};
-
-
 
 /// Where the catalog is, and where the images that it names are mirrored.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

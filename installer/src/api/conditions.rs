@@ -1,11 +1,9 @@
 //! Conditions and problems, within the sizes that the API server takes.
 
-use jiff::{Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::{Problem, Reason};
-
-
 
 /// Kubernetes allows a condition 32 KiB, but nobody reads that much.
 const MAX_MESSAGE: usize = 4096;

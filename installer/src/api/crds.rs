@@ -1,10 +1,9 @@
-use kube::{CustomResourceExt};
+//! The CRDs of all kinds.
+
+use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use super::{AvailableExtension, Catalog, Extension, Installation, Package};
-
-
-
 
 /// The CustomResourceDefinitions of this API.
 pub fn crds() -> Vec<Value> {
@@ -24,4 +23,3 @@ pub fn crds() -> Vec<Value> {
     available["spec"]["versions"][0]["subresources"] = json!({});
     vec![catalog, extension, json!(Installation::crd()), json!(Package::crd()), available]
 }
-

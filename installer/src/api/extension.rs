@@ -1,19 +1,15 @@
-use std::collections::{BTreeMap};
+//! The Extension kind.
+
+use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
-use schemars::{JsonSchema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value};
+use serde_json::Value;
 
-use super::{FINALIZER, Presentation, Problem};
 use super::schema::{DNS_LABEL, DNS_NAME, DURATION, any_object, any_objects, is_default, label_selector};
-
-
-
-
-
-
+use super::{FINALIZER, Presentation, Problem};
 
 /// Which operator to run, where, and how it is updated and removed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -286,7 +282,6 @@ pub struct AvailableUpdate {
     /// The channels in which it follows the installed one.
     pub channels: Vec<String>,
 }
-
 
 impl Extension {
     pub fn has_finalizer(&self) -> bool {

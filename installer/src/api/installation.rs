@@ -1,17 +1,15 @@
-use std::collections::{BTreeMap};
-use std::{fmt};
+//! The Installation kind: the installer's record of one Extension.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::{CustomResource};
-use schemars::{JsonSchema};
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value};
+use serde_json::Value;
 
-use super::{About, Access, ExtensionSpec, ObjectId, Problem};
 use super::schema::{any_objects, is_default};
-
-
-
+use super::{About, Access, ExtensionSpec, ObjectId, Problem};
 
 /// The format of [`Record`] that this release writes. Adding an optional field does not change it.
 pub const RECORD_FORMAT: u32 = 1;
@@ -41,7 +39,7 @@ pub struct Record {
     /// The versions installed before, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Revision>,
-    /// The update that was rolled back. It is not tried again until the spec asks anew.
+    /// The update that was rolled back. It is not tried again until the Extension chooses its version in another way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed: Option<FailedUpdate>,
     /// Every object that may exist because of this Extension.
@@ -158,7 +156,6 @@ pub enum EntryState {
     Skipped,
     Dropped,
 }
-
 
 impl Record {
     pub fn empty() -> Self {

@@ -1,8 +1,7 @@
 //! The names with which ferry marks objects, and reading them back.
-use ferry_oci::{Digest};
-use kube::api::{ObjectMeta};
-use serde_json::{Value};
-
+use ferry_oci::Digest;
+use kube::api::ObjectMeta;
+use serde_json::Value;
 
 pub const API_VERSION: &str = "ferry.airgap/v1";
 
@@ -37,4 +36,3 @@ pub fn owner_of(metadata: &ObjectMeta) -> Option<&str> {
 pub fn short_hash(value: &Value) -> String {
     Digest::of(value.to_string().as_bytes()).hex().chars().take(16).collect()
 }
-

@@ -1,14 +1,13 @@
-use std::{fmt};
+//! What names one object of any kind.
 
-use kube::api::{ObjectMeta};
-use schemars::{JsonSchema};
+use std::fmt;
+
+use kube::api::ObjectMeta;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value};
+use serde_json::Value;
 
-use super::{API_VERSION};
-
-
-
+use super::API_VERSION;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -114,4 +113,3 @@ impl fmt::Display for ObjectId {
         }
     }
 }
-

@@ -1,15 +1,14 @@
-use std::collections::{BTreeMap};
+//! The Package kind.
 
-use kube::{CustomResource};
-use schemars::{JsonSchema};
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value};
+use serde_json::Value;
 
-use super::{Problem};
+use super::Problem;
 use super::schema::{any_objects, is_default};
-
-
-
 
 /// One package of one Catalog. What is not about a channel describes the head of the default channel.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,14 +1,11 @@
 //! What is wrong, and the one word for it.
 
-use std::{fmt};
-use std::time::{Duration};
+use std::fmt;
+use std::time::Duration;
 
-use ferry_report::{Finding};
-use schemars::{JsonSchema};
+use ferry_report::Finding;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-
-
 
 /// The reason of a condition, a problem or an Event. Each is stored under its name here.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -158,7 +155,10 @@ pub fn duration(field: &str, text: Option<&str>, default: Duration) -> Result<Du
     let Some(text) = text else { return Ok(default) };
     let parsed = text.parse::<jiff::SignedDuration>().ok().filter(jiff::SignedDuration::is_positive);
     parsed.map(jiff::SignedDuration::unsigned_abs).ok_or_else(|| {
-        Problem::new(Reason::InvalidSpec, format!("{field} is `{text}`. Give a time above zero, such as 30s, 10m or 1h30m."))
+        Problem::new(
+            Reason::InvalidSpec,
+            format!("{field} is `{text}`. Give a time above zero, such as 30s, 10m or 1h30m."),
+        )
     })
 }
 
@@ -170,4 +170,3 @@ pub fn problems(reason: &Reason, findings: &[Finding]) -> Vec<Problem> {
         .map(|finding| Problem::new(reason.clone(), finding.one_line()))
         .collect()
 }
-

@@ -1,6 +1,5 @@
 //! Parts of the kinds' schemas.
-use serde_json::{json};
-
+use serde_json::json;
 
 pub const DURATION: &str = "^([0-9]+h)?([0-9]+m)?([0-9]+s)?$";
 pub const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
@@ -33,4 +32,3 @@ pub fn label_selector(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 pub fn any_objects(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "array", "items": any_object(generator)})
 }
-

@@ -1,18 +1,15 @@
 //! Asks the API server what a service account may do, and lists all that it lacks.
 
-use std::collections::{BTreeSet};
+use std::collections::BTreeSet;
 
-use ferry_report::{count};
+use ferry_report::count;
 use serde_json::{Value, json};
 
+use super::needs::Need;
 use crate::api::{ExtensionSpec, ObjectId, Problem, Reason};
 use crate::cluster::{Cluster, Error};
 use crate::decide::rights::{self, Right, RightSet};
-use crate::sync::{each};
-use super::needs::{Need};
-
-
-
+use crate::sync::each;
 
 /// A review of rules has to name a namespace. No namespace can have this name, so only cluster-wide rules count.
 const NO_NAMESPACE: &str = "ferry.cluster-wide";

@@ -3,24 +3,21 @@
 //! All is found from the labels on the live objects, and those that lead to the rest are changed last. So an adoption
 //! that is cut short is finished by the next pass.
 
-use std::collections::{BTreeSet};
+use std::collections::BTreeSet;
 
 use ferry_olm::json::{list, text};
 use kube::api::{ListParams, ObjectMeta};
 use serde_json::{Map, Value, json};
 
-use crate::api::{MANAGER, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Problem, annotation, label, owner_of};
-use crate::cluster::{Cluster, Error};
-use crate::decide::objects::owner::{Owner};
-use crate::decide::objects::phase::{Phase};
-use crate::decide::snapshot::{Operator};
-use crate::observe::olm::{V0, V0_OPERATOR, V0_OWNER, V1, V1_OWNER};
 use super::guard::{self, Cause};
 use super::needs::{self, Need};
-use super::write::{Write};
-
-
-
+use super::write::Write;
+use crate::api::{MANAGER, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Problem, annotation, label, owner_of};
+use crate::cluster::{Cluster, Error};
+use crate::decide::objects::owner::Owner;
+use crate::decide::objects::phase::Phase;
+use crate::decide::snapshot::Operator;
+use crate::observe::olm::{V0, V0_OPERATOR, V0_OWNER, V1, V1_OWNER};
 
 const RELEASE: &str = "meta.helm.sh/release-name";
 const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";

@@ -3,17 +3,18 @@
 //! Each has an authority of its own, whose key is thrown away once it has signed. At a renewal the API server trusts
 //! the old authority beside the new one, so pods of both generations serve.
 
-use base64::{Engine};
-use base64::engine::general_purpose::{STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use ferry_olm::json::{list, slot, text};
 use jiff::{SignedDuration, Timestamp};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
 use serde_json::{Value, json};
 
 use crate::api::{ObjectId, Problem, Reason, short_hash};
-use crate::decide::objects::pods::{pod_template};
-
-
+use crate::decide::objects::pods::pod_template;
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(730 * 24);
 /// Half the lifetime, so that a cluster that was switched off for months wakes with a valid certificate.

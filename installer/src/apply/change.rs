@@ -1,31 +1,27 @@
 //! Works out a change to one Extension's objects and judges it whole, before any of it is made.
 
-use std::sync::{Arc};
+use std::sync::Arc;
 
-use ferry_oci::{Digest};
-use ferry_olm::range::{parse_lenient_version};
+use ferry_oci::Digest;
 
-use crate::api::{EntryState, ExtensionSpec, FailedUpdate, ObjectId, Problem, Record, Removal, Revision, owner_of};
-use crate::cluster::{Cluster};
-use crate::decide::{mirrors};
-use crate::decide::objects::managed::{owned_fields};
-use crate::decide::objects::owner::{Owner};
-use crate::decide::platform::{Platform};
-use crate::decide::snapshot::{Operator};
-use crate::registry::bundles::{Bundles, CachedImage, Fetched};
-use crate::registry::settings::{Settings};
-use super::account::{Account};
+use super::account::Account;
 use super::adoption::{Adopter, Adoption};
-use super::crds::options::{CrdOptions};
+use super::crds::options::CrdOptions;
 use super::crds::transition::{self, Transition};
 use super::desired::{self, Desired, Sources};
 use super::needs::{self, Need};
+use super::record::store::Records;
+use super::write::Write;
 use super::{objects, preflight, tenant_policies};
-use super::record::store::{Records};
-use super::write::{Write};
-
-
-
+use crate::api::{EntryState, ExtensionSpec, FailedUpdate, ObjectId, Problem, Record, Removal, Revision, owner_of};
+use crate::cluster::Cluster;
+use crate::decide::mirrors;
+use crate::decide::objects::managed::owned_fields;
+use crate::decide::objects::owner::Owner;
+use crate::decide::platform::Platform;
+use crate::decide::snapshot::Operator;
+use crate::registry::bundles::{Bundles, Fetched};
+use crate::registry::settings::Settings;
 
 /// Why objects are applied.
 #[derive(PartialEq)]
@@ -74,7 +70,7 @@ pub struct Change {
     /// Its objects have become `writes`.
     pub desired: Desired,
     pub inputs: String,
-    pub bundle: (Digest, Option<Arc<CachedImage>>),
+    pub bundle: (Digest, Option<Arc<ferry_oci::Pack>>),
     /// What has to happen to the CRDs that exist, before the writes.
     pub transitions: Vec<Transition>,
     /// Whether it goes on to a version of the publisher's, rather than back or nowhere.
@@ -176,7 +172,8 @@ impl Planner<'_> {
         }
         if !purpose.is_repair() {
             let watched = &change.desired.watched;
-            problems.extend(tenant_policies::preflight(cluster, name, spec, watched, change.new_crds(record)).await.err());
+            problems
+                .extend(tenant_policies::preflight(cluster, name, spec, watched, change.new_crds(record)).await.err());
         }
         if owns_all {
             problems.extend(self.plan_crds(target, &mut change, purpose).await);
@@ -203,7 +200,9 @@ impl Planner<'_> {
         match self.cluster.look_up(&dropped).await {
             Ok(live) => {
                 for (id, _) in dropped.iter().zip(live).filter(|(_, it)| it.as_ref().and_then(owner_of) == Some(name)) {
-                    outcomes.push(transition::plan_keeping(self.cluster, id, CrdOptions { goes_back: false, ..options }).await);
+                    outcomes.push(
+                        transition::plan_keeping(self.cluster, id, CrdOptions { goes_back: false, ..options }).await,
+                    );
                 }
             }
             Err(error) => outcomes.push(Err(vec![error.into()])),

@@ -1,23 +1,20 @@
 //! Objects that only restate a Catalog or an Extension, kept equal to it from their metadata alone.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex};
+use std::sync::Mutex;
 
-use futures::{StreamExt};
+use futures::StreamExt;
 use futures::stream::{BoxStream, FuturesUnordered};
-use kube::api::{ObjectMeta};
-use kube::runtime::watcher::{Event};
+use kube::api::ObjectMeta;
+use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore};
+use tokio::sync::Semaphore;
 
-use crate::api::{API_VERSION, DERIVED_LABEL, MANAGER, ObjectId, annotation, short_hash};
-use crate::cluster::{Cluster, Error};
-use crate::cluster::watch::{Metadata};
-use crate::sync::{locked};
 use super::guard::{self, Cause};
-
-
-
+use crate::api::{API_VERSION, DERIVED_LABEL, MANAGER, ObjectId, annotation, short_hash};
+use crate::cluster::watch::Metadata;
+use crate::cluster::{Cluster, Error};
+use crate::sync::locked;
 
 /// `HASH/FIELDS`: a hash of the object as it was written, and how many fields its [`PARTS`] had.
 const STAMP: &str = "ferry.airgap/stamp";

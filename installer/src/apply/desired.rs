@@ -1,23 +1,21 @@
 //! From a version and a spec to the objects that should exist. It reads, and changes nothing.
 
-use ferry_olm::bundle::{Bundle};
+use ferry_olm::bundle::Bundle;
 use ferry_olm::facts::{self, BundleFacts};
 use ferry_olm::render::{self, Options, Rendered};
-use ferry_report::{Code, Finding};
-use jiff::{Timestamp};
+use ferry_report::Code;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::certificates::ServingCert;
 use crate::api::{self, About, ExtensionSpec, Problem, Reason, Revision, short_hash};
-use crate::cluster::{Cluster};
+use crate::cluster::Cluster;
+use crate::decide::objects::owner::Owner;
 use crate::decide::objects::{edits, pull_secret};
-use crate::decide::objects::owner::{Owner};
-use crate::decide::platform::{Platform};
-use crate::registry::{pins, signatures};
+use crate::decide::platform::Platform;
 use crate::registry::settings::{Registries, Settings};
-use crate::sync::{blocking};
-use super::certificates::{ServingCert};
-
-
+use crate::registry::{pins, signatures};
+use crate::sync::blocking;
 
 pub struct Desired {
     pub objects: Vec<Value>,
@@ -66,7 +64,8 @@ pub async fn objects(
     options.watch.clone_from(&spec.watch_namespaces);
     options.config =
         serde_json::from_value(json!(spec.config)).map_err(|e| Problem::new(Reason::InvalidSpec, e.to_string()))?;
-    let faults = Vec::from_iter(options.config.faults().into_iter().map(|fault| Problem::new(Reason::InvalidSpec, fault)));
+    let faults =
+        Vec::from_iter(options.config.faults().into_iter().map(|fault| Problem::new(Reason::InvalidSpec, fault)));
     if !faults.is_empty() {
         return Err(faults);
     }
@@ -92,8 +91,11 @@ pub async fn objects(
     }
     let mut dues = Vec::new();
     for certificate in &certificates {
-        let wanted =
-            ServingCert { namespace: &certificate.namespace, service: &certificate.service, secret: &certificate.secret };
+        let wanted = ServingCert {
+            namespace: &certificate.namespace,
+            service: &certificate.service,
+            secret: &certificate.secret,
+        };
         let live = cluster.get::<Value>(&wanted.secret_id()).await.map_err(|error| error.on(&wanted.secret_id()))?;
         dues.push(wanted.provide(&mut objects, live.as_ref(), Timestamp::now())?);
     }
@@ -137,4 +139,3 @@ async fn admit(
     }
     Ok(warnings)
 }
-

@@ -1,28 +1,22 @@
 //! The writes for one Extension: to itself, its record, its status and its Events.
 
-use jiff::{Timestamp};
-use kube::{Resource, ResourceExt};
+use jiff::Timestamp;
 use kube::runtime::events::{Event, EventType};
+use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore};
+use tokio::sync::Semaphore;
 
+use super::account::Account;
+use super::change::Planner;
+use super::crds::options::CrdOptions;
+use super::guard::{self, Cause};
+use super::record::copies::Copies;
+use super::record::store::Stored;
+use super::removal::{self, RemovalOptions};
+use super::tenant_policies::TenantPolicies;
 use crate::api::{Extension, FINALIZER, Force, ObjectId, Problem, Reason, Record, Removal, cut, owner_of};
 use crate::decide::status::{self, Findings};
-use crate::observe::{resources};
-use super::account::{Account};
-use super::change::{Planner};
-use super::crds::options::{CrdOptions};
-use super::guard::{self, Cause};
-use super::record::copies::{Copies};
-use super::record::store::{Stored};
-use super::removal::{self, RemovalOptions};
-use super::tenant_policies::{TenantPolicies};
-
-
-
-
-
-
+use crate::observe::resources;
 
 const MAX_EVENT_MESSAGE: usize = 1024;
 
@@ -97,13 +91,19 @@ impl Executor<'_> {
         let (spec, package) = (&self.extension.spec, self.record.newest().map_or("", |it| &it.package));
         // What an update drops was judged with that update.
         let update = self.record.installed.as_ref().filter(|_| self.extension.metadata.deletion_timestamp.is_none());
-        let is_forced = spec.force.contains(&Force::CrdSafety) || update.is_some_and(|it| CrdOptions::of(spec, it).accepts_harm);
+        let is_forced =
+            spec.force.contains(&Force::CrdSafety) || update.is_some_and(|it| CrdOptions::of(spec, it).accepts_harm);
         let crds = &self.record.crds();
         let what = RemovalOptions { extension: self.name, package, removal, crds, is_forced };
         let outcome = Box::pin(removal::remove(&Account::of(self.planner.cluster, spec).writer, what, ids)).await?;
         if !outcome.kept.is_empty() {
             let kept = ferry_report::some_of(&outcome.kept, 10);
-            self.event(EventType::Normal, Reason::DataKept, &format!("Kept, for the data or edits that they hold: {kept}")).await;
+            self.event(
+                EventType::Normal,
+                Reason::DataKept,
+                &format!("Kept, for the data or edits that they hold: {kept}"),
+            )
+            .await;
         }
         Ok(outcome.left)
     }

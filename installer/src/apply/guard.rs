@@ -1,21 +1,18 @@
 //! The one place that deletes an object, or applies a bundle's object over one that exists. It looks at the live object
 //! first, and writes only if that is still the one that it has judged.
 
-use std::collections::{BTreeSet};
-use std::time::{Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use kube::api::{DeleteParams, ObjectMeta, Preconditions};
 use serde_json::{Value, json};
 
-use crate::api::{API_VERSION, DERIVED_LABEL, MANAGER, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Removal, label, owner_of};
+use crate::api::{
+    API_VERSION, DERIVED_LABEL, MANAGER, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Removal, label, owner_of,
+};
 use crate::cluster::{Cluster, Error};
-use crate::decide::objects::{edits};
-use crate::observe::{resources};
-
-
-
-
-
+use crate::decide::objects::edits;
+use crate::observe::resources;
 
 /// How often a write is judged anew when someone else's comes in between.
 const ATTEMPTS: usize = 5;
@@ -107,8 +104,7 @@ pub async fn delete(writer: &Cluster, id: &ObjectId, reason: Cause<'_>) -> Resul
                 let content_counts = id.is_editable() && !matches!(reason, Cause::DeleteAll | Cause::Adopted);
                 let resource_version =
                     live.resource_version.filter(|_| content_counts || matches!(reason, Cause::Unneeded(_)));
-                let how =
-                    if let Cause::Adopted = reason { DeleteParams::orphan() } else { DeleteParams::background() };
+                let how = if let Cause::Adopted = reason { DeleteParams::orphan() } else { DeleteParams::background() };
                 writer.delete(id, &how.preconditions(Preconditions { uid: live.uid, resource_version })).await?;
             }
             (Verdict::Keep, Cause::Unwanted { package, .. }) => {

@@ -1,15 +1,13 @@
 //! The rights that writing and removing objects takes. The installer reads with its own.
 
-use ferry_olm::json::{text};
-use serde_json::{Value};
+use ferry_olm::json::text;
+use serde_json::Value;
 
+use super::guard;
+use super::write::Write;
 use crate::api::{EntryState, ObjectId, Removal, owner_of};
 use crate::cluster::{Cluster, Error};
 use crate::decide::rights::{RBAC, Right};
-use super::{guard};
-use super::write::{Write};
-
-
 
 pub struct Need {
     /// The narrowest way to meet it.

@@ -1,21 +1,18 @@
 //! Carries out a change that has passed its preflight. It is safe to cancel and to repeat.
 
-use std::time::{Duration};
+use std::time::Duration;
 
 use ferry_olm::json::{list, text};
 use serde_json::{Value, json};
 
+use super::guard::{self, Overwrite};
+use super::write::Write;
 use crate::api::{Entry, EntryState, ObjectId, Problem, Reason};
 use crate::cluster::{Cluster, Error};
-use crate::decide::{health};
-use crate::decide::objects::managed::{owned_fields};
-use crate::decide::objects::phase::{Phase};
-use crate::sync::{each};
-use super::guard::{self, Overwrite};
-use super::write::{Write};
-
-
-
+use crate::decide::health;
+use crate::decide::objects::managed::owned_fields;
+use crate::decide::objects::phase::Phase;
+use crate::sync::each;
 
 const POLL: Duration = Duration::from_millis(50);
 /// The API server takes in CRDs one at a time. Giving up early would only add to its backlog.

@@ -5,15 +5,11 @@
 //! object that is never written again, an empty ClusterRole, which shows that for good.
 
 use kube::{CustomResourceExt, ResourceExt};
-use serde_json::{json};
+use serde_json::json;
 
+use super::guard::{self, Cause};
 use crate::api::{API_VERSION, Extension, ObjectId, WITNESS_LABEL};
 use crate::cluster::{Cluster, Error};
-use super::guard::{self, Cause};
-
-
-
-
 
 fn witness(extension: &Extension) -> ObjectId {
     let name = format!("ferry:deletion:{}", extension.uid().unwrap_or_default());

@@ -1,22 +1,20 @@
 //! Judges a whole change before any of it is made, and lists every fault.
 
 use ferry_olm::json::{slot, text};
-use kube::api::{ObjectMeta};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
+use super::adoption::Adopter;
+use super::guard::{self, Overwrite};
+use super::needs::role_of;
+use super::write::Write;
 use crate::api::{EntryState, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Problem, Reason, annotation, label, owner_of};
 use crate::cluster::{Cluster, Error};
-use crate::decide::objects::{operator_condition};
-use crate::decide::objects::owner::{Owner};
+use crate::decide::objects::operator_condition;
+use crate::decide::objects::owner::Owner;
 use crate::decide::objects::phase::{self, Phase};
 use crate::observe::{olm, resources};
-use crate::sync::{each};
-use super::adoption::{Adopter};
-use super::guard::{self, Overwrite};
-use super::needs::{role_of};
-use super::write::{Write};
-
-
+use crate::sync::each;
 
 /// Places and labels `objects`, and refuses those that the cluster cannot hold.
 pub async fn plan(
@@ -163,7 +161,9 @@ async fn clash(
         (Some(other), _) if other == owner.extension => Ok(None),
         (Some(other), _) => Ok(Some(taken(id, other))),
         (None, Some(package)) if package == owner.package || id.is_crd() && is_unused(cluster, id).await => Ok(None),
-        (None, Some(package)) => problem(Reason::Clash, format!("it holds data that was kept from {package}. {hand_over}")),
+        (None, Some(package)) => {
+            problem(Reason::Clash, format!("it holds data that was kept from {package}. {hand_over}"))
+        }
         (None, None) => match foreign_owner(live) {
             Some(other) => problem(
                 Reason::Clash,

@@ -1,18 +1,16 @@
 //! Takes an Extension's objects away again, in the reverse of the order in which they came.
 
-use kube::api::{ListParams};
-use serde_json::{Value};
+use kube::api::ListParams;
+use serde_json::Value;
 
+use super::crds::options::CrdOptions;
+use super::crds::transition;
+use super::guard::{self, Cause, Verdict};
 use crate::api::{ObjectId, Problem, Reason, Removal, owner_of};
 use crate::cluster::{self, Cluster};
-use crate::decide::objects::phase::{Phase};
-use crate::observe::{resources};
-use crate::sync::{each};
-use super::crds::options::{CrdOptions};
-use super::crds::{transition};
-use super::guard::{self, Cause, Verdict};
-
-
+use crate::decide::objects::phase::Phase;
+use crate::observe::resources;
+use crate::sync::each;
 
 /// Whose objects go, and how.
 #[derive(Clone, Copy)]
@@ -73,7 +71,8 @@ pub async fn remove(writer: &Cluster, what: RemovalOptions<'_>, ids: &[&ObjectId
 
 /// Makes the resources of `crds` do without their converter. None is changed unless all can be.
 async fn keep_readable(writer: &Cluster, crds: &[&ObjectId], is_forced: bool) -> Result<(), Vec<Problem>> {
-    let (options, mut transitions) = (CrdOptions { version: None, goes_back: false, accepts_harm: is_forced }, Vec::new());
+    let (options, mut transitions) =
+        (CrdOptions { version: None, goes_back: false, accepts_harm: is_forced }, Vec::new());
     for crd in crds {
         transitions.extend(transition::plan_keeping(writer, crd, options).await?);
     }

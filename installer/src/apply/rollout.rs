@@ -2,29 +2,24 @@
 //!
 //! The record is saved before the first change and after the last, so a pass can be killed at any point.
 
-use jiff::{Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
-use kube::{ResourceExt};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 use kube::runtime::events::EventType::{Normal, Warning};
 
-use crate::api::{Entry, EntryState, Problem, Reason, Removal, Revision};
-use crate::decide::catalogs::{Catalogs};
-use crate::decide::decision::{self, Companion, Rollout};
-use crate::decide::objects::{edits};
-use crate::decide::{repair};
-use crate::observe::drift::{Drift};
-use crate::registry::settings::{Settings};
-use super::account::{Account};
+use super::account::Account;
 use super::change::{Change, Planner, Purpose, Target};
-use super::crds::options::{CrdOptions};
+use super::crds::options::CrdOptions;
+use super::executor::Executor;
+use super::write::Write;
 use super::{desired, objects, preflight};
-use super::executor::{Executor};
-use super::write::{Write};
-
-
-
-
-
+use crate::api::{Entry, EntryState, Problem, Reason, Removal, Revision};
+use crate::decide::catalogs::Catalogs;
+use crate::decide::decision::{self, Companion, Rollout};
+use crate::decide::objects::edits;
+use crate::decide::repair;
+use crate::observe::drift::Drift;
+use crate::registry::settings::Settings;
 
 /// Moves to another version if that passes its preflight, and so does that of each companion.
 pub async fn move_to(executor: &mut Executor<'_>, rollout: Rollout) -> Result<(), Vec<Problem>> {
@@ -128,7 +123,9 @@ async fn commit(executor: &mut Executor<'_>, mut change: Change, purpose: Purpos
     let writer = Account::of(executor.planner.cluster, &executor.extension.spec).writer;
     // Before the change is on record, so that the version whose converter this needs is still looked after.
     for transition in &change.transitions {
-        if let Some(done) = transition.migrate(&writer, CrdOptions::of(&executor.extension.spec, &change.revision)).await? {
+        if let Some(done) =
+            transition.migrate(&writer, CrdOptions::of(&executor.extension.spec, &change.revision)).await?
+        {
             executor.event(Normal, Reason::StorageMigrated, &done).await;
         }
     }
@@ -139,8 +136,7 @@ async fn commit(executor: &mut Executor<'_>, mut change: Change, purpose: Purpos
             executor.policies.enforce(&executor.extension, &executor.record).await?;
         }
     }
-    let Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), transitions, is_update } =
-        change;
+    let Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), transitions, is_update } = change;
     for transition in &transitions {
         transition.check_again(&writer, CrdOptions::of(&executor.extension.spec, &revision)).await?;
     }
@@ -157,13 +153,14 @@ async fn commit(executor: &mut Executor<'_>, mut change: Change, purpose: Purpos
     }
     for (id, fields) in applied.iter().filter_map(|it| Some((&it.entry.id, it.replaced_edits.as_ref()?))) {
         let (version, saved) = (&revision.version, edits::REPLACED);
-        let message = format!(
-            "{id}: {version} changes {fields}, which had been edited. The annotation {saved} has the edit."
-        );
+        let message =
+            format!("{id}: {version} changes {fields}, which had been edited. The annotation {saved} has the edit.");
         executor.event(Warning, Reason::EditReplaced, &message).await;
     }
     for write in writes.iter().filter(|write| write.recreate.is_some()) {
-        executor.event(Normal, Reason::Recreated, &format!("{} changed in a field that cannot be edited", write.id)).await;
+        executor
+            .event(Normal, Reason::Recreated, &format!("{} changed in a field that cannot be edited", write.id))
+            .await;
     }
 
     executor.planner.bundles.keep(executor.name, digest, copy);

@@ -1,26 +1,19 @@
 //! Writes the admission policies that keep tenants from an operator's resources.
 
-use std::collections::{BTreeSet};
-use std::sync::{Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use kube::{ResourceExt};
+use kube::ResourceExt;
 use kube::runtime::reflector::{ObjectRef, Store};
-use serde_json::{Value};
+use serde_json::Value;
 
-use crate::api::{Extension, ExtensionSpec, ObjectId, Problem, Reason, Record};
-use crate::cluster::{Cluster, Error};
-use crate::decide::tenants::audience::{Audience};
-use crate::decide::tenants::policy::{self, policy_ids};
 use super::derived::{Derived, Parent, Template};
 use super::guard::{self, Cause};
-use super::record::store::{Records};
-
-
-
-
-
-
-
+use super::record::store::Records;
+use crate::api::{Extension, ExtensionSpec, ObjectId, Problem, Reason, Record};
+use crate::cluster::{Cluster, Error};
+use crate::decide::tenants::audience::Audience;
+use crate::decide::tenants::policy::{self, policy_ids};
 
 pub struct TenantPolicies {
     cluster: Cluster,
@@ -68,7 +61,8 @@ impl TenantPolicies {
     /// Writes the policy for `record`, which has been saved. It has to succeed before roles let tenants at a new CRD.
     pub async fn enforce(&self, extension: &Extension, record: &Record) -> Result<(), Problem> {
         let _turn = self.writing.lock().await;
-        let parent = Parent { kind: "Extension", name: &extension.name_any(), uid: &extension.uid().unwrap_or_default() };
+        let parent =
+            Parent { kind: "Extension", name: &extension.name_any(), uid: &extension.uid().unwrap_or_default() };
         let objects = self.wanted(parent.name, &extension.spec, record).into_iter().flatten();
         for (kind, object) in self.kinds.iter().zip(objects) {
             required(&extension.spec, &object, kind.put(&self.cluster, &parent, object.clone()).await)?;

@@ -1,21 +1,20 @@
 //! Lets a deleted Extension go, with its operator or without.
 
-use kube::runtime::events::EventType::{Warning};
-use serde_json::{json};
+use kube::runtime::events::EventType::Warning;
+use serde_json::json;
 
-use crate::api::{DEPENDENCY_LABEL, ObjectId, Problem, Reason, Removal};
-use crate::observe::finalizers::{self, Finalized};
-use super::account::{Account};
-use super::executor::{Executor};
+use super::account::Account;
+use super::executor::Executor;
 use super::guard::{self, Cause};
 use super::{needs, orphaning};
-
-
+use crate::api::{DEPENDENCY_LABEL, ObjectId, Problem, Reason, Removal};
+use crate::observe::finalizers::{self, Finalized};
 
 /// Removes the operator. Ends with `Ok` once the Extension is free to go, and until then says what is in the way.
 pub async fn uninstall(executor: &Executor<'_>) -> Result<(), Vec<Problem>> {
     let (cluster, name, spec) = (executor.planner.cluster, executor.name, &executor.extension.spec);
-    let (account, ids) = (Account::of(cluster, spec), Vec::from_iter(executor.record.inventory.iter().map(|it| &it.id)));
+    let (account, ids) =
+        (Account::of(cluster, spec), Vec::from_iter(executor.record.inventory.iter().map(|it| &it.id)));
     let none = |left: Vec<Problem>| if left.is_empty() { Ok(()) } else { Err(left) };
     if account.is_limited() {
         let needs = needs::to_remove(cluster, name, &ids, spec.removal).await.map_err(Problem::from)?;

@@ -3,23 +3,18 @@
 //! A ClusterOperator tells the cluster's own updater, which shows it beforehand. An admission policy refuses the request
 //! itself, so that nobody waits for an update that will not begin. Both exist only while they are needed.
 
-use std::collections::{BTreeMap};
-use std::sync::{Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use ferry_olm::facts::{Release};
-use ferry_report::{some_of};
-use jiff::{Timestamp};
+use ferry_olm::facts::Release;
+use ferry_report::some_of;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::guard::{self, Cause};
 use crate::api::{Conditions, ObjectId, Problem, Reason, Record, annotation, cut, short_hash};
 use crate::cluster::{Cluster, Error};
 use crate::decide::platform::{self, OPENSHIFT};
-use super::guard::{self, Cause};
-
-
-
-
-
 
 const NAME: &str = "ferry-max-openshift-version";
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
@@ -35,7 +30,11 @@ pub fn ids() -> [ObjectId; 3] {
 }
 
 /// Brings the guard in line with what is installed.
-pub async fn sync(cluster: &Cluster, openshift: Release, records: &BTreeMap<String, Arc<Record>>) -> Result<(), Problem> {
+pub async fn sync(
+    cluster: &Cluster,
+    openshift: Release,
+    records: &BTreeMap<String, Arc<Record>>,
+) -> Result<(), Problem> {
     let holders = records.iter().filter(|(_, record)| platform::past_its_limit(record, openshift).is_some());
     let holders = Vec::from_iter(holders.map(|(name, _)| name));
     let wanted = if holders.is_empty() { [const { None }; 3] } else { contents(&holders, openshift).map(Some) };

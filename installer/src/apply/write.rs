@@ -1,8 +1,10 @@
-use kube::api::{ObjectMeta};
-use serde_json::{Value};
+//! One object to be written.
 
+use kube::api::ObjectMeta;
+use serde_json::Value;
+
+use super::guard::Replacement;
 use crate::api::{Entry, EntryState, ObjectId};
-use super::guard::{Replacement};
 
 /// One object of a change.
 pub struct Write {
@@ -23,4 +25,3 @@ impl Write {
         Entry { id: self.id.clone(), state: self.state, fields: None }
     }
 }
-

@@ -1,15 +1,13 @@
 //! Asks a CRD's conversion webhook directly. The API server never shows what a conversion there and back gives.
 
-use axum::{http};
-use base64::{Engine};
-use base64::engine::general_purpose::{STANDARD};
-use rustls::pki_types::{CertificateDer};
-use rustls::pki_types::pem::{PemObject};
+use axum::http;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
 use super::{Cluster, Error};
-
-
 
 impl Cluster {
     /// `objects` in `api_version`. `webhook` is the CRD's `spec.conversion.webhook`, which the API server has validated.

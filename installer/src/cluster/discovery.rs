@@ -1,17 +1,14 @@
 //! All that a namespace can hold.
 
-use std::collections::{BTreeSet};
-use std::time::{Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
-use kube::api::{ListParams};
-use kube::core::{Request};
+use kube::api::ListParams;
+use kube::core::Request;
 
-use crate::api::{ObjectId};
 use super::{Cluster, Error};
-
-
-
+use crate::api::ObjectId;
 
 /// The client repeats a request that gets 503, as those for an API whose server is down do, for over a minute.
 const PATIENCE: Duration = Duration::from_secs(8);

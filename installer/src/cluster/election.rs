@@ -3,19 +3,16 @@
 //! As in client-go, a lease has run out once it has been seen unchanged for its duration. The times in it are never
 //! compared with a clock, since nodes behind an air gap often disagree on the time of day.
 
-use std::time::{Duration};
+use std::time::Duration;
 
-use jiff::{Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime};
-use serde_json::{json};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use crate::api::{ObjectId};
 use super::{Cluster, Error};
-
-
-
+use crate::api::ObjectId;
 
 pub const LEASE: &str = "ferry-installer";
 

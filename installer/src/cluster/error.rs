@@ -1,8 +1,6 @@
 //! Why a request failed.
 use crate::api::{ObjectId, Problem, Reason};
 
-
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the cluster does not serve {kind} in {api_version}")]

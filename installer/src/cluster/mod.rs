@@ -6,27 +6,25 @@ pub mod election;
 mod error;
 pub mod watch;
 
-use std::collections::{HashMap};
-use std::net::{IpAddr};
+use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration};
+use std::time::Duration;
 
-use axum::{http};
-use base64::{Engine};
-use base64::engine::general_purpose::{STANDARD};
-use ferry_oci::{Digest};
-use k8s_openapi::api::core::v1::{ObjectReference};
+use axum::http;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ferry_oci::Digest;
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::core::{GroupVersionKind, ListMeta, Request};
 use kube::runtime::events::{Event, Recorder};
-use serde::{Deserialize};
-use serde::de::{DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::{MANAGER, ObjectId};
 use crate::sync::{each, locked};
-
-
 
 pub use error::Error;
 
@@ -363,4 +361,3 @@ pub fn present<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
         answer => answer.map(Some),
     }
 }
-

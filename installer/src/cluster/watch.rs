@@ -1,21 +1,18 @@
 //! Watches that reconnect by themselves.
 
-use std::fmt::{Debug};
-use std::time::{Duration};
+use std::fmt::Debug;
+use std::time::Duration;
 
-use futures::{FutureExt, StreamExt};
 use futures::stream::{self, BoxStream};
-use kube::{Api, Resource};
+use futures::{FutureExt, StreamExt};
 use kube::api::{DynamicObject, PartialObjectMeta};
-use kube::runtime::{WatchStreamExt};
+use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Config, Event};
-use serde::de::{DeserializeOwned};
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
 
-use crate::api::{ObjectId};
 use super::{Cluster, Error};
-
-
-
+use crate::api::ObjectId;
 
 pub type Metadata = PartialObjectMeta<DynamicObject>;
 

@@ -1,12 +1,9 @@
 //! What several commands do.
 use ferry_report::{Exit, Failure, OrFail};
-use serde_json::{Value};
+use serde_json::Value;
 
-use crate::api::{ObjectId};
-use crate::cluster::{Cluster};
-
-
-
+use crate::api::ObjectId;
+use crate::cluster::Cluster;
 
 pub fn print_yaml(objects: &[Value]) -> Result<(), Failure> {
     ferry_report::print_data(ferry_olm::yaml::to_stream(objects).or_fail(Exit::Failed, "cannot write YAML")?.as_bytes())
@@ -29,4 +26,3 @@ pub async fn require_crds(cluster: &Cluster) -> Result<(), Failure> {
     }
     Ok(())
 }
-

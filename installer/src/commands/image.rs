@@ -1,15 +1,13 @@
 //! `ferry-installer image`: the image that `bootstrap` pushes, as a file for other tools.
 
-use std::fs::{File};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use ferry_oci::{Digest, MemoryStore, Store, build};
 use ferry_report::{Exit, Failure, OrFail, next, print, shell_word};
 
-use crate::sync::{blocking};
-
-
+use crate::sync::blocking;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -11,13 +11,10 @@ mod uninstall;
 
 use clap::{Parser, Subcommand};
 use ferry_report::{Exit, Failure, OrFail};
-use serde_json::{Value};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{api};
-use crate::commands::common::{print_yaml};
-
-
+use crate::api;
+use crate::commands::common::print_yaml;
 
 /// Installs and manages mirrored operators in a cluster.
 ///
@@ -83,4 +80,3 @@ impl Command {
         }
     }
 }
-

@@ -2,31 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc};
-use std::time::{Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use ferry_olm::json::{list, text};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail};
-use kube::{ResourceExt};
-use kube::api::{ListParams};
+use kube::ResourceExt;
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
+use super::common::{connect, print_yaml, require_crds};
 use crate::api::{API_VERSION, Catalog, Extension, ObjectId, Problem, Record};
 use crate::apply::change::{Planner, Purpose, Target};
-use crate::apply::record::store::{Records};
-use crate::cluster::{Cluster};
-use crate::decide::{catalogs, forecast};
+use crate::apply::record::store::Records;
+use crate::cluster::Cluster;
 use crate::decide::rights::{self, RBAC, Right, Rule};
-use crate::decide::snapshot::{Snapshot};
-use crate::{observe};
-use crate::observe::olm::{OlmCache};
+use crate::decide::snapshot::Snapshot;
+use crate::decide::{catalogs, forecast};
+use crate::observe;
+use crate::observe::olm::OlmCache;
 use crate::registry::bundles::{self, Bundles};
-use crate::registry::{catalog};
-use crate::registry::settings::{DEFAULT_NAMESPACE};
-use super::common::{connect, print_yaml, require_crds};
-
-
-
+use crate::registry::catalog;
+use crate::registry::settings::DEFAULT_NAMESPACE;
 
 const UNREADABLE: &str = "cannot read the cluster";
 
@@ -94,8 +91,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let (mut objects, mut faults) = (Vec::new(), Vec::new());
     for extension in &asked {
         let (rights, problems) = Box::pin(rights_of(&planner, snapshot.clone(), extension, args.updates)).await;
-        faults
-            .extend(problems.iter().map(|it| Finding::error(Code::Permissions, format!("{}: {it}", extension.name_any()))));
+        faults.extend(
+            problems.iter().map(|it| Finding::error(Code::Permissions, format!("{}: {it}", extension.name_any()))),
+        );
         for object in (!rights.is_empty()).then(|| manifests(extension, &rights::rules(rights))).into_iter().flatten() {
             if !objects.contains(&object) {
                 objects.push(object);
@@ -124,7 +122,12 @@ fn read(file: &Path) -> Result<Vec<Value>, Failure> {
 }
 
 /// The cluster as the installer sees it, with the Catalogs among `documents`.
-async fn read_snapshot(cluster: &Cluster, namespace: &str, records: &Records, documents: &[Value]) -> Result<Snapshot, Failure> {
+async fn read_snapshot(
+    cluster: &Cluster,
+    namespace: &str,
+    records: &Records,
+    documents: &[Value],
+) -> Result<Snapshot, Failure> {
     let all = ListParams::default();
     let catalogs = cluster.list::<Catalog>(&ObjectId::ferry("Catalog", ""), &all).await;
     let mut catalogs = catalogs.or_fail(Exit::Failed, UNREADABLE)?;
@@ -260,7 +263,7 @@ fn manifests(extension: &Extension, rules: &[Rule]) -> Vec<Value> {
         objects.push(json!({
             "apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata,
             "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-            "targets": [{"kind": "ServiceAccount", "name": account, "namespace": home}],
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": home}],
         }));
     }
     objects

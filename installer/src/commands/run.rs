@@ -2,21 +2,18 @@
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::time::{Duration};
+use std::time::Duration;
 
 use ferry_report::{Exit, Failure, OrFail};
-use tokio::net::{TcpListener};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::cluster::{Cluster};
-use crate::cluster::election::{Term};
-use crate::controllers::manager::{self, Options, Standby};
-use crate::registry::settings::{DEFAULT_NAMESPACE};
-use crate::{serve};
 use super::common::{connect, require_crds};
-
-
-
+use crate::cluster::Cluster;
+use crate::cluster::election::Term;
+use crate::controllers::manager::{self, Options, Standby};
+use crate::registry::settings::DEFAULT_NAMESPACE;
+use crate::serve;
 
 /// How long the steps under way may take to end. One that is cut off is taken up again by the next leader.
 const WIND_DOWN: Duration = Duration::from_secs(10);
@@ -111,7 +108,9 @@ async fn start(args: Args) -> Result<(Standby, Option<Term>), Failure> {
     if let Some(listener) = catalogs {
         tracing::info!(address = listener.local_addr().ok().map(display), "serving catalogs");
         let content = standby.replica.catalogs.clone();
-        serve::catalogs(&cluster, &args.namespace, content, listener, args.anonymous_catalogs).await.or_fail(Exit::Failed, "cannot set up TLS")?;
+        serve::catalogs(&cluster, &args.namespace, content, listener, args.anonymous_catalogs)
+            .await
+            .or_fail(Exit::Failed, "cannot set up TLS")?;
     }
     if let Some(address) = args.ready_address {
         let listener = address.listen().await?;

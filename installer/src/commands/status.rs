@@ -1,25 +1,22 @@
 //! `ferry-installer status`.
 
-use std::collections::{BTreeSet};
+use crate::observe::images;
+use std::collections::BTreeSet;
 
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, emit, printable, some_of};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition};
-use kube::{ResourceExt};
-use kube::api::{ListParams};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use crate::api::{API_VERSION, Catalog, Dependencies, Extension, ExtensionSpec, Force, ObjectId, Reason, Revision, conditions};
-use crate::apply::record::store::{Records};
-use crate::cluster::{Cluster};
-use crate::observe::{workloads};
-use super::bootstrap::manifests::{NAME};
+use super::bootstrap::manifests::NAME;
 use super::common::{connect, print_yaml, require_crds};
-
-
-
-
-
-
+use crate::api::{
+    API_VERSION, Catalog, Dependencies, Extension, ExtensionSpec, Force, ObjectId, Reason, Revision, conditions,
+};
+use crate::apply::record::store::Records;
+use crate::cluster::Cluster;
+use crate::observe::workloads;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry-installer status --pin")]
@@ -27,7 +24,8 @@ pub struct Args {
     /// Show only the Catalogs and Extensions of these names
     #[arg(value_name = "NAME", conflicts_with_all = ["images", "pin"])]
     names: Vec<String>,
-    /// List the images in the mirror that the Catalogs and the operators use, and those that a rollback needs
+    /// List the images that the cluster needs: for its operators and their rollbacks, its Catalogs, its OpenShift
+    /// release and its workloads
     #[arg(long)]
     images: bool,
     /// Print Extensions with exact versions, dependencies included, that reproduce this cluster on another
@@ -52,7 +50,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let (mut catalogs, mut extensions) =
         (catalogs.or_fail(Exit::Failed, UNREADABLE)?, extensions.or_fail(Exit::Failed, UNREADABLE)?);
     if args.images {
-        return print_images(&records, &catalogs, args.json);
+        let releases = images::releases(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
+        let workloads = images::workloads(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
+        return print_images(&records, &catalogs, releases, workloads, args.json);
     }
     if args.pin {
         return print_pinned(&extensions, &records, &catalogs, args.json);
@@ -164,7 +164,13 @@ fn pinned(spec: &ExtensionSpec, installed: &Revision, catalogs: &[Catalog]) -> E
     }
 }
 
-fn print_images(records: &Records, catalogs: &[Catalog], as_json: bool) -> Result<(), Failure> {
+fn print_images(
+    records: &Records,
+    catalogs: &[Catalog],
+    releases: BTreeSet<String>,
+    mut workloads: BTreeSet<String>,
+    as_json: bool,
+) -> Result<(), Failure> {
     let records = records.all();
     let in_use = records.values().flat_map(|record| record.installed.iter().chain(&record.target));
     let in_use: BTreeSet<_> = in_use.flat_map(Revision::mirrored_images).collect();
@@ -173,10 +179,19 @@ fn print_images(records: &Records, catalogs: &[Catalog], as_json: bool) -> Resul
     // The one that is asked for, and the one that is loaded, which differ for a tag and during an outage.
     let loaded = catalogs.iter().filter_map(|it| it.status.as_ref()?.image.clone());
     let catalogs: BTreeSet<_> = catalogs.iter().map(|it| it.spec.image.clone()).chain(loaded).collect();
+    workloads.retain(|image| !in_use.contains(image) && !earlier.contains(image));
     if as_json {
-        return ferry_report::print_json(&json!({"installed": in_use, "rollback": earlier, "catalogs": catalogs}));
+        return ferry_report::print_json(&json!({
+            "installed": in_use, "rollback": earlier, "catalogs": catalogs, "releases": releases, "workloads": workloads,
+        }));
     }
-    let lists = [("installed", in_use), ("rollback", earlier), ("catalog", catalogs)];
+    let lists = [
+        ("installed", in_use),
+        ("rollback", earlier),
+        ("catalog", catalogs),
+        ("release", releases),
+        ("workload", workloads),
+    ];
     ferry_report::print_lines(
         lists.iter().flat_map(|(why, images)| images.iter().map(move |it| format!("{why:<11}{it}"))),
     )

@@ -1,27 +1,24 @@
 //! `ferry-installer uninstall`. It is safe to stop and to repeat.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration};
+use std::time::Duration;
 
 use ferry_olm::json::{list, text};
 use ferry_report::{Exit, Failure, OrFail, count, note, print, print_json, printable, some_of};
-use kube::api::{ListParams};
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
+use super::bootstrap::manifests::own_objects;
+use super::bootstrap::ownership::{self, binding_id, is_ours};
+use super::common::connect;
 use crate::api::{self, FINALIZER, ObjectId};
 use crate::apply::guard::{self, Cause};
-use crate::apply::{update_guard};
+use crate::apply::update_guard;
 use crate::cluster::{self, Cluster, Error};
-use crate::decide::tenants::policy::{policy_ids};
-use crate::{observe};
-use crate::registry::settings::{DEFAULT_NAMESPACE};
-use crate::sync::{each};
-use super::bootstrap::manifests::{own_objects};
-use super::bootstrap::ownership::{self, binding_id, is_ours};
-use super::common::{connect};
-
-
-
+use crate::decide::tenants::policy::policy_ids;
+use crate::observe;
+use crate::registry::settings::DEFAULT_NAMESPACE;
+use crate::sync::each;
 
 const POLL: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(300);

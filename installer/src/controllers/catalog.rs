@@ -1,27 +1,21 @@
 //! The Catalog controller: keeps each catalog's last good content.
 
-use std::collections::{BTreeMap};
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use jiff::{Timestamp};
-use serde_json::{json};
-use tokio::time::{Instant};
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::time::Instant;
 
+use super::runner::{Controller, Queue, Requeue};
 use crate::api::{Catalog, ObjectId};
 use crate::cluster::{Cluster, Error};
-use crate::decide::{catalog_status};
+use crate::decide::catalog_status;
 use crate::decide::catalogs::{CatalogState, Catalogs};
-use crate::registry::{catalog};
-use crate::sync::{locked};
-use super::runner::{Controller, Queue, Requeue};
-
-
-
-
-
-
+use crate::registry::catalog;
+use crate::sync::locked;
 
 /// How long a first load holds up the choice between catalogs. After that it counts as an outage.
 const FIRST_LOAD: Duration = Duration::from_secs(15);
@@ -47,7 +41,9 @@ impl CatalogStore {
     pub fn all(&self) -> Catalogs {
         let is_loading = |seen: &Option<Instant>| seen.is_some_and(|seen| seen.elapsed() < FIRST_LOAD);
         let all = locked(&self.0);
-        all.iter().map(|(name, (it, seen))| (name.clone(), CatalogState { is_loading: is_loading(seen), ..it.clone() })).collect()
+        all.iter()
+            .map(|(name, (it, seen))| (name.clone(), CatalogState { is_loading: is_loading(seen), ..it.clone() }))
+            .collect()
     }
 }
 
@@ -86,7 +82,9 @@ impl CatalogController {
         let known = self.catalogs.get(name).filter(|known| Some(&known.uid) == object.metadata.uid.as_ref());
         let had = known.and_then(|known| known.content);
         if !self.is_leader.load(Ordering::Relaxed) {
-            let Some(known) = catalog::follow_leader(cluster, &self.namespace, &object, had).await else { return Ok(Requeue::Never) };
+            let Some(known) = catalog::follow_leader(cluster, &self.namespace, &object, had).await else {
+                return Ok(Requeue::Never);
+            };
             let requeue = if known.problem.is_some() { Requeue::Retry } else { Requeue::Never };
             self.publish(name, Some(known));
             return Ok(requeue);

@@ -1,48 +1,40 @@
 //! The Extension controller. A pass observes, decides, carries the actions out, and writes the status.
 
-use std::mem::{take};
-use std::sync::{Arc};
-use std::time::{Duration};
+use std::collections::HashMap;
+use std::mem::take;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use jiff::{Timestamp};
-use kube::{ResourceExt};
+use jiff::Timestamp;
+use kube::ResourceExt;
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore};
+use tokio::sync::Semaphore;
 
+use super::catalog::CatalogStore;
+use super::peers::Peers;
+use super::platform::PlatformController;
+use super::runner::{Controller, Requeue};
+use super::tenant::TenantController;
 use crate::api::{EntryState, Extension, ObjectId, Problem, Reason};
-use crate::apply::{self, certificates, orphaning, rollout, uninstall};
-use crate::apply::change::{Planner};
-use crate::apply::executor::{Executor};
-use crate::apply::record::copies::{Copies};
+use crate::apply::change::Planner;
+use crate::apply::executor::Executor;
+use crate::apply::record::copies::Copies;
 use crate::apply::record::store::{Records, Stored};
-use crate::cluster::{Cluster};
-use crate::decide::{self, arrivals, takeover};
+use crate::apply::{self, certificates, orphaning, rollout, uninstall};
+use crate::cluster::Cluster;
 use crate::decide::catalogs::{self, Catalogs};
 use crate::decide::decision::{self, Action, Decision, Rollout};
-use crate::decide::objects::{edits};
+use crate::decide::objects::edits;
 use crate::decide::snapshot::{Operator, Snapshot};
 use crate::decide::solution::{self, Solution};
-use crate::decide::status::{Findings};
-use crate::decide::view::{View};
+use crate::decide::status::Findings;
+use crate::decide::view::View;
+use crate::decide::{self, arrivals, takeover};
+use crate::observe::drift::Drift;
+use crate::observe::olm::OlmCache;
 use crate::observe::{self, workloads};
-use crate::observe::drift::{Drift};
-use crate::observe::olm::{OlmCache};
 use crate::registry::bundles::{self, Bundles};
-use crate::sync::{blocking, each};
-use super::catalog::{CatalogStore};
-use super::peers::{Peers};
-use super::platform::{PlatformController};
-use super::runner::{Controller, Requeue};
-use super::tenant::{TenantController};
-
-
-
-
-
-
-
-
-
+use crate::sync::{blocking, each, locked};
 
 /// Watches tell of every change but the passing of time and the arrival of an optional API.
 const RESYNC: Duration = Duration::from_secs(120);
@@ -69,6 +61,8 @@ pub struct ExtensionController {
 pub struct Caches {
     /// The last solution with its fingerprint. It serves every Extension until something changes.
     solution: tokio::sync::Mutex<Option<(u64, Arc<Solution>)>>,
+    /// The same for each Extension that has needed a hard search.
+    searches: Mutex<HashMap<String, (u64, Arc<Solution>)>>,
     olm: OlmCache,
     bundles: Bundles,
 }
@@ -86,6 +80,7 @@ impl Controller for ExtensionController {
     async fn forget(&self, name: &str) -> Requeue {
         self.records.forget(name);
         self.caches.bundles.forget(name);
+        locked(&self.caches.searches).remove(name);
         self.peers.forget(name);
         Requeue::Never
     }
@@ -140,7 +135,16 @@ impl ExtensionController {
         };
         *last = Some((fingerprint, shared.clone()));
         drop(last);
-        if shared.gave_up(name) { solve(Some(name.to_owned())).await } else { shared }
+        let searched = locked(&self.caches.searches).remove(name).filter(|(known, _)| *known == fingerprint);
+        if !shared.gave_up(name) {
+            return shared;
+        }
+        let own = match searched {
+            Some((_, solution)) => solution,
+            None => solve(Some(name.to_owned())).await,
+        };
+        locked(&self.caches.searches).insert(name.to_owned(), (fingerprint, own.clone()));
+        own
     }
 }
 
@@ -156,7 +160,9 @@ struct Pass<'a> {
 impl Pass<'_> {
     async fn run(mut self, unreadable: Option<Problem>) -> Result<Requeue, Problem> {
         let (controller, extension, is_deleted) = (self.controller, &self.executor.extension, self.is_deleted());
-        if is_deleted && (!extension.has_finalizer() || orphaning::spares_operator(&controller.cluster, extension).await?) {
+        if is_deleted
+            && (!extension.has_finalizer() || orphaning::spares_operator(&controller.cluster, extension).await?)
+        {
             controller.records.publish(&self.executor.stored);
             if extension.has_finalizer() {
                 uninstall::release(&self.executor).await?;
@@ -228,7 +234,14 @@ impl Pass<'_> {
     async fn recover(&mut self, unreadable: Option<Problem>) -> Result<bool, Problem> {
         unreadable.map_or(Ok(()), Err)?;
         let Executor { planner, extension, record, copies, .. } = &mut self.executor;
-        let found = apply::record::recovery::recover(planner.cluster, planner.namespace, &self.catalogs, extension, record, copies);
+        let found = apply::record::recovery::recover(
+            planner.cluster,
+            planner.namespace,
+            &self.catalogs,
+            extension,
+            record,
+            copies,
+        );
         let is_recovered = found.await?.map(|found| *record = found).is_some();
         decide::recovery::check_namespace(extension, record).map(|()| is_recovered)
     }
@@ -270,7 +283,9 @@ impl Pass<'_> {
         let solution = controller.solve(&snapshot, name).await;
         let view = View::new(&snapshot, name, &self.executor.extension);
         let bundle = match view.bundle_to_read() {
-            Some(image) => Some(bundles::revision_of_image(&controller.cluster, &controller.namespace, name, image).await),
+            Some(image) => {
+                Some(bundles::revision_of_image(&controller.cluster, &controller.namespace, name, image).await)
+            }
             None => None,
         };
         let mut decision = decision::decide(&view, &solution, bundle);
@@ -335,7 +350,8 @@ impl Pass<'_> {
         if !self.executor.found.is_observed {
             self.record_health().await?;
         }
-        let outcome = Box::pin(rollout::maintain(&mut self.executor, &self.controller.drift, &self.catalogs, &blockers)).await;
+        let outcome =
+            Box::pin(rollout::maintain(&mut self.executor, &self.controller.drift, &self.catalogs, &blockers)).await;
         self.executor.found.blockers.extend(blockers.into_iter().chain(outcome.err().into_iter().flatten()));
         Ok(())
     }
@@ -349,7 +365,11 @@ impl Pass<'_> {
         let live = each(editable.map(|id| planner.cluster.get::<Value>(id)).collect()).await;
         for live in live.into_iter().flatten().flatten() {
             found.notices.extend(edits::notice(&live));
-            found.notices.extend(certificates::overdue(&live, record.renew_at.as_ref().map(|it| it.0), Timestamp::now()));
+            found.notices.extend(certificates::overdue(
+                &live,
+                record.renew_at.as_ref().map(|it| it.0),
+                Timestamp::now(),
+            ));
         }
         if record.installed.is_some() {
             // The cluster is held back before the status says so, and let go as soon as it does not.

@@ -1,36 +1,32 @@
 //! Starts the watches and the controllers, and hands each what it reads of the others.
 
-use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
-use futures::{StreamExt};
-use k8s_openapi::api::core::v1::{Namespace};
-use kube::api::{PartialObjectMeta};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::PartialObjectMeta;
+use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{self, Store};
-use kube::runtime::reflector::store::{Writer};
-use kube::runtime::watcher::{Event};
-use tokio::sync::{Semaphore};
+use kube::runtime::watcher::Event;
+use tokio::sync::Semaphore;
 
-use crate::api::{Catalog, DEPENDENCY_LABEL, Extension, ObjectId, label};
-use crate::apply::derived::{Derived};
-use crate::apply::{objects};
-use crate::apply::record::store::{Records};
-use crate::apply::tenant_policies::{TenantPolicies};
-use crate::cluster::{Cluster, Error};
-use crate::decide::tenants::{available};
-use crate::observe::drift::{Drift};
 use super::catalog::{CatalogController, CatalogStore};
 use super::extension::{Caches, ExtensionController};
-use super::metrics::{Metrics};
-use super::package::{PackageController};
-use super::peers::{Peers};
-use super::platform::{PlatformController};
+use super::metrics::Metrics;
+use super::package::PackageController;
+use super::peers::Peers;
+use super::platform::PlatformController;
 use super::runner::{self, Queue, Runner};
 use super::tenant::{TenantController, TenantState};
-
-
-
-
+use crate::api::{Catalog, DEPENDENCY_LABEL, Extension, ObjectId, label};
+use crate::apply::derived::Derived;
+use crate::apply::objects;
+use crate::apply::record::store::Records;
+use crate::apply::tenant_policies::TenantPolicies;
+use crate::cluster::{Cluster, Error};
+use crate::decide::tenants::available;
+use crate::observe::drift::Drift;
 
 /// How many Extensions are rendered and applied at once. It bounds memory, since bundles can be large.
 const PARALLEL_ROLLOUTS: usize = 6;
@@ -69,10 +65,12 @@ pub struct Standby {
 /// Returns once each Catalog has been seen.
 pub async fn start(cluster: Cluster, options: Options) -> Result<Standby, Error> {
     let [catalog_runner, runners @ ..] = [(); 4].map(|()| Runner::new());
-    let (catalog_queue, [extension_queue, package_queue, _]) = (catalog_runner.queue(), runners.each_ref().map(Runner::queue));
+    let (catalog_queue, [extension_queue, package_queue, _]) =
+        (catalog_runner.queue(), runners.each_ref().map(Runner::queue));
     let ((catalog_objects, catalog_writer), (extensions, extension_writer)) = (reflector::store(), reflector::store());
     let (catalogs, metrics, is_stopping) = Default::default();
-    let replica = Replica { catalogs, extensions, metrics, is_leader: Arc::new((!options.stands_by).into()), is_stopping };
+    let replica =
+        Replica { catalogs, extensions, metrics, is_leader: Arc::new((!options.stands_by).into()), is_stopping };
     for kind in ["Secret", "ConfigMap"] {
         let settings = cluster.watch_metadata(&ObjectId::new("v1", kind, Some(&options.namespace), ""), None).await?;
         let readers = [catalog_queue.clone(), extension_queue.clone()];
@@ -110,7 +108,9 @@ impl Standby {
     /// Returns once every Extension has been seen. Awaiting the result lets the passes over Extensions that are under
     /// way end, and starts no more.
     pub async fn lead(self) -> Result<impl Future<Output = ()>, Error> {
-        let Self { replica: Replica { catalogs, extensions, metrics, is_leader, is_stopping }, cluster, options, .. } = self;
+        let Self {
+            replica: Replica { catalogs, extensions, metrics, is_leader, is_stopping }, cluster, options, ..
+        } = self;
         let [extension_queue, package_queue, tenant_queue] = self.runners.each_ref().map(Runner::queue);
         let [extension_runner, package_runner, tenant_runner] = self.runners;
         if !is_leader.swap(true, Ordering::Relaxed) {
@@ -122,7 +122,8 @@ impl Standby {
         // A record may have outlived its Extension, and must not then keep others from its objects.
         records.all().keys().for_each(|name| extension_queue.wake(name));
         let platform =
-            PlatformController::start(cluster.clone(), namespace.clone(), records.clone(), extension_queue.clone()).await?;
+            PlatformController::start(cluster.clone(), namespace.clone(), records.clone(), extension_queue.clone())
+                .await?;
         if let Err(problem) = objects::provide(&cluster, &available::view_role()).await {
             tracing::warn!("cannot let tenants read AvailableExtensions: {problem}");
         }
@@ -134,7 +135,10 @@ impl Standby {
             wanted: Mutex::default(),
         });
         let told = peers.clone();
-        runner::reflect(&cluster, self.extension_writer, trim, move |name, before, now| told.on_change(name, before, now)).await;
+        runner::reflect(&cluster, self.extension_writer, trim, move |name, before, now| {
+            told.on_change(name, before, now)
+        })
+        .await;
 
         let [packages, available] =
             ["Package", "AvailableExtension"].map(|kind| Arc::new(Derived::new(ObjectId::ferry(kind, ""))));

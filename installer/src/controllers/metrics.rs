@@ -1,27 +1,18 @@
 //! Prometheus metrics.
 
-use std::sync::{Arc};
-use std::sync::atomic::{AtomicU64};
-use std::time::{Duration};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
-use kube::{ResourceExt};
-use prometheus_client::metrics::counter::{Counter};
-use prometheus_client::metrics::family::{Family};
-use prometheus_client::metrics::gauge::{Gauge};
+use kube::ResourceExt;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::{Registry};
+use prometheus_client::registry::Registry;
 
-use crate::api::{Extension};
-use crate::decide::catalogs::{Catalogs};
-
-
-
-
-
-
-
-
-
+use crate::api::Extension;
+use crate::decide::catalogs::Catalogs;
 
 /// Linux counts a process's time in hundredths of a second, whatever its timer.
 const TICKS_PER_SECOND: f64 = 100.0;

@@ -1,14 +1,13 @@
 //! The Package controller: one read-only object for each package of each Catalog.
-use std::sync::{Arc};
+use std::sync::Arc;
 
-use crate::api::{Reason};
-use crate::apply::derived::{Derived, Parent, Template};
-use crate::cluster::{Cluster};
-use crate::decide::catalogs::{CatalogState, Content};
-use crate::decide::{packages};
-use super::catalog::{CatalogStore};
+use super::catalog::CatalogStore;
 use super::runner::{Controller, Requeue};
-
+use crate::api::Reason;
+use crate::apply::derived::{Derived, Parent, Template};
+use crate::cluster::Cluster;
+use crate::decide::catalogs::{CatalogState, Content};
+use crate::decide::packages;
 
 pub struct PackageController {
     pub cluster: Cluster,
@@ -30,6 +29,8 @@ impl Controller for PackageController {
             Some(known) if known.problem.as_ref().is_none_or(|problem| problem.reason != Reason::NotTrusted) => Ok(()),
             _ => self.packages.clear(&self.cluster, name).await,
         };
-        Requeue::unless(outcome.inspect_err(|error| tracing::warn!(catalog = name, %error, "cannot write its Packages")))
+        Requeue::unless(
+            outcome.inspect_err(|error| tracing::warn!(catalog = name, %error, "cannot write its Packages")),
+        )
     }
 }

@@ -1,18 +1,14 @@
 //! Who hears of a change to an Extension or to its record.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Mutex};
+use std::sync::Mutex;
 
-use kube::api::{ObjectMeta};
+use kube::api::ObjectMeta;
 use kube::runtime::reflector::{ObjectRef, Store};
 
-use crate::api::{Extension};
-use crate::sync::{locked};
-use super::runner::{Queue};
-
-
-
-
+use super::runner::Queue;
+use crate::api::Extension;
+use crate::sync::locked;
 
 pub struct Peers {
     pub extensions: Store<Extension>,

@@ -1,19 +1,16 @@
 //! Follows the cluster's version and proxy settings, and holds its updates back while an operator asks for that.
 use std::sync::{Arc, Mutex};
-use std::time::{Duration};
+use std::time::Duration;
 
-use crate::api::{Problem};
+use super::runner::Queue;
+use crate::api::Problem;
+use crate::apply::record::store::Records;
 use crate::apply::{objects, update_guard};
-use crate::apply::record::store::{Records};
 use crate::cluster::{Cluster, Error};
-use crate::decide::objects::{operator_condition};
-use crate::decide::platform::{Platform};
-use crate::{observe};
-use crate::sync::{locked};
-use super::runner::{Queue};
-
-
-
+use crate::decide::objects::operator_condition;
+use crate::decide::platform::Platform;
+use crate::observe;
+use crate::sync::locked;
 
 /// The API server's version cannot be watched, and neither can an API that it does not serve yet.
 const POLL: Duration = Duration::from_secs(5);
@@ -29,7 +26,12 @@ pub struct PlatformController {
 
 impl PlatformController {
     /// Returns once the platform is known, and follows it from then on.
-    pub async fn start(cluster: Cluster, namespace: String, records: Arc<Records>, extension_queue: Queue) -> Result<Arc<Self>, Error> {
+    pub async fn start(
+        cluster: Cluster,
+        namespace: String,
+        records: Arc<Records>,
+        extension_queue: Queue,
+    ) -> Result<Arc<Self>, Error> {
         let (latest, guarding) = Default::default();
         let controller = Arc::new(Self { cluster, namespace, records, extension_queue, latest, guarding });
         controller.look().await?;

@@ -1,29 +1,25 @@
 //! Runs a controller on kube's scheduler, and follows watches into kube's stores.
 
-use std::collections::{HashMap};
-use std::convert::{Infallible};
+use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration};
+use std::time::Duration;
 
-use futures::{FutureExt, StreamExt};
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::stream::{self, BoxStream};
-use kube::{ResourceExt};
+use futures::{FutureExt, StreamExt};
+use kube::ResourceExt;
 use kube::runtime::controller::{self, Action, Config};
+use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
-use kube::runtime::reflector::store::{Writer};
-use kube::runtime::watcher::{Event};
-use tokio::task::{JoinHandle};
-use tokio::time::{Instant};
+use kube::runtime::watcher::Event;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
-use crate::cluster::{Cluster};
-use crate::cluster::watch::{Watched};
-use crate::sync::{locked};
-use super::metrics::{Metrics};
-
-
-
-
+use super::metrics::Metrics;
+use crate::cluster::Cluster;
+use crate::cluster::watch::Watched;
+use crate::sync::locked;
 
 /// The least time between two passes for one name. It bounds a fight with another controller over an object.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -99,9 +95,11 @@ impl Runner {
         metrics: Arc<Metrics>,
     ) -> JoinHandle<()> {
         let (Self(queue, wakes), all) = (self, store.clone());
-        let requests = wakes.flat_map(move |name| match name {
-            Some(name) => stream::iter(vec![ObjectRef::<K>::new(&name)]),
-            None => stream::iter(Vec::from_iter(all.state().iter().map(|it| ObjectRef::from_obj(&**it)))),
+        // A listing of many namespaces asks for all objects once for each.
+        let requests = wakes.ready_chunks(1024).flat_map(move |names| {
+            let all = if names.contains(&None) { all.state() } else { Vec::new() };
+            let named = names.into_iter().flatten().map(|name| ObjectRef::<K>::new(&name));
+            stream::iter(named.chain(all.into_iter().map(|it| ObjectRef::from_obj(&*it))))
         });
         let passes = Arc::new(Passes { controller, metrics, retries: Mutex::default() });
         let (gone, names) = mpsc::unbounded();

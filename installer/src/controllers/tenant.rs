@@ -1,30 +1,23 @@
 //! The tenant controller: shows each Extension in the namespaces that may use it, and keeps it from the others.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration};
+use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Namespace};
-use kube::{ResourceExt};
-use kube::api::{PartialObjectMeta};
-use kube::runtime::reflector::{Store};
-use tokio::time::{Instant};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::ResourceExt;
+use kube::api::PartialObjectMeta;
+use kube::runtime::reflector::Store;
+use tokio::time::Instant;
 
+use super::runner::{Controller, Queue, Requeue};
 use crate::api::{Problem, Reason};
 use crate::apply::derived::{Derived, Parent, Template};
-use crate::apply::tenant_policies::{TenantPolicies};
+use crate::apply::tenant_policies::TenantPolicies;
 use crate::cluster::{Cluster, Error};
-use crate::decide::tenants::audience::{Audience};
-use crate::decide::tenants::{available};
-use crate::sync::{locked};
-use super::runner::{Controller, Queue, Requeue};
-
-
-
-
-
-
-
+use crate::decide::tenants::audience::Audience;
+use crate::decide::tenants::available;
+use crate::sync::locked;
 
 /// A change this small, such as one namespace's new label, does not wait behind the large ones.
 const FEW_WRITES: usize = 4;
@@ -113,8 +106,9 @@ impl TenantController {
         let Some((extension, record)) = self.policies.find(name) else { return Ok(true) };
         let parent = Parent { kind: "Extension", name, uid: &extension.uid().unwrap_or_default() };
         let audience = Audience::of(&extension.spec, &record.watched);
-        let namespaces =
-            self.namespaces.state_filter(|it| it.metadata.deletion_timestamp.is_none() && audience.includes(it.labels()));
+        let namespaces = self
+            .namespaces
+            .state_filter(|it| it.metadata.deletion_timestamp.is_none() && audience.includes(it.labels()));
         let namespaces = namespaces.iter().map(|it| it.name_any()).collect();
         let wanted = available::object(&extension, &record).map(|object| Template { object, namespaces });
         if self.available.backlog(&parent, wanted.as_ref()) > most_writes {

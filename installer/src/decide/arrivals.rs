@@ -3,23 +3,18 @@
 //! A set of manifests is applied one after another, and what is installed is never downgraded. So a choice that a later
 //! manifest could change waits for the set's end.
 
-use std::collections::{BTreeSet};
+use std::collections::BTreeSet;
 
-use ferry_olm::catalog::{Dependency};
-use ferry_olm::resolve::{Resolver};
+use ferry_olm::catalog::Dependency;
+use ferry_olm::resolve::Resolver;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::api::{Extension};
-use super::snapshot::{Snapshot};
-use super::solution::{Solution};
-use super::spec::{exact_version};
-use super::takeover::{is_automatic};
-use super::view::{View};
-
-
-
-
-
+use super::snapshot::Snapshot;
+use super::solution::Solution;
+use super::spec::exact_version;
+use super::takeover::is_automatic;
+use super::view::View;
+use crate::api::Extension;
 
 /// This long with nothing new ends a set. Creation times are cut to whole seconds.
 const QUIET: SignedDuration = SignedDuration::from_secs(3);

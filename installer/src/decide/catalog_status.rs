@@ -1,22 +1,17 @@
 //! What a Catalog's status says.
 
-use ferry_olm::catalog::{Fault};
-use jiff::{Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
-use kube::{ResourceExt};
+use ferry_olm::catalog::Fault;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 
+use super::catalogs::CatalogState;
 use crate::api::{Catalog, CatalogStatus, CatalogUrls, Conditions, Problem, Reason, conditions};
-use super::catalogs::{CatalogState};
-
-
-
-
 
 /// `url` is where the installer serves catalogs, if it does.
 pub fn status(catalog: &Catalog, known: &CatalogState, url: Option<&str>, now: Timestamp) -> CatalogStatus {
     let before = catalog.status.clone().unwrap_or_default();
-    let builder =
-        Conditions { before: &before.conditions, generation: catalog.metadata.generation, now };
+    let builder = Conditions { before: &before.conditions, generation: catalog.metadata.generation, now };
     let packages = known.content.as_ref().map(|content| content.catalog.packages.len());
     let ready = match (&known.problem, &known.content) {
         (None, _) => {

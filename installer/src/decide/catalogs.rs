@@ -1,16 +1,12 @@
 //! The Catalogs' content, and which Catalog stands for a name, given that one can take the place of others.
-use std::collections::{BTreeMap};
-use std::sync::{Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use ferry_oci::{Digest, Reference};
-use jiff::{Timestamp};
+use jiff::Timestamp;
 
+use super::mirrors;
 use crate::api::{Access, Catalog, CatalogSpec, ExtensionSpec, Problem, Record, Revision};
-use super::{mirrors};
-
-
-
-
 
 /// By name.
 pub type Catalogs = BTreeMap<String, CatalogState>;

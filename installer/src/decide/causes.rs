@@ -1,13 +1,10 @@
 //! Why a workload does not run, from its conditions, its pods and their Events, each with what to do.
 
 use ferry_olm::json::{list, text};
-use jiff::{Timestamp};
-use kube::api::{ListParams};
-use serde_json::{Value};
+use jiff::Timestamp;
+use serde_json::Value;
 
 use crate::api::{ObjectId, Problem, Reason};
-
-
 
 /// What a workload's own conditions say.
 pub fn of_workload(workload: &Value) -> impl Iterator<Item = Problem> {
@@ -31,7 +28,10 @@ pub fn subject_of_events<'a>(workload: &'a Value, pods: &[&'a Value]) -> Option<
 /// An older pod can be stuck on a fault that the workload no longer has.
 fn newest_stuck<'a>(pods: &[&'a Value]) -> Option<&'a Value> {
     let is_stuck = |pod: &&Value| pod["status"]["phase"] == "Pending" && pod["spec"]["nodeName"].is_string();
-    pods.iter().copied().filter(is_stuck).max_by_key(|pod| text(&pod["metadata"]["creationTimestamp"]).parse::<Timestamp>().ok())
+    pods.iter()
+        .copied()
+        .filter(is_stuck)
+        .max_by_key(|pod| text(&pod["metadata"]["creationTimestamp"]).parse::<Timestamp>().ok())
 }
 
 /// A fault that goes on updates its first Event, so one that has passed can come later in the list.
@@ -80,7 +80,8 @@ fn refused_pod(message: &str) -> Problem {
 pub fn of_pod(pod: &Value) -> Vec<Problem> {
     let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
     let status = &pod["status"];
-    let unscheduled = list(&status["conditions"]).iter().filter(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+    let unscheduled =
+        list(&status["conditions"]).iter().filter(|it| it["type"] == "PodScheduled" && it["status"] == "False");
     let unscheduled = unscheduled.map(|condition| {
         let advice = "Free a node, or set spec.config.nodeSelector, tolerations or resources.";
         Problem::new(Reason::Unschedulable, format!("{} {advice}", text(&condition["message"])))
@@ -118,7 +119,10 @@ fn container_problem(container: &Value, namespace: &str, pod: &str) -> Option<Pr
         "OOMKilled" => "It ran out of memory: raise the limit with spec.config.resources.".to_owned(),
         _ => format!("See `kubectl logs -n {namespace} {pod} -c {name} --previous`."),
     };
-    Some(Problem::new(Reason::CrashLoopBackOff, format!("container {name} exits with code {}. {advice}", exit["exitCode"])))
+    Some(Problem::new(
+        Reason::CrashLoopBackOff,
+        format!("container {name} exits with code {}. {advice}", exit["exitCode"]),
+    ))
 }
 
 #[cfg(test)]

@@ -1,21 +1,17 @@
 //! What to do next for one Extension.
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc};
-use std::time::{Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use ferry_report::{some_of};
+use ferry_report::some_of;
 
-use crate::api::{Extension, FailedUpdate, Force, ObjectId, Problem, Reason, Record, Revision, UpdatePolicy};
-use super::{arrivals, dependencies, joint, offer, spec};
-use super::solution::{Solution};
+use super::solution::Solution;
 use super::step::{ExtensionState, Offer, Step};
-use super::tenants::audience::{Audience};
-use super::updates::{UpdateStatus};
-use super::view::{View};
-
-
-
-
+use super::tenants::audience::Audience;
+use super::updates::UpdateStatus;
+use super::view::View;
+use super::{arrivals, dependencies, joint, offer, spec};
+use crate::api::{Extension, FailedUpdate, Force, ObjectId, Problem, Reason, Record, Revision, UpdatePolicy};
 
 /// One thing to do. If it fails, those after it are left out.
 #[derive(Debug)]
@@ -71,7 +67,8 @@ pub struct Decision {
 /// `bundle` is what [`View::bundle_to_read`] stands for.
 pub fn decide(view: &View, solution: &Solution, bundle: Option<Result<Revision, Vec<Problem>>>) -> Decision {
     let mut decision = Decision { peers: peers(view, solution), ..Decision::default() };
-    let outcome = if view.is_deleted() { decision.remove(view, solution) } else { decision.advance(view, solution, bundle) };
+    let outcome =
+        if view.is_deleted() { decision.remove(view, solution) } else { decision.advance(view, solution, bundle) };
     decision.actions.extend(outcome.err().map(Action::Stop));
     decision
 }
@@ -95,7 +92,8 @@ impl Decision {
         if spec.paused {
             return Err(Problem::new(Reason::Paused, "it is not removed while spec.paused is set."));
         }
-        spec::refusal(spec, snapshot.requires_account && !view.state.record.inventory.is_empty()).map_or(Ok(()), Err)?;
+        spec::refusal(spec, snapshot.requires_account && !view.state.record.inventory.is_empty())
+            .map_or(Ok(()), Err)?;
         let dependants = dependencies::dependants(snapshot, solution, view.name);
         self.actions.push(if dependants.is_empty() || spec.force.contains(&Force::Dependencies) {
             Action::Uninstall
@@ -255,7 +253,8 @@ fn companions(view: &View, solution: &Solution, step: &Step) -> Result<Vec<Compa
 pub fn held_by(companion: &str, problems: Vec<Problem>) -> impl Iterator<Item = Problem> {
     let id = ObjectId::ferry("Extension", companion);
     problems.into_iter().map(move |problem| {
-        Problem::new(problem.reason.clone(), format!("the two can only move together, and it cannot. {problem}")).on(&id)
+        Problem::new(problem.reason.clone(), format!("the two can only move together, and it cannot. {problem}"))
+            .on(&id)
     })
 }
 

@@ -2,21 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_olm::resolve::{Choice};
-use ferry_report::{some_of};
-use kube::{ResourceExt};
-use serde_json::{Value, json};
+use ferry_olm::resolve::Choice;
+use ferry_report::some_of;
+use kube::ResourceExt;
+use serde_json::json;
 
+use super::snapshot::Snapshot;
+use super::solution::Solution;
+use super::takeover::is_automatic;
 use crate::api::{DEPENDENCY_LABEL, Extension, ExtensionSpec, Problem, Reason, Updates, short_hash};
-use super::snapshot::{Snapshot};
-use super::solution::{Solution};
-use super::takeover::{is_automatic};
-
-
-
-
-
-
 
 /// The Extensions to create for what `name` needs, or why one cannot be. Each will create its own in turn.
 pub fn missing(snapshot: &Snapshot, solution: &Solution, name: &str) -> Vec<Result<Extension, Problem>> {
@@ -117,7 +111,11 @@ fn free_name(snapshot: &Snapshot, package: &str) -> String {
 }
 
 /// The written Extensions that `counts`, and all that they need, however indirectly.
-fn wanted<'a>(snapshot: &'a Snapshot, solution: &'a Solution, counts: impl Fn(&Extension) -> bool) -> BTreeSet<&'a str> {
+fn wanted<'a>(
+    snapshot: &'a Snapshot,
+    solution: &'a Solution,
+    counts: impl Fn(&Extension) -> bool,
+) -> BTreeSet<&'a str> {
     let written = snapshot.extensions.iter().filter(|(_, it)| !is_automatic(it) && counts(it));
     let mut pending: Vec<&str> = written.map(|(name, _)| name.as_str()).collect();
     let mut wanted = BTreeSet::new();

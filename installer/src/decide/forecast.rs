@@ -1,24 +1,18 @@
 //! The versions that an Extension and its dependencies will pass through, if each becomes ready.
 
-use std::sync::{Arc};
-use std::time::{Duration};
+use super::takeover::is_automatic;
+use std::sync::Arc;
 
-use jiff::{Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
-use kube::{ResourceExt};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 
-use crate::api::{Extension, ExtensionSpec, Problem, Revision, UpdatePolicy};
 use super::decision::{self, Action};
-use super::{dependencies, spec};
-use super::snapshot::{Snapshot};
+use super::snapshot::Snapshot;
 use super::solution::{self, Solution};
-use super::view::{View};
-
-
-
-
-
-
+use super::view::View;
+use super::{dependencies, spec};
+use crate::api::{Extension, ExtensionSpec, Problem, Revision, UpdatePolicy};
 
 /// Far more steps than any upgrade graph has.
 const MOST_ROUNDS: usize = 1000;
@@ -42,7 +36,7 @@ pub fn forecast(mut snapshot: Snapshot, name: &str, updates: bool) -> Forecast {
     let mut forecast = Forecast::default();
     for (extension, spec) in sharing_account(&snapshot, &solve(&snapshot), name) {
         let Some(record) = snapshot.records.get(&extension) else { continue };
-        let fallback = record.history.iter().find(|earlier| earlier.ready_at.is_some());
+        let fallback = record.last_ready();
         let is_on_trial = record.installed.as_ref().is_some_and(|installed| installed.ready_at.is_none());
         for revision in record.installed.iter().chain(&record.target).chain(fallback.filter(|_| is_on_trial)) {
             forecast.stages.push(Stage {
@@ -62,7 +56,9 @@ pub fn forecast(mut snapshot: Snapshot, name: &str, updates: bool) -> Forecast {
     forecast.obstacles = forecast.run(&mut snapshot, name);
     if updates {
         for (extension, _) in sharing_account(&snapshot, &solve(&snapshot), name) {
-            edit(&mut snapshot, &extension, |spec| (spec.version, spec.updates.policy) = (None, UpdatePolicy::Automatic));
+            edit(&mut snapshot, &extension, |spec| {
+                (spec.version, spec.updates.policy) = (None, UpdatePolicy::Automatic)
+            });
         }
         forecast.run(&mut snapshot, name);
     }
@@ -77,7 +73,9 @@ impl Forecast {
             snapshot.extensions.keys().for_each(|it| _ = snapshot.records.entry(it.clone()).or_default());
             let (before, solution, mut has_changed) = (snapshot.clone(), solve(snapshot), false);
             let ours = sharing_account(&before, &solution, name);
-            for (other, extension) in before.extensions.iter().filter(|(_, it)| it.metadata.deletion_timestamp.is_none()) {
+            for (other, extension) in
+                before.extensions.iter().filter(|(_, it)| it.metadata.deletion_timestamp.is_none())
+            {
                 let decision = decision::decide(&View::new(&before, other, extension), &solution, None);
                 if other == name {
                     obstacles = decision.blockers().to_vec();
@@ -87,7 +85,8 @@ impl Forecast {
                         Action::CreateDependency(it) => _ = snapshot.extensions.insert(it.name_any(), it.into()),
                         Action::SetAccount(account) => edit(snapshot, other, |it| it.service_account = Some(account)),
                         Action::RollOut(rollout) => {
-                            let stage = |(extension, spec)| Stage { extension, spec, revision: rollout.revision.clone() };
+                            let stage =
+                                |(extension, spec)| Stage { extension, spec, revision: rollout.revision.clone() };
                             self.stages.extend(ours.iter().find(|(it, _)| it == other).cloned().map(stage));
                             let record = Arc::make_mut(snapshot.records.entry(other.clone()).or_default());
                             record.install(ready(rollout.revision), before.now);
@@ -125,7 +124,7 @@ fn sharing_account(snapshot: &Snapshot, solution: &Solution, name: &str) -> Vec<
     let shared = snapshot.extensions.iter().filter(|(other, it)| {
         let serves_it = |package| dependencies::written_dependants(snapshot, solution, package).contains_key(name);
         *other == name
-            || dependencies::is_automatic(it)
+            || is_automatic(it)
                 && Some(&it.spec.namespace) == namespace
                 && it.spec.package.as_deref().is_some_and(serves_it)
     });

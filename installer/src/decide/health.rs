@@ -2,13 +2,10 @@
 
 use ferry_olm::json::{list, text};
 use jiff::{SignedDuration, Timestamp};
-use kube::api::{ListParams};
-use serde_json::{Value};
+use serde_json::Value;
 
+use super::causes;
 use crate::api::{ObjectId, Problem, Reason};
-use super::{causes};
-
-
 
 /// A container with no readiness probe counts as ready the moment it starts, even if it is about to crash. So it
 /// must have run for this long, and for longer if it has crashed before.
@@ -88,7 +85,9 @@ fn rollout(id: &ObjectId, workload: &Value) -> Option<String> {
 
 /// Whether `object` has the condition `kind` with status True.
 pub fn is_true(object: &Value, kind: &str) -> bool {
-    list(&object["status"]["conditions"]).iter().any(|condition| condition["type"] == kind && condition["status"] == "True")
+    list(&object["status"]["conditions"])
+        .iter()
+        .any(|condition| condition["type"] == kind && condition["status"] == "True")
 }
 
 fn has_settled(pod: &Value, now: Timestamp) -> bool {

@@ -3,13 +3,12 @@
 //! Each member still applies its own objects. None begins before all have passed their preflight, none goes on before
 //! all are ready, and when one is rolled back the others follow. All of that is read from the records, so it outlives
 //! a restart.
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 
-use ferry_olm::range::{parse_lenient_version};
+use ferry_olm::range::parse_lenient_version;
 
-use super::snapshot::{Snapshot};
-use super::step::{Joint};
-
+use super::snapshot::Snapshot;
+use super::step::Joint;
 
 /// The versions that the members of a step go to, by Extension.
 type Members = BTreeMap<String, String>;

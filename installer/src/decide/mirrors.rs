@@ -1,11 +1,9 @@
 //! Where an image is found on the inside.
 
-use ferry_oci::{Reference};
-use ferry_olm::{images};
+use ferry_oci::Reference;
+use ferry_olm::images;
 
 use crate::api::{Mirror, Problem, Reason, Revision};
-
-
 
 /// The source of the rule that `bootstrap`'s registry stands for: any host.
 pub const ANY_HOST: &str = "*";

@@ -6,8 +6,6 @@ pub mod catalogs;
 pub mod causes;
 pub mod decision;
 pub mod dependencies;
-#[cfg(test)]
-mod fixtures;
 pub mod forecast;
 pub mod health;
 mod joint;
@@ -21,8 +19,6 @@ pub mod recovery;
 mod relations;
 pub mod repair;
 pub mod rights;
-#[cfg(test)]
-mod simulation;
 pub mod snapshot;
 pub mod solution;
 pub mod spec;
@@ -30,5 +26,7 @@ pub mod status;
 mod step;
 pub mod takeover;
 pub mod tenants;
+#[cfg(test)]
+mod tests;
 mod updates;
 pub mod view;

@@ -1,25 +1,17 @@
 //! What the solution, or `spec.bundle`, has for one Extension.
 
-use std::collections::{BTreeSet};
-
-use ferry_olm::catalog::{Dependency};
-use ferry_olm::range::{Version, parse_lenient_version};
+use ferry_olm::catalog::Dependency;
+use ferry_olm::range::parse_lenient_version;
 use ferry_olm::resolve::{Change, Choice, Resolver};
 use ferry_report::{Code, Finding, some_of};
 
-use crate::api::{Dependencies, Force, ObjectId, Problem, Reason, Revision, UpdatePolicy};
-use super::{joint};
-use super::record::{revision_of};
-use super::solution::{Solution};
+use super::joint;
+use super::record::revision_of;
+use super::solution::Solution;
 use super::spec::{self, limits};
 use super::step::{Joint, Offer};
 use super::view::{View, catalog_problem};
-
-
-
-
-
-
+use crate::api::{Dependencies, Force, ObjectId, Problem, Reason, Revision, UpdatePolicy};
 
 pub fn offer(view: &View, solution: &Solution) -> Offer {
     let spec = view.state.spec;
@@ -135,9 +127,7 @@ fn conflict(view: &View, conflict: &Finding) -> Problem {
         (Code::VersionMissing | Code::NoUpgradePath, Some(cause)) => return cause,
         (Code::PackageMissing, _) => Reason::PackageNotFound,
         (Code::DuplicatePackage, _) => Reason::Clash,
-        (Code::Unresolvable, _) if view.state.spec.dependencies == Dependencies::Require => {
-            Reason::DependencyPending
-        }
+        (Code::Unresolvable, _) if view.state.spec.dependencies == Dependencies::Require => Reason::DependencyPending,
         _ => Reason::Unresolvable,
     };
     Problem::new(reason, conflict.one_line())
@@ -149,8 +139,8 @@ fn offer_move(view: &View, solution: &Solution, choice: &Choice) -> Offer {
     let together =
         solution.resolution.batches().into_iter().find(|batch| batch.iter().any(is_ours)).unwrap_or_default();
     let earlier = choice.after.iter().filter_map(|package| solution.resolution.choice(package));
-    let earlier = earlier
-        .filter(|it| it.change != Change::Stay && !together.iter().any(|peer| peer.package() == it.package()));
+    let earlier =
+        earlier.filter(|it| it.change != Change::Stay && !together.iter().any(|peer| peer.package() == it.package()));
     let earlier = earlier.chain(together.iter().copied().filter(|peer| peer.member.is_none()));
     let version = |choice: &Choice| choice.candidate.bundle.version.to_string();
     let members = joint::begun_step(view.snapshot, view.name, &version(choice)).unwrap_or_else(|| {
@@ -185,15 +175,12 @@ fn offer_move(view: &View, solution: &Solution, choice: &Choice) -> Offer {
     Offer::Move(Box::new(Revision {
         catalog: Some(catalog.clone()),
         catalog_digest: known.content.as_ref().map(|content| content.digest.to_string()),
-        default_channel: followed
-            .or(choice.candidate.channel.clone())
-            .filter(|_| view.state.spec.channels.is_empty()),
+        default_channel: followed.or(choice.candidate.channel.clone()).filter(|_| view.state.spec.channels.is_empty()),
         access: known.spec.access.clone(),
         together: members,
         ..revision_of(&choice.candidate.bundle)
     }))
 }
-
 
 /// The Catalog's build of the installed version, if that is one that has not run here before. Publishers build a
 /// bundle again under its name, as for a security fix, and the upgrade graph has no edge for that.
@@ -217,7 +204,9 @@ fn may_rebuild(view: &View, rebuild: &Revision) -> bool {
     let (spec, installed) = (view.state.spec, view.state.record.installed.as_ref());
     let approved = limits(spec).ok().and_then(|(_, approved)| approved);
     spec.updates.policy == UpdatePolicy::Automatic
-        || approved >= parse_lenient_version(&rebuild.version).ok()
+        || approved
+            .zip(parse_lenient_version(&rebuild.version).ok())
+            .is_some_and(|(approved, it)| spec::approves(&approved, &it))
             && installed.is_some_and(|it| it.chosen_by != spec::choice(spec))
 }
 

@@ -4,9 +4,9 @@ use ferry_olm::catalog::{self, Bundle, Channel};
 use ferry_olm::json::{entries, list, text};
 use serde_json::{Value, json};
 
-use crate::api::{API_VERSION, PackageChannel, PackageSpec, PackageVersion, Problem, Reason, conditions, cut, short_hash};
-
-
+use crate::api::{
+    API_VERSION, PackageChannel, PackageSpec, PackageVersion, Problem, Reason, conditions, cut, short_hash,
+};
 
 const CATALOG_LABEL: &str = "ferry.airgap/catalog";
 const PACKAGE_LABEL: &str = "ferry.airgap/package";

@@ -1,14 +1,13 @@
 //! What the cluster gives its operators, and what they hold against its next minor update.
-use ferry_olm::facts::{Release};
-use ferry_olm::json::{text};
+use ferry_olm::facts::Release;
+use ferry_olm::facts::{MAX_OPENSHIFT_VERSION, limit_reached};
+use ferry_olm::json::text;
 use serde_json::{Value, json};
 
-use crate::api::{About, ExtensionSpec, MAX_OPENSHIFT_VERSION, Problem, Reason, Record, as_written, short_hash};
-use super::objects::egress::{Egress};
-use super::objects::{operator_condition};
-use super::objects::owner::{Owner};
-
-
+use super::objects::egress::Egress;
+use super::objects::operator_condition;
+use super::objects::owner::Owner;
+use crate::api::{About, ExtensionSpec, Problem, Reason, Record, as_written, short_hash};
 
 pub const OPENSHIFT: &str = "config.openshift.io/v1";
 
@@ -22,7 +21,6 @@ pub struct Platform {
 }
 
 impl Platform {
-
     /// Changes whenever [`Self::provide`] would add something else.
     pub fn fingerprint(&self) -> String {
         short_hash(&json!([self.egress, self.has_operator_conditions]))
@@ -59,10 +57,11 @@ pub fn past_its_limit(record: &Record, openshift: Release) -> Option<Problem> {
     let properties = installed.properties.iter().filter(|it| text(&it["type"]) == MAX_OPENSHIFT_VERSION);
     let of_catalog = Vec::from_iter(properties.map(|it| as_written(&it["value"])));
     let limits = if of_catalog.is_empty() { &record.about.max_open_shift_versions } else { &of_catalog };
-    let says = limits.iter().find_map(|limit| match limit.parse::<Release>() {
-        Ok(max) => max.holds_back(openshift).then(|| format!("supports OpenShift up to {}.{}", max.major, max.minor)),
-        Err(_) => Some(format!("has the unreadable {MAX_OPENSHIFT_VERSION} `{limit}`")),
-    })?;
+    let limit = limit_reached(limits, openshift)?;
+    let says = match limit.parse::<Release>() {
+        Ok(max) => format!("supports OpenShift up to {}.{}", max.major, max.minor),
+        Err(_) => format!("has the unreadable {MAX_OPENSHIFT_VERSION} `{limit}`"),
+    };
     let message = format!(
         "{} {} {says}, so the cluster stays on {}.{}. Update or remove the operator first.",
         installed.package, installed.version, openshift.major, openshift.minor

@@ -1,25 +1,21 @@
 //! How the installer's record of an Extension is read, and how it changes.
 
+use ferry_olm::range::Version;
 use ferry_olm::{author, bundle, catalog};
-use ferry_olm::range::{Version};
-use ferry_report::{Finding};
-use jiff::{Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
+use ferry_report::Finding;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use crate::api::{Entry, EntryState, Extension, ExtensionSpec, FailedUpdate, ObjectId, Problem, RECORD_FORMAT, Reason, Record, Revision, UpdatePolicy};
-use super::{spec};
-use super::takeover::{is_automatic};
-
-
-
-
+use super::takeover::is_automatic;
+use crate::api::{
+    Entry, EntryState, Extension, FailedUpdate, ObjectId, Problem, RECORD_FORMAT, Reason, Record, Revision,
+    UpdatePolicy,
+};
 
 const HISTORY: usize = 5;
 
-
 impl Record {
-
     /// Notes that `claims` are about to be applied. What was there before stays listed, whatever happens next.
     pub fn begin(&mut self, claims: Vec<Entry>) {
         self.inventory.retain(|entry| entry.state != EntryState::Skipped);
@@ -60,6 +56,11 @@ impl Record {
         self.target = None;
     }
 
+    /// The newest earlier version that was ready.
+    pub fn last_ready(&self) -> Option<&Revision> {
+        self.history.iter().find(|earlier| earlier.ready_at.is_some())
+    }
+
     /// Makes `revision` the installed version.
     pub fn install(&mut self, mut revision: Revision, now: Timestamp) {
         revision.applied_at.get_or_insert(Time(now));
@@ -85,8 +86,11 @@ pub fn open_spec(id: &ObjectId, spec: &Value) -> Result<Record, Problem> {
         return Err(Problem::new(Reason::RecordTooNew, message).on(id));
     }
     let unreadable = |error| {
-        Problem::new(Reason::RecordUnreadable, format!("{error}. Delete it, and it is read from the operator's objects."))
-            .on(id)
+        Problem::new(
+            Reason::RecordUnreadable,
+            format!("{error}. Delete it, and it is read from the operator's objects."),
+        )
+        .on(id)
     };
     serde_json::from_value(spec.clone()).map_err(unreadable)
 }
@@ -124,6 +128,8 @@ pub fn revision_of(entry: &catalog::Bundle) -> Revision {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::ExtensionSpec;
+    use crate::decide::spec;
 
     fn inventory(state: EntryState, names: &[&str]) -> Vec<Entry> {
         names.iter().map(|name| Entry { id: ObjectId::new("v1", "Secret", None, name), state, fields: None }).collect()
@@ -173,6 +179,9 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_left_alone() {
-        assert_eq!(open(&json!({"spec": {"format": 2, "inventory": "moved"}})).unwrap_err().reason, Reason::RecordTooNew);
+        assert_eq!(
+            open(&json!({"spec": {"format": 2, "inventory": "moved"}})).unwrap_err().reason,
+            Reason::RecordTooNew
+        );
     }
 }

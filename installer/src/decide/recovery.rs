@@ -1,16 +1,13 @@
 //! What to believe of a running operator whose record is lost or out of date.
-use jiff::{Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::api::{Access, Extension, ExtensionSpec, Force, Problem, Reason, Record, Revision};
 use super::catalogs::{self, Catalogs};
-use super::{mirrors};
-use super::objects::{operator_condition};
-use super::record::{revision_of};
+use super::mirrors;
+use super::objects::operator_condition;
+use super::record::revision_of;
 use super::spec::{self, exact_version};
-
-
-
+use crate::api::{Access, Extension, ExtensionSpec, Force, Problem, Reason, Record, Revision};
 
 pub fn lost(why: impl std::fmt::Display) -> Problem {
     Problem::new(Reason::RecordLost, format!("the operator is left as it is, since {why}"))
@@ -53,9 +50,9 @@ pub fn vetted(mut copy: Record, spec: &ExtensionSpec, catalogs: &Catalogs, acces
             // A made-up requirement would install any package.
             let known_properties = Vec::from_iter(bundles.flat_map(|it| it.all_properties()));
             let mut revision = revision.clone();
-            revision.properties.retain(|it| {
-                it["type"] == "olm.package" || it["type"] == "olm.gvk" || known_properties.contains(it)
-            });
+            revision
+                .properties
+                .retain(|it| it["type"] == "olm.package" || it["type"] == "olm.gvk" || known_properties.contains(it));
             Some(Revision { catalog: Some(name.clone()), access: known.spec.access.clone(), ..revision })
         })
     };
@@ -102,7 +99,9 @@ pub fn identified(
             ..revision_of(bundle)
         })
     });
-    if revision.is_some() || exact_version(spec).is_some() && (name.is_none() || spec.force.contains(&Force::UpgradeGraph)) {
+    if revision.is_some()
+        || exact_version(spec).is_some() && (name.is_none() || spec.force.contains(&Force::UpgradeGraph))
+    {
         return Ok(revision);
     }
     Err(lost(format!(

@@ -1,16 +1,13 @@
 //! How dependencies tie the installed Extensions to each other.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc};
+use std::sync::Arc;
 
 use ferry_olm::catalog::{Bundle, Dependency};
 use ferry_olm::resolve::{Change, Choice, Member, Resolver};
 
-use crate::api::{Revision};
-use super::view::{View};
-
-
-
+use super::view::View;
+use crate::api::Revision;
 
 /// For each Extension, some others.
 type Others = BTreeMap<String, BTreeSet<String>>;

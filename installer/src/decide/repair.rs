@@ -1,11 +1,10 @@
 //! Keeping the installed version as it was applied.
-use ferry_report::{some_of};
-use jiff::{Timestamp};
+use ferry_report::some_of;
+use jiff::Timestamp;
 
+use super::catalogs::Catalogs;
+use super::health::Health;
 use crate::api::{EntryState, ExtensionSpec, ObjectId, Problem, Reason, Record, Revision};
-use super::catalogs::{Catalogs};
-use super::health::{Health};
-
 
 /// The installed version as it is to be applied again, from the registry of today.
 pub fn revision(record: &Record, catalogs: &Catalogs, spec: &ExtensionSpec) -> Option<Revision> {

@@ -1,13 +1,10 @@
 //! The RBAC that a change takes, for an Extension that names a service account.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::{fmt};
+use std::fmt;
 
 use ferry_olm::json::{list, text};
 use serde_json::{Value, json};
-
-
-
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 

@@ -1,19 +1,15 @@
 //! The cluster at one moment.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use ferry_olm::catalog::{Bundle};
-use ferry_olm::facts::{Release};
-use jiff::{Timestamp};
+use ferry_olm::catalog::Bundle;
+use ferry_olm::facts::Release;
+use jiff::Timestamp;
 
-use crate::api::{Extension, ObjectId, Problem, Reason, Record};
 use super::catalogs::{self, Catalogs};
-use super::step::{ExtensionState};
-
-
-
-
+use super::step::ExtensionState;
+use crate::api::{Extension, ObjectId, Problem, Reason, Record};
 
 #[derive(Clone, Default)]
 pub struct Snapshot {

@@ -2,27 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc};
+use std::sync::Arc;
 
 use ferry_olm::catalog::{Bundle, Catalog};
-use ferry_olm::facts::{Release};
-use ferry_olm::range::{UserRange, Version, parse_lenient_version};
 use ferry_olm::resolve::{self, Choice, Installed, Member, Movement, Resolution, Resolver, Source};
-use ferry_report::{Finding};
-use serde_json::{json};
+use ferry_report::Finding;
 
-use crate::api::{Dependencies, Force, Revision, UpdatePolicy};
-use super::{catalogs};
+use super::catalogs;
 use super::relations::{Relations, Versions};
 use super::snapshot::{Operator, Snapshot};
 use super::spec::{self, followed_channels, limits};
-use super::takeover::{is_automatic};
-use super::view::{View};
-
-
-
-
-
+use super::takeover::is_automatic;
+use super::view::View;
+use crate::api::{Dependencies, Force, Revision, UpdatePolicy};
 
 /// The next state of every Extension.
 pub struct Solution {
@@ -41,13 +33,14 @@ pub fn fingerprint(snapshot: &Snapshot) -> u64 {
     let mut hasher = DefaultHasher::new();
     snapshot.kube.map(|kube| (kube.major, kube.minor, kube.patch)).hash(&mut hasher);
     for (name, known) in &snapshot.catalogs {
-        (name, known.spec.priority, &known.spec.replaces, known.content.as_ref().map(|it| it.digest))
-            .hash(&mut hasher);
+        (name, known.spec.priority, &known.spec.replaces, known.content.as_ref().map(|it| it.digest)).hash(&mut hasher);
     }
     for (name, extension) in &snapshot.extensions {
         let (state, metadata) = (View::new(snapshot, name, extension).state, &extension.metadata);
         let (installed, failed) = (state.standing().map(|it| &it.image), state.failed().map(|it| &it.version));
-        (name, &metadata.uid, metadata.generation, is_automatic(extension), installed, failed).hash(&mut hasher);
+        // Not its generation, which a restored etcd gives to another spec.
+        let spec = (serde_json::to_vec(&extension.spec).ok(), metadata.deletion_timestamp.is_some());
+        (name, &metadata.uid, spec, is_automatic(extension), installed, failed).hash(&mut hasher);
         (state.may_move(), state.is_on_trial(), state.record.target.is_some()).hash(&mut hasher);
     }
     for Operator { namespace, bundle, .. } in snapshot.olm.iter() {
@@ -118,7 +111,9 @@ fn member(resolver: &Resolver, view: &View) -> Option<Member> {
         Dependencies::Install => resolve::Dependencies::Install,
         Dependencies::Require => resolve::Dependencies::Require,
     };
-    let chooses = !is_leaving && state.wanted_from_history().is_none() && spec::refusal(spec, snapshot.requires_account).is_none();
+    let chooses = !is_leaving
+        && state.wanted_from_history().is_none()
+        && spec::refusal(spec, snapshot.requires_account).is_none();
     let (Some(package), Ok((version, approved)), true) = (&spec.package, limits(spec), chooses) else {
         return bundle.map(|bundle| Member { dependencies, ..Member::fixed(bundle) });
     };
@@ -126,7 +121,7 @@ fn member(resolver: &Resolver, view: &View) -> Option<Member> {
     let (offered, failed) = (snapshot.catalogs.values().filter_map(|it| it.content.as_ref()), state.failed());
     let offered = offered.filter_map(|content| content.catalog.packages.get(package));
     let is_barred = |bundle: &&Arc<Bundle>| {
-        approved.as_ref().is_some_and(|approved| bundle.version.cmp_precedence(approved).is_gt())
+        approved.as_ref().is_some_and(|approved| !spec::approves(approved, &bundle.version))
             || failed.is_some_and(|failed| failed.covers(&bundle.version.to_string()))
             || snapshot.too_old_for(bundle).is_some()
     };
@@ -191,7 +186,11 @@ impl Solution {
     }
 
     pub fn conflicts(&self, extension: &str) -> impl Iterator<Item = &Finding> {
-        let own = self.resolution.conflicts.iter().filter(move |(at, _)| self.names.get(*at).is_some_and(|it| it == extension));
+        let own = self
+            .resolution
+            .conflicts
+            .iter()
+            .filter(move |(at, _)| self.names.get(*at).is_some_and(|it| it == extension));
         own.map(|(_, finding)| finding)
     }
 

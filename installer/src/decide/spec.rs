@@ -1,12 +1,10 @@
 //! What an Extension's spec asks for.
-use std::time::{Duration};
+use std::time::Duration;
 
 use ferry_olm::range::{UserRange, Version, parse_lenient_version};
-use serde_json::{json};
+use serde_json::json;
 
 use crate::api::{self, ExtensionSpec, Problem, Reason, Revision, UpdatePolicy, short_hash};
-
-
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -24,6 +22,11 @@ impl ExtensionSpec {
         }
         fields.into_iter().find(|(_, value)| value.as_deref() != Some(version)).map(|(field, _)| field)
     }
+}
+
+/// An approval holds for every build of its version, and for the steps below it.
+pub fn approves(approved: &Version, version: &Version) -> bool {
+    version.cmp_precedence(approved).is_le()
 }
 
 /// The one version that `spec.version` allows, if it names one.

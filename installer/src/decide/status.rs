@@ -1,19 +1,17 @@
-//! Throttle what a pass has found into the Extension's status.
+//! Turns what a pass has found into the Extension's status.
 
-use jiff::{Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::{ResourceExt};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
 
-use crate::api::{Conditions, EntryState, Extension, ExtensionSpec, ExtensionStatus, Installed, Problem, Reason, Record, Revision, conditions};
-use super::health::{Health};
+use super::health::Health;
 use super::spec::{self, followed_channels};
-use super::{step};
-use super::updates::{UpdateStatus};
-
-
-
-
-
+use super::step;
+use super::updates::UpdateStatus;
+use crate::api::{
+    Conditions, EntryState, Extension, ExtensionSpec, ExtensionStatus, Installed, Problem, Reason, Record, Revision,
+    conditions,
+};
 
 /// What a pass has found.
 #[derive(Default)]
@@ -39,7 +37,15 @@ pub struct Findings {
 
 /// Whether a problem can end with nobody acting. All are retried; this only tells the admin whether to wait.
 fn may_pass(problem: &Problem) -> bool {
-    matches!(problem.reason, Reason::APIError | Reason::RegistryError | Reason::CatalogNotReady | Reason::Terminating | Reason::DependencyPending | Reason::RemovalBlocked)
+    matches!(
+        problem.reason,
+        Reason::APIError
+            | Reason::RegistryError
+            | Reason::CatalogNotReady
+            | Reason::Terminating
+            | Reason::DependencyPending
+            | Reason::RemovalBlocked
+    )
 }
 
 /// The Event for a new verdict: whether it is a warning, and the Ready condition that it repeats.
@@ -61,8 +67,7 @@ struct Verdict {
 
 fn verdict(extension: &Extension, record: &Record, found: &Findings, is_overdue: bool) -> Verdict {
     let name = |revision: &Revision| format!("{} {}", revision.package, revision.version);
-    let not_ready =
-        |progressing, reason, message| Verdict { ready: false, progressing, reason, message };
+    let not_ready = |progressing, reason, message| Verdict { ready: false, progressing, reason, message };
     let paused = extension.spec.paused;
     if let Some(first) = found.blockers.first() {
         let more = match found.blockers.len() - 1 {
@@ -73,17 +78,27 @@ fn verdict(extension: &Extension, record: &Record, found: &Findings, is_overdue:
         let running = running.filter(|_| extension.metadata.deletion_timestamp.is_none());
         let running = running.map(|installed| format!(" {} keeps running.", name(installed))).unwrap_or_default();
         let stop = if first.message.ends_with(['.', '?']) { "" } else { "." };
-        return not_ready(found.blockers.iter().all(may_pass), first.reason.clone(), format!("{first}{stop}{more}{running}"));
+        return not_ready(
+            found.blockers.iter().all(may_pass),
+            first.reason.clone(),
+            format!("{first}{stop}{more}{running}"),
+        );
     }
     let installed = match (&record.installed, &record.target) {
-        (_, Some(_)) | (None, None) if paused => return not_ready(false, Reason::Paused, "spec.paused is set.".to_owned()),
-        (Some(_), Some(target)) => return not_ready(true, Reason::Updating, format!("{} is being applied.", name(target))),
-        (None, Some(target)) => return not_ready(true, Reason::Installing, format!("{} is being applied.", name(target))),
+        (_, Some(_)) | (None, None) if paused => {
+            return not_ready(false, Reason::Paused, "spec.paused is set.".to_owned());
+        }
+        (Some(_), Some(target)) => {
+            return not_ready(true, Reason::Updating, format!("{} is being applied.", name(target)));
+        }
+        (None, Some(target)) => {
+            return not_ready(true, Reason::Installing, format!("{} is being applied.", name(target)));
+        }
         (None, None) => return not_ready(true, Reason::Installing, "No version has been chosen yet.".to_owned()),
         (Some(installed), None) => installed,
     };
     if let Some(cause) = found.health.problems.first().or(found.health.unready.first()) {
-        let last_ready = record.history.iter().find(|earlier| earlier.ready_at.is_some());
+        let last_ready = record.last_ready();
         let (reason, advice) = match (is_overdue, last_ready) {
             (false, _) => (Reason::WorkloadNotReady, String::new()),
             (true, None) => (Reason::TimedOut, String::new()),
@@ -96,7 +111,11 @@ fn verdict(extension: &Extension, record: &Record, found: &Findings, is_overdue:
         return not_ready(!is_overdue && !paused, reason, message);
     }
     if !record.objects(EntryState::Waiting).is_empty() {
-        return not_ready(!paused, Reason::Installing, format!("The webhooks of {} are being applied.", name(installed)));
+        return not_ready(
+            !paused,
+            Reason::Installing,
+            format!("The webhooks of {} are being applied.", name(installed)),
+        );
     }
     if let Some(next) = &found.next_version {
         return not_ready(true, Reason::Updating, format!("{} is ready, and {next} is next.", name(installed)));
@@ -151,7 +170,8 @@ pub fn status(extension: &Extension, record: &Record, found: &Findings, now: Tim
     conditions.extend(healthy(&builder, record, found, is_overdue));
 
     let skipped = record.objects(EntryState::Skipped).into_iter().map(|id| {
-        Problem::new(Reason::Skipped, format!("it is optional, and the cluster does not serve {}.", id.api_version)).on(id)
+        Problem::new(Reason::Skipped, format!("it is optional, and the cluster does not serve {}.", id.api_version))
+            .on(id)
     });
     let forced = (!extension.spec.force.is_empty()).then(|| {
         let message = "spec.force switches checks off. Remove it once it has done its job.";
@@ -193,6 +213,8 @@ fn summary(revision: &Revision) -> Installed {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
     use super::*;
 
     const START: Timestamp = Timestamp::UNIX_EPOCH;
@@ -211,7 +233,10 @@ mod tests {
     fn the_conditions_say_whether_to_wait_or_to_act() {
         let blocked = |reason| Findings { blockers: vec![Problem::new(reason, "why")], ..Findings::default() };
         assert_eq!(judge(&Findings::default(), START), "True False Installed: db 1.0.0 is ready.");
-        assert_eq!(judge(&blocked(Reason::RegistryError), START), "False True RegistryError: why. db 1.0.0 keeps running.");
+        assert_eq!(
+            judge(&blocked(Reason::RegistryError), START),
+            "False True RegistryError: why. db 1.0.0 keeps running."
+        );
         assert_eq!(judge(&blocked(Reason::Clash), START), "False False Clash: why. db 1.0.0 keeps running.");
 
         let health = Health { unready: vec![Problem::new(Reason::NotReady, "no pods.")], ..Health::default() };

@@ -1,20 +1,16 @@
 //! Decides what happens next to one Extension.
 
-use std::collections::{BTreeMap};
-use std::time::{Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use ferry_oci::{Digest};
-use ferry_olm::catalog::{Package};
-use ferry_olm::range::{UserRange, Version, parse_lenient_version};
-use jiff::{Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
-use serde_json::{json};
+use ferry_oci::Digest;
+use ferry_olm::catalog::Package;
+use ferry_olm::range::{UserRange, Version, names, parse_lenient_version};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::api::{ExtensionSpec, FailedUpdate, OnFailure, Problem, Reason, Record, Revision};
 use super::spec::{self, exact_version};
-
-
-
+use crate::api::{ExtensionSpec, FailedUpdate, OnFailure, Problem, Reason, Record, Revision};
 
 /// What the other members of its last joint step mean for an Extension. Each variant names one of them.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,7 +95,7 @@ impl<'a> ExtensionState<'a> {
     }
 
     pub fn last_ready(&self) -> Option<&'a Revision> {
-        self.record.history.iter().find(|earlier| earlier.ready_at.is_some())
+        self.record.last_ready()
     }
 
     /// The version that takes back the newest, whether that is applied in full or in part.
@@ -113,7 +109,8 @@ impl<'a> ExtensionState<'a> {
     pub fn wanted_from_history(&self) -> Option<&'a Revision> {
         let wanted = exact_version(self.spec)?;
         let installed = version_of(self.record.installed.as_ref()?)?;
-        let earlier = self.record.history.iter().find(|earlier| version_of(earlier).as_ref() == Some(&wanted))?;
+        let mut history = self.record.history.iter().filter_map(|earlier| Some((earlier, version_of(earlier)?)));
+        let (earlier, wanted) = history.find(|(_, version)| names(&wanted, version) && !names(&wanted, &installed))?;
         let is_withdrawn = self.offered.is_none_or(|package| !package.bundles.contains_key(&earlier.bundle));
         let has_failed = self.failed().is_some_and(|failed| failed.covers(&earlier.version));
         (!has_failed && (wanted < installed || wanted > installed && is_withdrawn)).then_some(earlier)
@@ -126,7 +123,10 @@ impl<'a> ExtensionState<'a> {
         }
         let earlier = self.failed().into_iter().flat_map(|failed| failed.earlier.iter().chain([&failed.version]));
         let (version, earlier) = (revision.version.clone(), earlier.cloned().collect());
-        Some(Step::RollBack(self.way_back()?, Some(FailedUpdate { version, earlier, chosen_by: spec::choice(self.spec) })))
+        Some(Step::RollBack(
+            self.way_back()?,
+            Some(FailedUpdate { version, earlier, chosen_by: spec::choice(self.spec) }),
+        ))
     }
 
     /// What follows an attempt that has failed half-way: a rollback, once the version has had its time.
@@ -252,8 +252,13 @@ mod tests {
     }
 
     fn next(spec: &ExtensionSpec, record: &Record, catalog: &str, offer: Offer, seconds: i64) -> String {
-        let state =
-            ExtensionState { spec, record, catalog_digest: Some(Digest::of(catalog.as_bytes())), offered: None, joint: None };
+        let state = ExtensionState {
+            spec,
+            record,
+            catalog_digest: Some(Digest::of(catalog.as_bytes())),
+            offered: None,
+            joint: None,
+        };
         let reasons = |problems: Vec<Problem>| String::from_iter(problems.iter().map(|it| format!(" {}", it.reason)));
         match state.next(offer, TIMEOUT, Timestamp::from_second(seconds).unwrap()) {
             Step::Keep(warnings) => format!("keep{}", reasons(warnings)),

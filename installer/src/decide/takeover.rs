@@ -3,10 +3,6 @@ use serde_json::{Value, json};
 
 use crate::api::{DEPENDENCY_LABEL, Extension, MANAGER, annotation, label};
 
-
-
-
-
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The fields that each writer other than the installer has set.
@@ -30,8 +26,7 @@ pub fn is_automatic(extension: &Extension) -> bool {
 pub fn hand_over(extension: &Extension) -> Option<Value> {
     let metadata = &extension.metadata;
     label(metadata, DEPENDENCY_LABEL).filter(|_| !is_automatic(extension))?;
-    let applied: Value =
-        serde_json::from_str(annotation(metadata, LAST_APPLIED).unwrap_or("")).unwrap_or_default();
+    let applied: Value = serde_json::from_str(annotation(metadata, LAST_APPLIED).unwrap_or("")).unwrap_or_default();
     let is_written = |path: &[&str]| {
         let is_in = |fields: &Value| path.iter().fold(&fields["f:spec"], |it, key| &it[format!("f:{key}")]).is_object();
         !path.iter().fold(&applied["spec"], |it, key| &it[key]).is_null() || written_fields(extension).any(is_in)
@@ -52,4 +47,3 @@ pub fn hand_over(extension: &Extension) -> Option<Value> {
     let marks = json!({"labels": {DEPENDENCY_LABEL: null}, "resourceVersion": metadata.resource_version});
     Some(json!({"metadata": marks, "spec": spec}))
 }
-

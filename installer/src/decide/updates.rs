@@ -2,22 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_olm::catalog::{Package};
-use ferry_olm::range::{Version};
+use ferry_olm::range::Version;
 
-use crate::api::{Access, AvailableUpdate, ObjectId, Problem, Reason, Revision};
-use super::catalogs::{CatalogState};
-use super::{offer};
-use super::solution::{Solution};
-use super::spec::{followed_channels};
+use super::catalogs::CatalogState;
+use super::offer;
+use super::solution::Solution;
+use super::spec::followed_channels;
 use super::view::{View, catalog_problem};
-
-
-
-
-
-
-
+use crate::api::{Access, AvailableUpdate, ObjectId, Problem, Reason, Revision};
 
 #[derive(Default)]
 pub struct UpdateStatus {
@@ -30,7 +22,11 @@ pub struct UpdateStatus {
 
 impl UpdateStatus {
     pub fn of(view: &View, solution: &Solution) -> Self {
-        Self { available: available_updates(view), warnings: warnings(view, solution), deprecations: deprecations(view) }
+        Self {
+            available: available_updates(view),
+            warnings: warnings(view, solution),
+            deprecations: deprecations(view),
+        }
     }
 }
 
@@ -49,8 +45,7 @@ fn stranded(view: &View, installed: &Revision, channels: &[String]) -> Option<Pr
     }
     let ((channel, head), version) = (unreachable?, &installed.version);
     let advice = "Mirror the versions between, or add UpgradeGraph to spec.force";
-    let message =
-        format!("no upgrade path leads from {version} to {head}, the head of channel {channel}. {advice}.");
+    let message = format!("no upgrade path leads from {version} to {head}, the head of channel {channel}. {advice}.");
     Some(Problem::new(Reason::NoUpgradePath, message))
 }
 
@@ -76,9 +71,8 @@ fn left_behind(view: &View, installed: &Revision) -> Option<Problem> {
 
 /// The Extensions that it needs, and that someone has deleted.
 fn leaving_providers(view: &View, solution: &Solution) -> Vec<Problem> {
-    let is_deleted = |name: &&String| {
-        view.snapshot.extensions.get(*name).is_some_and(|it| it.metadata.deletion_timestamp.is_some())
-    };
+    let is_deleted =
+        |name: &&String| view.snapshot.extensions.get(*name).is_some_and(|it| it.metadata.deletion_timestamp.is_some());
     let message = "it was deleted, and runs only for as long as it is needed.";
     let used = solution.relations.uses.get(view.name).into_iter().flatten().filter(is_deleted);
     used.map(|name| Problem::new(Reason::DependencyDeleted, message).on(ObjectId::ferry("Extension", name))).collect()

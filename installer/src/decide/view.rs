@@ -1,20 +1,16 @@
 //! One Extension in its cluster: the Catalogs that it may use, and what they have for it.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 
-use ferry_olm::catalog::{Package};
-use ferry_olm::range::{Version};
+use ferry_olm::catalog::Package;
+use ferry_olm::range::Version;
 
-use crate::api::{Extension, ObjectId, Problem, Reason, Revision};
 use super::catalogs::{self, CatalogState};
-use super::{joint};
+use super::joint;
 use super::snapshot::{Operator, Snapshot};
 use super::spec::{self, followed_channels, limits};
-use super::step::{ExtensionState};
-
-
-
-
+use super::step::ExtensionState;
+use crate::api::{Extension, ObjectId, Problem, Reason, Revision};
 
 pub struct View<'a> {
     pub snapshot: &'a Snapshot,
@@ -37,7 +33,9 @@ impl<'a> View<'a> {
     pub fn bundle_to_read(&self) -> Option<&'a str> {
         let spec = self.state.spec;
         let is_known = self.state.standing().is_some_and(|it| it.chosen_by == spec::choice(spec));
-        spec.bundle.as_deref().filter(|_| !is_known && !self.is_deleted())
+        let may_step =
+            !spec.paused && !self.is_deleted() && spec::refusal(spec, self.snapshot.requires_account).is_none();
+        spec.bundle.as_deref().filter(|_| !is_known && may_step)
     }
 
     /// The operator that OLM runs in place of this Extension, which has installed nothing yet.
@@ -109,4 +107,3 @@ pub fn catalog_problem((name, known): (&String, &CatalogState)) -> Problem {
     let why = known.problem.as_ref().map_or("it is still being loaded.".to_owned(), Problem::to_string);
     Problem::new(Reason::CatalogNotReady, why).on(ObjectId::ferry("Catalog", name))
 }
-

@@ -4,19 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt};
-use kube::api::{ObjectMeta};
-use kube::runtime::watcher::{Event};
+use futures::StreamExt;
+use kube::api::ObjectMeta;
+use kube::runtime::watcher::Event;
 
 use crate::api::{Entry, EntryState, OWNER_LABEL, ObjectId, owner_of};
+use crate::cluster::watch::Metadata;
 use crate::cluster::{Cluster, Error};
-use crate::cluster::watch::{Metadata};
-use crate::decide::objects::{edits};
-use crate::decide::objects::managed::{owned_fields};
-use crate::sync::{locked};
-
-
-
+use crate::decide::objects::edits;
+use crate::decide::objects::managed::owned_fields;
+use crate::sync::locked;
 
 /// More repairs than this are a fight with another controller, which is slowed down and reported.
 const MOST_REPAIRS: usize = 6;

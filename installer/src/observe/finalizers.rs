@@ -3,13 +3,11 @@
 use ferry_olm::json::{list, text};
 use ferry_report::{count, some_of};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value};
+use serde_json::Value;
 
+use super::resources;
 use crate::api::{ObjectId, Problem, Reason};
 use crate::cluster::{Cluster, Error};
-use super::{resources};
-
-
 
 /// How long the operator stays for a resource that is being deleted. One that cannot finish must still be removable.
 const FINALIZING: SignedDuration = SignedDuration::from_secs(30);
@@ -65,7 +63,8 @@ async fn look_through(cluster: &Cluster, crd: &ObjectId) -> Result<Option<Finali
     while let Some(resources) = pages.next().await? {
         for resource in &resources {
             let metadata = &resource["metadata"];
-            let own = Vec::from_iter(list(&metadata["finalizers"]).iter().map(text).filter(|it| !BUILT_IN.contains(it)));
+            let own =
+                Vec::from_iter(list(&metadata["finalizers"]).iter().map(text).filter(|it| !BUILT_IN.contains(it)));
             if own.is_empty() {
                 continue;
             }

@@ -2,6 +2,7 @@
 
 pub mod drift;
 pub mod finalizers;
+pub mod images;
 pub mod olm;
 pub mod platform;
 pub mod resources;

@@ -1,22 +1,19 @@
 //! The operators that OLM runs. They provide dependencies, and can be adopted.
 
-use std::collections::{BTreeMap};
-use std::sync::{Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferry_olm::catalog::{Bundle};
+use ferry_olm::catalog::Bundle;
 use ferry_olm::json::{entries, list, text};
-use ferry_olm::range::{parse_lenient_version};
-use kube::api::{ListParams, ObjectMeta};
-use serde::{Deserialize};
+use ferry_olm::range::parse_lenient_version;
+use kube::api::ListParams;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::{ObjectId};
+use crate::api::ObjectId;
 use crate::cluster::{Cluster, Error};
-use crate::decide::snapshot::{Operator};
-
-
-
+use crate::decide::snapshot::Operator;
 
 pub const V0: &str = "operators.coreos.com/v1alpha1";
 pub const V1: &str = "olm.operatorframework.io/v1";
@@ -118,7 +115,8 @@ fn of_csv(id: &ObjectId, csv: &Value) -> Option<Operator> {
     }
     let listed = text(&metadata["annotations"]["operatorframework.io/properties"]);
     let listed: Value = serde_json::from_str(listed).unwrap_or_default();
-    let (identity, others): (Vec<_>, Vec<_>) = list(&listed["properties"]).iter().partition(|it| it["type"] == "olm.package");
+    let (identity, others): (Vec<_>, Vec<_>) =
+        list(&listed["properties"]).iter().partition(|it| it["type"] == "olm.package");
     let mut labels = entries(&metadata["labels"]);
     let labelled =
         labels.find_map(|(key, _)| key.strip_prefix(V0_OPERATOR)?.strip_suffix(namespace)?.strip_suffix('.'));
@@ -130,7 +128,8 @@ fn of_csv(id: &ObjectId, csv: &Value) -> Option<Operator> {
         let group = text(&crd["name"]).split_once('.').map_or("", |(_, group)| group);
         api(group, text(&crd["version"]), &crd["kind"])
     });
-    let services = list(&spec["apiservicedefinitions"]["owned"]).iter()
+    let services = list(&spec["apiservicedefinitions"]["owned"])
+        .iter()
         .map(|service| api(text(&service["group"]), text(&service["version"]), &service["kind"]));
     let properties = others.into_iter().cloned().chain(crds).chain(services).collect();
     let bundle = bundle(package, &id.name, text(&spec["version"]), properties)?;

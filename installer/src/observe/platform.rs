@@ -1,15 +1,13 @@
 //! What the cluster around the operators gives them, and what they say through their OperatorConditions.
-use ferry_olm::json::{text};
+use ferry_olm::json::text;
 use serde_json::{Value, json};
 
 use crate::api::{EntryState, ObjectId, Problem, Reason, Record, label, short_hash};
 use crate::cluster::{Cluster, Error};
 use crate::decide::objects::egress::{self, Authorities, Egress};
-use crate::decide::objects::{operator_condition};
+use crate::decide::objects::operator_condition;
 use crate::decide::platform::{OPENSHIFT, Platform};
-use crate::registry::settings::{CA_BUNDLE};
-
-
+use crate::registry::settings::CA_BUNDLE;
 
 /// `namespace` is the installer's.
 pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Platform, Error> {
@@ -39,12 +37,9 @@ async fn egress(cluster: &Cluster, namespace: &str) -> Result<Egress, Error> {
         (!value.is_empty()).then_some((name, value))
     };
     let mut sources = vec![(namespace, CA_BUNDLE, false)];
-    if let Some(name) = proxy.as_ref().map(|it| text(&it["spec"]["trustedCA"]["name"])).filter(|it| !it.is_empty())
-    {
-        sources.splice(
-            ..0,
-            [("openshift-config-managed", "trusted-ca-bundle", true), ("openshift-config", name, false)],
-        );
+    if let Some(name) = proxy.as_ref().map(|it| text(&it["spec"]["trustedCA"]["name"])).filter(|it| !it.is_empty()) {
+        sources
+            .splice(..0, [("openshift-config-managed", "trusted-ca-bundle", true), ("openshift-config", name, false)]);
     }
     Ok(Egress {
         variables: egress::VARIABLES.into_iter().filter_map(value).collect(),
@@ -75,7 +70,8 @@ pub async fn hold(cluster: &Cluster, record: &Record) -> Result<Option<Problem>,
 
 /// The CRD of OperatorConditions, if the installer brought it and no operator has one.
 pub async fn unused_api(cluster: &Cluster) -> Result<Option<ObjectId>, Error> {
-    let (id, like, (key, ours)) = (operator_condition::crd_id(), operator_condition::any(), operator_condition::MANAGED_BY);
+    let (id, like, (key, ours)) =
+        (operator_condition::crd_id(), operator_condition::any(), operator_condition::MANAGED_BY);
     let is_ours = cluster.metadata(&id).await?.is_some_and(|live| label(&live, key) == Some(ours));
     Ok((is_ours && cluster.pages(&like).next().await?.is_none_or(|first| first.is_empty())).then_some(id))
 }

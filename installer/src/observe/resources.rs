@@ -1,14 +1,12 @@
 //! Finds the resources of a CRD.
 
-use ferry_olm::crd_safety::{storage};
-use ferry_olm::json::{text};
-use kube::api::{ObjectMeta};
-use serde_json::{Value};
+use ferry_olm::crd_safety::storage;
+use ferry_olm::json::text;
+use kube::api::ObjectMeta;
+use serde_json::Value;
 
-use crate::api::{ObjectId};
+use crate::api::ObjectId;
 use crate::cluster::{Cluster, Error};
-
-
 
 /// The resources that a CRD defines, in the version in which they are stored if that is served.
 pub fn kind(crd: &Value) -> Option<ObjectId> {

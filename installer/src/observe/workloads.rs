@@ -1,19 +1,18 @@
 //! Reads workloads, their pods and their Events.
 use ferry_olm::json::{entries, text};
-use jiff::{Timestamp};
-use kube::api::{ListParams};
-use serde_json::{Value};
+use jiff::Timestamp;
+use kube::api::ListParams;
+use serde_json::Value;
 
 use crate::api::{ObjectId, Problem, Reason};
 use crate::cluster::{Cluster, Error};
-use crate::decide::{causes};
+use crate::decide::causes;
 use crate::decide::health::{self, Health};
-
 
 /// Looks at the workloads among `ids` and at their pods.
 pub async fn check(cluster: &Cluster, ids: &[&ObjectId]) -> Result<Health, Error> {
     let mut health = Health::default();
-    for id in ids.iter().filter(|id| is_workload(id)) {
+    for id in ids.iter().filter(|id| id.is_workload()) {
         let Some(workload) = cluster.get::<Value>(id).await? else {
             health.unready.push(Problem::new(Reason::NotReady, "it does not exist.").on(id));
             continue;
@@ -32,4 +31,3 @@ pub async fn check(cluster: &Cluster, ids: &[&ObjectId]) -> Result<Health, Error
     }
     Ok(health)
 }
-

@@ -1,75 +1,45 @@
 //! Fetches bundles, and keeps a copy of each installed one so that a repair needs no registry.
 
-use std::collections::{HashMap};
-use std::fs::{File};
-use std::io::{self, Cursor, Read, Write};
-use std::os::unix::fs::{FileExt};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use ferry_oci::{Digest, MAX_MANIFEST_BYTES, Reference, Store, StoreError};
-use ferry_olm::bundle::{self, Bundle};
-use ferry_report::{Code};
-use tokio::sync::{Semaphore};
+use ferry_oci::{Digest, MAX_MANIFEST_BYTES, Pack, Reference, Store, StoreError};
+use ferry_olm::bundle::Bundle;
+use ferry_report::Code;
+use tokio::sync::Semaphore;
 
+use super::settings::{Registries, Settings, registry_problem};
 use crate::api::{self, Access, Problem, Reason, Revision};
-use crate::cluster::{Cluster};
+use crate::cluster::Cluster;
 use crate::decide::{mirrors, record};
 use crate::sync::{blocking, locked};
-use super::settings::{Registries, Settings, registry_problem};
-
-
-
-
-
-
 
 /// A larger bundle image is read as a stream, and not kept.
 const MOST_BYTES: u64 = 16 << 20;
 
-/// A bundle image in a file with no name, which takes no memory and goes with the process.
-pub struct CachedImage {
-    file: File,
-    /// The offset and the length of each manifest and blob.
-    places: HashMap<Digest, (u64, usize)>,
-}
-
-impl Store for CachedImage {
-    fn open(&self, digest: &Digest) -> Result<Box<dyn Read + Send + '_>, StoreError> {
-        let (offset, length) = *self.places.get(digest).ok_or(StoreError::Missing(*digest))?;
-        let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, offset).map_err(|error| StoreError::Unreadable(*digest, error))?;
-        Ok(Box::new(Cursor::new(bytes)))
-    }
-}
-
-impl CachedImage {
-    /// `None` if the image is too large, or there is no room for it.
-    fn copy(source: &dyn Store, digest: &Digest) -> Result<Option<Self>, StoreError> {
-        let (top, image) = (source.manifest(digest)?, source.image(digest)?);
-        let is_nested = top.preferred_child().is_some_and(|child| child.digest != image.digest());
-        let size = image.blobs().fold(0_u64, |sum, blob| sum.saturating_add(blob.size));
-        let (Ok(file), false) = (tempfile::tempfile(), is_nested || size > MOST_BYTES) else { return Ok(None) };
-        let mut kept = Self { file, places: HashMap::new() };
-        let manifests = [(*digest, MAX_MANIFEST_BYTES), (image.digest(), MAX_MANIFEST_BYTES)];
-        for (part, limit) in manifests.into_iter().chain(image.blobs().map(|blob| (blob.digest, blob.size))) {
-            if !kept.places.contains_key(&part) && kept.append(part, &source.bytes(&part, limit)?).is_err() {
-                return Ok(None);
-            }
+/// Copies a bundle image into a file that takes no memory and goes with the process. `None` if the image is too large,
+/// or there is no room for it.
+fn pack(source: &dyn Store, digest: &Digest) -> Result<Option<Pack>, StoreError> {
+    let (top, image) = (source.manifest(digest)?, source.image(digest)?);
+    let is_nested = top.preferred_child().is_some_and(|child| child.digest != image.digest());
+    let size = image.blobs().fold(0_u64, |sum, blob| sum.saturating_add(blob.size));
+    let (Ok(pack), false) = (Pack::within(&std::env::temp_dir()), is_nested || size > MOST_BYTES) else {
+        return Ok(None);
+    };
+    let manifests = [(*digest, MAX_MANIFEST_BYTES), (image.digest(), MAX_MANIFEST_BYTES)];
+    for (part, limit) in manifests.into_iter().chain(image.blobs().map(|blob| (blob.digest, blob.size))) {
+        if !pack.contains(&part) && !pack.put(&part, &source.bytes(&part, limit)?).unwrap_or(false) {
+            return Ok(None);
         }
-        Ok(Some(kept))
     }
-
-    fn append(&mut self, digest: Digest, bytes: &[u8]) -> io::Result<()> {
-        self.places.insert(digest, (self.file.metadata()?.len(), bytes.len()));
-        self.file.write_all(bytes)
-    }
+    Ok(Some(pack))
 }
 
 pub struct Fetched {
     /// What the image's name stands for.
     pub digest: Digest,
     pub bundle: Bundle,
-    pub copy: Option<Arc<CachedImage>>,
+    pub copy: Option<Arc<Pack>>,
 }
 
 async fn fetch(registries: &Registries, image: &Reference) -> Result<Fetched, Vec<Problem>> {
@@ -80,7 +50,7 @@ async fn fetch(registries: &Registries, image: &Reference) -> Result<Fetched, Ve
     let store = registries.store(&image.with_digest(digest)).await?;
     blocking(move || {
         // What keeps the copy from being made is met again, and put into words, by reading the source.
-        let copy = CachedImage::copy(&store, &digest).ok().flatten().map(Arc::new);
+        let copy = pack(&store, &digest).ok().flatten().map(Arc::new);
         let bundle = copy.as_ref().map_or_else(|| read(&store, &digest), |copy| read(&**copy, &digest))?;
         Ok(Fetched { digest, bundle, copy })
     })
@@ -110,7 +80,7 @@ fn read(store: &dyn Store, digest: &Digest) -> Result<Bundle, Vec<Problem>> {
 }
 
 /// The bundle that each Extension has installed. `None` while it is being copied, or if it cannot be kept.
-type Cache = Mutex<HashMap<String, (Digest, Option<Arc<CachedImage>>)>>;
+type Cache = Mutex<HashMap<String, (Digest, Option<Arc<Pack>>)>>;
 
 #[derive(Default)]
 pub struct Bundles(Arc<Cache>);
@@ -132,7 +102,7 @@ impl Bundles {
         fetch(registries, image).await
     }
 
-    pub fn keep(&self, extension: &str, digest: Digest, copy: Option<Arc<CachedImage>>) {
+    pub fn keep(&self, extension: &str, digest: Digest, copy: Option<Arc<Pack>>) {
         locked(&self.0).insert(extension.to_owned(), (digest, copy));
     }
 
@@ -150,7 +120,7 @@ impl Bundles {
             let _turn = ONE_AT_A_TIME.acquire().await;
             let copy = async {
                 let store = settings.registries().ok()?.store(&image).await.ok()?;
-                blocking(move || CachedImage::copy(&store, &digest)).await.ok()
+                blocking(move || pack(&store, &digest)).await.ok()
             };
             let copy = copy.await;
             let mut copies = locked(&copies);

@@ -1,37 +1,35 @@
 //! Loads a catalog, as a model in memory and as blobs on disk, or else keeps its last good content.
 
-use std::collections::{BTreeMap};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use ferry_oci::{Digest, Reference};
 use ferry_olm::catalog::{CatalogImage, Keep, LoadError};
-use ferry_registry::{RemoteStore};
+use ferry_registry::RemoteStore;
 use ferry_report::{Code, Finding};
-use ferry_trust::{Policy};
-use jiff::{Timestamp};
-use serde_json::{json};
+use ferry_trust::Policy;
+use jiff::Timestamp;
 
-use crate::api::{self, Access, Catalog, Mirror, Problem, Reason};
-use crate::cluster::{Cluster};
-use crate::decide::catalogs::{CatalogState, Content, TrustInputs};
-use crate::decide::{mirrors};
-use crate::sync::{blocking};
 use super::settings::{Registries, Settings, registry_problem};
 use super::signatures::{self, Subject};
-
-
-
-
-
-
+use crate::api::{self, Access, Catalog, Mirror, Problem, Reason};
+use crate::cluster::Cluster;
+use crate::decide::catalogs::{CatalogState, Content, TrustInputs};
+use crate::decide::mirrors;
+use crate::sync::blocking;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(300);
 
 /// Loads what the leader has in use, so that this replica serves the same and can take over at once.
-pub async fn follow_leader(cluster: &Cluster, namespace: &str, catalog: &Catalog, had: Option<Content>) -> Option<CatalogState> {
+pub async fn follow_leader(
+    cluster: &Cluster,
+    namespace: &str,
+    catalog: &Catalog,
+    had: Option<Content>,
+) -> Option<CatalogState> {
     let (status, (image, digest)) = catalog.status.as_ref().zip(in_status(catalog))?;
-    let refusal = status.conditions.iter().find(|it| it.reason == Reason::NotTrusted.to_string() && status.packages.is_none());
+    let refusal =
+        status.conditions.iter().find(|it| it.reason == Reason::NotTrusted.to_string() && status.packages.is_none());
     let access = &catalog.spec.access;
     let (content, outcome) = match (refusal, Settings::read(cluster, namespace, access).await) {
         (Some(refusal), _) => (None, Err(Problem::new(Reason::NotTrusted, refusal.message.clone()))),
@@ -133,8 +131,12 @@ async fn load(
     let (had, policy) = (had.filter(|had| had.digest == digest), settings.policy()?);
     let names = policy.as_ref().map(|it| signatures::catalog_names(it, image, digest, &access.mirrors));
     let names = names.unwrap_or_default();
-    let grounds =
-        TrustInputs { image: image.clone(), digest, policy: policy.as_ref().map(|it| it.digest()), names: names.clone() };
+    let grounds = TrustInputs {
+        image: image.clone(),
+        digest,
+        policy: policy.as_ref().map(|it| it.digest()),
+        names: names.clone(),
+    };
     let is_signed = policy.as_ref().is_some_and(|it| names.iter().all(|name| it.needs_attachments(name, digest)));
     let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
     let content = |catalog, unspooled| Content {
@@ -162,7 +164,9 @@ async fn load(
     let read = blocking(move || read(&store, &digest)).await;
     let (catalog, unspooled) = read.map_err(|error| unusable(image, &error))?;
     match catalog.faults.iter().find(|fault| fault.is_error()) {
-        Some(fault) if catalog.packages.is_empty() => Err(Problem::new(Reason::CatalogInvalid, format!("{image}: {fault}"))),
+        Some(fault) if catalog.packages.is_empty() => {
+            Err(Problem::new(Reason::CatalogInvalid, format!("{image}: {fault}")))
+        }
         _ => Ok(content(Arc::new(catalog), unspooled)),
     }
 }

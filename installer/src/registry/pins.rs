@@ -1,19 +1,16 @@
 //! Finds a version's images in the mirror, and points the rendered objects at them.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 
 use ferry_oci::{Digest, Reference};
 use ferry_olm::images::{self, Found, Rewriter, Role};
-use serde_json::{Value};
+use serde_json::Value;
 
-use crate::api::{Problem, Reason, Revision};
-use crate::decide::{mirrors};
-use crate::sync::{each};
 use super::settings::{Registries, registry_problem};
-use super::signatures::{Subject};
-
-
-
+use super::signatures::Subject;
+use crate::api::{Problem, Reason, Revision};
+use crate::decide::mirrors;
+use crate::sync::each;
 
 /// Makes sure that the mirror has each of `found`, and adds to `revision.images` the digests that the catalog did not
 /// give. Only a container's image must be there; for the others the result has warnings.
@@ -93,7 +90,10 @@ pub fn rewrite(revision: &Revision, objects: &mut [Value]) -> Result<(), Vec<Pro
     let digests: BTreeMap<_, _> = pins.iter().map(|(spelling, _, digest)| (*spelling, digest)).collect();
     let unmapped = Rewriter::new(&Vec::from_iter(rules), digests).rewrite(objects).unmapped;
     let lacking = |image: Found| {
-        Problem::new(Reason::ImageNotMirrored, format!("the mirror lacks {}. Import an archive that has it.", image.spelling))
+        Problem::new(
+            Reason::ImageNotMirrored,
+            format!("the mirror lacks {}. Import an archive that has it.", image.spelling),
+        )
     };
     let problems: Vec<_> = unmapped.into_iter().filter(|image| image.role == Role::Container).map(lacking).collect();
     if problems.is_empty() { Ok(()) } else { Err(problems) }

@@ -1,16 +1,13 @@
 //! Finds the logins in a pull secret that can push. Tenants can read the copies that operators' pods get.
 
-use std::collections::{BTreeSet};
+use std::collections::BTreeSet;
 
-use ferry_oci::{Reference};
-use ferry_olm::json::{entries};
+use ferry_oci::Reference;
+use ferry_olm::json::entries;
 use ferry_registry::{Client, Error, ErrorKind};
 use serde_json::{Value, json};
 
-use crate::sync::{each};
-
-
-
+use crate::sync::each;
 
 /// On a pull secret, `true` says that the registry has no login that can only pull.
 pub const ALLOW_ANNOTATION: &str = "ferry.airgap/allow-push-login";

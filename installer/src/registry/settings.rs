@@ -1,23 +1,20 @@
 //! The logins, CAs and policies in the installer's namespace, and the registry clients that are made from them.
 
-use std::sync::{Arc};
+use std::sync::Arc;
 
-use base64::{Engine};
-use base64::engine::general_purpose::{STANDARD};
-use ferry_oci::{Reference};
-use ferry_olm::json::{text};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ferry_oci::Reference;
+use ferry_olm::json::text;
 use ferry_registry::{Client, ErrorKind, Options, RemoteStore};
-use ferry_report::{Finding};
-use ferry_trust::{Policy};
-use serde_json::{Value};
+use ferry_report::Finding;
+use ferry_trust::Policy;
+use serde_json::Value;
 
-use crate::api::{Access, Mirror, ObjectId, Problem, Reason};
-use crate::cluster::{Cluster};
-use crate::decide::mirrors::{self, ANY_HOST};
 use super::push_logins::{self, ALLOW_ANNOTATION, Refusal};
-
-
-
+use crate::api::{Access, Mirror, ObjectId, Problem, Reason};
+use crate::cluster::Cluster;
+use crate::decide::mirrors::{self, ANY_HOST};
 
 pub const DEFAULT_NAMESPACE: &str = "ferry-system";
 
@@ -179,7 +176,9 @@ impl Registries {
 pub fn registry_problem(image: &Reference, error: &ferry_registry::Error) -> Problem {
     let (reason, advice) = match error.kind() {
         ErrorKind::NotFound => (Reason::ImageNotMirrored, " Import an archive that has it."),
-        ErrorKind::Denied => (Reason::RegistryDenied, " Give `bootstrap` a --pull-secret, or set the Catalog's pullSecret."),
+        ErrorKind::Denied => {
+            (Reason::RegistryDenied, " Give `bootstrap` a --pull-secret, or set the Catalog's pullSecret.")
+        }
         ErrorKind::Tls => {
             (Reason::RegistryNotTrusted, " Give `bootstrap` a --ca-file, or set the Catalog's caBundle or insecure.")
         }

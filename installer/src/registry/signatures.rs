@@ -1,17 +1,14 @@
 //! Holds images in the mirror to a signature policy.
 
-use std::sync::{Arc};
+use std::sync::Arc;
 
 use ferry_oci::{Digest, MemoryStore, Reference};
 use ferry_trust::{Image, Policy, Verdict};
 
-use crate::api::{Mirror, Problem, Reason};
-use crate::decide::{mirrors};
-use crate::sync::{blocking, each};
 use super::settings::{Registries, registry_problem};
-
-
-
+use crate::api::{Mirror, Problem, Reason};
+use crate::decide::mirrors;
+use crate::sync::{blocking, each};
 
 /// An image to judge.
 pub struct Subject {

@@ -1,23 +1,20 @@
 //! Who may read the catalogs: whoever may list Packages, which show the same.
 
-use std::collections::{HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode};
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use axum::middleware::{Next};
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use ferry_oci::{Digest};
-use serde_json::{json};
-use tokio::sync::{Semaphore};
+use ferry_oci::Digest;
+use serde_json::json;
+use tokio::sync::Semaphore;
 
 use crate::cluster::{Cluster, Error};
-use crate::sync::{locked};
-
-
-
+use crate::sync::locked;
 
 /// How long a verdict lasts, and so how long a right outlasts its removal.
 const KEPT_FOR: Duration = Duration::from_secs(10);

@@ -1,29 +1,25 @@
 //! Catalog content, in the shape of catalogd's API.
 
 use std::io::{self, Write};
-use std::sync::{Arc};
-use std::time::{SystemTime};
+use std::sync::Arc;
+use std::time::SystemTime;
 
-use axum::{Router};
-use axum::body::{Body};
+use axum::Router;
+use axum::body::Body;
 use axum::extract::{Path, RawQuery, State};
+use axum::http::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, VARY,
+};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
-use axum::http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, VARY};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get};
-use ferry_olm::catalog::{Query};
-use flate2::{Compression};
-use flate2::write::{GzEncoder};
-use tokio::sync::{mpsc};
+use axum::routing::get;
+use ferry_olm::catalog::Query;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tokio::sync::mpsc;
 
-use crate::api::{Catalog};
-use crate::controllers::catalog::{CatalogStore};
-
-
-
-
-
-
+use crate::controllers::catalog::CatalogStore;
+use ferry_olm::catalog::Catalog;
 
 type Shared = State<Arc<CatalogStore>>;
 type Refusal = (StatusCode, String);

@@ -4,24 +4,21 @@ mod access;
 mod content;
 pub mod tls;
 
-use std::sync::{Arc};
-use std::sync::atomic::{Ordering};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use axum::{Router};
-use axum::extract::{State};
-use axum::http::{StatusCode};
-use axum::http::header::{CONTENT_TYPE};
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get};
-use tokio::net::{TcpListener};
+use axum::routing::get;
+use tokio::net::TcpListener;
 
-use crate::cluster::{Cluster};
-use crate::controllers::catalog::{CatalogStore};
-use crate::controllers::manager::{Replica};
-use crate::controllers::{metrics};
-
-
-
+use crate::cluster::Cluster;
+use crate::controllers::catalog::CatalogStore;
+use crate::controllers::manager::Replica;
+use crate::controllers::metrics;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -31,7 +28,13 @@ pub fn probes_and_metrics(replica: Replica, listener: TcpListener) {
     tokio::spawn(axum::serve(listener, routes.with_state(replica)).into_future());
 }
 
-pub async fn catalogs(cluster: &Cluster, namespace: &str, catalogs: Arc<CatalogStore>, listener: TcpListener, to_anyone: bool) -> Result<(), rustls::Error> {
+pub async fn catalogs(
+    cluster: &Cluster,
+    namespace: &str,
+    catalogs: Arc<CatalogStore>,
+    listener: TcpListener,
+    to_anyone: bool,
+) -> Result<(), rustls::Error> {
     let listener = tls::listen(cluster.clone(), namespace.to_owned(), listener).await?;
     let mut routes = content::routes().with_state(catalogs);
     if !to_anyone {
@@ -44,7 +47,11 @@ pub async fn catalogs(cluster: &Cluster, namespace: &str, catalogs: Arc<CatalogS
 
 /// A replica that stands by is ready too: it serves the catalogs.
 async fn ready(State(replica): State<Replica>) -> (StatusCode, &'static str) {
-    if replica.is_stopping.load(Ordering::Relaxed) { (StatusCode::SERVICE_UNAVAILABLE, "stopping\n") } else { (StatusCode::OK, "ok\n") }
+    if replica.is_stopping.load(Ordering::Relaxed) {
+        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
 }
 
 async fn scrape(State(replica): State<Replica>) -> Response {

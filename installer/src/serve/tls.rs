@@ -1,28 +1,25 @@
 //! The certificate of the catalogs' Service, which the replicas share through a Secret.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration};
+use std::time::Duration;
 
-use base64::{Engine};
-use base64::engine::general_purpose::{STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use ferry_http::listener::{TlsListener, acceptor};
-use ferry_olm::json::{text};
-use jiff::{Timestamp};
-use rustls::crypto::aws_lc_rs::{default_provider};
+use ferry_olm::json::text;
+use jiff::Timestamp;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::pki_types::pem::{PemObject};
 use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::{CertifiedKey};
+use rustls::sign::CertifiedKey;
 use serde_json::{Value, json};
-use tokio::net::{TcpListener};
+use tokio::net::TcpListener;
 
 use crate::api::{ObjectId, Problem, Reason};
-use crate::apply::certificates::{ServingCert};
-use crate::cluster::{Cluster};
-use crate::sync::{locked};
-
-
-
+use crate::apply::certificates::ServingCert;
+use crate::cluster::Cluster;
+use crate::sync::locked;
 
 pub const SERVICE: &str = "ferry-catalogs";
 pub const SECRET: &str = "ferry-catalogs-tls";
@@ -89,7 +86,11 @@ fn unusable(wanted: &ServingCert) -> Problem {
         .on(wanted.secret_id())
 }
 
-pub async fn listen(cluster: Cluster, namespace: String, plain: TcpListener) -> Result<TlsListener<TcpListener>, rustls::Error> {
+pub async fn listen(
+    cluster: Cluster,
+    namespace: String,
+    plain: TcpListener,
+) -> Result<TlsListener<TcpListener>, rustls::Error> {
     let certificate = Arc::new(Certificate::default());
     let acceptor = acceptor(certificate.clone())?;
     let mut wait = certificate.refresh(&cluster, &namespace).await;

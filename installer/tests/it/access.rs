@@ -14,7 +14,9 @@ fn store(site: &Site, create: &str) {
     site.node.kubectl(format!("create -n ferry-system {create}")).succeeds();
 }
 
-pub fn private_mirror(site: &Site) {
+#[test]
+fn private_mirror() {
+    let Some(site) = &Site::shared() else { return };
     let mirror = Registry::with(RegistryOptions { tls: Tls::PrivateCa, auth: Auth::Basic }).unwrap();
     catalog("private", [ready("private", "1.0.0")]).push(&mirror);
     store(site, &format!("configmap private-ca --from-file {}", mirror.pki().ca().display()));
@@ -43,7 +45,9 @@ pub fn private_mirror(site: &Site) {
     site.node.kubectl("delete catalog private").succeeds();
 }
 
-pub fn signature_policy(site: &Site) {
+#[test]
+fn signature_policy() {
+    let Some(site) = &Site::shared() else { return };
     let (Some(cosign), keys) = (tool("cosign"), tempfile::tempdir().unwrap()) else { return };
     let cosign = |line: &str| cosign.clone().line(line).env("COSIGN_PASSWORD", "").dir(keys.path()).succeeds();
     let sign = |image: &str| {
@@ -90,7 +94,9 @@ fn store_rule(site: &Site, name: &str, rule: serde_json::Value) {
     store(site, &format!("configmap {name} --from-literal policy={policy}"));
 }
 
-pub fn nothing_slips_past_a_policy(site: &Site) {
+#[test]
+fn nothing_slips_past_a_policy() {
+    let Some(site) = &Site::shared() else { return };
     let absent = format!("{UPSTREAM}/banned/operand:1");
     let [first, second, third] = ["1.0.0", "2.0.0", "3.0.0"].map(|version| ready("strict", version));
     site.offer("strict", [first, second, third.env("RELATED_IMAGE_OPERAND", &absent)]);
@@ -122,7 +128,9 @@ pub fn nothing_slips_past_a_policy(site: &Site) {
 }
 
 /// A verdict is about a name, and says nothing of the same bytes under another.
-pub fn a_new_name_is_judged_anew(site: &mut Site) {
+#[test]
+fn a_new_name_is_judged_anew() {
+    let Some(site) = &mut Site::start() else { return };
     let folder = tempfile::tempdir().unwrap();
     ferry_testkit::ferry().line("keygen").dir(folder.path()).succeeds();
     let (host, policy) = (site.mirror.host().to_owned(), folder.path().join("policy.yaml"));
@@ -172,7 +180,9 @@ pub fn a_new_name_is_judged_anew(site: &mut Site) {
     site.node.kubectl("delete -n ferry-system catalog/renamed configmap/renamed lease/ferry-installer").succeeds();
 }
 
-fn outages(site: &Site) {
+#[test]
+fn outages() {
+    let Some(site) = &Site::shared() else { return };
     let (is_down, is_busy) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(true)));
     let (down, busy) = (is_down.clone(), is_busy.clone());
     let proxy = Proxy::start(&site.mirror, move |request| match request.path.contains("/bundles/") {
@@ -216,7 +226,3 @@ fn outages(site: &Site) {
         &["Catalog/mixed", "hurt.v9"],
     );
 }
-
-pub const ALONE: &[crate::site::Alone] = scenarios![a_new_name_is_judged_anew];
-pub const SCENARIOS: &[crate::site::Scenario] =
-    scenarios![nothing_slips_past_a_policy, private_mirror, signature_policy, outages];

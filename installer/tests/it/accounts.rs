@@ -3,15 +3,7 @@
 use ferry_testkit::{Bundle, condition};
 use serde_json::{Value, json};
 
-use crate::site::{Alone, Scenario, Site, assert_has, config_map, object, problems, ready, resource, text};
-
-pub const SCENARIOS: &[Scenario] = scenarios![
-    printed_rights_install_update_and_remove,
-    missing_rights_are_listed_and_may_come_later,
-    dependencies_get_no_more_rights,
-    permissions_refuses_bad_input,
-];
-pub const ALONE: &[Alone] = scenarios![an_account_can_be_required];
+use crate::site::{Site, assert_has, config_map, object, problems, ready, resource, text};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -41,7 +33,9 @@ fn grant(site: &Site, extension: &str) {
     site.node.apply(site.command(&format!("permissions {extension}")).succeeds().stdout);
 }
 
-fn printed_rights_install_update_and_remove(site: &Site) {
+#[test]
+fn printed_rights_install_update_and_remove() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("least", ["1.0.0", "1.1.0", "2.0.0"].map(|version| powerful("least", version, "Least")));
     site.node.kubectl("create namespace least-team").succeeds();
     let mut spec = json!({
@@ -72,7 +66,9 @@ fn printed_rights_install_update_and_remove(site: &Site) {
     assert!(!site.has("crd/leasts.example.com"));
 }
 
-fn missing_rights_are_listed_and_may_come_later(site: &Site) {
+#[test]
+fn missing_rights_are_listed_and_may_come_later() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("later", [powerful("later", "1.0.0", "Later")]);
     site.extension("later", json!({"serviceAccount": "deployer"}));
     let lacking = [
@@ -125,7 +121,9 @@ fn missing_rights_are_listed_and_may_come_later(site: &Site) {
     assert!(!site.has("deployment/later -n later") && site.has("crd/laters.example.com"));
 }
 
-fn dependencies_get_no_more_rights(site: &Site) {
+#[test]
+fn dependencies_get_no_more_rights() {
+    let Some(site) = &Site::shared() else { return };
     let user = |name| ready(name, "1.0.0").requires_package("commons", ">=1.0.0");
     site.extension("humble", json!({"serviceAccount": "deployer"}));
     site.extension("mighty", json!({}));
@@ -148,7 +146,9 @@ fn dependencies_get_no_more_rights(site: &Site) {
     site.node.wait_gone("extension/commons");
 }
 
-fn permissions_refuses_bad_input(site: &Site) {
+#[test]
+fn permissions_refuses_bad_input() {
+    let Some(site) = &Site::shared() else { return };
     site.command("permissions nobody").exits(2).stderr_has("no Extension `nobody`");
     site.command("permissions --package nothing-has-it --namespace x").exits(12).stderr_has("nothing-has-it");
     site.command("permissions -f -").stdin("kind: [").exits(2).stderr_has("cannot read");
@@ -159,7 +159,9 @@ fn permissions_refuses_bad_input(site: &Site) {
     assert!(!site.has("extension/typo"));
 }
 
-fn an_account_can_be_required(site: &mut Site) {
+#[test]
+fn an_account_can_be_required() {
+    let Some(site) = &mut Site::start() else { return };
     site.restart_with(site.command("run --require-service-account"));
     site.offer("required", [ready("required", "1.0.0")]);
     site.extension("required", json!({}));

@@ -5,9 +5,7 @@ use std::fs;
 use ferry_testkit::{eventually, tool};
 use serde_json::{Value, json};
 
-use crate::site::{Scenario, Site, UPSTREAM, assert_has, problems, ready, resource};
-
-pub const SCENARIOS: &[Scenario] = scenarios![provides_and_is_adopted_from_olm_v0, from_olm_v1, from_helm];
+use crate::site::{Site, UPSTREAM, assert_has, problems, ready, resource};
 
 const V0: &str = "operators.coreos.com/v1alpha1";
 
@@ -54,7 +52,9 @@ fn uid(site: &Site, what: &str) -> Value {
     site.node.get(what).unwrap()["metadata"]["uid"].take()
 }
 
-fn provides_and_is_adopted_from_olm_v0(site: &Site) {
+#[test]
+fn provides_and_is_adopted_from_olm_v0() {
+    let Some(site) = &Site::shared() else { return };
     for kind in ["ClusterServiceVersion", "Subscription"] {
         site.node.apply(crd("operators.coreos.com", "v1alpha1", kind, "Namespaced"));
     }
@@ -114,7 +114,9 @@ fn provides_and_is_adopted_from_olm_v0(site: &Site) {
     );
 }
 
-fn from_olm_v1(site: &Site) {
+#[test]
+fn from_olm_v1() {
+    let Some(site) = &Site::shared() else { return };
     site.node.apply(crd("olm.operatorframework.io", "v1", "ClusterExtension", "Cluster"));
     site.node.kubectl("create namespace queue").succeeds();
     let owner = create(
@@ -147,7 +149,9 @@ fn from_olm_v1(site: &Site) {
     assert_eq!(uid(site, "topic/data -n queue"), data["uid"]);
 }
 
-fn from_helm(site: &Site) {
+#[test]
+fn from_helm() {
+    let Some(site) = &Site::shared() else { return };
     let (Some(helm), chart) = (tool("helm"), tempfile::tempdir().unwrap()) else { return };
     let files = [
         ("Chart.yaml", json!({"apiVersion": "v2", "name": "cache", "version": "1.0.0"})),

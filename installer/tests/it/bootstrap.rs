@@ -5,9 +5,7 @@ use std::fs;
 use ferry_testkit::{Auth, Image, Registry, RegistryOptions, Tls};
 use serde_json::json;
 
-use crate::site::{Alone, Site, UPSTREAM, assert_has, installer, ready};
-
-pub const ALONE: &[Alone] = scenarios![leaves_an_admins_namespace_alone, applies_the_installer];
+use crate::site::{Site, UPSTREAM, assert_has, installer, ready};
 
 #[test]
 fn wrong_arguments_are_named_before_anything_is_contacted() {
@@ -27,7 +25,9 @@ fn wrong_arguments_are_named_before_anything_is_contacted() {
     refused("docker://a.invalid/mirror --policy missing.yaml", "missing.yaml");
 }
 
-fn leaves_an_admins_namespace_alone(site: &mut Site) {
+#[test]
+fn leaves_an_admins_namespace_alone() {
+    let Some(site) = &mut Site::start() else { return };
     let labels = json!({"pod-security.kubernetes.io/enforce": "baseline"});
     site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tools", "labels": labels}}));
     let bootstrap = |flags: &str| {
@@ -59,7 +59,9 @@ fn leaves_an_admins_namespace_alone(site: &mut Site) {
     site.node.kubectl("delete clusterrolebinding/ferry-installer namespace/tools --wait=false").succeeds();
 }
 
-fn applies_the_installer(site: &mut Site) {
+#[test]
+fn applies_the_installer() {
+    let Some(site) = &mut Site::start() else { return };
     site.node.kubectl("delete namespace ferry-system --ignore-not-found").succeeds();
     let registry = Registry::with(RegistryOptions { tls: Tls::PrivateCa, auth: Auth::Basic }).unwrap();
     let (ca, login) = (registry.pki().ca(), registry.auth_file());

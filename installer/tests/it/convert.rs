@@ -3,9 +3,7 @@
 use ferry_testkit::{Program, eventually, repository_path};
 use serde_json::{Value, json};
 
-use crate::site::{Scenario, Site, UPSTREAM, assert_has, catalog, installer, object, ready, text};
-
-pub const SCENARIOS: &[Scenario] = scenarios![converted_objects_install];
+use crate::site::{Site, UPSTREAM, assert_has, catalog, installer, object, ready, text};
 
 fn sample(name: &str) -> String {
     std::fs::read_to_string(repository_path("testdata/olm").join(name)).unwrap()
@@ -166,7 +164,9 @@ fn serve(site: &Site, object: &Value) {
     });
 }
 
-fn converted_objects_install(site: &Site) {
+#[test]
+fn converted_objects_install() {
+    let Some(site) = &Site::shared() else { return };
     let samples = installer().arg("convert").arg(repository_path("testdata/olm")).arg("--adopt").succeeds();
     site.node.kubectl("apply --dry-run=server --validate=strict -f -").stdin(samples.stdout).succeeds();
 

@@ -1,9 +1,11 @@
 use ferry_testkit::{Image, Program, condition};
 use serde_json::{Value, json};
 
-use crate::site::{Alone, Scenario, Site, assert_has, object, problems, ready, resource};
+use crate::site::{Site, assert_has, object, problems, ready, resource};
 
-pub fn come_and_go(site: &Site) {
+#[test]
+fn come_and_go() {
+    let Some(site) = &Site::shared() else { return };
     let mut bundles = vec![
         ready("disk", "1.0.0").provides_api("Disk"),
         ready("store", "1.0.0").requires_api("Disk"),
@@ -36,7 +38,9 @@ pub fn come_and_go(site: &Site) {
     assert!(site.node.get("extension/disk").unwrap()["metadata"]["deletionTimestamp"].is_null(), "it was taken over");
 }
 
-pub fn cycles_and_deadlocks(site: &Site) {
+#[test]
+fn cycles_and_deadlocks() {
+    let Some(site) = &Site::shared() else { return };
     let pair = |version, range| {
         [ready("yin", version).requires_package("yang", range), ready("yang", version).requires_package("yin", range)]
     };
@@ -52,7 +56,9 @@ pub fn cycles_and_deadlocks(site: &Site) {
     site.node.wait_gone("extension/yang");
 }
 
-fn never_downgraded_unless_forced(site: &Site) {
+#[test]
+fn never_downgraded_unless_forced() {
+    let Some(site) = &Site::shared() else { return };
     let mut bundles = vec![
         ready("base", "1.1.0"),
         ready("base", "1.2.0"),
@@ -77,7 +83,9 @@ fn never_downgraded_unless_forced(site: &Site) {
 }
 
 /// An Extension that is written after the installer has created one for its package ends as if it had come first.
-fn written_later(site: &Site) {
+#[test]
+fn written_later() {
+    let Some(site) = &Site::shared() else { return };
     let blog = ready("blog", "1.0.0").requires_package("search", ">=1.0.0").requires_api("Table");
     site.offer("blog", [blog, ready("search", "1.0.0"), ready("sql", "1.0.0").provides_api("Table")]);
     site.extension("blog", json!({"catalogs": ["blog"], "updates": {"policy": "Manual"}}));
@@ -103,7 +111,9 @@ fn written_later(site: &Site) {
     site.wait_until("blog", |it| it["status"]["dependencies"] == json!(["our-sql", "search"]));
 }
 
-fn a_provider_that_comes_long_before_its_dependant_in_one_set(site: &mut Site) {
+#[test]
+fn a_provider_that_comes_long_before_its_dependant_in_one_set() {
+    let Some(site) = &mut Site::start() else { return };
     let lamp = ready("lamp", "1.0.0").requires_package("socket", "<2.0.0");
     site.offer("lamp", [ready("socket", "1.0.0"), ready("socket", "2.0.0"), lamp]);
     site.node.wait_until("catalog/lamp", |it| condition(it, "Ready")["status"] == "True");
@@ -120,7 +130,9 @@ fn a_provider_that_comes_long_before_its_dependant_in_one_set(site: &mut Site) {
     site.node.kubectl("delete extensions --wait=false").args(&names).succeeds();
 }
 
-fn paused_extensions_count_at_any_pace(site: &Site) {
+#[test]
+fn paused_extensions_count_at_any_pace() {
+    let Some(site) = &Site::shared() else { return };
     let needing = |name| ready(name, "1.0.0").requires_package("rope", "<2.0.0").requires_package("peg", ">=1.0.0");
     site.offer(
         "camp",
@@ -138,7 +150,9 @@ fn paused_extensions_count_at_any_pace(site: &Site) {
     assert_eq!(site.wait_for("peg", "Installed")["spec"]["namespace"], "awning", "the first by name counts");
 }
 
-fn a_dependant_that_comes_too_late_names_the_way_back(site: &Site) {
+#[test]
+fn a_dependant_that_comes_too_late_names_the_way_back() {
+    let Some(site) = &Site::shared() else { return };
     let kite = ready("kite", "1.0.0").requires_package("wind", "<2.0.0");
     site.offer("kite", [ready("wind", "1.0.0"), ready("wind", "2.0.0"), kite]);
     site.extension("wind", json!({}));
@@ -149,7 +163,9 @@ fn a_dependant_that_comes_too_late_names_the_way_back(site: &Site) {
     site.wait_for("kite", "Installed");
 }
 
-fn a_deleted_dependant_holds_updates_while_it_runs(site: &Site) {
+#[test]
+fn a_deleted_dependant_holds_updates_while_it_runs() {
+    let Some(site) = &Site::shared() else { return };
     let first = [ready("pier", "1.0.0"), ready("crane", "1.0.0").requires_package("pier", "<2.0.0")];
     site.offer("harbour", first.clone());
     site.extension("pier", json!({}));
@@ -165,7 +181,9 @@ fn a_deleted_dependant_holds_updates_while_it_runs(site: &Site) {
     site.wait_at("pier", "2.0.0", "Installed");
 }
 
-fn a_provider_without_a_catalog_is_held_too(site: &Site) {
+#[test]
+fn a_provider_without_a_catalog_is_held_too() {
+    let Some(site) = &Site::shared() else { return };
     let [first, second] = ["1.0.0", "2.0.0"].map(|version| {
         let image = site.mirror.push("acme/anchor:1", &Image::made_up("anchor"));
         let files = Image::with_files(ready("anchor", version).runs(&image).files(), [("a", "b"); 0]);
@@ -181,16 +199,3 @@ fn a_provider_without_a_catalog_is_held_too(site: &Site) {
     site.extension("anchor", json!({"bundle": second, "force": ["Dependencies"]}));
     site.wait_at("anchor", "2.0.0", "Installed");
 }
-
-pub const SCENARIOS: &[Scenario] = scenarios![
-    come_and_go,
-    cycles_and_deadlocks,
-    never_downgraded_unless_forced,
-    written_later,
-    a_provider_without_a_catalog_is_held_too,
-    a_deleted_dependant_holds_updates_while_it_runs,
-    paused_extensions_count_at_any_pace,
-    a_dependant_that_comes_too_late_names_the_way_back,
-];
-/// A crowded API server may take so long between two objects that they no longer count as one set.
-pub const ALONE: &[Alone] = scenarios![a_provider_that_comes_long_before_its_dependant_in_one_set];

@@ -5,10 +5,7 @@ use std::fs;
 use ferry_testkit::{Catalog, Output, Upstream, eventually, tool};
 use serde_json::{Value, json};
 
-use crate::site::{Alone, Scenario, Site, UPSTREAM, assert_has, catalog_spec, problems, ready, text};
-
-pub const SCENARIOS: &[Scenario] = scenarios![packages_follow_their_catalog];
-pub const ALONE: &[Alone] = scenarios![answers_catalogd_queries, installs_without_a_disk];
+use crate::site::{Site, UPSTREAM, assert_has, catalog_spec, problems, ready, text};
 
 /// Two packages, of which `maps` has two channels, each kind of edge and a deprecation.
 fn offer(site: &Site, name: &str) -> Upstream {
@@ -35,7 +32,9 @@ fn wait_for_packages(site: &Site, filter: &str, names: &[&str]) {
     });
 }
 
-fn packages_follow_their_catalog(site: &Site) {
+#[test]
+fn packages_follow_their_catalog() {
+    let Some(site) = &Site::shared() else { return };
     offer(site, "atlas");
     wait_for_packages(site, "-l ferry.airgap/catalog=atlas", &["maps.atlas", "roads.atlas"]);
     wait_for_packages(site, "--field-selector spec.package=maps,spec.catalog=atlas", &["maps.atlas"]);
@@ -86,7 +85,9 @@ pub fn login(site: &Site, name: &str, verbs: &str) -> String {
     format!("Authorization: Bearer {}", token.trim())
 }
 
-fn answers_catalogd_queries(site: &mut Site) {
+#[test]
+fn answers_catalogd_queries() {
+    let Some(site) = &mut Site::start() else { return };
     site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ferry-system"}}));
     site.restart_with(site.command("run --catalog-address 127.0.0.1:0"));
     let upstream = offer(site, "served");
@@ -140,7 +141,9 @@ fn answers_catalogd_queries(site: &mut Site) {
     site.restart();
 }
 
-fn installs_without_a_disk(site: &mut Site) {
+#[test]
+fn installs_without_a_disk() {
+    let Some(site) = &mut Site::start() else { return };
     site.restart_with(site.command("run").env("TMPDIR", "/nonexistent"));
     site.offer("diskless", [ready("diskless", "1.0.0")]);
     site.extension("diskless", json!({}));

@@ -1,4 +1,4 @@
-//! The installer as `bootstrap` runs it: in pods, through an upgrade of itself, a dead leader and outages.
+//! The installer as `bootstrap` runs it: in pods, through a second bootstrap, a dead leader and outages.
 
 use ferry_testkit::{Node, Program, condition, eventually};
 use serde_json::{Value, json};
@@ -8,13 +8,15 @@ use crate::site::{Site, assert_has, installer, text};
 
 const PODS: &str = "pods -n ferry-system -l app.kubernetes.io/name=ferry-installer";
 
-pub fn outlasts_its_leader_and_outages(pods: &mut Pods) {
+#[test]
+fn outlasts_its_leader_and_outages() {
+    let Some(pods) = &mut Pods::start() else { return };
     pods.kill_installer();
     let (site, node) = (&pods.site, &pods.site.node);
     let versions = ["1.0.0", "2.0.0", "3.0.0", "4.0.0", "5.0.0"];
     pods.offer("relay", versions[..4].iter().map(|version| sleeper("relay", version)));
     site.extension("relay", json!({"version": "1.0.0"}));
-    upgrades_from_the_first_release(site);
+    grows_from_one_replica(site);
 
     let running = node.list(PODS);
     assert_eq!(running.len(), 2, "{running:#?}");
@@ -46,34 +48,18 @@ pub fn outlasts_its_leader_and_outages(pods: &mut Pods) {
     node.wait_until("deployment/ferry-installer -n ferry-system", |it| it["status"]["readyReplicas"] == 2);
 }
 
-/// That release ran one pod, with no election and no disk.
-fn upgrades_from_the_first_release(site: &Site) {
-    let bootstrap = |more: &str| {
-        let line = format!("bootstrap docker://{}/mirror --dest-tls-verify=false {more}", Node::REGISTRY);
-        site.node.inside(installer().line(line)).succeeds().stdout
+fn grows_from_one_replica(site: &Site) {
+    let bootstrap = |replicas: u8| {
+        let line =
+            format!("bootstrap docker://{}/mirror --dest-tls-verify=false --replicas {replicas}", Node::REGISTRY);
+        site.node.inside(installer().line(line)).succeeds();
     };
-    let printed = bootstrap("--print");
-    let mut objects = Vec::from_iter(ferry_olm::yaml::documents(&printed).map(|it| it.unwrap().value));
-    objects.retain(|it| !["Service", "PodDisruptionBudget"].contains(&text(&it["kind"])));
-    let spec = &mut objects.last_mut().unwrap()["spec"];
-    (spec["replicas"], spec["strategy"]) = (json!(1), json!({"type": "Recreate"}));
-    let container = &mut spec["template"]["spec"]["containers"][0];
-    let image = text(&container["image"]).to_owned();
-    *container = json!({
-        "name": "installer", "image": image, "securityContext": container["securityContext"],
-        "args": ["run", "--namespace", "ferry-system", "--ready-address", "0.0.0.0:8081"],
-        "readinessProbe": {"tcpSocket": {"port": 8081}, "periodSeconds": 2},
-    });
-    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
-    site.node.kubectl("apply --server-side --force-conflicts --field-manager ferry -f -").stdin(list).succeeds();
-    site.node.wait_until("deployment/ferry-installer -n ferry-system", |it| it["status"]["readyReplicas"] == 1);
+    bootstrap(1);
     site.wait_at("relay", "1.0.0", "Installed");
-
     let operator = || site.node.list("pods -n relay")[0]["metadata"]["uid"].clone();
     let before = operator();
-    bootstrap(&format!("--image {image}"));
-    let deployment = site.node.get("deployment/ferry-installer -n ferry-system").unwrap();
-    assert_eq!(deployment["spec"]["strategy"]["type"], "RollingUpdate");
+    bootstrap(2);
+    site.node.wait_until("deployment/ferry-installer -n ferry-system", |it| it["status"]["readyReplicas"] == 2);
     assert_eq!(operator(), before);
 }
 

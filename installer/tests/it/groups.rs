@@ -3,16 +3,11 @@
 use ferry_testkit::{Bundle, condition};
 use serde_json::{Value, json};
 
-use crate::site::{Scenario, Site, assert_has, config_map, object, problems, ready};
+use crate::site::{Site, assert_has, config_map, object, problems, ready};
 
-pub const SCENARIOS: &[Scenario] = scenarios![
-    a_cycle_of_three_installs_as_one,
-    a_deadlock_is_checked_and_rolled_back_as_one,
-    a_dependant_waits_until_its_provider_is_ready,
-    one_stuck_operator_holds_up_no_other,
-];
-
-fn a_cycle_of_three_installs_as_one(site: &Site) {
+#[test]
+fn a_cycle_of_three_installs_as_one() {
+    let Some(site) = &Site::shared() else { return };
     let link = |name, gives, takes| ready(name, "1.0.0").provides_api(gives).requires_api(takes);
     let scissors = link("scissors", "Blade", "Stone").object(config_map("in-the-way"));
     site.node.kubectl("create namespace rock").succeeds();
@@ -33,7 +28,9 @@ fn a_cycle_of_three_installs_as_one(site: &Site) {
     assert!(site.has("crd/blades.example.com"), "a dependency's data is kept");
 }
 
-fn a_deadlock_is_checked_and_rolled_back_as_one(site: &Site) {
+#[test]
+fn a_deadlock_is_checked_and_rolled_back_as_one() {
+    let Some(site) = &Site::shared() else { return };
     let left = |version: &str| ready("left", version).requires_package("right", version);
     let right = |bundle: Bundle, version: &str| bundle.requires_package("left", version);
     let first = [left("1.0.0"), right(ready("right", "1.0.0"), "1.0.0")];
@@ -79,7 +76,9 @@ fn a_deadlock_is_checked_and_rolled_back_as_one(site: &Site) {
     site.wait_at("right", "1.0.0", "Installed");
 }
 
-fn a_dependant_waits_until_its_provider_is_ready(site: &Site) {
+#[test]
+fn a_dependant_waits_until_its_provider_is_ready() {
+    let Some(site) = &Site::shared() else { return };
     let first = [ready("engine", "1.0.0"), ready("car", "1.0.0").requires_package("engine", ">=1.0.0")];
     site.offer("garage", first.clone());
     site.extension("engine", json!({}));
@@ -96,7 +95,9 @@ fn a_dependant_waits_until_its_provider_is_ready(site: &Site) {
     assert_has(problems(&site.wait_at("car", "1.0.0", "Installed")), &["held by Extension engine"]);
 }
 
-fn one_stuck_operator_holds_up_no_other(site: &Site) {
+#[test]
+fn one_stuck_operator_holds_up_no_other() {
+    let Some(site) = &Site::shared() else { return };
     let names = Vec::from_iter((0..21).map(|n| format!("crowd-{n:02}")));
     let (stuck, others) = names.split_first().unwrap();
     let first = Vec::from_iter(names.iter().map(|name| ready(name, "1.0.0")));

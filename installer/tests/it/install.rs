@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use crate::site::{Site, UPSTREAM, assert_has, config_map, object, problems, ready, resource, text};
 
-pub fn installs_from_the_mirror(site: &Site) {
+#[test]
+fn installs_from_the_mirror() {
+    let Some(site) = &Site::shared() else { return };
     // The Extension comes first: the order of applying must not matter.
     site.extension("shop", json!({}));
     site.wait_until("shop", |it| condition(it, "Ready")["status"] == "False");
@@ -38,7 +40,9 @@ pub fn installs_from_the_mirror(site: &Site) {
     site.remove("shop");
 }
 
-pub fn reports_a_fight(site: &mut Site) {
+#[test]
+fn reports_a_fight() {
+    let Some(site) = &mut Site::start() else { return };
     site.offer("duel", [ready("duel", "1.0.0").object(config_map("settings"))]);
     site.extension("duel", json!({}));
     site.wait_at("duel", "1.0.0", "Installed");
@@ -50,7 +54,9 @@ pub fn reports_a_fight(site: &mut Site) {
     site.remove("duel");
 }
 
-pub fn refuses_before_any_change(site: &Site) {
+#[test]
+fn refuses_before_any_change() {
+    let Some(site) = &Site::shared() else { return };
     let lacking = |name| format!("{UPSTREAM}/acme/{name}:1.0");
     let bundle =
         ready("gap", "1.0.0").provides_api("Gap").runs(&lacking("gap")).env("RELATED_IMAGE_X", &lacking("extra"));
@@ -71,7 +77,9 @@ pub fn refuses_before_any_change(site: &Site) {
     assert!(!site.has("crd/odds.example.com"));
 }
 
-pub fn one_owner(site: &Site) {
+#[test]
+fn one_owner() {
+    let Some(site) = &Site::shared() else { return };
     let packages = ["twin-a", "twin-b"];
     let role =
         json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "twin"}});
@@ -116,7 +124,9 @@ fn with_webhooks(bundle: Bundle, package: &str, crd: &str) -> Bundle {
     bundle.install_modes(&["AllNamespaces"]).edit_csv(|csv| csv["spec"]["webhookdefinitions"] = webhooks)
 }
 
-pub fn webhooks(site: &Site) {
+#[test]
+fn webhooks() {
+    let Some(site) = &Site::shared() else { return };
     let never_ready = with_webhooks(Bundle::new("hooked", "1.0.0").provides_api("Hook"), "hooked", "hooks");
     site.offer(
         "hooked",
@@ -162,7 +172,9 @@ fn assert_serves(certificate: &Value, authorities: &Value) {
     openssl.line(verify).dir(folder.path()).succeeds();
 }
 
-pub fn follows_the_spec(site: &Site) {
+#[test]
+fn follows_the_spec() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("tuned", [ready("tuned", "1.0.0")]);
     let config = json!({"env": [{"name": "LEVEL", "value": "debug"}], "resources": {"limits": {"cpu": 1}}});
     site.extension("tuned", json!({"watchNamespaces": ["tuned-watched"], "config": config}));
@@ -189,7 +201,9 @@ pub fn follows_the_spec(site: &Site) {
     assert_has(&site.wait_at("direct", "2.0.0", "Installed")["status"]["installed"]["image"], &["@sha256:"]);
 }
 
-pub fn keeps_or_deletes_data(site: &Site) {
+#[test]
+fn keeps_or_deletes_data() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("cellar", [ready("cellar", "1.0.0").provides_api("Cask")]);
     site.extension("cellar", json!({}));
     site.wait_for("cellar", "Installed");
@@ -213,7 +227,9 @@ pub fn keeps_or_deletes_data(site: &Site) {
     );
 }
 
-pub fn invalid_specs(site: &Site) {
+#[test]
+fn invalid_specs() {
+    let Some(site) = &Site::shared() else { return };
     let refused = |name: &str, spec, why: &str| {
         site.node.kubectl("apply -f -").stdin(object("Extension", name, spec).to_string()).exits(1).stderr_has(why);
     };
@@ -238,15 +254,3 @@ pub fn invalid_specs(site: &Site) {
     let misspelt = ["spec.config.resources.limit", "spec.config.tolerations[0].efect", "is it `effect`?"];
     assert_has(problems(&site.wait_for("spelling", "InvalidSpec")), &misspelt);
 }
-
-pub const SCENARIOS: &[crate::site::Scenario] = scenarios![
-    installs_from_the_mirror,
-    refuses_before_any_change,
-    one_owner,
-    webhooks,
-    follows_the_spec,
-    keeps_or_deletes_data,
-    invalid_specs
-];
-/// A crowded installer may repair too slowly for that to count as a fight.
-pub const ALONE: &[crate::site::Alone] = scenarios![reports_a_fight];

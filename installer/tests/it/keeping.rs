@@ -3,23 +3,7 @@
 use ferry_testkit::{Bundle, condition};
 use serde_json::{Value, json};
 
-use crate::site::{Alone, Scenario, Site, assert_has, config_map, deployment, object, problems, ready, resource, text};
-
-pub const SCENARIOS: &[Scenario] = scenarios![
-    edits_last,
-    shipped_data_outlives_the_operator,
-    nothing_goes_before_its_replacement_has_passed,
-    a_provider_stays_for_its_resources,
-    a_lost_record_is_read_from_the_objects,
-    an_old_record_is_not_believed,
-    a_dependency_that_is_created_again_stays_manual,
-    a_tenants_copy_of_a_record_is_not_believed,
-    an_operator_with_no_copy_is_known_by_its_pods,
-    a_paused_certificate_is_reported,
-];
-pub const ALONE: &[Alone] = scenarios![orphaning_spares_the_operator, a_refused_record_is_not_acted_on];
-/// It ends the cluster's use for others.
-pub const LAST: &[Alone] = scenarios![deleting_the_api_spares_the_operator];
+use crate::site::{Site, assert_has, config_map, deployment, object, problems, ready, resource, text};
 
 fn patch(site: &Site, what: &str, patch: Value) {
     site.node.kubectl(format!("patch {what} --type merge -p")).arg(patch.to_string()).succeeds();
@@ -29,7 +13,9 @@ fn secret(name: &str, password: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"password": password}})
 }
 
-fn edits_last(site: &Site) {
+#[test]
+fn edits_last() {
+    let Some(site) = &Site::shared() else { return };
     let bundle = |version, changing: &str| {
         let (mut settings, mut tuned) = (config_map("settings"), resource("Tune", "edited"));
         settings["data"] = json!({"level": "info", "both": changing, "theirs": changing, "gone": "yes"});
@@ -77,7 +63,9 @@ fn edits_last(site: &Site) {
     assert!(!site.has("configmap/settings -n edited") && !site.has("secret/login -n edited"));
 }
 
-fn shipped_data_outlives_the_operator(site: &Site) {
+#[test]
+fn shipped_data_outlives_the_operator() {
+    let Some(site) = &Site::shared() else { return };
     let empty = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "filled"}});
     let first = ready("attach", "1.0.0").provides_api("Anchor").object(resource("Anchor", "attach")).object(empty);
     site.offer("attach", [first.object(secret("untouched", "a")).object(config_map("untouched"))]);
@@ -100,7 +88,9 @@ fn shipped_data_outlives_the_operator(site: &Site) {
     assert_has(site.events("attach").join("\n"), &["DataKept", "Anchor/attach/data", "Secret/attach/filled"]);
 }
 
-fn nothing_goes_before_its_replacement_has_passed(site: &Site) {
+#[test]
+fn nothing_goes_before_its_replacement_has_passed() {
+    let Some(site) = &Site::shared() else { return };
     let invalid = ready("swap", "2.0.0").object(secret("login", "a")).edit_csv(|csv| {
         deployment(csv)["selector"]["matchLabels"]["generation"] = json!("two");
         deployment(csv)["template"]["metadata"]["labels"]["generation"] = json!("two");
@@ -125,7 +115,9 @@ fn nothing_goes_before_its_replacement_has_passed(site: &Site) {
     assert_eq!(uids(), before);
 }
 
-fn a_provider_stays_for_its_resources(site: &Site) {
+#[test]
+fn a_provider_stays_for_its_resources() {
+    let Some(site) = &Site::shared() else { return };
     let bundles = [
         ready("lean", "1.0.0").requires_api("Prop"),
         ready("lean", "2.0.0"),
@@ -164,7 +156,9 @@ fn runs(site: &Site, name: &str) -> String {
     text(&site.pod(name)["containers"][0]["env"][0]["value"]).to_owned()
 }
 
-fn a_lost_record_is_read_from_the_objects(site: &Site) {
+#[test]
+fn a_lost_record_is_read_from_the_objects() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("amnesia", versions("amnesia", &["1.0.0", "2.0.0", "3.0.0"]));
     site.extension("amnesia", json!({"version": "1.0.0"}));
     site.wait_for("amnesia", "Installed");
@@ -181,7 +175,9 @@ fn a_lost_record_is_read_from_the_objects(site: &Site) {
     assert_eq!(runs(site, "amnesia"), "2.0.0");
 }
 
-fn a_dependency_that_is_created_again_stays_manual(site: &Site) {
+#[test]
+fn a_dependency_that_is_created_again_stays_manual() {
+    let Some(site) = &Site::shared() else { return };
     let top = || ready("wary", "1.0.0").requires_package("wary-base", ">=1.0.0");
     site.offer("wary", [top(), ready("wary-base", "1.0.0")]);
     site.extension("wary", json!({"updates": {"policy": "Manual"}}));
@@ -199,7 +195,9 @@ fn a_dependency_that_is_created_again_stays_manual(site: &Site) {
     site.wait_at("wary-base", "1.0.0", "Installed");
 }
 
-fn an_old_record_is_not_believed(site: &Site) {
+#[test]
+fn an_old_record_is_not_believed() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("dated", versions("dated", &["1.0.0", "2.0.0"]));
     site.extension("dated", json!({"version": "1.0.0"}));
     site.wait_for("dated", "Installed");
@@ -223,7 +221,9 @@ fn an_old_record_is_not_believed(site: &Site) {
     assert_eq!(runs(site, "dated"), "2.0.0");
 }
 
-fn a_tenants_copy_of_a_record_is_not_believed(site: &Site) {
+#[test]
+fn a_tenants_copy_of_a_record_is_not_believed() {
+    let Some(site) = &Site::shared() else { return };
     let upstream = site.offer("forged", [ready("forged", "1.0.0"), ready("forged-other", "1.0.0")]);
     let installed = json!({
         "package": "forged", "version": "1.0.0", "bundle": "forged.v1.0.0", "catalog": "forged",
@@ -243,7 +243,9 @@ fn a_tenants_copy_of_a_record_is_not_believed(site: &Site) {
 }
 
 /// As an earlier installer leaves it.
-fn an_operator_with_no_copy_is_known_by_its_pods(site: &Site) {
+#[test]
+fn an_operator_with_no_copy_is_known_by_its_pods() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("bare", versions("bare", &["1.0.0", "2.0.0", "3.0.0"]));
     site.extension("bare", json!({"version": "2.0.0"}));
     site.wait_for("bare", "Installed");
@@ -261,7 +263,9 @@ fn an_operator_with_no_copy_is_known_by_its_pods(site: &Site) {
     assert_eq!(runs(site, "bare"), "2.0.0");
 }
 
-fn a_paused_certificate_is_reported(site: &Site) {
+#[test]
+fn a_paused_certificate_is_reported() {
+    let Some(site) = &Site::shared() else { return };
     let webhook = json!({
         "type": "ValidatingAdmissionWebhook", "generateName": "dormant.example.com", "deploymentName": "dormant",
         "sideEffects": "None", "admissionReviewVersions": ["v1"],
@@ -302,7 +306,9 @@ fn assert_spared(site: &Site, name: &str, kind: &str) {
     assert!(binding["metadata"]["ownerReferences"].is_null());
 }
 
-fn orphaning_spares_the_operator(site: &mut Site) {
+#[test]
+fn orphaning_spares_the_operator() {
+    let Some(site) = &mut Site::start() else { return };
     let spec = install_doomed(site, "waif", "Waif");
     // The garbage collector is done long before the installer looks.
     site.installer = None;
@@ -331,7 +337,9 @@ fn orphaning_spares_the_operator(site: &mut Site) {
     site.remove("waif-base");
 }
 
-fn a_refused_record_is_not_acted_on(site: &mut Site) {
+#[test]
+fn a_refused_record_is_not_acted_on() {
+    let Some(site) = &mut Site::start() else { return };
     site.offer(
         "unsaved",
         [ready("unsaved", "1.0.0").requires_package("unsaved-base", ">=1.0.0"), ready("unsaved-base", "1.0.0")],
@@ -363,7 +371,9 @@ fn a_refused_record_is_not_acted_on(site: &mut Site) {
     site.wait_for("unsaved", "Installed");
 }
 
-fn deleting_the_api_spares_the_operator(site: &mut Site) {
+#[test]
+fn deleting_the_api_spares_the_operator() {
+    let Some(site) = &mut Site::start() else { return };
     install_doomed(site, "apiless", "Apiless");
     site.node.kubectl("delete crd extensions.ferry.airgap --timeout 3m").succeeds();
     assert_spared(site, "apiless", "apiless");

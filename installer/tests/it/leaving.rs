@@ -3,11 +3,8 @@
 use ferry_testkit::Image;
 use serde_json::{Value, json};
 
-use crate::site::{Alone, Site, assert_has, ready, resource};
+use crate::site::{Site, assert_has, ready, resource};
 use crate::tenants::{UNAVAILABLE, creating_says, namespace};
-
-/// They end the cluster's use for others.
-pub const LAST: &[Alone] = scenarios![uninstall_leaves_operators_running, uninstall_leaves_what_is_not_ferrys];
 
 fn apply_installer(site: &Site) {
     let line = format!("bootstrap docker://{}/mirror --print --image a.invalid/b", site.mirror.host());
@@ -17,7 +14,9 @@ fn apply_installer(site: &Site) {
 }
 
 /// The installer keeps running beside the cluster meanwhile, which is the harder case.
-fn uninstall_leaves_operators_running(site: &mut Site) {
+#[test]
+fn uninstall_leaves_operators_running() {
+    let Some(site) = &mut Site::start() else { return };
     let image = site.mirror.push("mirror/acme/stays:1", &Image::made_up("stays"));
     site.offer("stays", [ready("stays", "1.0.0").provides_api("Stay").runs(&image)]);
     site.extension("stays", json!({"removal": "DeleteAll", "visibleIn": {"matchLabels": {"team": "stays"}}}));
@@ -52,7 +51,9 @@ fn uninstall_leaves_operators_running(site: &mut Site) {
     assert_eq!(uid(site), before, "a new installer adopts it");
 }
 
-fn uninstall_leaves_what_is_not_ferrys(site: &mut Site) {
+#[test]
+fn uninstall_leaves_what_is_not_ferrys() {
+    let Some(site) = &mut Site::start() else { return };
     site.offer("gated", [ready("gated", "1.0.0").provides_api("Gate")]);
     site.extension("gated", json!({"visibleIn": {"matchLabels": {"team": "gated"}}}));
     let uid = site.wait_for("gated", "Installed")["metadata"]["uid"].take();

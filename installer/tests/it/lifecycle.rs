@@ -3,18 +3,11 @@
 use ferry_testkit::{Bundle, Image, condition};
 use serde_json::{Value, json};
 
-use crate::site::{Scenario, Site, UPSTREAM, assert_has, problems, ready, resource};
+use crate::site::{Site, UPSTREAM, assert_has, problems, ready, resource};
 
-pub const SCENARIOS: &[Scenario] = scenarios![
-    presents_the_operator,
-    refused_pods,
-    validates_resources,
-    any_workload_and_plain_manifests,
-    pins,
-    kept_finalizers
-];
-
-fn presents_the_operator(site: &Site) {
+#[test]
+fn presents_the_operator() {
+    let Some(site) = &Site::shared() else { return };
     let operand = format!("{UPSTREAM}/acme/shown:1");
     site.mirror.push("acme/shown:1", &Image::made_up("shown"));
     let example = json!({"apiVersion": "example.com/v1", "kind": "Show", "spec": {"image": operand, "size": null}});
@@ -43,7 +36,9 @@ fn presents_the_operator(site: &Site) {
     assert_has(site.command("status").succeeds().stdout, &["provides: shows.example.com", "subscriptions: Acme Gold"]);
 }
 
-fn refused_pods(site: &Site) {
+#[test]
+fn refused_pods() {
+    let Some(site) = &Site::shared() else { return };
     site.node.kubectl("create namespace cramped").succeeds();
     site.node.kubectl("create quota none -n cramped --hard pods=0").succeeds();
     site.node.wait_until("quota/none -n cramped", |it| it["status"]["used"].is_object());
@@ -74,7 +69,9 @@ fn workload(site: &Site, kind: &str) -> Value {
     object
 }
 
-fn any_workload_and_plain_manifests(site: &Site) {
+#[test]
+fn any_workload_and_plain_manifests() {
+    let Some(site) = &Site::shared() else { return };
     let kinds = ["DaemonSet", "StatefulSet", "Job"];
     let files = kinds.map(|kind| (format!("manifests/{kind}.yaml"), workload(site, kind).to_string()));
     let bundle = site.mirror.push("bundles/plain:1", &Image::with_files(files, [("a", "b"); 0]));
@@ -88,7 +85,9 @@ fn any_workload_and_plain_manifests(site: &Site) {
     site.node.wait_until("daemonsets,statefulsets,jobs,pods -n plain", |all| all["items"] == json!([]));
 }
 
-fn validates_resources(site: &Site) {
+#[test]
+fn validates_resources() {
+    let Some(site) = &Site::shared() else { return };
     let version = |version, spec: Value| {
         let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
         ready("typed", version).crd(json!({
@@ -122,7 +121,9 @@ fn validates_resources(site: &Site) {
     assert_has(site.events("typed").join("\n"), &["CRDChanged", "`.spec.size` is removed"]);
 }
 
-fn pins(site: &Site) {
+#[test]
+fn pins() {
+    let Some(site) = &Site::shared() else { return };
     let (top, base) = (
         |version| ready("pin-top", version).requires_package("pin-base", ">=1.0.0"),
         |version| ready("pin-base", version),
@@ -150,7 +151,9 @@ fn pins(site: &Site) {
     }
 }
 
-fn kept_finalizers(site: &Site) {
+#[test]
+fn kept_finalizers() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("attic", [ready("attic", "1.0.0").provides_api("Trunk")]);
     site.extension("attic", json!({}));
     site.wait_for("attic", "Installed");

@@ -3,10 +3,7 @@
 use ferry_testkit::{condition, eventually};
 use serde_json::{Value, json};
 
-use crate::site::{Alone, Scenario, Site, assert_has, problems, ready, text};
-
-pub const SCENARIOS: &[Scenario] = scenarios![an_operator_holds_its_update, min_kube_version, the_newest_that_fits];
-pub const ALONE: &[Alone] = scenarios![proxy_and_trusted_ca, max_openshift_version];
+use crate::site::{Site, assert_has, problems, ready, text};
 
 fn upgradeable(site: &Site, name: &str, reason: &str) -> Value {
     site.wait_until(name, |it| condition(it, "Upgradeable")["reason"] == reason)
@@ -28,7 +25,9 @@ pub fn olm_s_operator_condition_crd() -> Value {
 }
 
 /// The cluster has no OLM, so the CRD is the installer's.
-fn an_operator_holds_its_update(site: &Site) {
+#[test]
+fn an_operator_holds_its_update() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("busy", ["1.0.0", "2.0.0", "3.0.0"].map(|version| ready("busy", version)));
     site.extension("busy", json!({"version": "1.0.0"}));
     site.wait_for("busy", "Installed");
@@ -55,7 +54,9 @@ fn an_operator_holds_its_update(site: &Site) {
     site.wait_at("busy", "1.0.0", "Installed");
 }
 
-fn min_kube_version(site: &Site) {
+#[test]
+fn min_kube_version() {
+    let Some(site) = &Site::shared() else { return };
     let needs =
         |version, kube: &str| ready("modern", version).edit_csv(|csv| csv["spec"]["minKubeVersion"] = json!(kube));
     site.offer("modern", [needs("1.0.0", "1.25.0"), needs("2.0.0", "1.99.0")]);
@@ -66,7 +67,9 @@ fn min_kube_version(site: &Site) {
 }
 
 /// Real catalogs state each bundle's `minKubeVersion`.
-fn the_newest_that_fits(site: &Site) {
+#[test]
+fn the_newest_that_fits() {
+    let Some(site) = &Site::shared() else { return };
     let needs =
         |version, kube: &str| ready("fits", version).property("olm.csv.metadata", json!({"minKubeVersion": kube}));
     site.offer("fits", [needs("1.0.0", "1.25.0"), needs("1.1.0", "1.25.0"), needs("2.0.0", "1.99.0")]);
@@ -99,7 +102,9 @@ fn configure(site: &Site, kind: &str, name: &str, spec: Value, status: Value) {
     patch.arg(json!({"status": status}).to_string()).succeeds();
 }
 
-fn proxy_and_trusted_ca(site: &mut Site) {
+#[test]
+fn proxy_and_trusted_ca() {
+    let Some(site) = &mut Site::start() else { return };
     let authorities = |site: &Site, namespace: &str, name: &str, pem: &str| {
         site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
         let metadata = json!({"namespace": namespace, "name": name});
@@ -149,7 +154,9 @@ fn proxy_and_trusted_ca(site: &mut Site) {
     site.node.wait_gone("configmap/outbound-trusted-ca -n outbound");
 }
 
-fn max_openshift_version(site: &mut Site) {
+#[test]
+fn max_openshift_version() {
+    let Some(site) = &mut Site::start() else { return };
     stand_in(site, "ClusterVersion", "clusterversions");
     stand_in(site, "ClusterOperator", "clusteroperators");
     configure(site, "ClusterVersion", "version", json!({}), json!({"desired": {"version": "4.9.21"}}));
@@ -182,4 +189,27 @@ fn max_openshift_version(site: &mut Site) {
     wait_for_exit(0);
     assert!(!site.has("clusteroperator/ferry"));
     site.node.kubectl("delete clusterversion version").succeeds();
+}
+
+#[test]
+fn the_list_for_prune_has_releases_and_workloads() {
+    let Some(site) = &Site::start() else { return };
+    stand_in(site, "ClusterVersion", "clusterversions");
+    let release = |digit: &str| format!("mirror.invalid/release@sha256:{}", digit.repeat(64));
+    let history = [("3", "Partial"), ("2", "Completed"), ("1", "Completed")];
+    let history = history.map(|(digit, state)| json!({"image": release(digit), "state": state}));
+    configure(
+        site,
+        "ClusterVersion",
+        "version",
+        json!({"desiredUpdate": {"image": release("4")}}),
+        json!({"history": history}),
+    );
+    site.node.kubectl("create deployment web --replicas 0 --image mirror.invalid/web").succeeds();
+    site.node.kubectl("create cronjob backup --schedule @yearly --image mirror.invalid/backup:2").succeeds();
+
+    let list = site.command("status --images --json").succeeds().json();
+    assert_eq!(list["releases"], json!(["2", "3", "4"].map(release)));
+    assert_eq!(list["workloads"], json!(["mirror.invalid/backup:2", "mirror.invalid/web:latest"]));
+    site.command("status --images").succeeds().stdout_has("workload   mirror.invalid/web:latest");
 }

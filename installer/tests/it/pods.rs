@@ -1,53 +1,35 @@
 //! Operators with real pods, on a node that has no way out.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 
 use ferry_oci::Platform;
 use ferry_oci::build::{ImageBuilder, executable_layer};
 use ferry_testkit::{Bundle, Image, Node, Program, binary, condition, eventually};
 use serde_json::{Value, json};
 
-use crate::failover::outlasts_its_leader_and_outages;
-use crate::site::{
-    Site, UPSTREAM, assert_has, catalog, config_map, deployment, installer, is_chosen, passes, problems,
-};
+use crate::site::share;
+use crate::site::{Site, UPSTREAM, assert_has, catalog, config_map, deployment, installer, problems};
 
 pub struct Pods {
     pub site: Site,
 }
 
-type Scenario = (&'static str, fn(&Pods));
-type Alone = (&'static str, fn(&mut Pods));
-
-/// One node serves all. `FERRY_SCENARIO` chooses some by name.
-#[test]
-fn with_real_pods() {
-    let together: &[Scenario] = scenarios![
-        serves_through_rotation_and_reinstall,
-        stored_versions_come_and_go,
-        a_crashing_update_rolls_back,
-        finds_its_condition,
-        names_causes
-    ];
-    let alone: &[Alone] = scenarios![killed_at_each_phase, outlasts_its_leader_and_outages];
-    let Some(node) = Node::full() else { return };
-    let mut pods = Pods { site: Site { installer: None, mirror: node.registry(), node } };
-    pods.site.node.apply(installer().arg("crds").succeeds().stdout);
-    pods.site.node.apply(crate::platform::olm_s_operator_condition_crd());
-    pods.start_installer();
-    let mut failed: Vec<_> = std::thread::scope(|scope| {
-        let pods = &pods;
-        let chosen = together.iter().filter(|(name, _)| is_chosen(name));
-        let runs: Vec<_> = chosen.map(|(name, run)| (*name, scope.spawn(move || passes(name, || run(pods))))).collect();
-        runs.into_iter().filter_map(|(name, run)| (!run.join().unwrap()).then_some(name)).collect()
-    });
-    for (name, run) in alone.iter().filter(|(name, _)| is_chosen(name)) {
-        failed.extend((!passes(name, || run(&mut pods))).then_some(*name));
-    }
-    assert!(failed.is_empty(), "failed: {}", failed.join(", "));
-}
-
 impl Pods {
+    fn shared() -> Option<Arc<Self>> {
+        static CURRENT: Mutex<Weak<Pods>> = Mutex::new(Weak::new());
+        share(&CURRENT, Self::start)
+    }
+
+    pub fn start() -> Option<Self> {
+        let node = Node::full()?;
+        let mut pods = Self { site: Site { installer: None, mirror: node.registry(), node } };
+        pods.site.node.apply(installer().arg("crds").succeeds().stdout);
+        pods.site.node.apply(crate::platform::olm_s_operator_condition_crd());
+        pods.start_installer();
+        Some(pods)
+    }
+
     /// Runs the installer as a process in the node's network.
     pub fn start_installer(&mut self) {
         let noting_its_id = Program::new("sh").arg("-c").arg(r#"echo $$ >/run/installer.pid && exec "$0" run"#);
@@ -145,7 +127,9 @@ fn throughout(probe: impl Fn() + Sync, change: impl FnOnce() + Send) {
     });
 }
 
-fn serves_through_rotation_and_reinstall(pods: &Pods) {
+#[test]
+fn serves_through_rotation_and_reinstall() {
+    let Some(pods) = &Pods::shared() else { return };
     let (site, node) = (&pods.site, &pods.site.node);
     let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     pods.offer("host", [webhook_operator(pods, "host", "1.0.0", &[("v2", &any), ("v1", &any)])]);
@@ -197,7 +181,9 @@ fn serves_through_rotation_and_reinstall(pods: &Pods) {
     node.kubectl("delete guests.host.example.com ada").succeeds();
 }
 
-fn stored_versions_come_and_go(pods: &Pods) {
+#[test]
+fn stored_versions_come_and_go() {
+    let Some(pods) = &Pods::shared() else { return };
     let (site, node) = (&pods.site, &pods.site.node);
     let fields = |names: &[&str]| json!({"type": "object", "properties": Value::from_iter(names.iter().map(|it| (*it, json!({"type": "string"}))))});
     let (v1, v2) = (("v1", &fields(&["name"])), ("v2", &fields(&["who", "mood"])));
@@ -236,7 +222,9 @@ fn stored_versions_come_and_go(pods: &Pods) {
     assert_eq!(node.get("crd/guests.inn.example.com").unwrap()["status"]["storedVersions"], json!(["v2"]));
 }
 
-fn a_crashing_update_rolls_back(pods: &Pods) {
+#[test]
+fn a_crashing_update_rolls_back() {
+    let Some(pods) = &Pods::shared() else { return };
     let site = &pods.site;
     pods.offer("crash", [sleeper("crash", "1.0.0"), scripted("crash", "2.0.0", "sleep 1; exit 7")]);
     site.extension("crash", json!({"version": "1.0.0"}));
@@ -253,7 +241,9 @@ fn a_crashing_update_rolls_back(pods: &Pods) {
 }
 
 /// The operator exits unless it is told the name of its OperatorCondition. Here the CRD is OLM's.
-fn finds_its_condition(pods: &Pods) {
+#[test]
+fn finds_its_condition() {
+    let Some(pods) = &Pods::shared() else { return };
     let script = r#"test "$OPERATOR_CONDITION_NAME" = picky.v1.0.0 && exec sleep 9999"#;
     pods.offer("picky", [scripted("picky", "1.0.0", script)]);
     pods.site.extension("picky", json!({}));
@@ -266,7 +256,9 @@ fn finds_its_condition(pods: &Pods) {
         .succeeds();
 }
 
-fn names_causes(pods: &Pods) {
+#[test]
+fn names_causes() {
+    let Some(pods) = &Pods::shared() else { return };
     let site = &pods.site;
     pods.offer("stuck", [sleeper("stuck", "1.0.0")]);
     let shows = |config: Value, parts: &[&str]| {
@@ -282,7 +274,9 @@ fn names_causes(pods: &Pods) {
 }
 
 /// An admission policy stops the update at one kind of object after another, and there the installer is killed.
-fn killed_at_each_phase(pods: &mut Pods) {
+#[test]
+fn killed_at_each_phase() {
+    let Some(pods) = &mut Pods::start() else { return };
     let service = |version: &str| {
         json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
             "metadata": {"name": format!("v1.{version}.example.com")},

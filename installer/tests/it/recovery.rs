@@ -4,15 +4,11 @@ use std::time::Duration;
 use ferry_testkit::{Auth, Catalog, Image, Registry, RegistryOptions, Tls, condition, eventually};
 use serde_json::json;
 
-use crate::site::{
-    Alone, Scenario, Site, UPSTREAM, assert_has, catalog, catalog_spec, config_map, problems, ready, wait_for_catalog,
-};
+use crate::site::{Site, UPSTREAM, assert_has, catalog, catalog_spec, config_map, problems, ready, wait_for_catalog};
 
-pub const SCENARIOS: &[Scenario] =
-    scenarios![an_outage_moves_nothing, a_broken_package_spares_the_others, changed_secrets_take_effect];
-pub const ALONE: &[Alone] = scenarios![restarts];
-
-fn an_outage_moves_nothing(site: &Site) {
+#[test]
+fn an_outage_moves_nothing() {
+    let Some(site) = &Site::shared() else { return };
     let registry = Registry::start().unwrap();
     catalog("near", [ready("homely", "1.0.0")]).push(&registry);
     let mut spec = catalog_spec(&registry, "near");
@@ -38,7 +34,9 @@ fn an_outage_moves_nothing(site: &Site) {
     site.node.kubectl("delete catalog near").succeeds();
 }
 
-fn a_broken_package_spares_the_others(site: &Site) {
+#[test]
+fn a_broken_package_spares_the_others() {
+    let Some(site) = &Site::shared() else { return };
     let mixed = Catalog::new()
         .bundle(ready("sound", "1.0.0"))
         .blob(json!({"schema": "olm.package", "name": "cracked", "defaultChannel": "stable"}))
@@ -56,7 +54,9 @@ fn a_broken_package_spares_the_others(site: &Site) {
     site.remove("cracked");
 }
 
-fn changed_secrets_take_effect(site: &Site) {
+#[test]
+fn changed_secrets_take_effect() {
+    let Some(site) = &Site::shared() else { return };
     let private = || Registry::with(RegistryOptions { tls: Tls::PrivateCa, auth: Auth::Basic }).unwrap();
     let (registry, other) = (private(), private());
     catalog("rekeyed", [ready("rekeyed", "1.0.0")]).push(&registry);
@@ -113,7 +113,9 @@ fn writes(site: &Site) -> u64 {
 }
 
 /// With all that the other scenarios have left in the cluster.
-fn restarts(site: &mut Site) {
+#[test]
+fn restarts() {
+    let Some(site) = &mut Site::start() else { return };
     broken_catalog(site);
     let before = eventually("the writes to end", || {
         let before = writes(site);
@@ -152,4 +154,25 @@ fn restarts(site: &mut Site) {
     site.restart();
     site.wait_at("killed", "5.0.0", "Installed");
     assert_eq!(owned(site)[0]["metadata"]["uid"], uid);
+}
+
+/// The installer has then seen resource versions that the restored cluster will not reach for a long time.
+#[test]
+fn watches_start_again_after_etcd_is_restored() {
+    let Some(site) = &Site::start() else { return };
+    site.offer("restored", ["1.0.0", "2.0.0", "3.0.0"].map(|version| ready("restored", version)));
+    site.extension("restored", json!({"version": "1.0.0"}));
+    site.wait_at("restored", "1.0.0", "Installed");
+    site.node.restore_after(|| {
+        let items = Vec::from_iter((0..500).map(|n| crate::site::config_map(&format!("filler-{n}"))));
+        site.node
+            .kubectl("create -f -")
+            .stdin(json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())
+            .succeeds();
+        site.extension("restored", json!({"version": "1.0.0", "updates": {"policy": "Manual"}}));
+        site.wait_at("restored", "1.0.0", "Installed");
+    });
+    assert!(!site.has("configmap/filler-0"));
+    site.extension("restored", json!({"version": "3.0.0"}));
+    site.wait_at("restored", "3.0.0", "Installed");
 }

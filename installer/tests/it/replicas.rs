@@ -7,9 +7,7 @@ use ferry_testkit::{Program, Running, eventually, tool};
 use serde_json::{Value, json};
 
 use crate::discovery;
-use crate::site::{Alone, Site, assert_has, problems, ready, text};
-
-pub const ALONE: &[Alone] = scenarios![one_leads_and_hands_over];
+use crate::site::{Site, assert_has, problems, ready, text};
 
 struct Replica {
     running: Running,
@@ -37,7 +35,9 @@ fn holder(site: &Site) -> Value {
     site.node.get("lease/ferry-installer -n ferry-system").unwrap()["spec"]["holderIdentity"].take()
 }
 
-fn one_leads_and_hands_over(site: &mut Site) {
+#[test]
+fn one_leads_and_hands_over() {
+    let Some(site) = &mut Site::start() else { return };
     let Some(curl) = tool("curl") else { return };
     site.installer = None;
     site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ferry-system"}}));

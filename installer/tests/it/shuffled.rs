@@ -6,9 +6,7 @@ use ferry_oci::Digest;
 use ferry_testkit::{Bundle, Program, corpus, eventually, repository_path};
 use serde_json::{Value, json};
 
-use crate::site::{Alone, Site, catalog, catalog_spec, object, ready, text};
-
-pub const ALONE: &[Alone] = scenarios![any_order_gives_the_same_cluster];
+use crate::site::{Site, catalog, catalog_spec, object, ready, text};
 
 /// The one provider that the corpus has.
 const LIMITADOR: &str = "limitador-operator";
@@ -32,7 +30,9 @@ fn providers() -> Vec<Bundle> {
     ]
 }
 
-fn any_order_gives_the_same_cluster(site: &mut Site) {
+#[test]
+fn any_order_gives_the_same_cluster() {
+    let Some(site) = &mut Site::start() else { return };
     let (Some(corpus), work) = (corpus(), tempfile::tempdir().unwrap()) else { return };
     let mut rows = corpus.rows("bundles");
     rows.retain(|row| row["newest"] == true && (row["has_dependencies"] == true || row["package"] == LIMITADOR));

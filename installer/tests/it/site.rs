@@ -1,7 +1,6 @@
 //! A cluster with no nodes, a mirror, and the installer running beside them.
 
-use std::sync::Mutex;
-use std::time::Instant;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use ferry_testkit::{Bundle, Catalog, Node, Program, Registry, Running, Upstream, binary, condition};
 use serde_json::{Value, json};
@@ -15,24 +14,12 @@ pub struct Site {
     pub mirror: Registry,
 }
 
-/// A test that shares the cluster with others that run meanwhile. It has its own catalog, packages and namespace.
-pub type Scenario = (&'static str, fn(&Site));
-/// A test that has the cluster and the installer to itself, after the others.
-pub type Alone = (&'static str, fn(&mut Site));
-
-const AT_ONCE: usize = 8;
-
-/// Whether `FERRY_SCENARIO`, a list of parts of names such as `update::,one_owner`, asks for this scenario.
-pub fn is_chosen(name: &str) -> bool {
-    std::env::var("FERRY_SCENARIO").map_or(true, |parts| parts.split(',').any(|part| name.contains(part)))
-}
-
-/// Runs a scenario in a thread of its name, which a panic's message then shows.
-pub fn passes(name: &str, scenario: impl FnOnce() + Send) -> bool {
-    let (started, thread) = (Instant::now(), std::thread::Builder::new().name(name.into()));
-    let passed = std::thread::scope(|scope| thread.spawn_scoped(scope, scenario).unwrap().join().is_ok());
-    eprintln!("{name} ... {} in {:.0?}", if passed { "ok" } else { "FAILED" }, started.elapsed());
-    passed
+/// The value that another test is using, else a new one. A cluster is slow to start, and goes down with its last user.
+pub fn share<T>(current: &Mutex<Weak<T>>, start: fn() -> Option<T>) -> Option<Arc<T>> {
+    let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
+    let shared = current.upgrade().or_else(|| start().map(Arc::new))?;
+    *current = Arc::downgrade(&shared);
+    Some(shared)
 }
 
 pub fn installer() -> Program {
@@ -40,6 +27,12 @@ pub fn installer() -> Program {
 }
 
 impl Site {
+    /// For a test that keeps to its own catalog, packages and namespace.
+    pub fn shared() -> Option<Arc<Self>> {
+        static CURRENT: Mutex<Weak<Site>> = Mutex::new(Weak::new());
+        share(&CURRENT, Self::start)
+    }
+
     pub fn start() -> Option<Self> {
         let mut site = Self { installer: None, mirror: Registry::start()?, node: Node::api_only()? };
         site.node.apply(installer().arg("crds").succeeds().stdout);
@@ -62,21 +55,6 @@ impl Site {
 
     pub fn command(&self, line: &str) -> Program {
         installer().line(line).env("KUBECONFIG", self.node.kubeconfig())
-    }
-
-    /// Returns the names of those that failed.
-    pub fn run_together(&self, scenarios: &[Scenario]) -> Vec<&'static str> {
-        let (waiting, failed) = (Mutex::new(scenarios.iter()), Mutex::new(Vec::new()));
-        let next = || waiting.lock().unwrap().next();
-        let work = || {
-            while let Some((name, scenario)) = next() {
-                if !passes(name, || scenario(self)) {
-                    failed.lock().unwrap().push(*name);
-                }
-            }
-        };
-        std::thread::scope(|scope| (0..AT_ONCE).for_each(|_| drop(scope.spawn(work))));
-        failed.into_inner().unwrap()
     }
 
     /// Copies a catalog to the mirror as other tools do, with no `ferry.images`, and applies its Catalog.

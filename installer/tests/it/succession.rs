@@ -3,15 +3,7 @@
 use ferry_testkit::{Bundle, Registry};
 use serde_json::{Value, json};
 
-use crate::site::{Scenario, Site, assert_has, catalog, catalog_spec, problems, ready, text, wait_for_catalog};
-
-pub const SCENARIOS: &[Scenario] = scenarios![
-    a_new_tag_takes_over,
-    a_deleted_catalog_is_not_missed,
-    a_new_host_takes_over,
-    a_stranded_version_says_so,
-    a_rebuild_is_an_update,
-];
+use crate::site::{Site, assert_has, catalog, catalog_spec, problems, ready, text, wait_for_catalog};
 
 fn replacing(site: &Site, name: &str, earlier: &[&str], bundles: impl IntoIterator<Item = Bundle>) {
     catalog(name, bundles).push(&site.mirror);
@@ -20,7 +12,9 @@ fn replacing(site: &Site, name: &str, earlier: &[&str], bundles: impl IntoIterat
     site.catalog(name, spec);
 }
 
-fn a_new_tag_takes_over(site: &Site) {
+#[test]
+fn a_new_tag_takes_over() {
+    let Some(site) = &Site::shared() else { return };
     let old = || ["heir", "heir-idle", "heir-late"].map(|package| ready(package, "1.0.0"));
     let new = || old().into_iter().chain([ready("heir", "2.0.0"), ready("heir-late", "2.0.0")]);
     site.offer("heir-19", old());
@@ -45,7 +39,9 @@ fn a_new_tag_takes_over(site: &Site) {
     site.command("status --images").succeeds().stdout_has(&format!("catalog    {}", text(&image)));
 }
 
-fn a_deleted_catalog_is_not_missed(site: &Site) {
+#[test]
+fn a_deleted_catalog_is_not_missed() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("drifter-19", [ready("drifter", "1.0.0")]);
     site.extension("drifter", json!({"updates": {"policy": "Manual"}}));
     site.wait_for("drifter", "Installed");
@@ -56,7 +52,9 @@ fn a_deleted_catalog_is_not_missed(site: &Site) {
     assert!(!site.command("status --pin").succeeds().stdout.contains("drifter-19"));
 }
 
-fn a_new_host_takes_over(site: &Site) {
+#[test]
+fn a_new_host_takes_over() {
+    let Some(site) = &Site::shared() else { return };
     let (dying, bundles) = (Registry::start().unwrap(), [ready("mover", "1.0.0"), ready("mover", "2.0.0")]);
     catalog("mover", bundles.clone()).push(&dying);
     site.catalog("mover", catalog_spec(&dying, "mover"));
@@ -83,7 +81,9 @@ fn a_new_host_takes_over(site: &Site) {
     site.node.kubectl("delete catalog mover").succeeds();
 }
 
-fn a_stranded_version_says_so(site: &Site) {
+#[test]
+fn a_stranded_version_says_so() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("castaway", [ready("castaway", "1.0.0")]);
     site.extension("castaway", json!({}));
     site.wait_for("castaway", "Installed");
@@ -94,7 +94,9 @@ fn a_stranded_version_says_so(site: &Site) {
     assert_eq!(problems(&site.wait_at("castaway", "3.0.0", "Installed")), "null");
 }
 
-fn a_rebuild_is_an_update(site: &Site) {
+#[test]
+fn a_rebuild_is_an_update() {
+    let Some(site) = &Site::shared() else { return };
     let publish =
         |build: &str| site.offer("again", ["again", "again-manual"].map(|it| ready(it, "1.0.0").env("BUILD", build)));
     let build_of = |name: &str| site.pod(name)["containers"][0]["env"][0]["value"].take();

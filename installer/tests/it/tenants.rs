@@ -3,12 +3,7 @@
 use ferry_testkit::{Bundle, Output, condition, eventually};
 use serde_json::{Value, json};
 
-use crate::site::{Alone, Scenario, Site, assert_has, object, problems, ready, resource, text};
-
-pub const SCENARIOS: &[Scenario] =
-    scenarios![follow_labels, default_to_the_watched_namespaces, a_blocked_update_is_not_an_outage];
-/// It changes the installer's rights.
-pub const ALONE: &[Alone] = scenarios![nothing_opens_without_its_policy];
+use crate::site::{Site, assert_has, object, problems, ready, resource, text};
 
 /// A namespace in which the users `admin`, `edit` and `view` have the roles of their names.
 pub fn namespace(site: &Site, name: &str, labels: Value) {
@@ -46,7 +41,9 @@ fn wait_until_shown_in(site: &Site, name: &str, namespaces: &[&str]) {
 const CREATED: &str = "data created";
 pub const UNAVAILABLE: &str = "is not available in this namespace";
 
-fn follow_labels(site: &Site) {
+#[test]
+fn follow_labels() {
+    let Some(site) = &Site::shared() else { return };
     namespace(site, "red", json!({"team": "red"}));
     namespace(site, "blue", json!({}));
     let (in_red, in_blue) = (resource("Cake", "red"), resource("Cake", "blue"));
@@ -106,7 +103,9 @@ fn follow_labels(site: &Site) {
     site.node.wait_gone("validatingadmissionpolicy/ferry-tenants.bakery");
 }
 
-fn default_to_the_watched_namespaces(site: &Site) {
+#[test]
+fn default_to_the_watched_namespaces() {
+    let Some(site) = &Site::shared() else { return };
     namespace(site, "dairy", json!({}));
     namespace(site, "green", json!({}));
     let modest = ready("dairy", "1.0.0").provides_api("Cheese").install_modes(&["OwnNamespace"]);
@@ -125,7 +124,9 @@ fn default_to_the_watched_namespaces(site: &Site) {
     wait_until_shown_in(site, "mill", &[]);
 }
 
-fn a_blocked_update_is_not_an_outage(site: &Site) {
+#[test]
+fn a_blocked_update_is_not_an_outage() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("well", [ready("well", "1.0.0"), Bundle::new("well", "2.0.0")]);
     let seen = |version: &str, status: &str| {
         let shown = |it: &Value| it["spec"]["version"] == version && condition(it, "Ready")["status"] == status;
@@ -142,7 +143,9 @@ fn a_blocked_update_is_not_an_outage(site: &Site) {
     seen("2.0.0", "False");
 }
 
-fn nothing_opens_without_its_policy(site: &mut Site) {
+#[test]
+fn nothing_opens_without_its_policy() {
+    let Some(site) = &mut Site::start() else { return };
     let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
     let groups =
         ["", "apps", "ferry.airgap", "apiextensions.k8s.io", "rbac.authorization.k8s.io", "operators.coreos.com"];

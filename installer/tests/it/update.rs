@@ -7,7 +7,9 @@ fn history(extension: &Value) -> Vec<&Value> {
     extension["status"]["history"].as_array().into_iter().flatten().map(|earlier| &earlier["version"]).collect()
 }
 
-pub fn one_edge_at_a_time(site: &Site) {
+#[test]
+fn one_edge_at_a_time() {
+    let Some(site) = &Site::shared() else { return };
     let other_selector = |csv: &mut Value| {
         deployment(csv)["selector"]["matchLabels"]["generation"] = json!("two");
         deployment(csv)["template"]["metadata"]["labels"]["generation"] = json!("two");
@@ -38,7 +40,9 @@ pub fn one_edge_at_a_time(site: &Site) {
     assert_eq!(history(&site.wait_at("stairs", "1.4.0", "Installed")), ["1.3.0", "1.2.0", "1.1.0", "1.0.0"]);
 }
 
-pub fn manual_and_pinned(site: &Site) {
+#[test]
+fn manual_and_pinned() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("manual", ["1.0.0", "1.1.0", "1.2.0", "1.3.0"].map(|version| ready("manual", version)));
     site.extension("manual", json!({"version": "1.1.0"}));
     let pinned = site.wait_at("manual", "1.1.0", "Installed");
@@ -68,7 +72,9 @@ fn crd(kind: &str, versions: &[&str], fields: Value) -> Value {
     })
 }
 
-pub fn rolls_back(site: &Site) {
+#[test]
+fn rolls_back() {
+    let Some(site) = &Site::shared() else { return };
     let first = ready("undo", "1.0.0").crd(crd("Undo", &["v1"], json!({})));
     let broken = Bundle::new("undo", "2.0.0").replaces(Some("1.0.0")).crd(crd(
         "Undo",
@@ -94,7 +100,9 @@ pub fn rolls_back(site: &Site) {
     site.wait_at("undo", "1.0.0", "Installed");
 }
 
-pub fn guards_crds(site: &Site) {
+#[test]
+fn guards_crds() {
+    let Some(site) = &Site::shared() else { return };
     let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
     let versions = [
         ("1.0.0", &["v1"][..], json!({"size": text, "unused": text})),
@@ -139,7 +147,9 @@ pub fn guards_crds(site: &Site) {
     site.wait_at("schema", "5.0.0", "Installed");
 }
 
-fn only_an_unused_crd_changes_its_scope_or_all_its_versions(site: &Site) {
+#[test]
+fn only_an_unused_crd_changes_its_scope_or_all_its_versions() {
+    let Some(site) = &Site::shared() else { return };
     let mut everywhere = crd("Scope", &["v2"], json!({}));
     everywhere["spec"]["scope"] = json!("Cluster");
     let crds = [
@@ -161,7 +171,9 @@ fn only_an_unused_crd_changes_its_scope_or_all_its_versions(site: &Site) {
     site.wait_at("scoped", "3.0.0", "Installed");
 }
 
-fn skips_and_stops_at_the_top_of_a_range(site: &Site) {
+#[test]
+fn skips_and_stops_at_the_top_of_a_range() {
+    let Some(site) = &Site::shared() else { return };
     let hops = [
         ready("hop", "1.0.0"),
         ready("hop", "1.1.0"),
@@ -192,7 +204,9 @@ fn skips_and_stops_at_the_top_of_a_range(site: &Site) {
     site.wait_at("hop", "1.4.0", "Installed");
 }
 
-fn half_an_update_is_rolled_back(site: &Site) {
+#[test]
+fn half_an_update_is_rolled_back() {
+    let Some(site) = &Site::shared() else { return };
     // No dry run can try a resource of a CRD that comes with it.
     let mut refused = resource("Half", "half");
     refused["spec"] = json!({"size": "not a number"});
@@ -208,18 +222,9 @@ fn half_an_update_is_rolled_back(site: &Site) {
     assert!(!site.has("configmap/of-second -n half") && site.has("crd/halfs.example.com"));
 }
 
-pub const SCENARIOS: &[crate::site::Scenario] = scenarios![
-    a_broken_step_names_the_way_on,
-    one_edge_at_a_time,
-    manual_and_pinned,
-    rolls_back,
-    guards_crds,
-    only_an_unused_crd_changes_its_scope_or_all_its_versions,
-    skips_and_stops_at_the_top_of_a_range,
-    half_an_update_is_rolled_back
-];
-
-fn a_broken_step_names_the_way_on(site: &Site) {
+#[test]
+fn a_broken_step_names_the_way_on() {
+    let Some(site) = &Site::shared() else { return };
     site.offer("ford", [ready("ford", "1.0.0"), Bundle::new("ford", "2.0.0"), ready("ford", "3.0.0")]);
     site.extension("ford", json!({"version": "1.0.0"}));
     site.wait_for("ford", "Installed");

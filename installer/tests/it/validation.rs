@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use ferry_olm::crd_safety::{ResourceCheck, as_stored};
 use serde_json::{Value, json};
 
-use crate::site::{Scenario, Site, text};
-
-pub const SCENARIOS: &[Scenario] = scenarios![ferry_and_the_api_server_agree_on_each_value];
+use crate::site::{Site, text};
 
 /// Each case has a `schema` and `values` for it.
 const CASES: &str = include_str!("validation.yaml");
 
-fn ferry_and_the_api_server_agree_on_each_value(site: &Site) {
+#[test]
+fn ferry_and_the_api_server_agree_on_each_value() {
+    let Some(site) = &Site::shared() else { return };
     let cases = ferry_olm::crd_safety::objects_of_file(CASES).unwrap();
     let root = |spec| json!({"type": "object", "properties": {"spec": spec}});
     let fields =

@@ -8,7 +8,9 @@ use ferry_archive::lock::Tool;
 use ferry_archive::{OriginalLock, SET_FOLDER};
 use ferry_oci::{MemoryStore, Overlay};
 use ferry_registry::Client;
-use ferry_report::{Code, Exit, Failure, Finding, Size, count, emit, next, note, print, print_json, print_lines, shell_word};
+use ferry_report::{
+    Code, Exit, Failure, Finding, Size, count, emit, next, note, print, print_json, print_lines, shell_word,
+};
 use ferry_site::audit::{Checks, audit};
 use ferry_site::export::{self, Exported};
 use ferry_site::import::mend;

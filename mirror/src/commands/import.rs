@@ -246,7 +246,8 @@ pub fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failur
         Some(failure) if failure.exit != Exit::Invalid => return Err(failure),
         Some(_) if allow_uninstallable => Exit::Partial,
         Some(mut failure) => {
-            let refusal = Finding::error(Code::NotImported, "nothing was imported, because not everything would install");
+            let refusal =
+                Finding::error(Code::NotImported, "nothing was imported, because not everything would install");
             failure.findings.push(refusal.hint("to import it all the same, pass --allow-uninstallable"));
             return Err(failure);
         }

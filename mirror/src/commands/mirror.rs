@@ -250,8 +250,10 @@ impl<'a> Job<'a> {
             None => print("nothing new since the earlier transfer, so nothing was written"),
         }?;
         if let Some(archive) = &archive {
-            let unsigned =
-                Finding::warning(Code::ArchiveUnsigned, "the archive is not signed, so anyone on the way can change it");
+            let unsigned = Finding::warning(
+                Code::ArchiveUnsigned,
+                "the archive is not signed, so anyone on the way can change it",
+            );
             emit(
                 (!is_signed).then_some(&unsigned.hint("make a key with `ferry keygen`, and give it with `--sign-key`")),
             );
@@ -279,7 +281,7 @@ impl<'a> Job<'a> {
         let provenance = (SignedLock::new(&content.lock, self.key.as_ref()), origin);
         let layers = layer_source(&content, &self.source);
         let published = publish::publish(&client, destination, publishing, content.clone(), layers, provenance).await?;
-        let lock = publishing.out.join("ferry.lock");
+        let lock = publishing.out.join(ferry_archive::lock_file::NAME);
         if planning.refuse_to_overwrite(&lock).is_ok() {
             save(content, &lock).await?;
         }

@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE", required_unless_present = "only")]
     config: Vec<PathBuf>,
     /// Where to write the lock; its metadata blobs go to FILE.d
-    #[arg(long, value_name = "FILE", default_value = "ferry.lock")]
+    #[arg(long, value_name = "FILE", default_value = lock_file::NAME)]
     lock: PathBuf,
     /// Go on even if packages would leave a catalog, or a tag would go to another source's image
     #[arg(long)]
@@ -213,7 +213,7 @@ impl PlanningArgs {
     /// A `--since` lock is the only record of what a site has.
     pub fn refuse_to_overwrite(&self, lock: &Path) -> Result<(), Failure> {
         let Ok(target) = lock.canonicalize() else { return Ok(()) };
-        let mut earlier = self.since.iter().flat_map(|path| [path.clone(), path.join("ferry.lock")]);
+        let mut earlier = self.since.iter().flat_map(|path| [path.clone(), path.join(lock_file::NAME)]);
         if earlier.any(|path| path.canonicalize().is_ok_and(|path| path == target)) {
             let message = format!("the new lock would overwrite {}, which `--since` names", lock.display());
             return Err(Failure::message(Exit::Usage, message).hint("name another file with `--lock`"));

@@ -108,14 +108,14 @@ impl History {
     fn clear(&self) -> io::Result<()> {
         let entries = entries(&self.dir)?;
         let has_own_names = entries.iter().any(|(name, _)| name.starts_with("ferry-") && is_volume_name(name));
-        if lock_file::load(&self.dir.join("ferry.lock")).is_ok_and(|lock| lock.archive.is_none() || has_own_names) {
+        if lock_file::load(&self.dir.join(lock_file::NAME)).is_ok_and(|lock| lock.archive.is_none() || has_own_names) {
             return Ok(());
         }
         for (name, path) in entries {
             let name = name.replace(".partial", "");
             if name == "ferry.lock.d" {
                 fs::remove_dir_all(path)?;
-            } else if name == "ferry.lock" || is_volume_name(&name) {
+            } else if name == lock_file::NAME || is_volume_name(&name) {
                 fs::remove_file(path)?;
             }
         }
@@ -123,7 +123,7 @@ impl History {
     }
 
     fn record(&self) -> Result<(), Failure> {
-        let Transfer { lock, store } = Transfer::open(&self.dir.join("ferry.lock"))?;
+        let Transfer { lock, store } = Transfer::open(&self.dir.join(lock_file::NAME))?;
         // A clock that was set back must not change the order.
         let after_last = self.runs.last().map(|(time, _)| time.saturating_add(jiff::SignedDuration::from_millis(1)));
         let now = jiff::tz::Offset::UTC.to_datetime(Timestamp::now());

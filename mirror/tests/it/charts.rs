@@ -340,3 +340,21 @@ fn the_login_of_helm_repo_add_is_used() {
     plan.succeeds();
     assert!(!fs::read_to_string(shop.bastion.path("ferry.lock")).unwrap().contains("me:p"));
 }
+
+#[test]
+fn a_repository_is_reached_as_a_registry_is() {
+    let Some(shop) = Shop::with(&[]) else { return };
+    let [repository, outside] = [(); 2].map(|()| Proxy::start(&shop.bastion.upstream, |_| Response::new(503)));
+    // Linux takes this to loopback, yet it is no loopback address, which would never be proxied.
+    let host = repository.host().replace("127.0.0.1", "0.0.0.0");
+    shop.ask_for(
+        json!({"repositories": [{"name": "site", "url": format!("http://{host}"), "charts": [{"name": "web"}]}]}),
+    );
+    for (exempt, retries, expected) in [("other.test", 0, [0, 1]), (&host, 0, [1, 0]), (&host, 2, [3, 0])] {
+        repository.reset();
+        outside.reset();
+        let plan = shop.plan().line(format!("--retry-times {retries} --retry-delay 1ms"));
+        plan.env("HTTP_PROXY", outside.host()).env("NO_PROXY", exempt).exits(1);
+        assert_eq!([&repository, &outside].map(|it| it.requests("GET", "index.yaml").len()), expected, "{exempt}");
+    }
+}

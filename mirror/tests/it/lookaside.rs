@@ -29,7 +29,7 @@ fn what_skopeo_signed_outside_it_accepts_inside() {
     mirror("outside.d").exits(11).says("found no signature").says("`lookaside`");
     let broken = stub_server(|_| ("401 Unauthorized".to_owned(), String::new()));
     name_store("broken.d", upstream, format!("http://me:hunter2@{broken}/"));
-    mirror("broken.d").exits(11).says("the server answers 401").never_says("hunter2");
+    mirror("broken.d").exits(11).says("answered 401").never_says("hunter2");
 
     let plain = "--src-tls-verify=false --dest-tls-verify=false --preserve-digests --all";
     let sign = format!("copy {plain} --sign-by {} docker://{name} docker://{name}", gpg.fingerprint);

@@ -353,7 +353,8 @@ fn a_new_bastion_goes_on_from_a_receipt_or_from_the_volumes_of_a_delta() {
 
     publish(&all, "v2");
     let from_volumes = bastion.planned("--since two");
-    let lock = site.cross("three", "--have receipt.json");
+    bastion.mirror("three").line("--have receipt.json").exits(2).says("--stream");
+    let lock = site.cross("three", "--have receipt.json --stream blue");
     assert_eq!((lock.stream.id, lock.stream.number), (one.stream.id, 3));
     assert_eq!(lock.catalogs[0].replaces, [place("index", "v1")].into());
     assert_eq!(lock.catalogs[0].bundles, from_volumes.catalogs[0].bundles);
@@ -530,6 +531,7 @@ fn keep_means_the_volumes_where_a_plan_has_overwritten_their_lock() {
     bastion.ask_for(&[("app:2", &Image::made_up("two"))]);
     site.cross("april", "--since march");
     bastion.ferry("plan -c imageset.yaml --lock march/ferry.lock").succeeds();
+    bastion.ferry("diff march/ferry.lock april").succeeds().stdout_has("app:1");
     let prune = format!("prune {} --keep", site.destination());
     bastion.ferry(&prune).arg("march/ferry.lock").succeeds().stdout_has("nothing to prune");
     bastion.ferry(&prune).arg("april/ferry.lock").succeeds().stdout_has("would delete 1 image");

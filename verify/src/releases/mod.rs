@@ -71,9 +71,11 @@ fn lacking(release: &Release, payload: &Payload, lock: &Lock, mirrored: &Mirrore
     let name = name(release);
     let missing_finding = Finding::error(Code::ImageMissing, format!("{name} lacks {}", count(missing.len(), "image")))
         .hint("plan and mirror again");
-    let blocked_finding =
-        Finding::warning(Code::ReleaseBlocked, format!("{name} lacks {} on purpose", count(blocked.len(), "component")))
-            .hint("a cluster that runs one of these can neither install this release nor update to it");
+    let blocked_finding = Finding::warning(
+        Code::ReleaseBlocked,
+        format!("{name} lacks {} on purpose", count(blocked.len(), "component")),
+    )
+    .hint("a cluster that runs one of these can neither install this release nor update to it");
     let both = [(missing_finding, missing), (blocked_finding, blocked)].into_iter();
     both.filter(|(_, causes)| !causes.is_empty())
         .map(|(finding, causes)| finding.some_causes(causes, MOST_LISTED))

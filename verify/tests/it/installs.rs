@@ -129,3 +129,15 @@ fn what_only_a_cluster_decides_is_a_warning() {
     transfer.verify("out --allow-unsigned --openshift-version 4.18").succeeds().never_says("warning");
     transfer.verify("out --allow-unsigned --kube-version latest").exits(2);
 }
+
+#[test]
+fn limits_are_read_as_the_installer_reads_them() {
+    let listed = app().property("olm.csv.metadata", json!({"minKubeVersion": "1.31.0"}));
+    let transfer = one(listed.property("olm.maxOpenShiftVersion", json!("4.x")));
+    transfer.write("out", None);
+    transfer.verify("out --allow-unsigned --kube-version 1.30").succeeds().stdout_has("but 1 bundle will not install");
+    transfer
+        .verify("out --allow-unsigned --openshift-version 4.18")
+        .succeeds()
+        .stderr_has("olm.maxOpenShiftVersion is 4.x");
+}

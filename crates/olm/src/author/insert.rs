@@ -25,7 +25,9 @@ pub fn extend(mut catalog: Catalog, blobs: &[Value], mut entries: Vec<Entry>) ->
     for (name, entries) in by_package {
         let grown = grow(catalog.packages.get(name), name, &entries);
         changed.extend(
-            grown.map_err(|error| vec![Finding::error(Code::Failed, "cannot read the catalog back").caused_by(&error)])?,
+            grown.map_err(|error| {
+                vec![Finding::error(Code::Failed, "cannot read the catalog back").caused_by(&error)]
+            })?,
         );
     }
     replace(&mut catalog, "bundles", &changed)?;

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::entry::{CHANNELS_ANNOTATION, Entry};
 use crate::bundle::{Bundle, Csv, InstallMode};
-use crate::facts::{BundleFacts, Cluster, Release};
-use crate::images::{Role};
+use crate::facts::{BundleFacts, Cluster, MAX_OPENSHIFT_VERSION, Release};
+use crate::images::Role;
 use crate::json::{self, list, text, texts};
 use crate::render::kinds;
 
@@ -17,11 +17,14 @@ pub fn validate(bundle: &Bundle, cluster: &Cluster) -> Vec<Finding> {
     let mut findings = [facts.faults.clone(), facts.warnings.clone(), cautions].concat();
     let Some(csv) = &bundle.csv else { return findings };
     findings.extend(Entry::of(bundle, "example.com/bundle:1").err().into_iter().flatten());
-    let versions =
-        [("minKubeVersion", &facts.min_kube_version), ("olm.maxOpenShiftVersion", &facts.max_openshift_version)];
-    for (field, version) in versions {
-        if let Some(Err(error)) = version.as_deref().map(str::parse::<Release>) {
-            findings.push(Finding::warning(Code::VersionInvalid, format!("`{field}` has no effect")).caused_by(&error));
+    let least = facts.min_kube_version.iter().map(|it| ("minKubeVersion", "has no effect", it));
+    let limits = facts
+        .max_openshift_versions
+        .iter()
+        .map(|it| (MAX_OPENSHIFT_VERSION, "blocks every minor update of OpenShift", it));
+    for (field, effect, version) in least.chain(limits) {
+        if let Err(error) = version.parse::<Release>() {
+            findings.push(Finding::warning(Code::VersionInvalid, format!("`{field}` {effect}")).caused_by(&error));
         }
     }
     if !bundle.annotations.contains_key(CHANNELS_ANNOTATION) {

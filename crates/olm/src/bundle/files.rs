@@ -9,7 +9,6 @@ use ferry_oci::layers::{self, LayerError, Wanted};
 use ferry_oci::{Digest, ImageConfig, Store};
 use ferry_report::{Code, Finding};
 
-
 /// The largest published manifests have about 3 MB, and the largest bundles about 10 MB.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 const MAX_TOTAL_BYTES: u64 = 128 << 20;
@@ -34,8 +33,9 @@ pub(crate) fn of_folder(root: &Path, folders: &[&str], visit: Visit<'_>) -> Resu
 
 fn descend(root: &Path, relative: &str, left: &mut u64, visit: Visit<'_>) -> Result<(), Finding> {
     let path = root.join(relative);
-    let unreadable =
-        |error: io::Error| Finding::error(Code::BundleUnreadable, format!("cannot read `{}`", path.display())).caused_by(&error);
+    let unreadable = |error: io::Error| {
+        Finding::error(Code::BundleUnreadable, format!("cannot read `{}`", path.display())).caused_by(&error)
+    };
     let metadata = fs::metadata(&path).map_err(unreadable)?;
     if metadata.is_dir() && relative.matches('/').count() < MAX_FOLDER_DEPTH {
         let names = fs::read_dir(&path).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::json::{Object, compact};
 use super::{Dependency, Gvk, Images, Raw, Summary, metadata};
+use crate::facts::MAX_OPENSHIFT_VERSION;
 use crate::range::{self, Version};
 
 /// One version of a package, as its catalog describes it.
@@ -94,8 +95,8 @@ impl Bundle {
     }
 
     /// `olm.maxOpenShiftVersion` as it is spelt, so that `4.10` is not `4.1`.
-    pub fn max_openshift_version(&self) -> Option<&str> {
-        self.property("olm.maxOpenShiftVersion").next().map(|value| value.trim_matches('"'))
+    pub fn max_openshift_versions(&self) -> impl Iterator<Item = &str> {
+        self.property(MAX_OPENSHIFT_VERSION).map(|value| value.trim_matches('"'))
     }
 
     /// Every property as `{type, value}`, but for `olm.csv.metadata` and `olm.bundle.object`.
@@ -105,7 +106,7 @@ impl Bundle {
             package["release"] = release.as_str().into();
         }
         let others = self.properties.iter().map(|Property { kind, value }| match kind.as_str() {
-            "olm.maxOpenShiftVersion" => (kind.as_str(), value.trim_matches('"').into()),
+            MAX_OPENSHIFT_VERSION => (kind.as_str(), value.trim_matches('"').into()),
             _ => (kind.as_str(), serde_json::from_str(value).unwrap_or_default()),
         });
         let apis = self.provides.iter().map(|gvk| ("olm.gvk", json!(gvk)));

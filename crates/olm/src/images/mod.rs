@@ -124,7 +124,8 @@ pub fn find_in<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Images {
         ));
     }
     if !parts.is_empty() {
-        let finding = Finding::warning(Code::ImageAssembled, "the operator seems to put image names together as it runs");
+        let finding =
+            Finding::warning(Code::ImageAssembled, "the operator seems to put image names together as it runs");
         let hint =
             "those cannot be found or rewritten; list them under `additionalImages`, and give nodes the mirror rules";
         findings.push(finding.cause(format!("it is given {}", some_of(parts, 4))).hint(hint));

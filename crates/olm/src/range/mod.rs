@@ -57,6 +57,11 @@ pub fn parse_lenient_version(text: &str) -> Result<Version, ParseError> {
         .map_err(|error| ParseError::version(text, error.to_string()))
 }
 
+/// Whether a version that someone has written means `version`. Without a build part, it means every build.
+pub fn names(written: &Version, version: &Version) -> bool {
+    written == version || written.build.is_empty() && written.cmp_precedence(version).is_eq()
+}
+
 /// Orders two bundles of a package, each given by its version and its release, oldest first.
 ///
 /// A release numbers the rebuilds of one version, and having none sorts lowest. Build metadata that reads as a

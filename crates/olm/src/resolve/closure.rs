@@ -39,7 +39,8 @@ impl Resolver<'_> {
         };
         // One solution proves all of its bundles, so dependants go first.
         let (mut proved, mut faults) = (HashSet::new(), BTreeMap::new());
-        for (source, bundle) in cycles(names.len(), providers).into_iter().rev().flatten().flat_map(|at| &packages[at]) {
+        for (source, bundle) in cycles(names.len(), providers).into_iter().rev().flatten().flat_map(|at| &packages[at])
+        {
             if proved.contains(&Arc::as_ptr(bundle)) {
                 continue;
             }

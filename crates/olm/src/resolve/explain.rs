@@ -27,7 +27,8 @@ impl Resolver<'_> {
             (problem.given_up.get() == given_up).then(|| problem.core(&[goal], &others, true))
         });
         let Some(mut core) = core.filter(|_| problem.given_up.get() == given_up) else {
-            let finding = Finding::error(Code::Unresolvable, message).cause("the search for versions that fit was given up");
+            let finding =
+                Finding::error(Code::Unresolvable, message).cause("the search for versions that fit was given up");
             return finding.hint("narrow the version ranges, or name the providers of the APIs involved");
         };
         let subject = match goal {

@@ -118,8 +118,9 @@ impl<'a> Resolver<'a> {
                 .cause(cause)
                 .hint("ask for a version that can be reached, mirror the steps between, or force the upgrade graph");
         }
-        let finding = Finding::error(Code::VersionMissing, format!("no version of `{name}` fits `{}`", member.request()))
-            .cause(format!("channel {channels} has {}", some_of(offered.iter().map(|bundle| &bundle.version), 8)));
+        let finding =
+            Finding::error(Code::VersionMissing, format!("no version of `{name}` fits `{}`", member.request()))
+                .cause(format!("channel {channels} has {}", some_of(offered.iter().map(|bundle| &bundle.version), 8)));
         if let Some(bundle) = fitting {
             return finding.cause(format!("`{bundle}` is ruled out: it has failed, or is marked `olm.deprecated`"));
         }

@@ -30,7 +30,8 @@ impl Resolver<'_> {
         seated.dedup_by(|(position, second), (_, first)| {
             if second.package == first.package {
                 let message = format!("`{}` is asked for twice, and a cluster can hold it once", first.package);
-                conflicts.push((*position, Finding::error(Code::DuplicatePackage, message).hint("remove one of the two")));
+                conflicts
+                    .push((*position, Finding::error(Code::DuplicatePackage, message).hint("remove one of the two")));
             }
             second.package == first.package
         });
@@ -56,7 +57,6 @@ impl Resolver<'_> {
         conflicts.sort_by_key(|(position, _)| &members[*position].package);
         Resolution { choices, conflicts, given_up }
     }
-
 
     fn refusal(&self, problem: &Problem, fact: Fact, admitted: &[Fact]) -> Option<(usize, Finding)> {
         let (seat, message) = match fact {
@@ -235,7 +235,9 @@ pub(super) fn cycles(nodes: usize, leads_to: impl Fn(usize) -> Vec<usize>) -> Ve
     // The search takes unrelated nodes last to first.
     let index = |node| NodeIndex::new(nodes - 1 - node);
     (0..nodes).for_each(|_| _ = graph.add_node(()));
-    graph.extend_with_edges((0..nodes).flat_map(|from| leads_to(from).into_iter().map(move |to| (index(from), index(to)))));
+    graph.extend_with_edges(
+        (0..nodes).flat_map(|from| leads_to(from).into_iter().map(move |to| (index(from), index(to)))),
+    );
     let sorted = |all: Vec<NodeIndex<usize>>| BTreeSet::from_iter(all.into_iter().map(|it| nodes - 1 - it.index()));
     kosaraju_scc(&graph).into_iter().map(|all| sorted(all).into_iter().collect()).collect()
 }

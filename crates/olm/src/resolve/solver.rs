@@ -18,7 +18,7 @@ use super::problem::{Fact, Node, Problem};
 
 /// Resolution is NP-complete, but real problems take a few rounds of propagation for each fact. Those are free.
 const FREE_ROUNDS: usize = 10;
-/// The further rounds that one group of packages gets, over all of its runs. About a second.
+/// The further rounds that one group of packages gets, over all of its runs.
 pub(super) const BUDGET: usize = 10_000;
 
 impl Problem<'_> {

@@ -101,7 +101,8 @@ fn default_channel(package: &Package, wish: &Wish, report: &mut Report) -> Strin
         Some(asked) => {
             let message = format!("the default channel `{asked}` of `{name}` is not among the selected channels");
             let otherwise = format!("select it, or choose among {}", some_of(channels.keys(), 8));
-            let finding = did_you_mean(Finding::error(Code::DefaultChannel, message), asked, channels.keys(), otherwise);
+            let finding =
+                did_you_mean(Finding::error(Code::DefaultChannel, message), asked, channels.keys(), otherwise);
             let is_skipped = report.skip_missing && is_chosen(asked);
             report.add(wish.place.at("defaultChannel"), if is_skipped { finding.into_warning() } else { finding });
         }
@@ -111,7 +112,10 @@ fn default_channel(package: &Package, wish: &Wish, report: &mut Report) -> Strin
         None => {
             let message =
                 format!("the default channel of `{name}` becomes `{newest}`, as `{original}` is not selected");
-            report.add(wish.place, Finding::warning(Code::DefaultChannel, message).hint("set `defaultChannel` to choose"));
+            report.add(
+                wish.place,
+                Finding::warning(Code::DefaultChannel, message).hint("set `defaultChannel` to choose"),
+            );
         }
     }
     newest

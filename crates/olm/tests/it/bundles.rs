@@ -36,7 +36,7 @@ fn the_oddities_of_published_bundles_are_read() {
     .unwrap();
     assert_eq!(bundle.objects.iter().map(|object| &object.value["kind"]).collect::<Vec<_>>(), ["ConfigMap", "Secret"]);
     assert_eq!(bundle.dependencies[0].value["packageName"], "db");
-    assert_eq!(BundleFacts::of(&bundle).max_openshift_version.as_deref(), Some("4.10"));
+    assert_eq!(BundleFacts::of(&bundle).max_openshift_versions, ["4.10"]);
     assert_eq!(said(&bundle.warnings), "warning: `manifests/README.md` is ignored\n  it holds no Kubernetes object\n");
 }
 

@@ -2,18 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_olm::bundle::{Bundle};
-use ferry_olm::facts::{BundleFacts};
+use ferry_olm::bundle::Bundle;
+use ferry_olm::facts::BundleFacts;
 use ferry_olm::render::{Options, Rendered, render};
-use ferry_report::{Code};
+use ferry_report::Code;
 use ferry_testkit::{Node, corpus};
-use rayon::prelude::{*};
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::made_up::{said};
-
-
-
+use crate::made_up::said;
 
 fn options(row: &Value) -> Options {
     let mut options = Options::new("operators");

@@ -112,8 +112,10 @@ impl Helm {
         let late = |_| Failure::message(Exit::Failed, format!("helm did not finish in {} s", TIMEOUT.as_secs()));
         let output = match tokio::time::timeout(TIMEOUT, command.output()).await.map_err(late)? {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let finding =
-                    Finding::error(Code::HelmMissing, "rendering charts needs the `helm` program, which is not on PATH");
+                let finding = Finding::error(
+                    Code::HelmMissing,
+                    "rendering charts needs the `helm` program, which is not on PATH",
+                );
                 return Err(Failure::new(Exit::Failed, finding.hint("install Helm 3 or 4 on this machine")));
             }
             output => output.or_fail(Exit::Failed, "cannot run helm")?,
@@ -134,12 +136,15 @@ fn unrendered(package: &Package, said: &str) -> Failure {
     const GIVE: &str = "under the chart's `values`, or in a file of its `valuesFiles`";
     let names = missing_value::names(package, said);
     let finding = match &names[..] {
-        [] if said.contains("kubeVersion") => {
-            Finding::error(Code::ChartUnrendered, "it does not render").hint("set the chart's `kubeVersion` to your cluster's")
-        }
-        [] => Finding::error(Code::ChartUnrendered, "it does not render").hint(format!("if it needs values, give them {GIVE}")),
-        names => Finding::error(Code::ChartUnrendered, format!("it does not render without a value for `{}`", names.join("`, `")))
-            .hint(format!("set that {GIVE}; values stay out of the lock and the archive")),
+        [] if said.contains("kubeVersion") => Finding::error(Code::ChartUnrendered, "it does not render")
+            .hint("set the chart's `kubeVersion` to your cluster's"),
+        [] => Finding::error(Code::ChartUnrendered, "it does not render")
+            .hint(format!("if it needs values, give them {GIVE}")),
+        names => Finding::error(
+            Code::ChartUnrendered,
+            format!("it does not render without a value for `{}`", names.join("`, `")),
+        )
+        .hint(format!("set that {GIVE}; values stay out of the lock and the archive")),
     };
     Failure::new(Exit::Usage, finding.cause(format!("helm says: {said}")))
 }

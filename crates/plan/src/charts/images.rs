@@ -65,7 +65,10 @@ pub fn find_images(rendered: &[Value], paths: &[(String, JsonPath)]) -> ChartIma
             Some(others) if others.is_empty() => continue,
             Some(mut causes) => {
                 causes.dedup();
-                Finding { causes, ..Finding::warning(Code::ImagePath, format!("`{text}` leads to text that is no image")) }
+                Finding {
+                    causes,
+                    ..Finding::warning(Code::ImagePath, format!("`{text}` leads to text that is no image"))
+                }
             }
         };
         images.findings.push(finding);

@@ -22,10 +22,12 @@ pub use self::package::{MAX_PACKAGE_BYTES, Package};
 pub use self::repository::Download;
 pub use self::sources::{ChartSource, Wanted, locate, read_local, repository_web};
 
-
 /// Whether a later run would fail in the same way, so that `--skip-missing` may leave the chart out.
 pub fn is_lasting(failure: &Failure) -> bool {
-    failure.findings.iter().all(|finding| [Code::ChartMissing, Code::ChartInvalid, Code::ChartUnrendered].contains(&finding.code))
+    failure
+        .findings
+        .iter()
+        .all(|finding| [Code::ChartMissing, Code::ChartInvalid, Code::ChartUnrendered].contains(&finding.code))
 }
 
 pub fn missing(message: impl Into<String>) -> Failure {

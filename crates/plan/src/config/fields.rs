@@ -174,7 +174,8 @@ impl<'a> Fields<'a> {
     /// Warns of a key that is accepted but does nothing, unless its value asks for nothing.
     pub fn without_effect(&self, key: &str, why: &str, hint: &str) {
         if let Some(At { line, .. }) = self.entry(key).filter(|entry| !entry.value.is_blank()) {
-            self.reader.report(line, Finding::warning(Code::Config, format!("`{key}` has no effect: {why}")).hint(hint));
+            self.reader
+                .report(line, Finding::warning(Code::Config, format!("`{key}` has no effect: {why}")).hint(hint));
         }
     }
 }

@@ -121,8 +121,11 @@ impl Planner<'_> {
 
         let differs = !payload.version.is_empty() && payload.version != version;
         let warning = differs.then(|| {
-            Finding::warning(Code::ReleaseDiffers, format!("the payload of {title} says that it is {}", payload.version))
-                .hint("a cluster refuses such an update; tell whoever runs the update service")
+            Finding::warning(
+                Code::ReleaseDiffers,
+                format!("the payload of {title} says that it is {}", payload.version),
+            )
+            .hint("a cluster refuses such an update; tell whoever runs the update service")
         });
         let images = components.iter().filter_map(|(_, need)| Some(need.pinned()?.digest)).collect();
         let (channels, reasons) = (chosen.channels.clone(), chosen.reasons.clone());

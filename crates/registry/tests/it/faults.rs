@@ -238,3 +238,16 @@ async fn a_store_streams_across_broken_connections() {
     });
     read.await.unwrap();
 }
+
+#[tokio::test]
+async fn an_endless_tag_list_is_refused_at_its_limit() {
+    let Some(registry) = Registry::start() else { return };
+    let page = format!(r#"{{"tags": ["a"]{}}}"#, " ".repeat(4 << 20));
+    let proxy = Proxy::start(&registry, move |request| match request.is("GET", "/tags/list") {
+        true => Response::new(200).body(&*page).header("link", &format!(r#"<?last={}>; rel="next""#, request.repeat)),
+        false => request.forward(),
+    });
+    let error = client().tags(&name(proxy.host(), "app")).await.unwrap_err();
+    assert!(error.to_string().contains("the limit of 32"), "{error}");
+    assert_eq!(proxy.requests("GET", "/tags/list").len(), 8);
+}

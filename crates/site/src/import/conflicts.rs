@@ -363,7 +363,8 @@ impl Arrival<'_> {
             Some(current) => match self.leaving(catalog, (&name, current), setter, rival.is_none()).await {
                 Ok(leaving) => leaving,
                 Err(failure) => {
-                    let finding = Finding::error(Code::CatalogRemoval, format!("cannot tell what would leave `{shown}`"));
+                    let finding =
+                        Finding::error(Code::CatalogRemoval, format!("cannot tell what would leave `{shown}`"));
                     let finding = failure.findings.iter().map(Finding::one_line).fold(finding, Finding::cause);
                     let finding = finding.hint("pass --allow-removal to replace it anyway");
                     return Ok(Some(if state.is_none() && self.options.replaces_foreign_catalogs {

@@ -63,16 +63,7 @@ fn heir<'a>(site: &Site, states: &'a BTreeMap<Place, CatalogState<'_>>, mut plac
         match states.get(place)? {
             state if state.is_current() => return Some(place),
             CatalogState { successor: Some(next), .. } => place = next,
-            // A retired tag is followed by the next higher one of its repository, unless that is another team's.
-            retired => {
-                let later = states.iter().filter(|(other, state)| {
-                    state.is_current()
-                        && other.path == place.path
-                        && other.version() > place.version()
-                        && !site.are_of_two_teams(retired.import, state.import)
-                });
-                return later.map(|(other, _)| other).min_by_key(|other| other.version());
-            }
+            _ => return site.next_higher(states, place),
         }
     }
     None

@@ -1,20 +1,17 @@
 //! ferry's own short form of a policy, for what `policy.json` cannot say.
 
-use std::sync::{Arc};
+use std::sync::Arc;
 
-use ferry_report::{Code};
-use serde::{Deserialize};
+use ferry_report::Code;
+use serde::Deserialize;
 
-use crate::{PublicKey};
-use crate::format::{SIGNATURE_PREDICATE};
-use crate::sigstore::{Checks};
-use super::{Demand, Requirement, Rules, scope};
-use super::loader::{Loader};
-use super::name::{NameRule};
+use super::loader::Loader;
+use super::name::NameRule;
 use super::signers::{Identity, Keyless, Matcher, Signers};
-
-
-
+use super::{Demand, Requirement, Rules, scope};
+use crate::PublicKey;
+use crate::format::SIGNATURE_PREDICATE;
+use crate::sigstore::Checks;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

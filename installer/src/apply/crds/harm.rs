@@ -1,17 +1,15 @@
 //! Finds the resources that a change to their CRD would harm.
 
-use ferry_olm::crd_safety::{as_stored, lost_values};
 use ferry_olm::crd_safety::storage::{self, Reading};
-use ferry_report::{some_of};
-use serde_json::{Value};
+use ferry_olm::crd_safety::{as_stored, lost_values};
+use ferry_report::some_of;
+use serde_json::Value;
 
+use super::options::CrdOptions;
 use crate::api::{ObjectId, Problem, Reason};
 use crate::cluster::{Cluster, Error};
-use crate::decide::objects::{edits};
-use crate::observe::{resources};
-use super::options::{CrdOptions};
-
-
+use crate::decide::objects::edits;
+use crate::observe::resources;
 
 const MOST_RESOURCES: usize = 10;
 const MOST_FIELDS: usize = 3;

@@ -1,19 +1,16 @@
 //! Writes each resource of a CRD again, so that all are stored in one version.
 
-use std::time::{Duration};
+use std::time::Duration;
 
-use ferry_olm::crd_safety::{storage};
-use ferry_report::{count};
+use ferry_olm::crd_safety::storage;
+use ferry_report::count;
 use serde_json::{Value, json};
 
+use super::options::CrdOptions;
 use crate::api::{ObjectId, Problem, Reason};
 use crate::cluster::{Cluster, Error};
-use crate::observe::{resources};
-use crate::sync::{each};
-use super::options::{CrdOptions};
-
-
-
+use crate::observe::resources;
+use crate::sync::each;
 
 const POLL: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(60);

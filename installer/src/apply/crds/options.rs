@@ -1,4 +1,6 @@
-use ferry_olm::range::{parse_lenient_version};
+//! What an admin has allowed for a change to CRDs.
+
+use ferry_olm::range::{names, parse_lenient_version};
 
 use crate::api::{ExtensionSpec, Force, Revision};
 
@@ -16,7 +18,8 @@ impl<'a> CrdOptions<'a> {
     /// What `spec` says of the CRDs of `revision`.
     pub fn of(spec: &ExtensionSpec, revision: &'a Revision) -> Self {
         let version = parse_lenient_version(&revision.version).ok();
-        let is_accepted = spec.updates.accept_crd_changes.iter().any(|it| parse_lenient_version(it).ok() == version);
+        let mut accepted = spec.updates.accept_crd_changes.iter().filter_map(|it| parse_lenient_version(it).ok());
+        let is_accepted = version.is_some_and(|version| accepted.any(|it| names(&it, &version)));
         let accepts_harm = is_accepted || spec.force.contains(&Force::CrdSafety);
         Self { version: Some(&revision.version), goes_back: revision.keeps_crds, accepts_harm }
     }
@@ -29,3 +32,19 @@ impl<'a> CrdOptions<'a> {
     }
 }
 
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_without_a_build_accepts_every_build() {
+        let revision = Revision { version: "3.14.1+0.17.p".to_owned(), ..Revision::default() };
+        for (written, expected) in
+            [("v3.14.1", true), ("3.14.1+0.17.p", true), ("3.14.1+0.18.p", false), ("3.14", false)]
+        {
+            let mut spec = ExtensionSpec::default();
+            spec.updates.accept_crd_changes.push(written.to_owned());
+            assert_eq!(CrdOptions::of(&spec, &revision).accepts_harm, expected, "{written}");
+        }
+    }
+}

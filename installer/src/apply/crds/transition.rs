@@ -1,25 +1,20 @@
 //! Takes a CRD from what it is to what it should be, by the rule of [`ferry_olm::crd_safety::storage`].
 
-use std::collections::{BTreeSet};
+use std::collections::BTreeSet;
 
 use ferry_olm::crd_safety::{self, storage};
 use ferry_olm::json::{slot, text};
-use ferry_report::{some_of};
+use ferry_report::some_of;
 use serde_json::{Value, json};
 
-use crate::api::{ObjectId, Problem, Reason, owner_of};
-use crate::apply::write::{Write};
-use crate::cluster::{Cluster};
-use crate::decide::objects::{managed};
-use crate::observe::{resources};
-use super::{harm};
+use super::harm;
 use super::migration::{self, Migration};
-use super::options::{CrdOptions};
-
-
-
-
-
+use super::options::CrdOptions;
+use crate::api::{ObjectId, Problem, Reason, owner_of};
+use crate::apply::write::Write;
+use crate::cluster::Cluster;
+use crate::decide::objects::managed;
+use crate::observe::resources;
 
 /// What has to be done to one CRD before it can be applied or given up, all of it checked against its resources.
 pub struct Transition {
@@ -36,7 +31,11 @@ pub struct Transition {
 }
 
 /// Works out how the live CRD becomes that of `write`, which a rollback adjusts to what the resources may use.
-pub async fn plan(cluster: &Cluster, write: &mut Write, options: CrdOptions<'_>) -> Result<Option<Transition>, Vec<Problem>> {
+pub async fn plan(
+    cluster: &Cluster,
+    write: &mut Write,
+    options: CrdOptions<'_>,
+) -> Result<Option<Transition>, Vec<Problem>> {
     let Some(live) = read(cluster, &write.id).await? else { return Ok(None) };
     let mut next = write.object.clone();
     // Some operators set their conversion up by themselves, and applying leaves that alone.
@@ -109,7 +108,12 @@ async fn replace(cluster: &Cluster, live: &Value, [from, to]: [String; 2]) -> Re
     Ok(Transition { id, migration: None, switch: None, retired: None, next: None, news })
 }
 
-async fn between(cluster: &Cluster, live: &Value, next: &Value, options: CrdOptions<'_>) -> Result<Transition, Vec<Problem>> {
+async fn between(
+    cluster: &Cluster,
+    live: &Value,
+    next: &Value,
+    options: CrdOptions<'_>,
+) -> Result<Transition, Vec<Problem>> {
     let id = ObjectId::of(live);
     let findings = crd_safety::check(live, next).into_iter();
     let mut changes = Vec::from_iter(findings.flat_map(|finding| finding.causes));

@@ -1,19 +1,13 @@
 //! Keeps a copy of each record on the operator's own objects, so that losing the Installation loses nothing.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 
-use kube::api::{ObjectMeta};
-use serde_json::{json};
+use kube::api::ObjectMeta;
+use serde_json::json;
 
 use crate::api::{About, Entry, EntryState, ObjectId, Problem, Record, annotation, owner_of};
 use crate::cluster::{Cluster, Error};
-use crate::decide::{record};
-
-
-
-
-
-
+use crate::decide::record;
 
 const COPY: &str = "ferry.airgap/record";
 /// Kubernetes gives all annotations of an object 256 KiB.

@@ -1,26 +1,19 @@
 //! Finds out what runs when the record is lost or out of date. Where that cannot be told, nothing is touched.
 
-use jiff::{Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
-use kube::{ResourceExt};
-use kube::api::{ObjectMeta};
-use serde_json::{Value};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use serde_json::Value;
 
+use super::copies::{self, CLUSTER_HOLDER, Copies, NAMESPACE_HOLDERS};
 use crate::api::{Access, Entry, EntryState, Extension, OWNER_LABEL, ObjectId, Problem, Record, owner_of};
 use crate::cluster::{Cluster, Error};
-use crate::decide::catalogs::{Catalogs};
-use crate::decide::objects::managed::{owned_fields};
-use crate::decide::objects::{operator_condition};
-use crate::decide::{recovery};
-use crate::registry::settings::{Settings};
-use crate::sync::{each};
-use super::copies::{self, CLUSTER_HOLDER, Copies, NAMESPACE_HOLDERS};
-
-
-
-
-
-
+use crate::decide::catalogs::Catalogs;
+use crate::decide::objects::managed::owned_fields;
+use crate::decide::objects::operator_condition;
+use crate::decide::recovery;
+use crate::registry::settings::Settings;
+use crate::sync::each;
 
 /// With the holders, the kinds that a bundle's objects usually have.
 const OTHER_KINDS: [(&str, &[&str]); 6] = [
@@ -107,12 +100,14 @@ async fn without_copy(
     let Some((workload, _)) = running.filter(|_| extension.spec.package.is_some()) else { return Ok(None) };
     let workload = cluster.get::<Value>(workload).await?.unwrap_or_default();
     let name = operator_condition::name_in(&workload);
-    let Some(revision) = recovery::identified(name, &extension.spec, catalogs, Timestamp::now())? else { return Ok(None) };
+    let Some(revision) = recovery::identified(name, &extension.spec, catalogs, Timestamp::now())? else {
+        return Ok(None);
+    };
     let others = OTHER_KINDS.iter().flat_map(|(version, kinds)| kinds.iter().map(move |kind| (*version, *kind)));
     let kinds = others.chain(NAMESPACE_HOLDERS).chain([CLUSTER_HOLDER]);
     let kinds = Vec::from_iter(kinds.map(|(version, kind)| ObjectId::new(version, kind, None, "")));
     let applied = labelled(cluster, &extension.name_any(), &kinds).await?.into_iter();
-    let inventory =
-        applied.filter_map(|(id, live)| Some(Entry { id, state: EntryState::Applied, fields: Some(owned_fields(&live)?) }));
+    let inventory = applied
+        .filter_map(|(id, live)| Some(Entry { id, state: EntryState::Applied, fields: Some(owned_fields(&live)?) }));
     Ok(Some(Record { installed: Some(revision), inventory: inventory.collect(), ..Record::empty() }))
 }

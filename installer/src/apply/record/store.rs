@@ -1,25 +1,17 @@
 //! Keeps each record in an Installation, and lets no two list the same object.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use ferry_olm::json::{text};
-use jiff::{Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Time};
-use kube::api::{ListParams};
+use ferry_olm::json::text;
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use crate::api::{API_VERSION, Entry, EntryState, ObjectId, Problem, Record};
-use crate::apply::{preflight};
+use crate::api::{API_VERSION, EntryState, ObjectId, Problem, Record};
+use crate::apply::preflight;
 use crate::cluster::{Cluster, Error};
-use crate::decide::{record};
-use crate::sync::{locked};
-
-
-
-
-
-
+use crate::decide::record;
+use crate::sync::locked;
 
 /// The records of all Extensions, as the API server has last confirmed them.
 #[derive(Default)]
@@ -143,6 +135,7 @@ impl Records {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::Entry;
 
     #[test]
     fn two_records_never_list_one_object() {
@@ -153,5 +146,4 @@ mod tests {
         assert!(records.reserve("second", &empty, &record).unwrap_err()[0].message.contains("Extension first"));
         assert!(records.all().is_empty(), "the API server has confirmed neither");
     }
-
 }

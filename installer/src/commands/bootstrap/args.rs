@@ -1,3 +1,5 @@
+//! The flags of `bootstrap`.
+
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -49,4 +51,3 @@ pub struct Args {
     #[arg(long, default_value = "5m", value_name = "TIME")]
     pub timeout: String,
 }
-

@@ -3,17 +3,15 @@
 use super::manifests::NAME_LABEL;
 use ferry_olm::json::{list, text};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, note};
-use serde_json::{Value};
+use serde_json::Value;
 
-use crate::api::{ObjectId};
-use crate::cluster::{Cluster};
-use crate::registry::settings::{CA_BUNDLE, DEFAULTS, PULL_SECRET, SIGNATURE_POLICY};
-use crate::sync::{each};
-use super::{Args};
+use super::Args;
 use super::manifests::{ANONYMOUS_CATALOGS, NAME, REQUIRE_SERVICE_ACCOUNT, Setup, own_objects};
 use super::ownership::{installed_in, is_ours};
-
-
+use crate::api::ObjectId;
+use crate::cluster::Cluster;
+use crate::registry::settings::{CA_BUNDLE, DEFAULTS, PULL_SECRET, SIGNATURE_POLICY};
+use crate::sync::each;
 
 const UNREAD: &str = "cannot read the installer's objects";
 

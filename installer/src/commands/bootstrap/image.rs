@@ -1,21 +1,18 @@
 //! The running executable as an image.
 
-use std::path::{PathBuf};
-use std::sync::{Arc};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use ferry_oci::{Digest, MemoryStore, Platform, Reference};
 use ferry_oci::build::{ImageBuilder, executable_layer};
+use ferry_oci::{Digest, MemoryStore, Platform, Reference};
 use ferry_registry::{Client, ErrorKind, Options, Settings};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::registry::push_logins::{self, Refusal};
-use crate::sync::{blocking};
 use super::manifests::{NAME, Setup, USER};
-
-
-
+use crate::registry::push_logins::{self, Refusal};
+use crate::sync::blocking;
 
 /// Pushes with the cluster's login. That should only pull, so the machine's own may step in.
 pub struct Pusher {

@@ -3,16 +3,12 @@
 use serde_json::{Value, json};
 
 use crate::api::{self, ObjectId};
-use crate::cluster::election::{LEASE};
-use crate::decide::objects::{pull_secret};
-use crate::decide::tenants::{available};
-use crate::registry::push_logins::{ALLOW_ANNOTATION};
+use crate::cluster::election::LEASE;
+use crate::decide::objects::pull_secret;
+use crate::decide::tenants::available;
+use crate::registry::push_logins::ALLOW_ANNOTATION;
 use crate::registry::settings::{CA_BUNDLE, DEFAULTS, PULL_SECRET, SIGNATURE_POLICY};
-use crate::serve::{tls};
-
-
-
-
+use crate::serve::tls;
 
 pub const NAME: &str = "ferry-installer";
 /// With [`NAME`] as its value, it marks what `bootstrap` makes, whichever tool applies it.

@@ -6,30 +6,25 @@ pub mod image;
 pub mod manifests;
 pub mod ownership;
 
-use std::collections::{BTreeSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use ferry_oci::{Platform, Reference};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, note};
-use ferry_trust::{Policy};
-use kube::api::{ListParams};
+use ferry_trust::Policy;
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use crate::api::{self, ObjectId, Problem, label};
-use crate::apply::{objects};
-use crate::cluster::{Cluster};
+use crate::apply::objects;
+use crate::cluster::Cluster;
 use crate::commands::common::{connect, print_yaml};
-use crate::observe::{workloads};
+use crate::observe::workloads;
 use crate::registry::push_logins::{self, ALLOW_ANNOTATION, Refusal};
 use crate::registry::settings::{self, DEFAULT_NAMESPACE};
-use existing::{Existing};
-use manifests::{Setup};
-
-
-
-
-
+use existing::Existing;
+use manifests::Setup;
 
 pub use args::Args;
 
@@ -199,7 +194,8 @@ async fn wait_until_ready(
 ) -> Result<(), Failure> {
     let started = Instant::now();
     loop {
-        let health = workloads::check(cluster, &[deployment]).await.or_fail(Exit::Failed, "cannot see the installer")?;
+        let health =
+            workloads::check(cluster, &[deployment]).await.or_fail(Exit::Failed, "cannot see the installer")?;
         // Its readiness probe passes only once it works, so it needs no time to settle.
         if health.is_ready() || health.settling {
             return Ok(());

@@ -3,15 +3,13 @@
 use super::manifests::NAME_LABEL;
 use ferry_olm::json::{list, text};
 use kube::api::{ListParams, ObjectMeta};
-use serde_json::{Value};
+use serde_json::Value;
 
+use super::manifests::{NAME, Setup};
 use crate::api::{API_VERSION, MANAGER, OWNER_LABEL, ObjectId, annotation, label};
 use crate::cluster::{Cluster, Error};
-use crate::registry::settings::{DEFAULTS};
-use crate::sync::{each};
-use super::manifests::{NAME, Setup};
-
-
+use crate::registry::settings::DEFAULTS;
+use crate::sync::each;
 
 /// The ServiceAccounts that Kubernetes and OpenShift put in every namespace.
 const USUAL_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];

@@ -1,17 +1,14 @@
 //! CatalogSources and ClusterCatalogs become Catalogs.
 
 use super::object::NAME_LABEL;
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 
-use ferry_oci::{Reference};
-use jiff::{SignedDuration};
+use ferry_oci::Reference;
+use jiff::SignedDuration;
 
-use crate::api::{Access, CatalogSpec, Mirror};
-use crate::decide::{mirrors};
 use super::object::{Kind, Object};
-
-
-
+use crate::api::{Access, CatalogSpec, Mirror};
+use crate::decide::mirrors;
 
 /// Where OLM v0 keeps the catalogs that all namespaces see: on OpenShift, and upstream.
 const GLOBAL_NAMESPACES: [&str; 2] = ["openshift-marketplace", "olm"];

@@ -1,16 +1,14 @@
 //! A ClusterExtension becomes an Extension.
 
 use super::object::NAME_LABEL;
-use ferry_olm::range::{UserRange};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector};
+use ferry_olm::range::UserRange;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
-use serde_json::{json};
+use serde_json::json;
 
-use crate::api::{ExtensionSpec, Force};
-use super::catalogs::{Known};
+use super::catalogs::Known;
 use super::object::{Kind, Object};
-
-
+use crate::api::{ExtensionSpec, Force};
 
 const SELECTOR: &str = "/spec/source/catalog/selector";
 

@@ -5,18 +5,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use ferry_report::{Code, Exit, Failure, Finding, count};
 use serde_json::{Value, json};
 
-use crate::api::{Catalog, Extension, ExtensionSpec, Mirror};
 use super::catalogs::{self, Known};
-use super::{cluster_extension};
-use super::mirror_sets::{Rules};
+use super::cluster_extension;
+use super::mirror_sets::Rules;
 use super::object::{Kind, Object};
 use super::subscription::{self, Group, Surroundings};
-
-
-
-
-
-
+use crate::api::{Catalog, Extension, ExtensionSpec, Mirror};
 
 /// An Extension's name becomes the value of a label.
 const MAX_NAME: usize = 63;

@@ -1,19 +1,16 @@
 //! Reads OLM's objects from files, standard input and the cluster.
 
-use std::io::{Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ferry_olm::{yaml};
+use ferry_olm::yaml;
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, Size};
-use kube::api::{ListParams};
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use crate::api::{ObjectId};
-use crate::cluster::{Cluster};
 use super::object::{KINDS, Kind, Object};
-
-
-
+use crate::api::ObjectId;
+use crate::cluster::Cluster;
 
 pub const STANDARD_INPUT: &str = "-";
 const MAX_FILE_BYTES: u64 = 64 << 20;

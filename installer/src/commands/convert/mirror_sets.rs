@@ -1,11 +1,9 @@
 //! ImageDigestMirrorSets, ImageTagMirrorSets and ImageContentSourcePolicies become the `mirrors` of every Catalog.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 
-use crate::api::{Mirror};
 use super::object::{Kind, Object, field};
-
-
+use crate::api::Mirror;
 
 /// The mirror for each source. A Catalog has one, for tags and digests alike, so the first that is given wins.
 #[derive(Default)]

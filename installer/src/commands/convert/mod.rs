@@ -10,17 +10,14 @@ mod mirror_sets;
 mod object;
 mod subscription;
 
-use std::io::{IsTerminal};
-use std::path::{PathBuf};
+use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use ferry_report::{Exit, Failure, count};
-use serde_json::{json};
+use serde_json::json;
 
-use crate::commands::common::{connect, print_yaml};
 use self::conversion::{Choices, Conversion};
-
-
-
+use crate::commands::common::{connect, print_yaml};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry-installer convert --from-cluster --adopt > ferry.yaml")]

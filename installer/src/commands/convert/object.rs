@@ -1,18 +1,15 @@
 //! An object of the input, which loses each field that a converter takes, so that the rest can be named.
 
-use std::collections::{BTreeMap};
-use std::{fmt};
+use std::collections::BTreeMap;
+use std::fmt;
 
-use ferry_olm::{render};
+use ferry_olm::render;
 use ferry_report::{Code, Finding};
-use kube::api::{ObjectMeta};
-use serde::{Deserialize};
+use kube::api::ObjectMeta;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::{Config};
-
-
-
+use crate::api::Config;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {

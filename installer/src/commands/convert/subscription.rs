@@ -1,12 +1,10 @@
 //! A Subscription, with the OperatorGroup of its namespace, becomes an Extension.
 
-use ferry_olm::range::{parse_version};
+use ferry_olm::range::parse_version;
 
-use crate::api::{ExtensionSpec, UpdatePolicy};
-use super::catalogs::{Known};
+use super::catalogs::Known;
 use super::object::{Kind, Object};
-
-
+use crate::api::{ExtensionSpec, UpdatePolicy};
 
 const APPROVAL: &str = "/spec/installPlanApproval";
 

@@ -3,21 +3,18 @@
 //! Each such object carries a hash of every value as it was shipped. That tells an edit from a publisher's change, with
 //! no record and no earlier bundle.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 
-use base64::{Engine};
-use base64::engine::general_purpose::{STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use ferry_olm::json::{slot, text};
-use ferry_report::{some_of};
-use kube::api::{ObjectMeta};
+use ferry_report::some_of;
+use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::managed;
 use crate::api::{ObjectId, Problem, Reason, annotation, short_hash};
-use super::{managed};
-
-
-
 
 const SHIPPED: &str = "ferry.airgap/shipped";
 /// The API version that the hashes of a custom resource are of.

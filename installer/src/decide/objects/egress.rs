@@ -1,13 +1,12 @@
 //! The proxy and the certificate authorities with which operators reach what is outside the cluster.
 
+use crate::decide::objects::pods::pods;
 use ferry_olm::json::{list, slot, text};
-use serde::{Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::owner::{Owner};
+use super::owner::Owner;
 use super::pods::{containers, pod_template, put};
-
-
 
 /// Each with its field in the status of OpenShift's Proxy.
 pub const VARIABLES: [(&str, &str); 3] =
@@ -37,7 +36,6 @@ pub struct Authorities {
 }
 
 impl Egress {
-
     /// As under OLM, an admin who sets any of the proxy variables in `configured` gets none of the cluster's.
     pub fn provide(&self, objects: &mut Vec<Value>, owner: Owner<'_>, configured: &[Value]) {
         let is_proxy = |it: &Value| VARIABLES.iter().any(|(name, _)| text(&it["name"]).eq_ignore_ascii_case(name));

@@ -1,11 +1,9 @@
 //! Who has written a field, by an object's `managedFields`.
-use ferry_olm::json::{list};
-use kube::api::{ObjectMeta};
-use serde_json::{Value};
+use ferry_olm::json::list;
+use kube::api::ObjectMeta;
+use serde_json::Value;
 
 use crate::api::{MANAGER, short_hash};
-
-
 
 /// A hash of the set of fields that the installer owns in an object.
 ///

@@ -2,17 +2,15 @@
 //!
 //! Operators that were built for OLM can exit at start without theirs, so the installer brings the API where no OLM has.
 
-use std::collections::{BTreeSet};
+use crate::decide::objects::pods::pods;
+use std::collections::BTreeSet;
 
 use ferry_olm::json::{list, text};
 use serde_json::{Value, json};
 
-use crate::api::{ObjectId};
-use crate::decide::rights::{RBAC};
 use super::pods::{containers, put};
-
-
-
+use crate::api::ObjectId;
+use crate::decide::rights::RBAC;
 
 const GROUP: &str = "operators.coreos.com";
 const API_VERSION: &str = "operators.coreos.com/v2";
@@ -60,7 +58,8 @@ pub fn name_of(csv: &str) -> String {
 
 /// The name that [`provide`] has told the pods of `workload`.
 pub fn name_in(workload: &Value) -> Option<&str> {
-    let mut variables = list(&workload["spec"]["template"]["spec"]["containers"]).iter().flat_map(|it| list(&it["env"]));
+    let mut variables =
+        list(&workload["spec"]["template"]["spec"]["containers"]).iter().flat_map(|it| list(&it["env"]));
     variables.find(|it| it["name"] == VARIABLE)?["value"].as_str()
 }
 

@@ -1,4 +1,6 @@
-use crate::api::{ObjectId};
+//! Whose an object is.
+
+use crate::api::ObjectId;
 
 /// The Extension that objects are applied for.
 #[derive(Clone, Copy)]
@@ -9,4 +11,3 @@ pub struct Owner<'a> {
     /// What it has applied before.
     pub applied: &'a [&'a ObjectId],
 }
-

@@ -1,11 +1,9 @@
 //! The order in which objects are applied. They are removed in the reverse.
 
 use ferry_olm::json::{list, text};
-use serde_json::{Value};
+use serde_json::Value;
 
-use crate::api::{ObjectId};
-
-
+use crate::api::ObjectId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {

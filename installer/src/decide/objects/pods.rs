@@ -1,10 +1,9 @@
 //! The pods in an operator's objects.
 
-use ferry_olm::json::{edit_list};
-use serde_json::{Value};
+use ferry_olm::json::edit_list;
+use serde_json::Value;
 
-use crate::api::{ObjectId};
-
+use crate::api::ObjectId;
 
 /// The pod template of a workload.
 pub fn pod_template(object: &mut Value) -> Option<&mut Value> {

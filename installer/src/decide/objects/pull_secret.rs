@@ -1,14 +1,12 @@
 //! Gives an operator's pods the mirror's logins, for nodes that have none.
 
-use base64::{Engine};
-use base64::engine::general_purpose::{STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use ferry_olm::json::{entries, list, slot};
 use serde_json::{Map, Value, json};
 
-use super::owner::{Owner};
-use super::pods::{pod_template};
-
-
+use super::owner::Owner;
+use super::pods::pod_template;
 
 /// Adds a Secret with those logins of the Docker `config` that are for `hosts`, and names it in each pod template.
 pub fn provide(objects: &mut Vec<Value>, owner: Owner<'_>, config: &Value, hosts: &[&str]) {

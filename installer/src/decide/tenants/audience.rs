@@ -3,13 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::{Expression, Selector, SelectorExt};
-use serde::{Deserialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::{ExtensionSpec, Problem, Reason};
-
-
-
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 

@@ -1,19 +1,12 @@
 //! What a namespace is told of an Extension.
 
-use std::collections::{BTreeMap};
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition};
-use kube::{ResourceExt};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::api::{API_VERSION, AvailableSpec, AvailableStatus, Extension, Record, conditions, cut};
-
-
-
-
-
-
 
 // Each namespace gets a copy, and etcd has to hold them all.
 const MAX_DESCRIPTION: usize = 2 << 10;
@@ -62,4 +55,3 @@ pub fn view_role() -> Value {
         "rules": [{"apiGroups": ["ferry.airgap"], "resources": ["availableextensions"], "verbs": ["get", "list", "watch"]}],
     })
 }
-

@@ -3,22 +3,13 @@
 //! RBAC cannot: the operator's roles aggregate into `admin` and `edit`, which are the same in every namespace.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc};
+use std::sync::Arc;
 
-use kube::{ResourceExt};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::audience::Audience;
 use crate::api::{Extension, ObjectId, Record};
-use super::audience::{Audience};
-
-
-
-
-
-
-
-
-
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 /// Whoever may create the resource in all namespaces at once is no tenant.
@@ -66,8 +57,13 @@ pub fn objects<'a>(
 }
 
 /// The service accounts of the operator, and of those that depend on it, as user names.
-pub fn operators(name: &str, extensions: &[Arc<Extension>], records: &BTreeMap<String, Arc<Record>>) -> BTreeSet<String> {
-    let dependants = extensions.iter().filter(|it| it.status.iter().flat_map(|it| &it.dependencies).any(|it| it == name));
+pub fn operators(
+    name: &str,
+    extensions: &[Arc<Extension>],
+    records: &BTreeMap<String, Arc<Record>>,
+) -> BTreeSet<String> {
+    let dependants =
+        extensions.iter().filter(|it| it.status.iter().flat_map(|it| &it.dependencies).any(|it| it == name));
     let names = dependants.map(|it| it.name_any()).chain([name.to_owned()]);
     let ids = names.filter_map(|name| records.get(&name)).flat_map(|record| &record.inventory).map(|entry| &entry.id);
     let accounts = ids.filter(|id| id.kind == "ServiceAccount");

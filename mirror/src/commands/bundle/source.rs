@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use ferry_oci::{Digest, Reference, ReferenceError};
-use ferry_olm::bundle::{Bundle};
+use ferry_olm::bundle::Bundle;
 use ferry_registry::Client;
 use ferry_report::{Code, Exit, Failure, Finding};
 
@@ -58,6 +58,10 @@ pub async fn fetch(client: &Client, reference: &Reference) -> Result<(Bundle, Di
 }
 
 fn failure(findings: Vec<Finding>, if_unreadable: Exit) -> Failure {
-    let exit = if findings.iter().any(|finding| finding.code == Code::BundleUnreadable) { if_unreadable } else { Exit::Invalid };
+    let exit = if findings.iter().any(|finding| finding.code == Code::BundleUnreadable) {
+        if_unreadable
+    } else {
+        Exit::Invalid
+    };
     Failure { exit, findings }
 }

@@ -69,7 +69,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         listings.retain(|listing| !listing.channels.is_empty());
         let versions = packages.iter().flat_map(|package| package.bundles.values()).map(|bundle| &bundle.version);
         if let Some(hint) = range.suffix_hint(versions) {
-            emit([&Finding::warning(Code::VersionSuffix, "the range leaves out versions that have a suffix").hint(hint)]);
+            emit([
+                &Finding::warning(Code::VersionSuffix, "the range leaves out versions that have a suffix").hint(hint)
+            ]);
         }
     }
     match args.json {

@@ -102,7 +102,7 @@ impl<'a> Details<'a> {
             summary: &bundle.summary,
             description: short.or(metadata["description"].as_str()).unwrap_or_default().trim().to_owned(),
             deprecated: package.deprecations.bundles.get(&bundle.name),
-            max_openshift_version: bundle.max_openshift_version(),
+            max_openshift_version: bundle.max_openshift_versions().next(),
             apis: bundle.provides.iter().map(AsRef::as_ref).collect(),
             dependencies: bundle.requires.iter().map(ToString::to_string).collect(),
             related_images,

@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit, Failure> {
-    let diff = Diff::between(&Transfer::open(&args.old)?.lock, &Transfer::open(&args.new)?.lock);
+    let diff = Diff::between(&Transfer::open_earlier(&args.old)?.lock, &Transfer::open(&args.new)?.lock);
     let [old, new] = [&args.old, &args.new].map(|path| shell_word(path.display()));
     let next = if args.new.is_dir() {
         format!("ferry verify {new} --base {old} --key ferry.pub")

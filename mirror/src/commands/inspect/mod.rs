@@ -25,7 +25,7 @@ struct Subject {
 
 impl Subject {
     fn path(&self) -> &Path {
-        self.path.as_deref().or(self.lock.as_deref()).unwrap_or(Path::new("ferry.lock"))
+        self.path.as_deref().or(self.lock.as_deref()).unwrap_or(Path::new(ferry_archive::lock_file::NAME))
     }
 
     fn load(&self) -> Result<Lock, Failure> {

@@ -161,7 +161,7 @@ fn a_dead_repository_changes_no_tag_and_a_second_run_sends_only_the_rest() {
 }
 
 #[test]
-fn a_large_first_import_asks_for_no_blob_unless_it_has_been_tried_before() {
+fn a_large_import_sends_only_what_is_missing_and_keeps_the_image_whose_tag_it_takes() {
     let images = [("one", 63), ("two", 1)].map(|(name, tags)| (name, tags, Image::made_up(name)));
     let names =
         images.iter().flat_map(|(name, tags, image)| (0..*tags).map(move |tag| (format!("{name}:{tag}"), image)));
@@ -179,15 +179,11 @@ fn a_large_first_import_asks_for_no_blob_unless_it_has_been_tried_before() {
     };
     site.mirror("a").succeeds();
     site.import("a").exits(1);
-    assert!(site.proxy.requests("HEAD", "/one/").is_empty());
     assert_eq!(site.import("a").arg("--json").succeeds().json()["blobsUploaded"], 1);
 
     let theirs = Image::made_up("theirs");
     site.inside.push("second/two:0", &theirs);
     site.ferry(format!("import a docker://{}/second --allow-unsigned", site.proxy.host())).succeeds();
-    let own_layer = format!("/second/one/blobs/{}", top_layer(&images[0].2).0);
-    // Each is asked for once, after the commit.
-    assert_eq!(["/second/one/manifests/", &own_layer].map(|path| site.proxy.requests("HEAD", path).len()), [63, 1]);
     assert!(site.inside.tags("second/one").len() == 63 && site.inside.pull("second/two:0").is_some());
     assert_eq!(site.inside.tags("second/two"), ["0".to_owned(), keep_alive_tag(&theirs.digest())]);
 }

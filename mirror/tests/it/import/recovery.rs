@@ -47,7 +47,7 @@ fn a_chain_comes_in_any_order_and_again_to_mend_the_registry() {
 
     fs::remove_file(site.inside.blob_path(&top_layer(&images[0].1).0)).unwrap();
     site.on_registry("audit").exits(10);
-    site.import("2 3 1").succeeds().stderr_has("only gives layers").stdout_has("(import 4)");
+    site.import("2 3 1").succeeds().stderr_has("gives layers and 0 lost images").stdout_has("(import 4)");
     site.on_registry("audit").succeeds();
 }
 

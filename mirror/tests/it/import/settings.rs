@@ -239,3 +239,11 @@ fn a_registry_token_goes_to_the_registry_as_it_is() {
     site.mirror_to_mirror().line("--dest-registry-token t0ken").succeeds().never_says("t0ken");
     assert!(site.has("x/app:1"));
 }
+
+#[test]
+fn a_huge_login_file_is_refused_at_its_limit() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    fs::File::create(bastion.path("auth.json")).unwrap().set_len(1 << 40).unwrap();
+    let check = bastion.ferry(format!("check docker://{}/mirror --authfile auth.json", bastion.upstream.host()));
+    check.exits(2).stderr_has("auth.json").stderr_has("the limit of 16");
+}

@@ -14,22 +14,11 @@ fn files_below(folder: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect()
 }
 
-/// Reasons are plain strings. These are the places in which the controllers write one: as a problem's first argument,
-/// after a condition's value or an Event's type, and as the value of a branch, a field or a constant.
+/// The variants of the installer's `Reason`.
 fn reasons() -> BTreeSet<String> {
-    let before =
-        r#"(?:Problem::new|problems?)\(|(?:true|false|value|"Normal"|"Warning"),|(?:=>|\{|str =|reason:)\s*\(?"#;
-    let reason = Regex::new(&format!(r#"(?:{before})\s*"([A-Z]+[a-z][A-Za-z]*)"\s*[,;.}})]"#)).unwrap();
-    let commands = repository_path("installer/src/commands");
-    let mut reasons = BTreeSet::new();
-    for file in files_below(&repository_path("installer/src")) {
-        if !file.starts_with(&commands) && !file.ends_with("tests.rs") {
-            let code = fs::read_to_string(file).unwrap();
-            let code = code.split("#[cfg(test)]\nmod tests {").next().unwrap();
-            reasons.extend(reason.captures_iter(code).map(|found| found[1].to_owned()));
-        }
-    }
-    &reasons - &["True", "False", "Normal", "Warning", "In", "OperatorCondition"].map(String::from).into()
+    let code = fs::read_to_string(repository_path("installer/src/api/problem.rs")).unwrap();
+    let variants = code.split_once("pub enum Reason {").unwrap().1.split_once('}').unwrap().0;
+    Regex::new(r"(?m)^ +(\w+),").unwrap().captures_iter(variants).map(|found| found[1].to_owned()).collect()
 }
 
 #[test]

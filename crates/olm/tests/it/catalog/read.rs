@@ -85,7 +85,7 @@ fn the_openshift_version_keeps_its_spelling() {
     for text in [stream(&blobs), ferry_olm::yaml::to_stream(&blobs).unwrap()] {
         let read = parse(written(&parse(text.replace("4.25", "4.20"))));
         let stored = serde_json::to_value(read.bundles().next().unwrap()).unwrap();
-        assert_eq!(serde_json::from_value::<Bundle>(stored).unwrap().max_openshift_version(), Some("4.20"));
+        assert_eq!(serde_json::from_value::<Bundle>(stored).unwrap().max_openshift_versions().next(), Some("4.20"));
     }
 }
 

@@ -227,3 +227,29 @@ fn constraints_that_are_unreadable_or_too_costly_are_never_met() {
         assert!(conflict(&resolver(&catalog).resolve(&[new("a")])).contains("cannot be read"));
     }
 }
+
+/// Each pigeon needs a package of its own from one fewer. A solver that only learns clauses takes hours to refute it.
+#[test]
+fn a_hopeless_search_is_given_up_and_holds_up_no_other_group() {
+    let pigeons = |count: usize| {
+        let needs = String::from_iter((1..=count).map(|pigeon| format!(" needs=p{pigeon}")));
+        let mut text = format!("free 1; all 1{needs}");
+        for (pigeon, hole) in (1..=count).flat_map(|pigeon| (1..=14).map(move |hole| (pigeon, hole))) {
+            text += &format!("; p{pigeon} {hole} range=<{hole}.0.0 replaces={} needs=h{hole}:{pigeon}.0.0", hole - 1);
+            text += &format!("; h{hole} {pigeon} replaces={}", pigeon - 1);
+        }
+        solve(&text, &[new("all"), new("free")])
+    };
+    let crowded = pigeons(15);
+    assert_eq!(state(&crowded), "free 1");
+    assert!(conflict(&crowded).contains("the search for versions that fit was given up"), "{}", conflict(&crowded));
+    assert_eq!(pigeons(14).conflicts.len(), 0);
+}
+
+#[test]
+fn a_long_chain_installs_or_names_its_broken_end() {
+    let links = String::from_iter((0..1000).map(|link| format!("p{link} 1 needs=p{};", link + 1)));
+    assert!(resolver(&catalog(&format!("{links} p1000 1"))).uninstallable().is_empty());
+    let broken = solve(&links, &[new("p0")]);
+    assert!(conflict(&broken).contains("p1000"), "{}", conflict(&broken));
+}

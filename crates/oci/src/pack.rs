@@ -1,4 +1,4 @@
-//! Tiny things in one nameless file. A file for each costs more to make and to remove than to fetch, and more still once
+//! Small things in one nameless file. A file for each costs more to make and to remove than to fetch, and more still once
 //! a long run has let them reach the disk.
 
 use std::collections::HashMap;
@@ -8,10 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ferry_oci::{Digest, Store, StoreError};
-
-/// Manifests and configs are nearly always smaller.
-pub const MAX_PACKED_BYTES: u64 = 64 << 10;
+use crate::{Digest, Store, StoreError};
 
 pub struct Pack {
     file: File,
@@ -35,14 +32,14 @@ impl Pack {
         self.index().places.contains_key(digest)
     }
 
-    /// Returns false if the content is too large, or the pack is full.
+    /// Returns false if the pack is full.
     pub fn put(&self, digest: &Digest, content: &[u8]) -> io::Result<bool> {
         let mut index = self.index();
         if index.places.contains_key(digest) {
             return Ok(true);
         }
         let start = index.end;
-        let length = u32::try_from(content.len()).ok().filter(|length| u64::from(*length) <= MAX_PACKED_BYTES);
+        let length = u32::try_from(content.len()).ok();
         let Some(end) = length.and_then(|length| start.checked_add(length)) else { return Ok(false) };
         self.file.write_all_at(content, start.into())?;
         index.places.insert(*digest, (start, end - start));
@@ -73,17 +70,15 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pack = Pack::within(folder.path()).unwrap();
         let put = |content: &[u8]| pack.put(&Digest::of(content), content).unwrap();
-        let largest = vec![7; MAX_PACKED_BYTES as usize];
-        let taken: [&[u8]; 4] = [b"one", b"", &largest, b"one"];
+        let taken: [&[u8]; 4] = [b"one", b"", b"other", b"one"];
         assert!(taken.into_iter().all(put));
-        assert_eq!(u64::from(pack.index().end), MAX_PACKED_BYTES + 3);
-        assert!(!put(&[&largest[..], b"!"].concat()));
+        assert_eq!(pack.index().end, 8);
 
         pack.index().end = u32::MAX - 2;
         assert!(!put(b"two"));
         assert!(matches!(pack.open(&Digest::of(b"two")), Err(StoreError::Missing(_))));
         for content in taken {
-            assert_eq!(pack.bytes(&Digest::of(content), MAX_PACKED_BYTES).unwrap(), content);
+            assert_eq!(pack.bytes(&Digest::of(content), 8).unwrap(), content);
         }
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }
