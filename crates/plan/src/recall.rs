@@ -73,6 +73,7 @@ fn named(print: &CatalogPrint, route: Route, today: &Catalog) -> EarlierCatalog 
     let (mut bundles, mut retired) = (Vec::new(), Vec::new());
     for bundle in today.bundles() {
         let (package, name, version) = (bundle.package.clone(), bundle.name.clone(), bundle.version.to_string());
+        let aged = print.aged.contains(&Fingerprint::hide(&name));
         let print_of = by_name.get(&(Fingerprint::hide(&package), Fingerprint::hide(&name)));
         if let Some((print, image)) = print_of.zip(parse(&bundle.image).ok()) {
             let mut channels = channels(bundle);
@@ -82,9 +83,9 @@ fn named(print: &CatalogPrint, route: Route, today: &Catalog) -> EarlierCatalog 
             }
             let (image, images, reasons) = (image.with_digest(print.image), BTreeMap::new(), Vec::new());
             bundles.push(lock::Bundle { package, name, version, channels, image, images, reasons, earlier: true });
-        } else if print.retired.contains(&Fingerprint::hide(&name)) {
+        } else if aged || print.retired.contains(&Fingerprint::hide(&name)) {
             let channels = channels(bundle).into_iter().collect();
-            retired.push(lock::Retired { package, name, version, channels, aged: false });
+            retired.push(lock::Retired { package, name, version, channels, aged });
         }
     }
     EarlierCatalog { route, mirrored: None, bundles, superseded: Vec::new(), retired, replaces: BTreeSet::new() }

@@ -81,6 +81,26 @@ impl Deleted {
     }
 }
 
+/// What a cluster would pull from the site in vain, although no record lists it: a restored site has only the newest
+/// imports.
+async fn absent(site: &Site, keep: &Keep) -> Result<Vec<Finding>, Failure> {
+    let mut findings = Vec::new();
+    for (name, file) in keep.never_imported(site) {
+        let Some(digest) = name.digest() else { continue };
+        let what = || format!("cannot look for {name}");
+        let repository = site.ledger.client.repository(name).or_explain(what())?;
+        if !repository.has_manifest(&digest).await.or_explain(what())? {
+            let finding = Finding::error(Code::ImageDamaged, format!("{name} is not in the registry"));
+            findings.push(
+                finding
+                    .cause(format!("`{file}` needs it, and no import here has brought it"))
+                    .hint("import the archive that carried it with --allow-removal, and then the newest again"),
+            );
+        }
+    }
+    Ok(findings)
+}
+
 pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
     // The stored inventory is not signed, so it is not believed.
     let site = Site::rebuild(ledger).await?;
@@ -89,6 +109,7 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
         Audit { blobs_hashed: checks.hashes_blobs, keys_checked: !checks.keys.is_empty(), ..Audit::default() };
     audit.damage.extend(gaps(&ledger.imports));
     audit.warnings.extend(checks.keep.strangers(&site));
+    audit.damage.extend(absent(&site, &checks.keep).await?);
     let (retention, deleted) = (needs(&site, &checks.keep).await?, Deleted::read(ledger).await?);
 
     let (mut images, mut verdicts, mut seen) = (BTreeMap::<_, (Placed, bool)>::new(), BTreeMap::new(), HashSet::new());

@@ -1,6 +1,10 @@
 //! `--keep`: locks, and lists of images.
 
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    path::Path,
+    sync::Arc,
+};
 
 use ferry_archive::{lock::Lock, lock_file};
 use ferry_oci::{Digest, Reference};
@@ -29,6 +33,8 @@ pub struct Keep {
     digests: HashMap<Digest, Arc<str>>,
     /// The repository and tag of names with no digest. Clusters may know the registry under any host name.
     tagged: HashMap<(String, String), Arc<str>>,
+    /// The lists' entries that have a repository.
+    named: BTreeMap<Reference, Arc<str>>,
     is_given: bool,
 }
 
@@ -74,6 +80,7 @@ impl Keep {
             };
             let name = name.split_once("://").map_or(name, |(_, name)| name);
             let reference = name.parse::<Reference>().ok();
+            self.named.extend(reference.clone().map(|reference| (reference, file.clone())));
             match (name.parse().ok().or(reference.as_ref().and_then(Reference::digest)), reference) {
                 (Some(digest), _) => self.digests.insert(digest, file.clone()),
                 (None, Some(tagged)) if tagged.tag().is_some() && Reference::names_host(name) => self.tagged.insert(
@@ -106,6 +113,17 @@ impl Keep {
         let upstream = image.sources.iter().filter_map(|source| Some((source.repository(), source.tag()?)));
         here.chain(upstream).find_map(|(repository, tag)| {
             Some((self.tagged.get(&(repository.to_owned(), tag.to_owned()))?.clone(), Some(tag)))
+        })
+    }
+
+    /// What the lists name below the site's own host and prefix, and no import has brought there.
+    pub(crate) fn never_imported<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = (&'a Reference, &'a Arc<str>)> {
+        let images = site.inventory.images.iter().filter(|_| !self.named.is_empty());
+        let known: HashSet<_> =
+            images.flat_map(|(key, image)| image.manifests.iter().map(|it| (key.0.repository(), *it))).collect();
+        self.named.iter().filter(move |(name, _)| {
+            site.ledger.destination.holds(name)
+                && name.digest().is_some_and(|it| !known.contains(&(name.repository(), it)))
         })
     }
 

@@ -228,6 +228,11 @@ fn the_steps_from_a_retired_version_stay_until_it_is_aged_out() {
     let verified = bastion.ferry("verify four --allow-unsigned").succeeds();
     verified.stderr_has("no upgrade path").stderr_has("app 1.1.0, 1.0.0").never_says("1.2.0");
     assert_eq!(bundle_names(&bastion.planned("--since four")), ["app.v1.3.0", "app.v1.4.0"]);
+    site.write_receipt();
+    assert_eq!(
+        bastion.planned("--have receipt.json").catalogs[0].retired,
+        bastion.planned("--since four").catalogs[0].retired
+    );
 }
 
 #[test]

@@ -41,6 +41,9 @@ pub struct CatalogPrint {
     pub bundles: Vec<BundlePrint>,
     /// The name of each retired bundle whose steps stay.
     pub retired: BTreeSet<Digest>,
+    /// The name of each whose steps have gone too.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub aged: BTreeSet<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,12 +119,15 @@ impl Fingerprint {
 
 impl CatalogPrint {
     pub fn of(catalog: &Catalog) -> Self {
+        let retired =
+            |aged| catalog.retired.iter().filter(|it| it.aged == aged).map(|it| Fingerprint::hide(&it.name)).collect();
         Self {
             source: Fingerprint::hide(&catalog.reference.name()),
             path: Fingerprint::hide(&catalog.mirrored.path),
             tag: catalog.mirrored.tag.as_deref().map(Fingerprint::hide),
             bundles: catalog.bundles.iter().filter_map(BundlePrint::of).collect(),
-            retired: catalog.retired.iter().filter(|it| !it.aged).map(|it| Fingerprint::hide(&it.name)).collect(),
+            retired: retired(false),
+            aged: retired(true),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What a member could be next, before dependencies are considered.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use ferry_report::{Code, Finding, nearest, some_of};
 
@@ -65,6 +66,11 @@ impl<'a> Resolver<'a> {
         options
     }
 
+    /// The step that the member would take if it had none to avoid.
+    fn avoided_step(&self, member: &Member) -> Option<&'a Arc<Bundle>> {
+        self.options(&Member { avoid: Vec::new(), ..member.clone() }).first().map(|offer| offer.bundle)
+    }
+
     /// The package in each catalog that the member may use, best first.
     fn packages(&self, member: &Member) -> Vec<(usize, &'a Package)> {
         let mut allowed = self.order.clone();
@@ -110,6 +116,11 @@ impl<'a> Resolver<'a> {
         let fitting = offered.iter().find(|bundle| member.admits(bundle));
         if let (Some(installed), Some(target)) = (&member.installed, fitting) {
             let message = format!("no upgrade path leads from `{}` to `{}`", installed.bundle, member.request());
+            if let Some(step) = self.avoided_step(member) {
+                return Finding::error(Code::NoUpgradePath, message)
+.cause(format!("the path begins with `{step}`, but a version on it has failed, is not approved or does not fit the cluster"))
+.hint("mirror a version that skips that one, or force the upgrade graph");
+            }
             let cause = match target.cmp_version(&installed.bundle).is_lt() {
                 true => format!("`{target}` is older, and upgrades only lead forward"),
                 false => format!("channel {channels} has `{target}`, but not the steps that lead to it"),

@@ -139,3 +139,22 @@ fn an_export_leaves_out_what_an_admin_removed_and_refuses_what_was_lost() {
     assert_eq!(site.archive("backup").lock().images.len(), 1);
     export(&format!("{}-copy", site.destination())).succeeds();
 }
+
+#[test]
+fn audit_misses_what_a_cluster_needs_and_no_import_here_has_brought() {
+    let (old, own) = (Image::made_up("old"), Image::made_up("own"));
+    let Some(site) = Site::with(&[("app:1", &old)]) else { return };
+    site.mirror("old").succeeds();
+    site.ask_for(&[("app:2", &Image::made_up("new"))]);
+    site.cross_with("backup", "--since old --full");
+    site.inside.push("mirror/own:1", &own);
+    let list = |lines: [String; 2]| std::fs::write(site.path("running.txt"), lines.join("\n")).unwrap();
+    let own = format!("{}/mirror/own@{}", site.proxy.host(), own.digest());
+    list([own.clone(), format!("elsewhere.invalid/app@{}", old.digest())]);
+    site.on_registry("audit --keep running.txt").succeeds();
+    list([own, format!("installed {}/mirror/app@{}", site.proxy.host(), old.digest())]);
+    site.on_registry("audit --keep running.txt").exits(10).says(&old.digest().to_string());
+    site.import("old").arg("--allow-removal").succeeds();
+    site.import("backup").succeeds();
+    site.on_registry("audit --keep running.txt").succeeds();
+}

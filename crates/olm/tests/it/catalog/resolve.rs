@@ -253,3 +253,10 @@ fn a_long_chain_installs_or_names_its_broken_end() {
     let broken = solve(&links, &[new("p0")]);
     assert!(conflict(&broken).contains("p1000"), "{}", conflict(&broken));
 }
+
+#[test]
+fn a_path_through_a_failed_version_is_not_called_missing() {
+    let member = Member { avoid: vec!["a.v2.0.0".into()], ..within("3.0.0", installed("a 1")) };
+    let said = conflict(&solve("a 1; a 2 replaces=1; a 3 replaces=2", &[member]));
+    assert!(said.contains("begins with `a 2.0.0`") && !said.contains("mirror the steps"), "{said}");
+}
