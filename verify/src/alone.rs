@@ -1,18 +1,17 @@
-//! Whether the bundles that cross outside any catalog have what the installer asks of a `spec.bundle`.
+//! Bundles that cross outside any catalog, for an Extension's `spec.bundle`.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::HashSet;
 
-use ferry_oci::{Digest, Store};
+use ferry_archive::lock::{GapKind, Image, Lock};
+use ferry_oci::{Digest, ImageConfig, Store};
 use ferry_olm::author::Entry;
-use ferry_olm::catalog;
-use ferry_olm::resolve::Resolver;
+use ferry_olm::{bundle, catalog};
 use ferry_report::{Code, Finding};
 
 /// The catalog entry that the installer makes of a bundle image, or its reason to refuse it. `None` for plain
 /// manifests, which need no entry, and for an image that is no bundle.
 pub fn own_entry(store: &dyn Store, digest: &Digest) -> Option<Result<catalog::Bundle, Finding>> {
-    let bundle = ferry_olm::bundle::Bundle::read_image(store, digest).ok().filter(|bundle| bundle.csv.is_some())?;
+    let bundle = bundle::Bundle::read_image(store, digest).ok().filter(|bundle| bundle.csv.is_some())?;
     Some(Entry::of(&bundle, &digest.to_string()).map(|entry| entry.bundle).map_err(|faults| {
         let finding =
             Finding::error(Code::BundleInvalid, format!("`{}` cannot be installed by its image", bundle.name()))
@@ -21,23 +20,23 @@ pub fn own_entry(store: &dyn Store, digest: &Digest) -> Option<Result<catalog::B
     }))
 }
 
-/// What stands against each bundle. Its dependencies may come from the catalogs, or be other bundles of the list.
-pub(crate) fn obstacles(
-    bundles: impl Iterator<Item = Digest>,
-    store: &dyn Store,
-    resolver: &Resolver<'_>,
-) -> HashMap<Digest, Finding> {
-    let entries: Vec<_> = bundles.filter_map(|digest| Some((digest, own_entry(store, &digest)?))).collect();
-    let unmet = |entry: &catalog::Bundle| {
-        let peers = entries.iter().filter_map(|(_, peer)| peer.as_ref().ok());
-        let peers = peers.filter(|peer| peer.package != entry.package);
-        let mut needy = entry.clone();
-        needy.requires.retain(|dependency| !peers.clone().any(|peer| resolver.passes(peer, dependency)));
-        // Only a warning, since `additionalImages` has no `skipDependencies` to say that the cluster has them.
-        let hint = "unless the cluster has that already, select it under `operators`, or list its bundle image too";
-        // No catalog is its own.
-        resolver.closure(&Arc::new(needy), usize::MAX).err().map(|finding| finding.into_warning().hint(hint))
-    };
-    let obstacle = |entry: &Result<_, Finding>| entry.as_ref().map_or_else(|fault| Some(fault.clone()), unmet);
-    entries.iter().filter_map(|(digest, entry)| Some((*digest, obstacle(entry)?))).collect()
+/// The lock's bundle images that none of its catalogs has.
+pub fn bundles_alone<'a>(lock: &'a Lock, store: &dyn Store) -> Vec<&'a Image> {
+    let listed = lock.catalogs.iter().flat_map(|catalog| catalog.bundles.iter().chain(&catalog.superseded));
+    let listed: HashSet<_> = listed.filter_map(|bundle| bundle.image.digest()).collect();
+    lock.images.iter().filter(|image| !listed.contains(&image.digest) && is_bundle(lock, store, &image.digest)).collect()
+}
+
+/// Whether the config says that the cluster gets the dependencies of this catalog or bundle image from elsewhere.
+pub fn skips_dependencies(lock: &Lock, name: &ferry_oci::Reference) -> bool {
+    let name = name.to_string();
+    lock.gaps.iter().any(|gap| gap.kind == GapKind::Dependencies && gap.name == name)
+}
+
+/// The planner keeps a bundle's layers with the metadata blobs, so no other image needs a closer look.
+fn is_bundle(lock: &Lock, store: &dyn Store, digest: &Digest) -> bool {
+    let image =
+        store.image(digest).ok().filter(|image| image.blobs().all(|blob| !lock.layers.contains_key(&blob.digest)));
+    let config = image.and_then(|image| ImageConfig::read(store, &image).ok());
+    config.is_some_and(|config| bundle::is_labelled(&config.labels))
 }

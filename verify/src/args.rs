@@ -48,6 +48,9 @@ pub struct TrustArgs {
     /// Do not check who made the archive
     #[arg(long)]
     pub allow_unsigned: bool,
+    /// Accept a release that no trusted key has signed
+    #[arg(long)]
+    ignore_release_signature: bool,
     #[command(flatten)]
     policy: PolicyArgs,
 }
@@ -64,10 +67,10 @@ pub struct PolicyArgs {
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct ClusterArgs {
-    /// Warn of bundles that do not fit this version of Kubernetes, such as 1.31
+    /// Check that bundles fit this version of Kubernetes, such as 1.31
     #[arg(long, value_name = "VERSION")]
     kube_version: Option<Release>,
-    /// Warn of bundles that do not fit this version of OpenShift, such as 4.18
+    /// Check that bundles fit this version of OpenShift, such as 4.18
     #[arg(long, value_name = "VERSION")]
     openshift_version: Option<Release>,
 }
@@ -79,16 +82,17 @@ pub fn place_parser() -> impl TypedValueParser<Value = PathBuf> {
 
 impl TrustArgs {
     /// With no key, any archive is trusted.
-    pub fn new(keys: Vec<PathBuf>, policy: PolicyArgs) -> Self {
-        Self { allow_unsigned: keys.is_empty(), keys, policy }
+    pub fn new(keys: Vec<PathBuf>, policy: PolicyArgs, ignore_release_signature: bool) -> Self { Self { allow_unsigned: keys.is_empty(), keys, policy, ignore_release_signature }
     }
 
     pub fn load(&self) -> Result<Trust, Failure> {
         let policy = self.policy.load()?;
-        if self.allow_unsigned {
-            return Ok(Trust::any_archive(policy));
-        }
-        Ok(Trust::signed_by(PublicKey::load_all(&self.keys)?, policy))
+        let mut trust = match self.allow_unsigned {
+            true => Trust::any_archive(policy),
+            false => Trust::signed_by(PublicKey::load_all(&self.keys)?, policy),
+        };
+        trust.waives_releases = self.ignore_release_signature;
+        Ok(trust)
     }
 
     /// As they were given, for the next command.
@@ -97,9 +101,10 @@ impl TrustArgs {
         let files = self.keys.iter().map(|key| ("--key", key));
         let files = files.chain(policy.iter().map(|file| ("--policy", file)));
         let files = files.chain(trusted_root.iter().map(|file| ("--trusted-root", file)));
-        let unsigned = self.allow_unsigned.then(|| "--allow-unsigned".to_owned());
+        let waivers = [(self.allow_unsigned, "--allow-unsigned"), (self.ignore_release_signature, "--ignore-release-signature")];
+        let waivers = waivers.into_iter().filter(|(is_given, _)| *is_given).map(|(_, flag)| flag.to_owned());
         let flags = files.map(|(flag, file)| format!("{flag} {}", shell_word(file.display())));
-        unsigned.into_iter().chain(flags).collect::<Vec<_>>().join(" ")
+        waivers.chain(flags).collect::<Vec<_>>().join(" ")
     }
 }
 
@@ -130,9 +135,9 @@ pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F)
         Err(failure) if failure.exit == Exit::Damaged => Report::unopened(failure.findings),
         Err(failure) => return Err(failure),
     };
-    let mut findings: Vec<_> = report.findings().collect();
+    let mut findings = report.known.abridge(report.findings().cloned());
     findings.sort_by_key(|finding| finding.severity);
-    emit(findings);
+    emit(&findings);
     if args.json { print_json(&report) } else { print(&report) }?;
     if let Some(path) = &args.report {
         let written = fs::write(path, html::page(&report));

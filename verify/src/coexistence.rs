@@ -8,18 +8,6 @@ use ferry_olm::catalog::Bundle;
 use ferry_olm::resolve::{Member, Resolver};
 use ferry_report::{Code, Finding, some_of};
 
-/// One warning, with a line for each group of packages that ship the same CRDs.
-pub(crate) fn clashes(shippers: &BTreeMap<String, BTreeSet<String>>) -> Option<Finding> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (crd, packages) in shippers.iter().filter(|(_, packages)| packages.len() > 1) {
-        groups.entry(packages).or_default().push(crd);
-    }
-    let causes = groups.iter().map(|(packages, crds)| format!("{} ship {}", some_of(*packages, 4), some_of(crds, 2)));
-    let finding =
-        Finding::warning(Code::CrdClash, "some packages ship the same CRD, so one cluster cannot have them both");
-    (!groups.is_empty()).then(|| Finding { causes: causes.collect(), ..finding })
-}
-
 /// A warning for each package that installs alone, but whose dependencies cannot be met beside those of the others.
 pub(crate) fn incompatible<'a>(
     resolver: &Resolver<'_>,

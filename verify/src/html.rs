@@ -57,7 +57,7 @@ fn answer(answer: Answer) -> Html {
     match answer {
         Answer::Yes => leaf("td class=yes", answer),
         Answer::No => leaf("td class=no", answer),
-        Answer::Unchecked => leaf("td class=unchecked", answer),
+        Answer::Partly | Answer::Unchecked => leaf("td class=unchecked", answer),
     }
 }
 
@@ -77,7 +77,7 @@ pub(crate) fn page(report: &Report) -> String {
     let (errors, warnings): (Vec<_>, Vec<_>) = report.findings().partition(|finding| finding.is_error());
     let body = [
         leaf("h1", &title),
-        leaf(if report.ok { "p class='verdict yes'" } else { "p class='verdict no'" }, report.verdict()),
+        leaf(if report.ok { "p class='verdict yes'" } else { "p class='verdict no'" }, &report.verdict),
         tag("table class=facts", questions),
         findings("error", &errors),
         archive(report),

@@ -5,216 +5,272 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use ferry_archive::lock::{self, GapKind, Lock};
-use ferry_oci::{Digest, ImageConfig, Reference, Store};
-use ferry_olm::bundle::PACKAGE_ANNOTATION;
-use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Fault, Keep};
-use ferry_olm::facts::{BundleFacts, Cluster, Release};
-use ferry_olm::resolve::{Resolver, Source};
-use ferry_report::{Code, Finding, count, some_of};
+use ferry_oci::{Digest, Reference, Store};
+use ferry_olm::catalog::{Bundle, BundleId, Catalog, CatalogImage, Fault, Keep};
+use ferry_olm::facts::{BundleFacts, Cluster};
+use ferry_olm::resolve::{Listed, Resolver, Source};
+use ferry_report::{Code, Finding, some_of};
 use rayon::prelude::*;
-use serde::Serialize;
 
-use crate::coexistence::{clashes, incompatible, offered_twice};
-use crate::pins::{Lacking, Mirrored};
+use crate::alone::{bundles_alone, own_entry, skips_dependencies};
+use crate::asked::{self, Asked};
+use crate::bundle::{BundleVerdict, Judged, OBSTACLES, closure, dependants};
+use crate::coexistence::{incompatible, offered_twice};
+use crate::names::Names;
+use crate::pins::Mirrored;
 use crate::releases::{self, ReleaseVerdict};
-use crate::upgrades::{no_upgrade_path, unsafe_steps, without_upgrade_path};
+use crate::upgrades::{self, Paths};
 
 /// Each bundle in work holds its largest manifest in memory, so their number does not grow with the machine.
 const MAX_BUNDLES_IN_WORK: usize = 4;
-
-/// The codes of warnings that a plain "yes" must not hide, each with what it says of a bundle.
-pub const HINDRANCES: &[(Code, &str)] = &[
-    (Code::KubeTooOld, "will not install on this version of Kubernetes"),
-    (Code::KubeTooNew, "will not install, as this version of Kubernetes has removed an API"),
-    (Code::Unresolvable, "will not install without dependencies that the config skips"),
-    (Code::ContainerLeftOut, "will not install without containers that the config blocks"),
-    (Code::InstallForbidden, "will not install, as the publisher forbids it"),
-    (Code::ImageLeftOut, "may need images that the config blocks"),
-];
 
 /// Facts that the caller has already, by the digest of the bundle's image.
 pub type KnownFacts = HashMap<Digest, BundleFacts>;
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Installs {
-    /// An error means that something would not install. What only a cluster can decide is a warning.
+    /// An error means that something which an admin would get does not install.
     pub findings: Vec<Finding>,
     pub bundles: Vec<BundleVerdict>,
     pub releases: Vec<ReleaseVerdict>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct BundleVerdict {
-    /// The publisher's catalog. A bundle among the additional images has none.
-    pub catalog: Option<Reference>,
-    pub package: String,
-    pub name: String,
-    pub version: String,
-    pub channels: Vec<String>,
-    /// Whether no error concerns it.
-    pub installs: bool,
-    /// The codes of the findings that concern it.
-    pub findings: BTreeSet<Code>,
+impl Installs {
+    /// Whether a finding is the bundle's own fault or the cluster's, whatever else the transfer lacks.
+    pub fn is_obstacle(finding: &Finding) -> bool {
+        OBSTACLES.contains(&finding.code)
+    }
 }
 
 /// Judges a lock and its metadata blobs. Bundles that `known` lacks are read from `store`.
 pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cluster) -> Installs {
-    let mut judge = Judge { cluster, result: Installs::default(), candidates: BTreeMap::new(), crds: BTreeMap::new() };
-    let mirrored = Mirrored::new(lock);
-    let catalogs: Vec<_> = lock.catalogs.iter().filter_map(|entry| Some((entry, judge.read(entry, store)?))).collect();
+    let (mirrored, mut findings) = (Mirrored::new(lock), Vec::new());
+    let read = |entry| Some((entry, read_catalog(entry, store).map_err(|fault| findings.push(*fault)).ok()?));
+    let catalogs: Vec<_> = lock.catalogs.iter().filter_map(read).collect();
     let listed = catalogs.iter().flat_map(|(_, catalog)| catalog.bundles()).filter_map(|b| mirrored.bundle_image(b));
     let mut wanted: BTreeSet<Digest> = listed.collect();
-    let in_catalogs: HashSet<_> = lock
-        .catalogs
-        .iter()
-        .flat_map(|c| c.bundles.iter().chain(&c.superseded))
-        .filter_map(|b| b.image.digest())
-        .collect();
-    let is_alone =
-        |digest| !wanted.contains(digest) && !in_catalogs.contains(digest) && is_bundle_image(lock, store, digest);
-    let alone: Vec<_> = lock.images.iter().filter(|image| is_alone(&image.digest)).collect();
+    let mut alone = bundles_alone(lock, store);
+    alone.retain(|image| !wanted.contains(&image.digest));
     wanted.extend(alone.iter().map(|image| image.digest));
     let read = read_facts(store, wanted.into_iter().filter(|digest| !known.contains_key(digest)).collect());
-    let facts_of = |digest: Digest| known.get(&digest).or_else(|| read.get(&digest));
 
     let names: Vec<_> = catalogs.iter().map(|(entry, _)| entry.reference.to_string()).collect();
     let resolver =
         Resolver::new(catalogs.iter().zip(&names).map(|((_, catalog), name)| Source { name, catalog, priority: 0 }));
+    let (asked, facts) = (asked::packages(lock), [known, &read]);
+    let (bundles, positions, steps) = Default::default();
+    let mut judge = Judge { lock, store, cluster, mirrored: &mirrored, resolver: &resolver, asked, facts, bundles, positions, steps };
+    for (source, (entry, catalog)) in catalogs.iter().enumerate() {
+        findings.extend(catalog_findings(entry, catalog));
+        findings.extend(crate::stranded::check(entry, catalog));
+        judge.add_catalog(source, entry, catalog);
+    }
     // A catalog that cannot be read may hold what the others need.
-    let unresolved = if catalogs.len() == lock.catalogs.len() { resolver.uninstallable() } else { BTreeMap::new() };
+    if catalogs.len() == lock.catalogs.len() {
+        judge.resolve();
+    }
+    let is_resolved = |(source, bundle): &(usize, &Arc<Bundle>)| {
+        let findings = &judge.bundles[judge.positions[&(*source, BundleId::of(bundle))]].findings;
+        findings.iter().all(|finding| finding.code != Code::Unresolvable)
+    };
+    let listed = catalogs.iter().enumerate().flat_map(|(at, (_, it))| it.bundles().map(move |bundle| (at, bundle)));
+    let together = incompatible(&resolver, listed.filter(is_resolved).map(|(_, bundle)| bundle));
+    judge.add_alone(&alone);
 
-    for (position, (entry, catalog)) in catalogs.iter().enumerate() {
-        let is_excused = lock.gaps.iter().any(|gap| gap.kind == GapKind::Dependencies && gap.name == names[position]);
-        judge.result.findings.extend(catalog_findings(entry, catalog));
-        judge.result.findings.extend(crate::stranded::check(entry, catalog));
-        let earlier: HashSet<_> = entry.bundles.iter().filter(|b| b.earlier).map(|b| (&b.package, &b.name)).collect();
-        for package in catalog.packages.values() {
-            let is_earlier = |bundle: &Bundle| earlier.contains(&(&bundle.package, &bundle.name));
-            let stuck = without_upgrade_path(package, is_earlier);
-            let unsafe_steps = unsafe_steps(package, is_earlier, |bundle| mirrored.bundle_image(bundle), store);
-            for bundle in package.bundles.values() {
-                let facts = mirrored.bundle_image(bundle).and_then(facts_of).map(|facts| as_listed(bundle, facts));
-                let facts = facts.as_deref();
-                let mut findings = Vec::from_iter(facts.and_then(|facts| mislabelled(bundle, facts)));
-                findings.extend(bundle.property("olm.deprecated").next().map(|_| forbidden(bundle)));
-                let unresolved = unresolved.get(&(position, &bundle.package, &bundle.name)).cloned();
-                findings.extend(unresolved.map(|finding| if is_excused { excused(finding) } else { finding }));
-                findings.extend(stuck.contains(bundle.name.as_str()).then(|| no_upgrade_path(bundle)));
-                findings.extend(unsafe_steps.iter().filter(|(to, _)| *to == bundle.name).map(|(_, step)| step.clone()));
-                findings.extend(bundle.image.is_empty().then(|| no_image(bundle)));
-                let channels = package.channels.values().filter(|channel| channel.entry(&bundle.name).is_some());
-                let verdict = BundleVerdict {
-                    catalog: Some(entry.reference.clone()),
-                    channels: channels.map(|channel| channel.name.clone()).collect(),
-                    ..BundleVerdict::new(&bundle.package, &bundle.name, &bundle.version.to_string())
-                };
-                judge.bundle(verdict, facts, mirrored.lacking_in_catalog(bundle, facts), findings);
-            }
-        }
-    }
-    let obstacles = crate::alone::obstacles(alone.iter().map(|image| image.digest), store, &resolver);
-    for (image, facts) in alone.into_iter().filter_map(|image| Some((image, facts_of(image.digest)?))) {
-        let package = if facts.package.is_empty() { image.reference.to_string() } else { facts.package.clone() };
-        let verdict = BundleVerdict::new(&package, &facts.name, &facts.version);
-        let findings = Vec::from_iter(obstacles.get(&image.digest).cloned());
-        judge.bundle(verdict, Some(facts), mirrored.lacking_alone(facts), findings);
-    }
+    let mut result = judge.finish();
     for release in &lock.releases {
         let (verdict, findings) = releases::judge(release, lock, &mirrored, store);
-        judge.result.releases.push(verdict);
-        judge.result.findings.extend(findings);
+        result.releases.push(verdict);
+        result.findings.extend(findings);
     }
-    judge.result.findings.extend(crate::charts::incomplete(lock));
-    judge.result.findings.extend(offered_twice(lock));
-    let failing: HashSet<_> = unresolved.keys().map(|(_, package, name)| (*package, *name)).collect();
-    let is_resolved = |bundle: &&Arc<Bundle>| !failing.contains(&(&*bundle.package, &*bundle.name));
-    judge.result.findings.extend(incompatible(
-        &resolver,
-        catalogs.iter().flat_map(|(_, catalog)| catalog.bundles()).filter(is_resolved),
-    ));
-    judge.finish(lock)
-}
-
-impl BundleVerdict {
-    fn new(package: &str, name: &str, version: &str) -> Self {
-        let [package, name, version] = [package, name, version].map(str::to_owned);
-        Self { catalog: None, package, name, version, channels: Vec::new(), installs: true, findings: BTreeSet::new() }
-    }
+    findings.append(&mut result.findings);
+    findings.extend(crate::charts::incomplete(lock, &mirrored));
+    findings.extend(offered_twice(lock).into_iter().chain(together).chain(skipped(lock)));
+    // A bundle that two catalogs hold is reported once.
+    let mut seen = HashSet::new();
+    findings.retain(|finding| seen.insert(finding.clone()));
+    Installs { findings, ..result }
 }
 
 struct Judge<'a> {
+    lock: &'a Lock,
+    store: &'a dyn Store,
     cluster: &'a Cluster,
-    result: Installs,
-    /// Undeclared images that are not mirrored, by package.
-    candidates: BTreeMap<String, BTreeSet<String>>,
-    /// The packages that ship each CRD.
-    crds: BTreeMap<String, BTreeSet<String>>,
+    mirrored: &'a Mirrored<'a>,
+    resolver: &'a Resolver<'a>,
+    asked: HashMap<&'a str, Asked<'a>>,
+    facts: [&'a KnownFacts; 2],
+    bundles: Vec<Judged<'a>>,
+    /// Where `bundles` has those of the catalogs.
+    positions: HashMap<Listed, usize>,
+    /// From one of `bundles` to another, and whether a cluster would take that step.
+    steps: BTreeMap<(usize, usize), bool>,
 }
 
-impl Judge<'_> {
-    fn read(&mut self, entry: &lock::Catalog, store: &dyn Store) -> Option<Catalog> {
-        let read = CatalogImage::read(store, &entry.mirrored.digest, Keep::Nothing).map_err(|error| {
-            let message = format!("cannot read the mirrored catalog of {}", entry.reference);
-            self.result.findings.push(Finding::error(Code::ContentUnreadable, message).caused_by(&error));
-        });
-        read.ok().map(|image| image.catalog)
+impl<'a> Judge<'a> {
+    fn facts(&self, digest: Digest) -> Option<&'a BundleFacts> {
+        self.facts.iter().find_map(|facts| facts.get(&digest))
     }
 
-    fn bundle(
-        &mut self,
-        verdict: BundleVerdict,
-        facts: Option<&BundleFacts>,
-        lacking: Lacking,
-        mut findings: Vec<Finding>,
-    ) {
-        let label = format!("`{}`", format!("{} {}", verdict.package, verdict.version).trim_end());
-        findings.extend(lacking.findings(&label));
-        if !lacking.candidates.is_empty() {
-            self.candidates.entry(verdict.package.clone()).or_default().extend(lacking.candidates);
+    fn add_catalog(&mut self, source: usize, entry: &lock::Catalog, catalog: &Catalog) {
+        let earlier: HashSet<_> = entry.bundles.iter().filter(|b| b.earlier).map(|b| (&b.package, &b.name)).collect();
+        let is_earlier = |bundle: &Bundle| earlier.contains(&(&bundle.package, &bundle.name));
+        let (name, skips_dependencies) = (entry.reference.to_string(), skips_dependencies(self.lock, &entry.reference));
+        for package in catalog.packages.values() {
+            let (unnamed, first) = (Asked::default(), self.bundles.len());
+            let asked = self.asked.get(&*package.name).unwrap_or(&unnamed);
+            let paths = Paths::of(self.resolver, &name, package, asked, is_earlier);
+            let mut of_steps = paths.crd_changes(|bundle| self.mirrored.bundle_image(bundle), self.store);
+            let stuck = upgrades::without_upgrade_path(package, is_earlier);
+            for bundle in package.bundles.values() {
+                let facts = self.mirrored.bundle_image(bundle).and_then(|digest| self.facts(digest));
+                let channels = package.channels.values().filter(|channel| channel.entry(&bundle.name).is_some());
+                let verdict = BundleVerdict {
+                    catalog: Some(entry.reference.clone()),
+                    package: bundle.package.clone(),
+                    name: bundle.name.clone(),
+                    version: bundle.version.to_string(),
+                    channels: channels.map(|channel| channel.name.clone()).collect(),
+                    chosen: paths.chosen.contains(&*bundle.name),
+                    ..BundleVerdict::default()
+                };
+                let mut lacking = self.mirrored.lacking_in_catalog(bundle, facts);
+                if verdict.chosen && bundle.has_operands {
+                    self.mirrored.add_operands(&mut lacking, &asked.operands);
+                }
+                let mut judged = Judged::of_catalog(bundle, verdict, facts, lacking, self.cluster);
+                judged.findings.extend(stuck.contains(&*bundle.name).then(|| upgrades::no_upgrade_path(bundle)));
+                judged.findings.extend(of_steps.extract_if(.., |(to, _)| *to == bundle.name).map(|(_, it)| it));
+                self.positions.insert((source, BundleId::of(bundle)), self.bundles.len());
+                self.bundles.push(Judged { skips_dependencies, ..judged });
+            }
+            let at: HashMap<_, _> = package.bundles.keys().map(String::as_str).zip(first..).collect();
+            self.steps.extend(paths.steps.iter().map(|((from, to), is_taken)| ((at[from], at[to]), *is_taken)));
         }
-        if let Some(facts) = facts {
-            findings.extend(unrenderable(&label, facts));
-            findings.extend(facts.cautions(self.cluster));
-            for crd in &facts.crds {
-                self.crds.entry(crd.clone()).or_default().insert(verdict.package.clone());
+    }
+
+    fn resolve(&mut self) {
+        for (listed, providers) in self.resolver.providers() {
+            let Some(bundle) = self.positions.get(&listed).map(|at| &mut self.bundles[*at]) else { continue };
+            match providers {
+                Ok(all) => bundle.providers = all.iter().filter_map(|it| self.positions.get(it).copied()).collect(),
+                Err(finding) => bundle.unresolved(finding),
             }
         }
-        let installs = !findings.iter().any(Finding::is_error);
-        let codes = findings.iter().map(|finding| finding.code).collect();
-        self.result.bundles.push(BundleVerdict { installs, findings: codes, ..verdict });
-        self.result.findings.extend(findings);
     }
 
-    fn finish(mut self, lock: &Lock) -> Installs {
-        let skipped = lock.gaps.iter().filter(|gap| gap.kind == GapKind::Skipped);
-        let causes: Vec<_> = skipped.map(|gap| format!("{}: {}", gap.name, gap.reason)).collect();
-        if !causes.is_empty() {
-            self.result.findings.push(Finding {
-                causes,
-                ..Finding::warning(Code::Skipped, "--skip-missing left out part of what was asked for")
-            });
+    /// Their dependencies may come from the catalogs, or be others of the list.
+    fn add_alone(&mut self, images: &[&lock::Image]) {
+        let images = Vec::from_iter(images.iter().filter_map(|image| Some((*image, self.facts(image.digest)?))));
+        let entries = Vec::from_iter(images.iter().map(|(image, _)| own_entry(self.store, &image.digest)));
+        let peers = entries.iter().zip(self.bundles.len()..).filter_map(|(it, at)| Some((at, Arc::new(it.clone()?.ok()?))));
+        let (peer_positions, peers): (Vec<_>, Vec<_>) = peers.unzip();
+        for ((image, facts), entry) in images.into_iter().zip(entries) {
+            let package = if facts.package.is_empty() { image.reference.to_string() } else { facts.package.clone() };
+            let (name, version) = (facts.name.clone(), facts.version.clone());
+            let verdict = BundleVerdict { package, name, version, chosen: true, ..BundleVerdict::default() };
+            let (operands, mut lacking) = (asked::operands_of_image(self.lock, &image.reference), self.mirrored.lacking_alone(facts));
+            self.mirrored.add_operands(&mut lacking, operands.as_deref().unwrap_or_default());
+            let mut judged = Judged::new(verdict, Some(Cow::Borrowed(facts)), lacking, self.cluster);
+            judged.skips_dependencies = skips_dependencies(self.lock, &image.reference);
+            judged.hides_operands = operands.is_none() && facts.hides_operands([]);
+            match entry.map(|entry| entry.map(|entry| (self.resolver.closure_beside(&entry, &peers), entry))) {
+                Some(Ok((Ok(choices), entry))) => {
+                    let listed = choices.iter().filter_map(|it| Some((it.candidate.source?, BundleId::of(&it.candidate.bundle))));
+                    judged.providers.extend(listed.filter_map(|it| self.positions.get(&it)));
+                    let is_needed = |peer: &Bundle| peer.package != entry.package && entry.requires.iter().any(|need| self.resolver.passes(peer, need));
+                    judged.providers.extend(peers.iter().zip(&peer_positions).filter(|(it, _)| is_needed(it)).map(|(_, at)| at));
+                }
+                Some(Ok((Err(finding), _))) => judged.unresolved(finding.hint(
+                    "name a catalog that has it under `operators`, list its bundle image too, or set `skipDependencies` on this image",
+                )),
+                Some(Err(refusal)) => judged.findings.push(refusal),
+                None => {}
+            }
+            self.bundles.push(judged);
         }
-        if !self.candidates.is_empty() {
-            let message = format!(
-                "the settings of {} name images that are not mirrored",
-                count(self.candidates.len(), "package")
-            );
-            let list = |(package, images): (&String, &BTreeSet<String>)| format!("{package}: {}", some_of(images, 2));
-            let finding = Finding {
-                causes: self.candidates.iter().map(list).collect(),
-                ..Finding::warning(Code::CandidatesLeftOut, message)
-            };
-            let hint = "they install without these, but some features may not work; `additionalImages` adds an image";
-            self.result.findings.push(finding.hint(hint));
-        }
-        self.result.findings.extend(clashes(&self.crds));
-        // A bundle that two catalogs hold is reported once.
-        let mut seen = HashSet::new();
-        self.result.findings.retain(|finding| seen.insert(finding.clone()));
-        self.result
     }
+
+    fn finish(self) -> Installs {
+        let Self { mut bundles, steps, cluster, .. } = self;
+        let chosen = bundles.iter().enumerate().filter(|(_, it)| it.verdict.chosen).map(|(at, _)| at);
+        for at in closure(&bundles, chosen) {
+            bundles[at].verdict.chosen = true;
+        }
+        let names = Names::new(&bundles);
+        let mut findings = names.alternatives(&mut bundles);
+        for at in 0..bundles.len() {
+            let found = [names.within_install(&bundles, at), foreign_apis(&bundles, at, cluster)];
+            bundles[at].findings.extend(found.into_iter().flatten());
+        }
+        for (&(from, to), &is_taken) in &steps {
+            let jam = names.within_step(&bundles, from, to).map(|it| if is_taken { it } else { it.into_warning() });
+            let modes = upgrades::lost_modes(&bundles[from], &bundles[to]).filter(|_| is_taken);
+            bundles[to].findings.extend(jam.into_iter().chain(modes));
+        }
+        findings.extend(unknown_images(&mut bundles));
+        bundles.iter_mut().for_each(Judged::settle);
+        let failing = bundles.iter().enumerate().filter(|(_, it)| !it.verdict.installs).map(|(at, _)| at);
+        for at in dependants(&bundles, failing) {
+            bundles[at].verdict.installs = false;
+        }
+        let (verdicts, own): (_, Vec<_>) = bundles.into_iter().map(|it| (it.verdict, it.findings)).unzip();
+        Installs { findings: own.into_iter().flatten().chain(findings).collect(), bundles: verdicts, releases: Vec::new() }
+    }
+}
+
+/// The installer waits for each API of a bundle's objects that is not optional.
+fn foreign_apis(all: &[Judged], at: usize, cluster: &Cluster) -> Option<Finding> {
+    let needed = all[at].facts.as_ref().map(|facts| &facts.foreign_apis).filter(|apis| !apis.is_empty())?;
+    let given = closure(all, [at]).into_iter().filter_map(|at| all[at].facts.as_ref()).flat_map(|it| &it.own_apis);
+    let given = BTreeSet::from_iter(given);
+    let is_served = |group: &str| cluster.openshift.is_some() && group.ends_with(".openshift.io");
+    let lacking = needed.iter().filter(|api| !given.contains(api) && !is_served(&api.0));
+    let lacking = Vec::from_iter(lacking.map(|(group, kind)| format!("{kind} of {group}")));
+    (!lacking.is_empty()).then(|| {
+        Finding::warning(Code::NeedsApi, format!("{} installs only on a cluster that has more APIs", all[at].label()))
+            .cause(format!("it ships {}, which none of its dependencies brings", some_of(lacking, 6)))
+            .hint("mirror and install what provides those first")
+    })
+}
+
+/// One warning for the images that operators are given and the mirror lacks, and one for those that nobody can see.
+fn unknown_images(bundles: &mut [Judged]) -> Vec<Finding> {
+    let (mut candidates, mut hiding) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::new());
+    for Judged { verdict, candidates: own, hides_operands, .. } in bundles {
+        if !own.is_empty() {
+            verdict.findings.insert(Code::CandidatesLeftOut);
+            candidates.entry(verdict.package.clone()).or_default().append(own);
+        }
+        if *hides_operands {
+            verdict.findings.insert(Code::OperandsUnknown);
+            hiding.insert(verdict.package.clone());
+        }
+    }
+    let candidates = Finding {
+        causes: candidates.iter().map(|(package, images)| format!("{package}: {}", some_of(images, 4))).collect(),
+        ..Finding::warning(Code::CandidatesLeftOut, "some operators' settings name images that are not mirrored")
+            .hint("they install without these, but what uses one will not run; the lock's `gaps` say why each is absent")
+    };
+    let hiding = Finding {
+        causes: hiding.into_iter().collect(),
+        ..Finding::warning(Code::OperandsUnknown, "operands unknown: these may create workloads, and name no image for them")
+            .hint("give each its `operands` in the config, or `operands: []`; `ferry-installer rehearse PACKAGE` finds them")
+    };
+    [candidates, hiding].into_iter().filter(|finding| !finding.causes.is_empty()).collect()
+}
+
+fn skipped(lock: &Lock) -> Option<Finding> {
+    let skipped = lock.gaps.iter().filter(|gap| gap.kind == GapKind::Skipped);
+    let causes: Vec<_> = skipped.map(|gap| format!("{}: {}", gap.name, gap.reason)).collect();
+    let finding = Finding::warning(Code::Skipped, "--skip-missing left out part of what was asked for");
+    (!causes.is_empty()).then_some(Finding { causes, ..finding })
+}
+
+fn read_catalog(entry: &lock::Catalog, store: &dyn Store) -> Result<Catalog, Box<Finding>> {
+    let message = format!("cannot read the mirrored catalog of {}", entry.reference);
+    let read = CatalogImage::read(store, &entry.mirrored.digest, Keep::Nothing);
+    Ok(read.map_err(|error| Finding::error(Code::ContentUnreadable, message).caused_by(&error))?.catalog)
 }
 
 fn read_facts(store: &dyn Store, digests: Vec<Digest>) -> KnownFacts {
@@ -225,14 +281,6 @@ fn read_facts(store: &dyn Store, digests: Vec<Digest>) -> KnownFacts {
         Ok(pool) => pool.install(read),
         Err(_) => read(),
     }
-}
-
-/// The planner keeps a bundle's layers with the metadata blobs, so no other image needs a closer look.
-fn is_bundle_image(lock: &Lock, store: &dyn Store, digest: &Digest) -> bool {
-    let image =
-        store.image(digest).ok().filter(|image| image.blobs().all(|blob| !lock.layers.contains_key(&blob.digest)));
-    let config = image.and_then(|image| ImageConfig::read(store, &image).ok());
-    config.is_some_and(|config| config.labels.contains_key(PACKAGE_ANNOTATION))
 }
 
 /// A catalog must be valid, and must offer exactly what the lock lists, since that list is what people approve.
@@ -258,51 +306,3 @@ fn catalog_findings(entry: &lock::Catalog, catalog: &Catalog) -> Vec<Finding> {
     findings
 }
 
-fn excused(unresolved: Finding) -> Finding {
-    unresolved.into_warning().hint("`skipDependencies` is set, so the cluster has to get this from elsewhere")
-}
-
-/// Publishers set `olm.maxOpenShiftVersion` in the catalog once a bundle is out, and that is where clusters read it.
-/// The installer obeys the `minKubeVersion` of both.
-fn as_listed<'a>(bundle: &Bundle, facts: &'a BundleFacts) -> Cow<'a, BundleFacts> {
-    let mut facts = Cow::Borrowed(facts);
-    let limits = Vec::from_iter(bundle.max_openshift_versions().map(str::to_owned));
-    if !limits.is_empty() {
-        facts.to_mut().max_openshift_versions = limits;
-    }
-    let listed = &bundle.summary.min_kube_version;
-    let own = facts.min_kube_version.as_deref().and_then(|own| own.parse::<Release>().ok());
-    if listed.parse().is_ok_and(|listed| own.is_none_or(|own| own.is_below(listed))) {
-        facts.to_mut().min_kube_version = Some(listed.to_string());
-    }
-    facts
-}
-
-fn mislabelled(bundle: &Bundle, facts: &BundleFacts) -> Option<Finding> {
-    (!facts.name.is_empty() && facts.name != bundle.name).then(|| {
-        Finding::warning(Code::BundleDiffers, format!("the image of `{}` holds `{}`", bundle.name, facts.name))
-            .cause(format!("that is what an install of `{bundle}` would run"))
-            .hint("tell the catalog's publisher")
-    })
-}
-
-fn forbidden(bundle: &Bundle) -> Finding {
-    Finding::warning(Code::InstallForbidden, format!("`{bundle}` will not install"))
-        .cause("its publisher has marked it `olm.deprecated`, which only allows upgrades away from it")
-        .hint("select another version")
-}
-
-fn no_image(bundle: &Bundle) -> Finding {
-    Finding::error(Code::ImageMissing, format!("`{bundle}` has no bundle image, only manifests inside the catalog"))
-}
-
-fn unrenderable(label: &str, facts: &BundleFacts) -> Option<Finding> {
-    let finding = if facts.faults.iter().any(|fault| fault.code == Code::BundleUnreadable) {
-        Finding::error(Code::ContentUnreadable, format!("cannot read the bundle {label}"))
-    } else {
-        Finding::error(Code::BundleInvalid, format!("{label} does not render"))
-            .hint("select another version, or ask its publisher for a fix")
-    };
-    let without_hint = |fault: &Finding| Finding { hint: None, ..fault.clone() }.one_line();
-    (!facts.renders()).then(|| Finding { causes: facts.faults.iter().map(without_hint).collect(), ..finding })
-}

@@ -6,12 +6,16 @@
 mod alone;
 #[cfg(feature = "cli")]
 mod args;
+mod asked;
+mod bundle;
 mod charts;
 mod coexistence;
 mod delta;
 #[cfg(feature = "cli")]
 mod html;
 mod installs;
+mod limits;
+mod names;
 mod pins;
 mod releases;
 mod report;
@@ -23,14 +27,16 @@ use ferry_archive::lock::Lock;
 use ferry_archive::{Archive, OnBytes};
 use ferry_olm::facts::Cluster;
 
-pub use alone::own_entry;
+pub use alone::{bundles_alone, own_entry, skips_dependencies};
 #[cfg(feature = "cli")]
 pub use args::{Args, ClusterArgs, PolicyArgs, TrustArgs, place_parser, run};
 pub use delta::Delta;
-pub use installs::{BundleVerdict, HINDRANCES, Installs, KnownFacts, installs};
+pub use bundle::BundleVerdict;
+pub use installs::{Installs, KnownFacts, installs};
+pub use limits::{Hindrance, hindrances};
 pub use releases::{Payload, PayloadError, ReleaseKeys, ReleaseVerdict, WrongSignature, release_signatures};
 pub use report::{Answer, Contents, ImageRow, Question, Report};
-pub use trust::{Signer, Trust, publishers, unnamed_indexes};
+pub use trust::{Signer, Trust, publishers, unseen};
 
 /// How much of an archive is read.
 #[derive(Clone, Copy)]

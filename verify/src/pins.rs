@@ -51,6 +51,26 @@ impl<'a> Mirrored<'a> {
         reference.digest().map_or_else(|| self.references.contains(reference), |digest| self.has(reference, digest))
     }
 
+    /// Why a node that pulls this name through the mirror rules does not get its image.
+    pub fn misleads(&self, reference: &Reference) -> Option<String> {
+        if let Some(digest) = reference.digest() {
+            return (!self.has(reference, digest)).then(|| "which is not mirrored".to_owned());
+        }
+        let (path, tag) = (reference.repository(), reference.tag().unwrap_or("latest"));
+        match self.tags.get(&(path, tag)) {
+            Some(digest) if self.has(reference, *digest) => None,
+            Some(_) => Some(format!("but `{path}:{tag}` in the mirror is an image from elsewhere")),
+            None => Some(format!("but the mirror has no `{path}:{tag}`")),
+        }
+    }
+
+    /// No installer rewrites an operand's name, so it has to lead to its image as it is.
+    pub fn add_operands(&self, lacking: &mut Lacking, operands: &[Reference]) {
+        for (operand, why) in operands.iter().filter_map(|operand| Some((operand, self.misleads(operand)?))) {
+            self.note(lacking, &operand.to_string(), operand, format!("an operand, {why}"), true);
+        }
+    }
+
     pub fn blocked(&self, reference: &Reference) -> Option<&Gap> {
         self.gaps.get(reference).copied().filter(|gap| gap.kind == GapKind::Blocked)
     }

@@ -3,21 +3,23 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use ferry_archive::lock::{Lock, Removal, Stream};
+use ferry_archive::lock::{Lock, Removal, Stream, Warnings};
 use ferry_archive::{Archive, Damage, SetId};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Code, Exit, Failure, Finding, Size, count, some_of, write_line};
+use ferry_report::{Code, Exit, Failure, Finding, Size, count, printable, some_of, write_line};
 use ferry_trust::Verdict;
 use serde::Serialize;
 
 use crate::delta::{self, Delta};
-use crate::{BundleVerdict, Checks, HINDRANCES, Installs, ReleaseVerdict, Signer, release_signatures, unnamed_indexes};
+use crate::{BundleVerdict, Checks, Hindrance, Installs, ReleaseVerdict, Signer, hindrances, release_signatures, unseen};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Answer {
     Yes,
-    No,
+/// Yes, but for gaps that the config asked for.
+Partly,
+No,
     /// It was not asked, or damage keeps it from being answered.
     Unchecked,
 }
@@ -60,6 +62,8 @@ pub struct ImageRow {
 pub struct Report {
     pub ok: bool,
     pub exit_code: u8,
+    /// The last line of the summary.
+    pub verdict: String,
     /// `None` if not even the archive's table and lock could be read.
     pub archive: Option<Contents>,
     pub intact: Question,
@@ -72,9 +76,13 @@ pub struct Report {
     pub publishers: Option<Vec<Verdict>>,
     pub damage: Vec<Damage>,
     pub bundles: Vec<BundleVerdict>,
+pub hindrances: Vec<Hindrance>,
     pub releases: Vec<ReleaseVerdict>,
     /// The mirrored catalogs come last.
     pub images: Vec<ImageRow>,
+    /// The warnings that an earlier transfer had too.
+    #[serde(skip)]
+    pub known: Warnings,
 }
 
 pub(crate) struct Evidence {
@@ -104,12 +112,12 @@ impl Report {
         let findings = bytes.findings.into_iter().chain(base_finding.flatten()).collect();
         let intact = intact(findings, &bytes.damage, layers_read, delta.as_ref());
         let signer = checks.trust.signer(archive);
-        let mut trusted = trusted(&signer, verdicts.as_deref(), checks, lock);
-        trusted.findings.extend(unnamed_indexes(lock, verdicts.as_deref().unwrap_or_default()));
+        let trusted = trusted(&signer, verdicts.as_deref(), checks, archive);
+        let hindrances = installs.as_ref().map(|it| hindrances(lock, &it.bundles)).unwrap_or_default();
         let (installs, bundles, releases) = match installs {
             Some(Installs { mut findings, bundles, releases }) => {
                 findings.extend(delta::unrecorded_removals(lock, &checks.bases));
-                let mut question = installable(findings, &bundles, lock.images.len(), is_damaged);
+                let mut question = installable(findings, &bundles, &hindrances, lock.images.len(), is_damaged);
                 question.summary.extend(releases_and_charts(&releases, lock));
                 question.summary.extend(lock.removals.iter().map(removal_line));
                 (question, bundles, releases)
@@ -120,7 +128,7 @@ impl Report {
             lock.all_images().map(|i| ImageRow { reference: i.reference.clone(), digest: i.digest, size: i.size });
         let (stream, removals) = (lock.stream.clone(), lock.removals.clone());
         let (set, volumes, size) = (archive.set(), archive.volume_count(), archive.size());
-        Self {
+        let mut report = Self {
             archive: Some(Contents { set, content_id: lock.content_id(), stream, removals, volumes, size, delta }),
             signer: signer.ok().flatten(),
             policy: checks.trust.policy().map(ferry_trust::Policy::digest),
@@ -129,8 +137,35 @@ impl Report {
             bundles,
             releases,
             images: images.collect(),
+            hindrances,
+            known: if checks.bases.is_empty() { lock.warnings.clone() } else { Warnings::after(&checks.bases) },
             ..Self::of([intact, trusted, installs])
+        };
+        if report.ok {
+            report.verdict = report.passed(lock);
         }
+        report
+    }
+
+    /// It says no more than was proved.
+    fn passed(&self, lock: &Lock) -> String {
+        let mut line = if self.installs.answer == Answer::Partly { "Passed in part" } else { "Passed" }.to_owned();
+        let delta = self.archive.as_ref().and_then(|it| it.delta.as_ref()).filter(|delta| !delta.base_checked);
+        if let Some((delta, settings)) = delta.zip(lock.archive.as_ref()) {
+            let bases = some_of(delta.bases.iter().map(|base| settings.describe_base(base)), 3);
+            let bases = if bases.is_empty() { "what its receipt listed" } else { &bases };
+            line += &format!(" only if the registry already has this delta's base, {bases}");
+        }
+        let warnings = self.findings().count();
+        line += &if warnings > 0 { format!(", with {}.", count(warnings, "warning")) } else { ".".to_owned() };
+        let is_release = |it: &Finding| matches!(it.code, Code::ReleaseUnsigned | Code::ReleaseUnchecked);
+        let unchecked = [
+            (self.signer.is_none(), "who made the archive was not checked"),
+            (self.trusted.findings.iter().any(is_release), "a release has no proven signature"),
+        ];
+        let unchecked = unchecked.into_iter().filter(|(holds, _)| *holds).map(|(_, what)| what.to_owned());
+        let limits = Vec::from_iter(self.hindrances.iter().map(|it| it.line(3)).chain(unchecked));
+        if limits.is_empty() { line } else { format!("{line} But {}.", limits.join("; ")) }
     }
 
     pub(crate) fn unopened(findings: Vec<Finding>) -> Self {
@@ -145,6 +180,12 @@ impl Report {
         Self {
             ok: exit == Exit::Done,
             exit_code: exit.code(),
+            verdict: match exit {
+                Exit::Damaged => "Failed: the archive is damaged or incomplete.",
+                Exit::Untrusted => "Failed: the archive is not trusted.",
+                Exit::Invalid => "Failed: not everything in the archive would install.",
+                _ => "Passed.",
+            }.to_owned(),
             archive: None,
             intact,
             trusted,
@@ -154,7 +195,9 @@ impl Report {
             publishers: None,
             damage: Vec::new(),
             bundles: Vec::new(),
-            releases: Vec::new(),
+hindrances: Vec::new(),
+known: Warnings::default(),
+ releases: Vec::new(),
             images: Vec::new(),
         }
     }
@@ -175,15 +218,6 @@ impl Report {
 
     pub(crate) fn questions(&self) -> [(&'static str, &Question); 3] {
         [("Intact", &self.intact), ("Trusted", &self.trusted), ("Installs", &self.installs)]
-    }
-
-    pub(crate) fn verdict(&self) -> &'static str {
-        match self.exit() {
-            Exit::Damaged => "Failed: the archive is damaged or incomplete",
-            Exit::Untrusted => "Failed: the archive is not trusted",
-            Exit::Invalid => "Failed: not everything in the archive would install",
-            _ => "Passed",
-        }
     }
 }
 
@@ -222,8 +256,10 @@ fn trusted(
     signer: &Result<Option<Signer>, Finding>,
     verdicts: Option<&[Verdict]>,
     checks: &Checks,
-    lock: &Lock,
+    archive: &Archive,
 ) -> Question {
+    let (lock, policy) = (archive.lock(), checks.trust.policy());
+    let unseen = policy.map(|policy| unseen(lock, archive, policy)).unwrap_or_default();
     let (otherwise, archive) = match signer {
         Ok(Some(signer)) => (Answer::Yes, format!("the archive is signed by key {}", signer.fingerprint)),
         Ok(None) => (Answer::Unchecked, "who made the archive was not checked, because of --allow-unsigned".to_owned()),
@@ -232,10 +268,11 @@ fn trusted(
     let mut summary = vec![archive, ferry_trust::summarize(verdicts)];
     let verdicts = verdicts.unwrap_or_default();
     summary.extend(verdicts.iter().flat_map(Verdict::notes).cloned().collect::<BTreeSet<_>>());
-    let warnings = checks.trust.policy().into_iter().flat_map(|policy| policy.warnings().iter().cloned());
-    let refusals = verdicts.iter().filter_map(Verdict::refusal);
-    let (of_releases, proven) = release_signatures(lock);
+    let warnings = policy.into_iter().flat_map(|policy| policy.warnings().iter().cloned());
+    let refusals = verdicts.iter().filter_map(Verdict::refusal).chain(unseen);
+    let (of_releases, proven) = release_signatures(lock, checks.trust.waives_releases);
     summary.extend(proven);
+    let otherwise = if otherwise == Answer::Yes && !of_releases.is_empty() { Answer::Unchecked } else { otherwise };
     Question::new(otherwise, summary, warnings.chain(signer.clone().err()).chain(refusals).chain(of_releases).collect())
 }
 
@@ -257,13 +294,14 @@ fn releases_and_charts(releases: &[ReleaseVerdict], lock: &Lock) -> Vec<String> 
     [group(true, "with every component"), group(false, "not whole"), charts].into_iter().flatten().collect()
 }
 
-fn installable(mut findings: Vec<Finding>, bundles: &[BundleVerdict], images: usize, is_damaged: bool) -> Question {
+fn installable(mut findings: Vec<Finding>, bundles: &[BundleVerdict], hindrances: &[Hindrance], images: usize, is_damaged: bool) -> Question {
     // Content that damage has made unreadable is no fault of its bundle, and is reported as damage already.
     let unread = findings.extract_if(.., |finding| is_damaged && finding.code == Code::ContentUnreadable).count();
     let packages: BTreeSet<_> = bundles.iter().map(|bundle| &bundle.package).collect();
     let failed = bundles.iter().filter(|bundle| !bundle.installs).count();
     let all = format!("{} of {}", count(bundles.len(), "bundle"), count(packages.len(), "package"));
-    let mut question = Question::new(if unread > 0 { Answer::Unchecked } else { Answer::Yes }, Vec::new(), findings);
+    let whole = if hindrances.iter().any(|it| it.asked_for) { Answer::Partly } else { Answer::Yes };
+    let mut question = Question::new(if unread > 0 { Answer::Unchecked } else { whole }, Vec::new(), findings);
     question.summary.push(match question.answer {
         _ if unread > 0 => "damage keeps some catalogs or bundles from being read".to_owned(),
         Answer::No if failed > 0 => format!("{failed} out of {all} would not install"),
@@ -272,9 +310,7 @@ fn installable(mut findings: Vec<Finding>, bundles: &[BundleVerdict], images: us
         _ if bundles.is_empty() => format!("no operators; {}", count(images, "image")),
         _ => format!("{all}, with {}", count(images, "image")),
     });
-    let hindered = |code| bundles.iter().filter(|bundle| bundle.installs && bundle.findings.contains(&code)).count();
-    let hindrances = HINDRANCES.iter().map(|&(code, what)| (hindered(code), what)).filter(|(number, _)| *number > 0);
-    question.summary.extend(hindrances.map(|(number, what)| format!("but {} {what}", count(number, "bundle"))));
+    question.summary.extend(hindrances.iter().map(|it| format!("but {}", it.line(8))));
     question
 }
 
@@ -282,6 +318,7 @@ impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Yes => "yes",
+Self::Partly => "partly",
             Self::No => "NO",
             Self::Unchecked => "unchecked",
         })
@@ -309,9 +346,6 @@ impl fmt::Display for Report {
                 }
             }
         }
-        match self.findings().filter(|finding| !finding.is_error()).count() {
-            warnings @ 1.. if self.ok => write!(f, "{}, with {}.", self.verdict(), count(warnings, "warning")),
-            _ => write!(f, "{}.", self.verdict()),
-        }
+        f.write_str(&printable(&self.verdict))
     }
 }

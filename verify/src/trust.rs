@@ -1,10 +1,11 @@
 //! Who made the archive, and who published its images. Keys and policy come from the verifier, never the archive.
 
-use std::collections::{BTreeSet, HashMap};
 
-use ferry_archive::lock::{Attachment, Bundle, Lock};
+
+use ferry_archive::lock::{Attachment, GapKind, Lock};
 use ferry_archive::{Archive, OriginalLock};
 use ferry_oci::{Digest, Reference, Store};
+use ferry_olm::facts::BundleFacts;
 use ferry_report::{Code, Finding, some_of};
 use ferry_trust::{Image, Policy, PublicKey, Verdict};
 use serde::Serialize;
@@ -13,6 +14,8 @@ pub struct Trust {
     /// `None` accepts any archive. An empty list accepts none.
     keys: Option<Vec<PublicKey>>,
     policy: Option<Policy>,
+    /// Whether a release passes that no trusted key has signed.
+    pub waives_releases: bool,
 }
 
 /// The key whose signature on an archive was checked.
@@ -26,11 +29,11 @@ pub struct Signer {
 
 impl Trust {
     pub fn signed_by(keys: Vec<PublicKey>, policy: Option<Policy>) -> Self {
-        Self { keys: Some(keys), policy }
+        Self { keys: Some(keys), policy, waives_releases: false }
     }
 
     pub fn any_archive(policy: Option<Policy>) -> Self {
-        Self { keys: None, policy }
+        Self { keys: None, policy, waives_releases: false }
     }
 
     pub fn policy(&self) -> Option<&Policy> {
@@ -84,21 +87,17 @@ pub fn publishers(lock: &Lock, store: &dyn Store, policy: &Policy) -> Vec<Verdic
     policy.check_all(&originals.chain(images).collect::<Vec<_>>(), store)
 }
 
-/// A cluster judges the images of one bundle together, and so never sees an index that only something else names.
-pub fn unnamed_indexes(lock: &Lock, verdicts: &[Verdict]) -> Vec<Finding> {
-    let covered: HashMap<_, _> =
-        verdicts.iter().filter_map(|verdict| Some((verdict.digest, (&verdict.image, verdict.index?)))).collect();
-    let check = |bundle: &Bundle| {
-        let named: BTreeSet<_> = bundle.images.values().copied().chain(bundle.image.digest()).collect();
-        let children = named.iter().filter_map(|digest| covered.get(digest));
-        let causes: Vec<_> = children
-            .filter(|(_, index)| !named.contains(index))
-            .map(|(image, index)| format!("it names {image}, but not the index {index}, which alone is signed"))
-            .collect();
-        let message = format!("a cluster with this policy will refuse {} {}", bundle.package, bundle.version);
-        let hint = "ask the publisher to sign with `cosign sign --recursive`, or give the cluster's policy a rule that \
-                    accepts that digest";
-        (!causes.is_empty()).then(|| Finding { causes, ..Finding::warning(Code::IndexUnnamed, message).hint(hint) })
+/// With no catalog to say that an image is left out on purpose, a cluster holds even an absent one to its policy.
+pub fn unseen(lock: &Lock, store: &dyn Store, policy: &Policy) -> Vec<Finding> {
+    let blocked = lock.gaps.iter().filter(|gap| gap.kind == GapKind::Blocked);
+    let blocked = Vec::from_iter(blocked.map(|gap| gap.name.as_str()));
+    let alone = if blocked.is_empty() { Vec::new() } else { crate::bundles_alone(lock, store) };
+    let named = alone.into_iter().flat_map(|bundle| BundleFacts::read_image(store, &bundle.digest).images);
+    let absent = named.filter(|image| image.role.is_declared() && blocked.contains(&&*image.spelling));
+    let refusal = |verdict: Verdict| {
+        Finding::error(Code::ImageUntrusted, format!("a cluster with this policy refuses the bundle that names {}", verdict.image))
+            .cause(format!("`blockedImages` leaves it out, so it cannot be held to the rule `{}`", verdict.rule))
+            .hint("mirror that image, or put the bundle into a catalog")
     };
-    lock.catalogs.iter().flat_map(|catalog| &catalog.bundles).filter_map(check).collect()
+    absent.map(|image| policy.check_unseen(&image.reference)).filter(Verdict::is_refused).map(refusal).collect()
 }

@@ -5,19 +5,30 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use ferry_oci::{Digest, Store};
+use ferry_oci::{Digest, Reference, Store};
 use ferry_report::{Code, Finding};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::bundle::{Bundle, CRD, InstallMode, Parser, scalar_text};
-use crate::images::{self, Found};
+use crate::catalog;
+use crate::claims::{self, Claim};
+use crate::images::{self, Found, Role};
 use crate::json::{self, list, text, texts};
 use crate::render::{self, Options, fields, kinds};
 
 /// What only OLM v0 creates. An operator that reads these may not work without it.
 const OLM_RESOURCES: [&str; 5] =
     ["clusterserviceversions", "subscriptions", "installplans", "operatorgroups", "catalogsources"];
+/// What an operator that may create these can run any image with.
+const WORKLOADS: [(&str, &[&str]); 4] = [
+    ("", &["pods", "replicationcontrollers"]),
+    ("apps", &["deployments", "statefulsets", "daemonsets", "replicasets"]),
+    ("batch", &["jobs", "cronjobs"]),
+    ("apps.openshift.io", &["deploymentconfigs"]),
+];
+/// The installer runs on no Kubernetes before 1.N.
+const OLDEST_KUBE_MINOR: u64 = 27;
 /// OpenShift 4.N is Kubernetes 1.(N + 13).
 const OPENSHIFT_TO_KUBE: u64 = 13;
 
@@ -134,6 +145,19 @@ pub struct BundleFacts {
     pub min_kube_version: Option<String>,
     pub max_openshift_versions: Vec<String>,
     pub removed_apis: Vec<RemovedApi>,
+    /// Whether its RBAC lets it create pods, or what creates them.
+    pub creates_workloads: bool,
+    /// Those of `install_modes` in which it renders.
+    #[serde(skip)]
+    pub usable_modes: Vec<InstallMode>,
+    #[serde(skip)]
+    pub claims: Vec<Claim>,
+    /// The group and kind of each CRD that it ships.
+    #[serde(skip)]
+    pub own_apis: BTreeSet<(String, String)>,
+    /// The same of the objects that it cannot do without, and that neither Kubernetes nor its own CRDs define.
+    #[serde(skip)]
+    pub foreign_apis: BTreeSet<(String, String)>,
 }
 
 impl BundleFacts {
@@ -158,8 +182,12 @@ impl BundleFacts {
 
     pub fn of(bundle: &Bundle) -> Self {
         let images = images::find(bundle);
-        let rendering =
-            render::render(bundle, &Options::trial(bundle)).map_or_else(|faults| faults, |done| done.warnings);
+        let options = Options::trial(bundle);
+let (objects, rendering) = render::render(bundle, &options).map_or_else(|faults| (Vec::new(), faults), |done| (done.objects, done.warnings));
+let api = |spec: &Value| (text(&spec["group"]).to_owned(), text(&spec["names"]["kind"]).to_owned());
+let own_apis = BTreeSet::from_iter(bundle.crds().map(|crd| api(&crd["spec"])));
+let apis = objects.iter().map(|object| (json::group(object).to_owned(), json::kind(object).to_owned()));
+let is_foreign = |api: &(String, String)| !kinds::is_built_in(&api.0) && !claims::is_optional(&api.0) && !own_apis.contains(api);
         let csv = bundle.csv.as_ref();
         let max_openshift = bundle.properties.iter().filter(|property| property.kind == MAX_OPENSHIFT_VERSION);
         let facts = Self {
@@ -173,6 +201,11 @@ impl BundleFacts {
             min_kube_version: csv.and_then(|csv| csv.min_kube_version()).map(str::to_owned),
             max_openshift_versions: max_openshift.map(|property| scalar_text(&property.value)).collect(),
             removed_apis: removed_apis(bundle.objects.iter().map(|object| &object.value)),
+creates_workloads: rules(bundle).any(creates_workloads),
+usable_modes: render::usable_modes(bundle),
+claims: objects.iter().filter_map(|object| Claim::of(object, &options.namespace)).collect(),
+foreign_apis: apis.filter(is_foreign).collect(),
+own_apis,
             ..Self::default()
         };
         facts.with([bundle.warnings.clone(), images.findings, rendering].concat())
@@ -180,6 +213,25 @@ impl BundleFacts {
 
     pub fn renders(&self) -> bool {
         self.faults.is_empty()
+    }
+
+    /// Whether it may run images that only its code names. `listed` are its catalog entry's related images.
+pub fn hides_operands(&self, listed: impl IntoIterator<Item = Reference>) -> bool {
+    let containers = self.images.iter().filter(|image| image.role == Role::Container);
+    let own = BTreeSet::from_iter(containers.map(|image| image.reference.name()));
+    // That annotation names the operator's own image, often in a repository where it once was.
+    let named = self.images.iter().filter(|image| !image.places.iter().all(|it| it.field.ends_with(".containerImage")));
+    // A mirrored catalog lists what that annotation names too.
+    let found = BTreeSet::from_iter(self.images.iter().map(|image| image.reference.name()));
+    let listed = listed.into_iter().filter(|image| !found.contains(&image.name()));
+    let mut named = named.map(|image| image.reference.clone()).chain(listed);
+    self.creates_workloads && named.all(|image| own.contains(&image.name()))
+}
+
+/// The same for a bundle of a catalog, unless the config has given its operands.
+    pub fn hides_operands_in(&self, entry: &catalog::Bundle) -> bool {
+        let related = entry.declared_images().filter(|image| *image != entry.image);
+        !entry.has_operands && self.hides_operands(related.filter_map(|image| image.parse().ok()))
     }
 
     /// Warnings for whoever will install it: that it may need OLM or hidden images, and what stands against this
@@ -222,7 +274,8 @@ impl BundleFacts {
             };
             let fate = if *converted { "; ferry converts it" } else { "" };
             let cause = format!("it ships a {kind} of {api_version}, which 1.{minor} removed{fate}");
-            let code = if cluster.kube().is_some() && !converted { Code::KubeTooNew } else { Code::RemovedApi };
+            let is_gone = cluster.kube().is_some() || *minor <= OLDEST_KUBE_MINOR;
+let code = if is_gone && !converted { Code::KubeTooNew } else { Code::RemovedApi };
             match cautions.last_mut().filter(|last| last.message == message) {
                 Some(last) => last.causes.push(cause),
                 None => cautions.push(Finding::warning(code, message).cause(cause)),
@@ -245,10 +298,18 @@ fn shrink(object: &mut Value) -> Vec<Finding> {
     findings
 }
 
-fn olm_resources(bundle: &Bundle) -> Vec<String> {
+fn rules(bundle: &Bundle) -> impl Iterator<Item = &Value> {
     let entries = bundle.csv.iter().flat_map(|csv| csv.permissions().iter().chain(csv.cluster_permissions()));
-    let rules = entries.chain(bundle.objects.iter().map(|object| &object.value)).flat_map(|role| list(&role["rules"]));
-    let of_olm = rules.filter(|rule| texts(&rule["apiGroups"]).any(|group| group == "operators.coreos.com"));
+    entries.chain(bundle.objects.iter().map(|object| &object.value)).flat_map(|role| list(&role["rules"]))
+}
+
+fn creates_workloads(rule: &Value) -> bool {
+    let has = |key: &str, wanted: &[&str]| texts(&rule[key]).any(|it| it == "*" || wanted.contains(&it));
+    has("verbs", &["create"]) && WORKLOADS.iter().any(|(group, kinds)| has("apiGroups", &[group]) && has("resources", kinds))
+}
+
+fn olm_resources(bundle: &Bundle) -> Vec<String> {
+    let of_olm = rules(bundle).filter(|rule| texts(&rule["apiGroups"]).any(|group| group == "operators.coreos.com"));
     let named: BTreeSet<_> =
         of_olm.flat_map(|rule| texts(&rule["resources"])).filter_map(|r| r.split('/').next()).collect();
     OLM_RESOURCES

@@ -3,6 +3,7 @@
 pub mod author;
 pub mod bundle;
 pub mod catalog;
+pub mod claims;
 pub mod crd_safety;
 pub mod facts;
 pub mod images;

@@ -89,10 +89,13 @@ impl UpstreamCatalog {
     pub async fn mirror(
         &self,
         operator: &Operator,
-        pinned: Catalog,
+        mut pinned: Catalog,
         platforms: &[Platform],
         scratch: &DirStore,
     ) -> Result<Mirrored, Failure> {
+        for bundle in pinned.packages.values_mut().flat_map(|package| package.bundles.values_mut()) {
+            Arc::make_mut(bundle).has_operands = operator.operands(&bundle.package).is_some();
+        }
         let platforms = if operator.platforms.is_empty() { platforms } else { &operator.platforms };
         let (source, remote, platforms, scratch) =
             (self.image.clone(), self.remote.clone(), platforms.to_vec(), scratch.clone());

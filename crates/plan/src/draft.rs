@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use ferry_archive::lock::{
     Catalog, Chart, Fingerprint, Gap, GapKind, Graph, LOCK_VERSION, Lock, NeededBy, Release, Removal,
 };
-use ferry_oci::Digest;
+use ferry_oci::{Digest, Reference};
 use ferry_report::{Code, Exit, Finding, count, some_of};
 use ferry_verify::KnownFacts;
 
@@ -47,6 +47,12 @@ impl Draft {
         reason
     }
 
+    /// For a catalog, or a bundle that is in none.
+    pub fn skip_dependencies(&mut self, of: &Reference) {
+        let reason = "`skipDependencies` is set".to_owned();
+        self.gaps.insert(Gap { kind: GapKind::Dependencies, name: of.to_string(), reason });
+    }
+
     pub fn add_bundle(&mut self, bundle: &Gathered) {
         bundle.own.iter().for_each(|own| self.add_image(own, NeededBy::Operators));
         self.add_contents(bundle);
@@ -76,13 +82,14 @@ impl Draft {
         self.metadata_blobs.extend(image.tree.blobs.keys());
     }
 
-    pub fn add_image(&mut self, Need { reference, reason, earlier, outcome, .. }: &Need, user: NeededBy) {
+    pub fn add_image(&mut self, Need { reference, reason, earlier, keeps_name, outcome, .. }: &Need, user: NeededBy) {
         match outcome {
             Outcome::Pinned(pinned) => {
                 let claim = match (earlier, reference.digest()) {
                     (Some(_), _) => Claim::Earlier,
                     (None, Some(_)) => Claim::Decorative,
-                    (None, None) => Claim::Bundle,
+                    (None, None) if *keeps_name => Claim::Pulled,
+(None, None) => Claim::Bundle,
                 };
                 self.placement.add(reference, pinned, claim, (user, reason.clone()));
             }
@@ -138,7 +145,8 @@ impl Draft {
             images,
             layers: self.layers,
             gaps: self.gaps.into_iter().collect(),
-            archive: None,
+            warnings: Default::default(),
+archive: None,
         };
         // A plan with holes would seem to remove all that it could not fetch.
         if !self.faults.has_errors() {

@@ -1,6 +1,6 @@
 //! Opens bundles, and pins every image that each one needs.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use ferry_archive::lock::{Gap, GapKind};
@@ -21,6 +21,7 @@ use crate::upstream::{Fetched, Pinned, Unavailable, Upstream};
 const MOST_PARSED_AT_ONCE: usize = 4;
 
 /// A bundle to open.
+#[derive(Default)]
 pub struct Subject {
     /// The bundle's name, for reasons and messages.
     pub name: String,
@@ -30,6 +31,8 @@ pub struct Subject {
     pub related: Vec<String>,
     /// The digests that an earlier transfer gave to spellings, which stay.
     pub pins: BTreeMap<String, Digest>,
+    /// From the config.
+    pub operands: BTreeSet<Reference>,
 }
 
 impl Subject {
@@ -47,6 +50,7 @@ impl Subject {
             image: first_spelling(&bundle.image).unwrap_or(&bundle.image).clone(),
             related: related.filter(|image| first_spelling(image).is_none()).cloned().collect(),
             pins: pins.clone(),
+operands: BTreeSet::new(),
         }
     }
 }
@@ -59,6 +63,8 @@ pub struct Need {
     pub reason: String,
     /// The digest that an earlier transfer gave it.
     pub earlier: Option<Digest>,
+    /// Whether nodes pull it under this name, as nothing rewrites that.
+    pub keeps_name: bool,
     pub outcome: Outcome,
 }
 
@@ -140,9 +146,9 @@ impl<'a> Gatherer<'a> {
         Self { platforms: if platforms.is_empty() { self.platforms } else { platforms }, ..self.clone() }
     }
 
-    /// `hosts` are those that the catalog's declared images use. A mere string is looked up on no others.
+    /// `hosts` are those that the catalog's declared images use. A mere example is looked up on no others.
     pub async fn bundle(&self, subject: &Subject, hosts: &HashSet<String>) -> Gathered {
-        let Subject { name, image, related, pins } = subject;
+        let Subject { name, image, related, pins, operands } = subject;
         let mut findings = Vec::new();
         let reference = match parse(image) {
             Ok(reference) => reference,
@@ -177,6 +183,15 @@ impl<'a> Gatherer<'a> {
             self.found(subject, found, hosts.contains(host) || own_hosts.contains(host))
         });
         needs.extend(join_all(from_bundle).await);
+
+        let of_config = operands.iter().map(async |operand| {
+            let need = self.need(&operand.to_string(), operand, pins, format!("operand of {name}")).await;
+            Need { keeps_name: true, ..need }
+        });
+        for operand in join_all(of_config).await {
+            needs.retain(|need| need.spelling != operand.spelling);
+            needs.push(operand);
+        }
 
         // A mirrored catalog lists its related images by digest, and has their first spellings among the pins.
         let known: HashSet<&String> = needs.iter().map(|need| &need.spelling).chain([image]).collect();
@@ -225,17 +240,23 @@ impl<'a> Gatherer<'a> {
         let not_looked_up = match () {
             () if !is_optional => None,
             () if self.declared_only => Some("`--declared-only` is set".to_owned()),
-            () if !host_is_known => Some(format!("no declared image is on {}", reference.host())),
+            () if !host_is_known && found.is_only_shown() => Some(format!("no declared image is on {}", reference.host())),
             () => None,
         };
         if let Some(why) = not_looked_up {
             let (spelling, reference) = (spelling.clone(), reference.clone());
-            return Need { spelling, reference, reason, earlier: None, outcome: gap(why) };
+            return Need { spelling, reference, reason, earlier: None, keeps_name: false, outcome: gap(why) };
         }
         let mut need = self.need(spelling, reference, &subject.pins, reason).await;
-        // A passing failure must not decide what a transfer holds.
-        if matches!(&need.outcome, Outcome::Unavailable(fault) if is_optional && fault.is_lasting()) {
-            need.outcome = gap("the registry does not give it".to_owned());
+        match &need.outcome {
+            Outcome::Unavailable(fault) if is_optional && fault.is_lasting() => {
+                need.outcome = gap("the registry does not give it".to_owned());
+            }
+            // A passing failure must not decide what a transfer holds, but a host that nothing declares may not exist.
+            Outcome::Unavailable(fault) if is_optional && !host_is_known && matches!(fault.error.kind(), ErrorKind::Unavailable | ErrorKind::Tls) => {
+                need.outcome = gap(format!("{} cannot be reached", reference.host()));
+            }
+            _ => {}
         }
         need
     }
@@ -259,7 +280,7 @@ impl<'a> Gatherer<'a> {
                 self.upstream.pin(&name, self.platforms).await.map_or_else(Outcome::Unavailable, Outcome::Pinned)
             }
         };
-        Need { spelling: spelling.to_owned(), reference, reason, earlier: earlier.copied(), outcome }
+        Need { spelling: spelling.to_owned(), reference, reason, earlier: earlier.copied(), keeps_name: false, outcome }
     }
 }
 

@@ -75,7 +75,7 @@ impl Planner<'_> {
         let images = charts::find_images(&objects, &rendering.image_paths);
 
         let name = format!("chart {} {}", entry.name, entry.version);
-        let subject = &Subject { name, image: String::new(), related: Vec::new(), pins: BTreeMap::new() };
+        let subject = &Subject { name, ..Subject::default() };
         let gatherer = &self.gatherer.on(wanted.settings.map_or(&[], |chart| &chart.platforms));
         let declared = images.declared.iter().map(|(spelling, (reference, place))| {
             gatherer.need(spelling, reference, &subject.pins, format!("needed by {} in {place}", subject.name))
@@ -87,6 +87,7 @@ impl Planner<'_> {
             .map(|found| gatherer.found(subject, found, hosts.contains(found.reference.host())));
         let (mut needs, candidates) = join(join_all(declared), join_all(candidates)).await;
         needs.extend(candidates);
+needs.iter_mut().for_each(|need| need.keeps_name = true);
         entry.images = needs.iter().filter_map(|need| Some((need.spelling.clone(), need.pinned()?.digest))).collect();
 
         let mut findings = [images.findings, omissions(&needs)].concat();

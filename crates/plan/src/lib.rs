@@ -30,17 +30,18 @@ mod signing;
 mod summary;
 mod upstream;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ferry_archive::lock::Fingerprint;
 use ferry_archive::{Scratch, Transfer};
 use ferry_oci::{Digest, Overlay, Platform};
+use ferry_olm::catalog::BundleId;
 use ferry_olm::facts::Cluster;
 use ferry_registry::{Client, blocking};
 use ferry_report::{Code, Exit, Failure, Finding, Observer, OrFail};
 use ferry_trust::{Policy, Verdict};
-use ferry_verify::KnownFacts;
+use ferry_verify::{Installs, KnownFacts};
 
 use self::config::Config;
 use self::continuity::EarlierCatalog;
@@ -138,6 +139,8 @@ struct Planner<'a> {
     since: &'a [Transfer],
     upstream: &'a Upstream,
     gatherer: Gatherer<'a>,
+/// The bundles that `--skip-missing` leaves out because they would not install, each with the reason.
+unfit: BTreeMap<BundleId, String>,
 }
 
 /// The content's metadata blobs are in `scratch`, which must outlive it.
@@ -158,7 +161,7 @@ pub async fn plan(
         setting.observer,
     );
     upstream.lost_layers.clone_from(&setting.lost_layers);
-    let planner = Planner {
+    let mut planner = Planner {
         request,
         lineage,
         config,
@@ -168,29 +171,47 @@ pub async fn plan(
         since: &known,
         upstream: &upstream,
         gatherer: Gatherer::new(&upstream, config, platforms, *declared_only),
+        unfit: BTreeMap::new(),
     };
-    let mut draft = Draft::default();
-    draft.earlier = EarlierCatalog::all_of(lineage);
-    draft.faults.warn(lineage.fresh_start());
-    if let Some(base) = planner.base() {
-        draft.faults.warn(only::inherited_bounds(base, request));
-        helm::restore(&upstream, base).await?;
-        restore::metadata_blobs(&upstream, base).await?;
-        planner.operators(&mut draft).await;
-        draft.carry(base, &*upstream.store()).or_fail(Exit::Failed, "cannot read the last transfer")?;
-    } else {
-        planner.releases(&mut draft).await;
-        planner.operators(&mut draft).await;
-        planner.additional_images(&mut draft).await;
-        planner.charts(&mut draft).await;
-    }
-    let (lock, facts, faults) = draft.finish(request.to_json(), lineage, setting.allow_removal);
     let since = if setting.since.is_empty() { lineage.contents().cloned().collect() } else { setting.since.clone() };
     let setting = Setting { since, ..setting.clone() };
-    judge(Transfer { lock: lock.into(), store: upstream.store() }, &setting, facts, faults).await
+    loop {
+        let (lock, facts, faults) = planner.draft().await?.finish(request.to_json(), lineage, setting.allow_removal);
+        let content = Transfer { lock: lock.into(), store: upstream.store() };
+        let installs = installs(&content, facts, setting.cluster).await;
+        let (before, verdicts) = (planner.unfit.len(), installs.bundles.iter().filter(|_| *skip_missing));
+        planner.unfit.extend(verdicts.filter_map(|it| {
+            Some((BundleId { package: it.package.clone(), name: it.name.clone() }, it.obstacle.clone()?))
+        }));
+        if planner.unfit.len() == before {
+            let mut planned = judge(content, &setting, installs, faults).await?;
+            Arc::make_mut(&mut planned.content.lock).warnings = planned.summary.known.of(&planned.summary.warnings);
+            return Ok(planned);
+        }
+    }
 }
 
 impl Planner<'_> {
+    async fn draft(&self) -> Result<Draft, Failure> {
+        let (mut draft, upstream) = (Draft::default(), self.upstream);
+        draft.earlier = EarlierCatalog::all_of(self.lineage);
+        draft.faults.warn(self.lineage.fresh_start());
+        if let Some(base) = self.base() {
+            draft.faults.warn(only::inherited_bounds(base, self.request));
+            helm::restore(upstream, base).await?;
+            restore::metadata_blobs(upstream, base).await?;
+            self.operators(&restore::listed_bundles(base, &*upstream.store()), &mut draft).await;
+            draft.carry(base, &*upstream.store()).or_fail(Exit::Failed, "cannot read the last transfer")?;
+        } else {
+            self.releases(&mut draft).await;
+            let additional = self.pin_additional_images().await;
+            self.operators(&Vec::from_iter(additional.iter().filter_map(|it| it.entry.clone())), &mut draft).await;
+            additional.iter().for_each(|image| self.add_additional(image, &mut draft));
+            self.charts(&mut draft).await;
+        }
+        Ok(draft)
+    }
+
     /// With `--only`, the transfer that stays as it was.
     fn base(&self) -> Option<&ferry_archive::lock::Lock> {
         self.lineage.contents().next().filter(|_| !self.request.only.is_empty()).map(|base| &*base.lock)
@@ -218,29 +239,37 @@ pub async fn replay(
     helm::restore(&upstream, &content.lock).await?;
     restore::metadata_blobs(&upstream, &content.lock).await?;
     let store = Arc::new(Overlay(vec![upstream.store(), content.store]));
-    judge(Transfer { lock: content.lock, store }, setting, KnownFacts::new(), Faults::default()).await
+    let content = Transfer { lock: content.lock, store };
+    let installs = installs(&content, KnownFacts::new(), setting.cluster).await;
+    judge(content, setting, installs, Faults::default()).await
+}
+
+async fn installs(content: &Transfer, facts: KnownFacts, cluster: Cluster) -> Installs {
+    let Transfer { lock, store } = content.clone();
+    blocking(move || ferry_verify::installs(&lock, &*store, &facts, &cluster)).await
 }
 
 async fn judge(
     content: Transfer,
     setting: &Setting,
-    facts: KnownFacts,
-    mut faults: Faults,
+    mut installs: Installs,
+ mut faults: Faults,
 ) -> Result<Planned, Failure> {
-    let Setting { policy, cluster, since, .. } = setting.clone();
+    let Setting { policy, since, .. } = setting.clone();
     blocking(move || {
         let Transfer { lock, store } = &content;
-        let mut installs = ferry_verify::installs(lock, &**store, &facts, &cluster);
+        
         if faults.has_errors() {
             // Of a plan with holes, most of what verify says would only repeat what made them.
-            installs.findings.retain(|finding| !finding.is_error() || finding.code == Code::BundleInvalid);
+            installs.findings.retain(|finding| !finding.is_error() || finding.code == Code::BundleInvalid || Installs::is_obstacle(finding));
         }
         // Each thing that was skipped has had a warning of its own.
         faults.add(Exit::Invalid, installs.findings.into_iter().filter(|finding| finding.code != Code::Skipped));
-        let verdicts = policy.map(|policy| ferry_verify::publishers(lock, &**store, &policy));
+        let verdicts = policy.as_ref().map(|policy| ferry_verify::publishers(lock, &**store, policy));
         faults.add(Exit::Untrusted, verdicts.iter().flatten().filter_map(Verdict::refusal));
-        faults.add(Exit::Untrusted, ferry_verify::unnamed_indexes(lock, verdicts.as_deref().unwrap_or_default()));
-        faults.add(Exit::Untrusted, ferry_verify::release_signatures(lock).0);
+        faults.add(Exit::Untrusted, policy.iter().flat_map(|policy| ferry_verify::unseen(lock, &**store, policy)));
+        // The plan has checked each release that it chose, unless the admin waived that.
+faults.add(Exit::Untrusted, ferry_verify::release_signatures(lock, true).0);
         let warnings: Vec<Finding> = faults.finish()?;
         let summary = Summary::new(&content, &since, &installs.bundles, verdicts.as_deref(), warnings);
         Ok(Planned { summary: summary.or_fail(Exit::Failed, "cannot add up the plan")?, content })

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use ferry_archive::lock::{self, BundleName, Fingerprint, GapKind};
+use ferry_archive::lock::{self, BundleName, Fingerprint};
 use ferry_oci::Descriptor;
 use ferry_olm::catalog::{Bundle, Catalog};
 use ferry_olm::select::{BundleId, Kept, Reason, Retired, Selected, Selection, select};
@@ -35,7 +35,8 @@ struct OperatorEntry<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub(super) async fn operators(&self, draft: &mut Draft) {
+    /// `listed` are the bundles among the additional images.
+pub(super) async fn operators(&self, listed: &[Arc<Bundle>], draft: &mut Draft) {
         let mut entries = self.open_catalogs(draft).await;
         let today: Vec<_> = entries.iter().map(|entry| (entry.operator, entry.source.catalog())).collect();
         let recalled = self.recall(&today, draft).await;
@@ -45,7 +46,7 @@ impl<'a> Planner<'a> {
             }
         }
         let Selection { catalogs, notes } = loop {
-            let selection = self.select(&entries);
+            let selection = self.select(&entries, listed);
             self.gather(&mut entries, &selection, &recalled).await;
             // Leaving a bundle out can bring in another, whose images are then needed.
             let pairs = entries.iter_mut().zip(&selection.catalogs);
@@ -102,7 +103,7 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    fn select(&self, entries: &[OperatorEntry]) -> Selection {
+    fn select(&self, entries: &[OperatorEntry], listed: &[Arc<Bundle>]) -> Selection {
         let requests = entries.iter().map(|entry| {
             let retired = entry.past.iter().flat_map(|past| &past.retired);
             let mut request =
@@ -111,7 +112,7 @@ impl<'a> Planner<'a> {
             request.falls_back = self.skip_missing;
             request
         });
-        select(&requests.collect::<Vec<_>>(), self.skip_missing)
+        select(&requests.collect::<Vec<_>>(), listed, self.skip_missing)
     }
 
     async fn gather(&self, entries: &mut [OperatorEntry<'_>], selection: &Selection, recalled: &RecalledPins) {
@@ -131,7 +132,8 @@ impl<'a> Planner<'a> {
         let gather = stream::iter(wanted).map(|(index, id, bundle)| {
             let (OperatorEntry { hosts, operator, .. }, progress) = (&entries[index], &progress);
             async move {
-                let (gatherer, subject) = (self.gatherer.on(&operator.platforms), Subject::of(bundle));
+                let operands = operator.operands(&bundle.package).cloned().unwrap_or_default();
+let (gatherer, subject) = (self.gatherer.on(&operator.platforms), Subject { operands, ..Subject::of(bundle) });
                 let mut gathered = gatherer.bundle(&subject, hosts).await;
                 // Only the opened bundle tells which names the digests of a receipt stand for.
                 if let Some(hidden) = gathered.digest().and_then(|own| recalled.get(&own)) {
@@ -161,7 +163,7 @@ impl<'a> Planner<'a> {
         for Kept { bundle, .. } in &selected.bundles {
             let id = BundleId::of(bundle);
             let Some(gathered) = entry.gathered.get(&id) else { continue };
-            let obstacle = gathered.obstacle().filter(|_| self.skip_missing);
+            let obstacle = gathered.obstacle().or_else(|| self.unfit.get(&id).cloned()).filter(|_| self.skip_missing);
             if let Some((reason, old)) = obstacle.clone().and_then(|it| Some((it, entry.replaced.remove(&id)?))) {
                 let message = format!("the new build of `{bundle}` is left out, and the old one stays");
                 let reason = draft.skip(&format!("the new build of {}", bundle.name), reason);
@@ -207,8 +209,7 @@ impl<'a> Planner<'a> {
             draft.skip(&skipped.name, skipped.reason);
         }
         if operator.skip_dependencies {
-            let reason = "`skipDependencies` is set".to_owned();
-            draft.gaps.insert(lock::Gap { kind: GapKind::Dependencies, name: reference.to_string(), reason });
+            draft.skip_dependencies(reference);
         }
         if kept.is_empty() && !draft.faults.has_errors() {
             let message =

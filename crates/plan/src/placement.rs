@@ -20,7 +20,9 @@ pub enum Claim {
     Decorative,
     /// A bundle names it by this tag alone.
     Bundle,
-    /// The config names it.
+    /// Nodes pull it by this tag, for a chart or as an operand.
+Pulled,
+/// The config names it.
     Config,
 }
 
@@ -150,6 +152,9 @@ fn contested(loser: &Key, claim: Claim, holder: &Reference) -> Option<Finding> {
         Claim::Config => {
             Finding::error(Code::TagClash, message).hint("give one of them a `targetRepo` or a `targetTag`")
         }
+        Claim::Pulled => Finding::error(Code::TagClash, message)
+            .cause("nodes pull the second by that tag, and would get the first")
+            .hint("name one of them by digest or by another tag, or mirror the two under different prefixes"),
         _ => Finding::warning(Code::TagClash, message)
             .cause("the first gets the tag; the second crosses by its digest, which is how ferry-installer pulls it")
             .hint("if nodes must pull the second by this tag, mirror it under another prefix"),

@@ -81,7 +81,7 @@ impl Planner<'_> {
         let gather = async |old: &lock::Bundle| {
             let image = old.image.to_string();
             let pins = old.images.clone().into_iter().chain(old.image.digest().map(|it| (image.clone(), it))).collect();
-            gatherer.bundle(&Subject { name: old.name.clone(), image, related: Vec::new(), pins }, &hosts).await
+            gatherer.bundle(&Subject { name: old.name.clone(), image, pins, ..Subject::default() }, &hosts).await
         };
         let (frozen, open): (Vec<_>, Vec<_>) =
             superseded.into_iter().partition(|old| !self.request.may_change(&old.package));

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ferry_archive::lock::{self, GapKind, Lock};
-use ferry_oci::{Digest, Reference};
+use ferry_oci::{Digest, Reference, Store};
 use ferry_olm::catalog::{Bundle, Catalog, Images};
 use ferry_olm::select::{BundleId, select};
 use ferry_report::{Code, Exit, Failure, Finding, some_of};
@@ -18,7 +19,7 @@ use crate::gather::parse;
 use crate::releases::graph;
 use crate::upstream::layouts::Layouts;
 use crate::upstream::{Fetched, Upstream, is_in_layout, is_whole};
-use crate::{AT_ONCE, Request, filters};
+use crate::{AT_ONCE, Request, additional, filters};
 
 /// The content of an earlier catalog: as it was mirrored, or else as far as the publisher still has its bundles.
 pub async fn earlier_catalog(
@@ -160,7 +161,7 @@ async fn rebuild_catalogs(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
             .extend(source.catalog().bundles().filter(|bundle| is_left_out(bundle)).map(|bundle| BundleId::of(bundle)));
         request
     });
-    let selection = select(&requests.collect::<Vec<_>>(), request.skip_missing);
+    let selection = select(&requests.collect::<Vec<_>>(), &listed_bundles(lock, &*store), request.skip_missing);
     let entries = lock.catalogs.iter().zip(&request.config.operators).zip(&sources);
     for (((entry, operator), (source, _)), mut selected) in entries.zip(selection.catalogs) {
         let locked = by_id(entry.bundles.iter());
@@ -175,4 +176,13 @@ async fn rebuild_catalogs(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
         }
     }
     Ok(())
+}
+
+/// The bundles among a lock's additional images whose dependencies it has selected. Before version 3 it selected none.
+pub fn listed_bundles(lock: &Lock, store: &dyn Store) -> Vec<Arc<Bundle>> {
+    let listed = |image: &lock::Image| {
+        let entry = ferry_verify::own_entry(store, &image.digest)?.ok()?;
+        Some(additional::listed(entry, lock.version < 3 || ferry_verify::skips_dependencies(lock, &image.reference)))
+    };
+    ferry_verify::bundles_alone(lock, store).into_iter().filter_map(listed).collect()
 }

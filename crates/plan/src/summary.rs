@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
 use ferry_archive::Transfer;
-use ferry_archive::lock::{Bundle, Gap, GapKind, Lock};
+use ferry_archive::lock::{Bundle, Gap, GapKind, Lock, Warnings};
 use ferry_oci::{Digest, Reference, StoreError};
 use ferry_report::{Code, Finding, Size, Table, count, printable, some_of};
 use ferry_trust::Verdict;
-use ferry_verify::{BundleVerdict, HINDRANCES};
+use ferry_verify::{BundleVerdict, Hindrance, hindrances};
 use serde::Serialize;
 
 /// Every size counts a blob once, however many images share it.
@@ -29,15 +29,8 @@ pub struct Summary {
     gaps: Vec<Gap>,
     hindrances: Vec<Hindrance>,
     pub warnings: Vec<Finding>,
-}
-
-/// Something that may keep bundles from working, though the plan passes.
-#[derive(Serialize)]
-struct Hindrance {
-    code: Code,
-    effect: &'static str,
-    /// As `PACKAGE VERSION`.
-    bundles: BTreeSet<String>,
+#[serde(skip)]
+pub(crate) known: Warnings,
 }
 
 #[derive(Serialize)]
@@ -138,9 +131,15 @@ impl Summary {
             delta_bytes: bytes - already_across(lock, since),
             publishers: ferry_trust::summarize(publishers),
             gaps: lock.gaps.clone(),
-            hindrances: hindrances(bundles),
+            hindrances: hindrances(lock, bundles),
+known: if since.is_empty() { lock.warnings.clone() } else { Warnings::after(since.iter().map(|it| &*it.lock)) },
             warnings,
         })
+    }
+
+    /// The warnings for a terminal: what is new since the last transfer in full, and the rest in brief.
+    pub fn news(&self) -> Vec<Finding> {
+        self.known.abridge(self.warnings.iter().cloned())
     }
 
     /// Whether `--skip-missing` left anything out.
@@ -166,20 +165,9 @@ impl Summary {
         if self.delta_bytes < self.bytes {
             text += &format!(", of which {} of layers crossed earlier", Size(self.bytes - self.delta_bytes));
         }
-        let skipped = self.gaps.iter().filter(|gap| gap.kind == GapKind::Skipped);
-        let skipped = skipped.map(|gap| format!("left out: {}", gap.name));
-        let hindered = self.hindrances.iter().map(|each| format!("{}: {}", each.effect, some_of(&each.bundles, 12)));
-        let lines = skipped.chain(hindered);
+        let lines = self.hindrances.iter().map(|each| each.line(if each.code == Code::Skipped { usize::MAX } else { 12 }));
         lines.fold(format!("{text}\n{}", self.publishers), |text, line| format!("{text}\n{}", printable(&line)))
     }
-}
-
-fn hindrances(bundles: &[BundleVerdict]) -> Vec<Hindrance> {
-    let all = HINDRANCES.iter().chain(&[(Code::MayNeedOlm, "may need OLM itself")]).map(|&(code, effect)| {
-        let hindered = bundles.iter().filter(|bundle| bundle.findings.contains(&code));
-        Hindrance { code, effect, bundles: hindered.map(|each| format!("{} {}", each.package, each.version)).collect() }
-    });
-    all.filter(|hindrance| !hindrance.bundles.is_empty()).collect()
 }
 
 fn total<'a>(sizes: impl Iterator<Item = &'a u64>) -> u64 {

@@ -42,6 +42,11 @@ impl Finding {
         self
     }
 
+    #[must_use]
+    pub fn into_error(self) -> Self {
+        Self { severity: Severity::Error, ..self }
+    }
+
     /// Adds one line of explanation.
     #[must_use]
     pub fn cause(mut self, cause: impl Into<String>) -> Self {

@@ -252,7 +252,7 @@ pub fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failur
             return Err(failure);
         }
     };
-    emit(&warnings(report));
+    emit(&report.known.abridge(warnings(report)));
     report.trusted.summary.iter().for_each(note);
     Ok(exit)
 }

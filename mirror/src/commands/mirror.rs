@@ -314,7 +314,7 @@ impl<'a> Job<'a> {
                 Err(Failure::message(Exit::Usage, "give a config with `-c`, or a lock with `--lock`"))
             }
         }?;
-        emit(&planned.summary.warnings);
+        emit(&planned.summary.news());
         sign_catalogs(&mut planned.content, self.key.as_ref(), &lost)?;
         if let (Some(_), Some(copy)) = (&self.request, &self.args.lock) {
             save(planned.content.clone(), copy).await?;

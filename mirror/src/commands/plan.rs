@@ -63,7 +63,7 @@ pub struct PlanningArgs {
     declared_only: bool,
     /// Take the config's `platform.release` though it has no valid signature, as a nightly build has none
     #[arg(long)]
-    ignore_release_signature: bool,
+    pub ignore_release_signature: bool,
     #[command(flatten)]
     pub policy: PolicyArgs,
     #[command(flatten)]
@@ -112,7 +112,7 @@ async fn plan(Args { config, lock, allow_removal, planning, registries }: Args) 
     let scratch = Scratch::near(&lock)?;
     let Planned { content, summary } = ferry_plan::plan(&request, &setting, &registries.source()?, &scratch).await?;
     save(content, &lock).await?;
-    emit(&summary.warnings);
+    emit(&summary.news());
     if planning.json { print_json(&summary) } else { print(&summary) }?;
     let bases =
         planning.since.iter().map(|path| ("--since", path)).chain(planning.have.iter().map(|it| ("--have", it)));

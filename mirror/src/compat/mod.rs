@@ -159,10 +159,10 @@ async fn to_registry(args: Args, destination: &Destination) -> Result<Exit, Fail
 }
 
 async fn from_archive(args: Args, folder: PathBuf, destination: Destination) -> Result<Exit, Failure> {
-    let trust = TrustArgs::new(args.trusted_keys()?, args.mirror.planning.policy.clone());
+    let trust = TrustArgs::new(args.trusted_keys()?, args.mirror.planning.policy.clone(), args.mirror.planning.ignore_release_signature);
     let (config, warnings) = Config::load_all(&args.mirror.config)?;
     emit(&warnings);
-    let settled = args.mirror.making_flags().into_iter();
+    let settled = args.mirror.making_flags().into_iter().filter(|flag| *flag != "--ignore-release-signature");
     emit(&Vec::from_iter(settled.map(|flag| without_effect(&flag[2..], "the archive is made already"))));
     let places = vec![folder.clone()];
     let opened = blocking(move || Archive::open(&places)).await;

@@ -68,6 +68,7 @@ impl ReleaseKeys {
             .hint(format!("if another key signs these releases, as for OKD, name its file in {KEY_VARIABLE}"))
     }
 
+    /// A warning is for what `--ignore-release-signature` can waive.
     fn judge(&self, release: &Release) -> Option<Finding> {
         let name = super::name(release);
         if release.signatures.is_empty() {
@@ -83,7 +84,7 @@ impl ReleaseKeys {
         if self.file.is_some() || wrong.iter().any(WrongSignature::is_for_another) {
             return Some(refusal);
         }
-        // Nobody has said whose releases these should be. The cluster will, with its own keys.
+        
         let message = format!("{name} is not signed by Red Hat, and no other key was given to check it");
         Some(Finding { hint: refusal.hint, ..Finding::warning(Code::ReleaseUnchecked, message) })
     }
@@ -96,7 +97,7 @@ impl WrongSignature {
 }
 
 /// What is wrong with the signatures of a lock's releases, and a line that says how many are proven.
-pub fn release_signatures(lock: &Lock) -> (Vec<Finding>, Option<String>) {
+pub fn release_signatures(lock: &Lock, is_waived: bool) -> (Vec<Finding>, Option<String>) {
     if lock.releases.is_empty() {
         return (Vec::new(), None);
     }
@@ -104,7 +105,14 @@ pub fn release_signatures(lock: &Lock) -> (Vec<Finding>, Option<String>) {
         Ok(keys) => keys,
         Err(failure) => return (failure.findings, None),
     };
-    let findings: Vec<_> = lock.releases.iter().filter_map(|release| keys.judge(release)).collect();
+    let weigh = |finding: Finding| {
+        let hint = finding.hint.clone().unwrap_or_default();
+        match finding.is_error() || is_waived {
+            true => finding,
+            false => finding.into_error().hint(format!("{hint}; `--ignore-release-signature` accepts it unproven")),
+        }
+    };
+    let findings: Vec<_> = lock.releases.iter().filter_map(|release| keys.judge(release)).map(weigh).collect();
     let (proven, all) = (lock.releases.len() - findings.len(), lock.releases.len());
     (findings, Some(format!("releases with a proven signature: {proven} of {all}")))
 }

@@ -95,7 +95,8 @@ impl Transfer {
             images: others.map(|(name, digest)| image(&store, name, *digest)).collect(),
             layers: layers.map(|layer| (layer.digest, layer.size)).collect(),
             gaps: Vec::new(),
-            archive: None,
+            warnings: Default::default(),
+archive: None,
         };
         Self { lock, store, work }
     }

@@ -7,7 +7,7 @@ use ferry_oci::{Algorithm, Digest, Hasher};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveSettings, Catalog, Chart, Gap, Graph, Image, LOCK_VERSION, Lock, Release, Removal, Stream, migrate,
+    ArchiveSettings, Catalog, Chart, Gap, Graph, Image, LOCK_VERSION, Lock, Release, Removal, Stream, Warnings, migrate,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -63,19 +63,19 @@ impl Lock {
     /// Indented JSON that reads well in a diff. Equal locks give equal bytes.
     pub fn to_json(&self) -> Vec<u8> {
         let mut json = Vec::new();
-        self.write_json(self.archive.as_ref(), &mut json);
+        self.write_json(self.archive.as_ref(), &self.warnings, &mut json);
         json
     }
 
     /// Names the content, however it is laid out in volumes.
     pub fn content_id(&self) -> Digest {
         let mut hasher = Hasher::new(Algorithm::Sha256);
-        self.write_json(None, BufWriter::new(&mut hasher));
+        self.write_json(None, &Warnings::default(), BufWriter::new(&mut hasher));
         hasher.finish()
     }
 
     /// Sorts the keys of one entry at a time, as a tree of the whole lock would take ten times its size.
-    fn write_json(&self, archive: Option<&ArchiveSettings>, mut memory: impl Write) {
+    fn write_json(&self, archive: Option<&ArchiveSettings>, warnings: &Warnings, mut memory: impl Write) {
         #[derive(Serialize)]
         struct InOrder<'a> {
             #[serde(skip_serializing_if = "Option::is_none")]
@@ -97,6 +97,8 @@ impl Lock {
             #[serde(skip_serializing_if = "Option::is_none")]
             stream: Option<Sorted<'a, Stream>>,
             version: u32,
+            #[serde(skip_serializing_if = "Warnings::is_empty")]
+            warnings: &'a Warnings,
         }
         let Self {
             version,
@@ -111,6 +113,7 @@ impl Lock {
             layers,
             gaps,
             archive: _,
+warnings: _,
         } = self;
         let is_migrated = *version < LOCK_VERSION;
         let without: &[&str] = if is_migrated { &migrate::FILLED_KEYS } else { &[] };
@@ -127,6 +130,7 @@ impl Lock {
             request: sorted(request),
             stream: (!is_migrated).then(|| sorted(stream)),
             version: *version,
+warnings,
         };
         // Every key is text and no file is written, so this cannot fail.
         let _ = serde_json::to_writer_pretty(&mut memory, &in_order);

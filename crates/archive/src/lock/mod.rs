@@ -8,6 +8,7 @@ mod json;
 mod migrate;
 mod stream;
 mod walk;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::fingerprint::{BundlePrint, CatalogPrint, Entries, Fingerprint};
 pub use self::json::LockError;
 pub use self::stream::{Stream, StreamId};
+pub use self::warnings::Warnings;
 use crate::SetId;
 
 /// The version of every new lock. [`Lock::parse`] gives an older one the same fields.
@@ -57,6 +59,9 @@ pub struct Lock {
     /// What is knowingly absent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
+    /// No part of the content.
+    #[serde(default, skip_serializing_if = "Warnings::is_empty")]
+    pub warnings: Warnings,
     /// How the content is laid out in volumes. Only the lock of an archive has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archive: Option<ArchiveSettings>,
@@ -270,7 +275,7 @@ pub struct Attachment {
 #[serde(deny_unknown_fields)]
 pub struct Gap {
     pub kind: GapKind,
-    /// An image as it is spelled; or for `Dependencies` a catalog's reference; or for `Skipped` a bundle, package or image.
+    /// An image as it is spelled; or for `Dependencies` a catalog or a bundle image; or for `Skipped` a bundle, package or image.
     pub name: String,
     pub reason: String,
 }

@@ -31,6 +31,7 @@ pub struct Written {
 impl Transfer {
     pub fn empty(volume_size: u64) -> Self {
         let lock = Lock {
+warnings: Default::default(),
             version: LOCK_VERSION,
             stream: lock::Stream { number: 1, ..Default::default() },
             removals: Default::default(),

@@ -7,7 +7,7 @@ use ferry_oci::build::{ImageBuilder, Layer, LayerBuilder};
 use ferry_oci::{Digest, DirStore, Platform};
 use ferry_report::{Code, Finding};
 
-use crate::bundle::{Bundle, files};
+use crate::bundle::{Bundle, MEDIA_TYPE_ANNOTATION, files, is_labelled};
 use crate::catalog::{CONFIGS_LABEL, Catalog};
 
 /// Packs the folder from which `bundle` was read, labelled with its annotations, into `store`.
@@ -19,7 +19,8 @@ pub fn bundle_image(folder: &Path, bundle: &Bundle, store: &DirStore) -> Result<
         }
     })?;
     let labels = bundle.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-    build(store, labels, |out| {
+    let plain = (!is_labelled(&bundle.annotations)).then_some((MEDIA_TYPE_ANNOTATION, "plain+v0"));
+    build(store, labels.chain(plain), |out| {
         let mut layer = LayerBuilder::new(out);
         all.iter().try_for_each(|(path, content)| layer.file(path, 0o644, content))?;
         Ok(layer.finish()?.0)

@@ -21,6 +21,11 @@ pub(crate) const MEDIA_TYPE_ANNOTATION: &str = "operators.operatorframework.io.b
 
 pub(crate) const CRD: &str = "CustomResourceDefinition";
 
+/// Whether an image with these labels is a bundle. Plain manifests have a media type, and may have no package.
+pub fn is_labelled(labels: &BTreeMap<String, String>) -> bool {
+    labels.contains_key(PACKAGE_ANNOTATION) || labels.contains_key(MEDIA_TYPE_ANNOTATION)
+}
+
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Bundle {

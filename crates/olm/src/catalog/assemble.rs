@@ -41,7 +41,7 @@ pub(super) fn assemble(blobs: Vec<Blob>, faults: Vec<Fault>) -> Catalog {
 fn order(blob: &Blob) -> (u8, &str, &str, &Location) {
     let (rank, schema) = match &blob.body {
         Body::Package { .. } => (0, ""),
-        Body::Images(_) => (1, ""),
+        Body::Images(..) => (1, ""),
         Body::Bundle(_) => (2, ""),
         Body::Channel(_) => (3, ""),
         Body::Deprecations(_) => (4, ""),
@@ -59,7 +59,7 @@ struct Places {
     /// Those that cannot be used are here too.
     bundles: BTreeMap<String, Location>,
     /// Until their bundles take them.
-    images: BTreeMap<String, (Location, super::Images)>,
+    images: BTreeMap<String, (Location, super::Images, bool)>,
 }
 
 struct Assembly<'a> {
@@ -83,12 +83,12 @@ impl Assembly<'_> {
                 (self.package.default_channel, self.package.raw) = (default_channel, raw);
                 self.places.package = Some(location);
             }
-            Body::Images(images) => drop(self.places.images.insert(name, (location, images))),
+            Body::Images(images, has_operands) => drop(self.places.images.insert(name, (location, images, has_operands))),
             Body::Bundle(bundle) => {
-                let images = self.places.images.remove(&name).map(|(_, images)| images);
+                let (images, has_operands) = self.places.images.remove(&name).map(|it| (it.1, it.2)).unzip();
                 self.places.bundles.insert(name.clone(), location);
                 if let Some(mut bundle) = bundle {
-                    (bundle.raw, bundle.images) = (raw, images);
+                    (bundle.raw, bundle.images, bundle.has_operands) = (raw, images, has_operands == Some(true));
                     self.package.bundles.insert(name, Arc::from(bundle));
                 }
             }
@@ -110,7 +110,7 @@ impl Assembly<'_> {
             Body::Package { .. } => twice("it is", package.as_ref()?),
             Body::Channel(_) => twice("it is", channels.get(name)?).in_channel(name),
             Body::Bundle(_) => twice("it is", bundles.get(name)?).in_bundle(name),
-            Body::Images(_) => twice("its images are", &images.get(name)?.0).in_bundle(name),
+            Body::Images(..) => twice("its images are", &images.get(name)?.0).in_bundle(name),
             Body::Deprecations(_) => {
                 Fault { kind: FaultKind::Deprecation, ..twice("its deprecations are", deprecations.as_ref()?) }
             }

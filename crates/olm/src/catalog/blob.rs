@@ -30,7 +30,8 @@ pub(super) enum Body {
     /// `None` if it cannot be used, which a fault says.
     Bundle(Option<Box<Bundle>>),
     Deprecations(Vec<Deprecation>),
-    Images(Images),
+    /// With [`Bundle::has_operands`].
+Images(Images, bool),
     Other {
         schema: String,
     },
@@ -65,7 +66,7 @@ impl Blob {
             "olm.channel" => reader.channel(),
             "olm.bundle" => Ok(reader.bundle(shared)),
             "olm.deprecations" => reader.deprecations(),
-            IMAGES_SCHEMA => object.typed("images", "a map from references to digests").map(Body::Images),
+            IMAGES_SCHEMA => object.typed("images", "a map from references to digests").map(|images| Body::Images(images, object.get("hasOperands").is_some_and(|it| it.get() == "true"))),
             _ => Ok(Body::Other { schema }),
         });
         let body = body.map_err(|message| reader.report(message)).ok()?;
@@ -77,7 +78,7 @@ impl Blob {
         let body = match &self.body {
             Body::Bundle(Some(bundle)) => bundle.weight(),
             Body::Channel(entries) => length + OVERHEAD / 2 * entries.len(),
-            Body::Deprecations(_) | Body::Images(_) => length,
+            Body::Deprecations(_) | Body::Images(..) => length,
             Body::Package { default_channel: text } | Body::Other { schema: text } => text.len(),
             Body::Bundle(None) => 0,
         };

@@ -40,7 +40,21 @@ pub struct Bundle {
     pub summary: Arc<Summary>,
     /// The bundle's `ferry.images` blob. `None` in a catalog that ferry did not mirror.
     pub images: Option<Images>,
+    /// Whether the config gave the package's `operands`, which are then among `images`.
+    pub has_operands: bool,
     pub raw: Raw,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BundleId {
+    pub package: String,
+    pub name: String,
+}
+
+impl BundleId {
+    pub fn of(bundle: &Bundle) -> Self {
+        Self { package: bundle.package.clone(), name: bundle.name.clone() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -74,6 +88,7 @@ impl Bundle {
             properties: Vec::new(),
             summary: Arc::default(),
             images: None,
+has_operands: false,
             raw: Raw::default(),
         }
     }
@@ -92,6 +107,11 @@ impl Bundle {
     /// The values of the [`Bundle::properties`] of one type, as JSON text.
     pub fn property(&self, kind: &str) -> impl Iterator<Item = &str> {
         self.properties.iter().filter(move |property| property.kind == kind).map(|property| property.value.as_str())
+    }
+
+    /// Whether its publisher has marked it `olm.deprecated`, which allows only upgrades away from it.
+    pub fn is_forbidden(&self) -> bool {
+        self.property("olm.deprecated").next().is_some()
     }
 
     /// `olm.maxOpenShiftVersion` as it is spelt, so that `4.10` is not `4.1`.

@@ -23,7 +23,7 @@ mod stream;
 mod validate;
 mod write;
 
-pub use bundle::{Bundle, Property, RelatedImage};
+pub use bundle::{Bundle, BundleId, Property, RelatedImage};
 pub use dependency::{Dependency, Gvk};
 pub use fault::{Fault, FaultKind, Location};
 pub use graph::{Edge, Graph};

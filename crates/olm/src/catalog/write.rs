@@ -49,7 +49,11 @@ impl Bundle {
 
     pub(super) fn images_blob(&self) -> Option<String> {
         let (package, name, images) = (&self.package, &self.name, self.images.as_ref()?);
-        Some(json!({"schema": IMAGES_SCHEMA, "package": package, "name": name, "images": images}).to_string())
+        let mut blob = json!({"schema": IMAGES_SCHEMA, "package": package, "name": name, "images": images});
+        if self.has_operands {
+            blob["hasOperands"] = true.into();
+        }
+        Some(blob.to_string())
     }
 }
 

@@ -14,6 +14,7 @@ mod schema;
 pub mod storage;
 
 use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_oci::{Digest, Store};
 use ferry_report::{Code, Finding};
@@ -42,7 +43,9 @@ fn as_installed(bundle: &Bundle, crd: Value) -> Value {
 
 /// [`check`] for each CRD that two bundle images share, or `None` if one of them cannot be read.
 /// The CRDs wait as text, which takes a fraction of the memory, and only one pair is parsed at a time.
-pub fn between_images(store: &dyn Store, old: &Digest, new: &Digest) -> Option<Vec<Finding>> {
+///
+/// `stored` has, by CRD, the versions that the steps before this one have stored, and gets those of `old`.
+pub fn between_images(store: &dyn Store, old: &Digest, new: &Digest, stored: &mut BTreeMap<String, BTreeSet<String>>) -> Option<Vec<Finding>> {
     fn pack(object: &mut Value) -> Vec<Finding> {
         if object["kind"] == CRD {
             object["spec"] = object["spec"].to_string().into();
@@ -57,12 +60,14 @@ pub fn between_images(store: &dyn Store, old: &Digest, new: &Digest) -> Option<V
     let read = |digest| Parser::shrinking(pack).read_image(store, digest).ok();
     let (old, new) = (read(old)?, read(new)?);
     let pairs = old.crds().filter_map(|a| Some((a, new.crds().find(|b| json::name(a) == json::name(b))?)));
-    Some(
-        pairs
-            .filter(|(a, b)| a["spec"] != b["spec"])
-            .flat_map(|(a, b)| check(&unpack(&old, a), &unpack(&new, b)))
-            .collect(),
-    )
+    let step = |(a, b): (&Value, &Value)| {
+        let (mut live, stored) = (unpack(&old, a), stored.entry(json::name(a).to_owned()).or_default());
+        stored.extend(storage_version(&live).map(str::to_owned));
+        stored.retain(|name| version(&live, name).is_some());
+        *json::slot(&mut live, &["status", "storedVersions"]) = stored.iter().cloned().collect();
+        check(&live, &unpack(&new, b))
+    };
+    Some(pairs.filter(|(a, b)| a["spec"] != b["spec"]).flat_map(step).collect())
 }
 
 /// The CRDs in a YAML or JSON file. Only those that were exported from a cluster keep their stored versions.

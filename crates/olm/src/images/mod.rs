@@ -72,9 +72,10 @@ pub struct Found {
 }
 
 impl Found {
-    /// Whether only annotations, such as the CSV's examples, name it. The operator is not given such an image to run.
+    /// Whether only an object's own annotations, such as the CSV's examples, name it. The operator is not given such an
+    /// image to run, as it is one in its pods' annotations.
     pub fn is_only_shown(&self) -> bool {
-        self.places.iter().all(|place| place.field.contains("metadata.annotations."))
+        self.places.iter().all(|place| place.field.starts_with("metadata.annotations."))
     }
 }
 
@@ -106,9 +107,11 @@ pub fn find_in<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Images {
             if let Some((name, value)) = setting.filter(|&(name, value)| hits.is_empty() && is_name_part(name, value)) {
                 parts.push(format!("{name}={}", value.chars().take(200).collect::<String>()));
             }
-            // Where a setting is called an image, `org/name:tag` is one, though it names no host.
-            let is_short_name =
-                |spelling: &str| setting.is_some_and(|(_, value)| value == spelling && value.contains('/'));
+            // Where a setting is called an image, `name:tag` is one, though it names no host.
+            let is_short_name = |spelling: &str| {
+                let setting = setting.or_else(|| site.image_field());
+                setting.is_some_and(|(name, value)| value == spelling && (value.contains('/') || !is_address(name, value)))
+            };
             let counts = |hit: &scan::Hit| {
                 hit.role.is_declared() || hit.is_candidate || is_short_name(&site.text[hit.span.clone()])
             };
@@ -127,7 +130,7 @@ pub fn find_in<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Images {
         let finding =
             Finding::warning(Code::ImageAssembled, "the operator seems to put image names together as it runs");
         let hint =
-            "those cannot be found or rewritten; list them under `additionalImages`, and give nodes the mirror rules";
+            "those cannot be found or rewritten; list them as its `operands`, and give nodes the mirror rules";
         findings.push(finding.cause(format!("it is given {}", some_of(parts, 4))).hint(hint));
     }
     Images { found: found.sorted(), findings }
@@ -137,6 +140,14 @@ fn is_name_part(name: &str, value: &str) -> bool {
     let name = name.to_ascii_lowercase();
     !value.is_empty()
         && ["registry", "repository", "repo", "prefix", "tag", "version"].iter().any(|end| name.ends_with(end))
+}
+
+/// Tells `IMAGE_REGISTRY=mirror:5000` and `--image-server=localhost:80` from `REDIS_IMAGE=redis:7`.
+fn is_address(name: &str, value: &str) -> bool {
+    let (lower, (host, port)) = (name.to_ascii_lowercase(), value.split_once(':').unwrap_or_default());
+    let is_server = ["addr", "address", "endpoint", "host", "port", "server", "service", "url"].iter().any(|end| lower.ends_with(end));
+    let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    is_name_part(name, value) || is_number(host) || is_number(port) && (is_server || host == "localhost" || host.contains('.'))
 }
 
 /// Groups places by spelling.

@@ -62,7 +62,13 @@ impl Site<'_> {
             [.., Step::Key("args" | "command"), Step::Item(..)] => self.text.split_once('=')?,
             _ => return None,
         };
-        Some(setting).filter(|(name, _)| !name.contains(' ') && name.to_ascii_lowercase().contains("image"))
+        Some(setting).filter(|(name, _)| speaks_of_image(name))
+    }
+
+    /// The same for a ConfigMap's key, an annotation, a field or a field's default.
+    pub fn image_field(&self) -> Option<(&str, &str)> {
+        let ([.., Step::Key(name), Step::Key("default")] | [.., Step::Key(name)]) = self.path else { return None };
+        speaks_of_image(name).then_some((name, self.text))
     }
 
     /// The site as a JSON pointer.
@@ -73,6 +79,10 @@ impl Site<'_> {
         };
         self.path.iter().map(step).collect()
     }
+}
+
+fn speaks_of_image(name: &str) -> bool {
+    !name.contains(' ') && name.to_ascii_lowercase().contains("image")
 }
 
 pub(super) fn strings(object: &Value, visit: &mut dyn FnMut(Site<'_>)) {

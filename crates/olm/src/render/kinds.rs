@@ -123,7 +123,7 @@ pub(crate) fn of(object: &Value) -> Option<&'static Kind> {
 }
 
 /// Where a workload has its pod template, as a JSON pointer.
-pub(super) fn pod_template(object: &Value) -> Option<&'static str> {
+pub(crate) fn pod_template(object: &Value) -> Option<&'static str> {
     match of(object)?.name {
         "Deployment" | "DaemonSet" | "StatefulSet" | "Job" => Some("/spec/template"),
         "CronJob" => Some("/spec/jobTemplate/spec/template"),
@@ -141,4 +141,10 @@ pub(crate) fn removal(object: &Value) -> Option<(u64, bool)> {
 pub(super) fn apply_rank(object: &Value) -> usize {
     let name = of(object).map_or("VerticalPodAutoscaler", |kind| kind.name);
     KINDS.iter().take_while(|kind| kind.name != name).count()
+}
+
+/// Whether the API server itself serves the group, rather than a CRD.
+pub(crate) fn is_built_in(group: &str) -> bool {
+    const ADD_ONS: [&str; 4] = ["autoscaling", "gateway.networking", "policy.networking", "snapshot.storage"];
+    !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|name| !ADD_ONS.iter().any(|it| name.ends_with(it)))
 }

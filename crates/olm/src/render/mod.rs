@@ -27,6 +27,8 @@ use crate::bundle::{Bundle, Csv, InstallMode};
 use crate::json::{self, entries, text};
 use watch::Scope;
 
+const TRIAL_NAMESPACE: &str = "operators";
+
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
@@ -46,13 +48,25 @@ impl Options {
 
     /// Options under which the bundle renders if it renders under any, for judging it away from a cluster.
     pub fn trial(bundle: &Bundle) -> Self {
-        let watch: &[&str] = match bundle.install_modes().first() {
-            Some(InstallMode::SingleNamespace) => &["watched"],
-            Some(InstallMode::MultiNamespace) => &["watched", "watched-too"],
-            _ => &[],
-        };
-        Self { watch: watch.iter().map(|&name| name.to_owned()).collect(), ..Self::new("operators") }
+        bundle.install_modes().first().map_or_else(|| Self::new(TRIAL_NAMESPACE), |mode| Self::in_mode(*mode))
     }
+
+    fn in_mode(mode: InstallMode) -> Self {
+        let watch: &[&str] = match mode {
+            InstallMode::AllNamespaces => &[],
+            InstallMode::OwnNamespace => &[TRIAL_NAMESPACE],
+            InstallMode::SingleNamespace => &["watched"],
+            InstallMode::MultiNamespace => &["watched", "watched-too"],
+        };
+        Self { watch: watch.iter().map(|&name| name.to_owned()).collect(), ..Self::new(TRIAL_NAMESPACE) }
+    }
+}
+
+/// The modes that a bundle supports, less those that its webhooks rule out.
+pub fn usable_modes(bundle: &Bundle) -> Vec<InstallMode> {
+    let mut modes = bundle.install_modes();
+    modes.retain(|mode| Scope::choose(bundle, &Options::in_mode(*mode)).is_ok());
+    modes
 }
 
 /// A serving certificate that the objects need and do not hold.

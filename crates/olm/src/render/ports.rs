@@ -15,6 +15,8 @@ pub(super) struct LostName {
     pod_labels: Value,
     name: Value,
     number: Value,
+    /// The name that the port keeps, if any.
+    kept: Value,
 }
 
 /// The names that a workload is about to lose. Its own probes and hooks get the numbers in their place.
@@ -35,19 +37,21 @@ pub(super) fn lost_names(workload: &mut Value) -> Vec<LostName> {
 }
 
 fn repeated_ports(container: &Value, pod_labels: &Value) -> impl Iterator<Item = LostName> {
-    let mut seen = std::collections::HashSet::new();
+    let mut last = std::collections::HashMap::new();
     let protocol = |port| Some(text(port)).filter(|name| !name.is_empty()).unwrap_or("TCP");
-    let ports = list(&container["ports"]).iter().rev();
-    let repeated =
-        ports.filter(move |port| !seen.insert((port["containerPort"].as_i64(), protocol(&port["protocol"]))));
-    repeated.filter(|port| port["name"].is_string()).map(|port| LostName {
-        pod_labels: pod_labels.clone(),
-        name: port["name"].clone(),
-        number: port["containerPort"].clone(),
+    list(&container["ports"]).iter().rev().filter_map(move |port| {
+        let (name, number) = (&port["name"], &port["containerPort"]);
+        let kept = *last.entry((number.as_i64(), protocol(&port["protocol"]))).or_insert(name);
+        (name.is_string() && name != kept).then(|| LostName {
+            pod_labels: pod_labels.clone(),
+            name: name.clone(),
+            number: number.clone(),
+            kept: kept.clone(),
+        })
     })
 }
 
-/// Gives a Service or a NetworkPolicy the numbers of the ports that its pods no longer name.
+/// Gives a Service, a NetworkPolicy or a monitor another way to the ports that its pods no longer name.
 pub(super) fn follow(object: &mut Value, lost: &[LostName]) {
     let selected = |selector: &Value| -> Vec<&LostName> {
         let has = |it: &LostName, (key, value): (&String, _)| scalar_text(&it.pod_labels[key]) == scalar_text(value);
@@ -64,6 +68,23 @@ pub(super) fn follow(object: &mut Value, lost: &[LostName]) {
             let lost = selected(&object["spec"]["podSelector"]["matchLabels"]);
             for port in json::items_mut(object, "/spec/ingress").flat_map(|rule| json::items_mut(rule, "/ports")) {
                 renumber(port.get_mut("port"), lost.iter().copied());
+            }
+        }
+        Some("PodMonitor") => {
+            let lost = selected(&object["spec"]["selector"]["matchLabels"]);
+            for endpoint in json::items_mut(object, "/spec/podMetricsEndpoints") {
+                renumber(endpoint.get_mut("targetPort"), lost.iter().copied());
+                let Some(lost) = lost.iter().find(|lost| lost.name == endpoint["port"]) else { continue };
+                // `port` takes only a name, and `portNumber` is too new for many clusters.
+                json::take(endpoint, "port");
+                let (key, port) = if lost.kept.is_string() { ("port", &lost.kept) } else { ("targetPort", &lost.number) };
+                *json::slot(endpoint, &[key]) = port.clone();
+            }
+        }
+        // Its selector is for Services, so it does not tell the pods.
+        Some("ServiceMonitor") => {
+            for endpoint in json::items_mut(object, "/spec/endpoints") {
+                renumber(endpoint.get_mut("targetPort"), lost);
             }
         }
         _ => {}

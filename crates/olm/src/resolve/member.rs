@@ -168,7 +168,7 @@ fn steps<'a>(member: &Member, installed: &Bundle, followed: &[Followed<'a>], tar
     let mut steps = Vec::new();
     for Followed { source, package, channel } in followed {
         let mut upgrades = package.upgrades(channel, installed);
-        upgrades.retain(|bundle| may_stop_at(bundle) && bundle.property("olm.deprecated").next().is_none());
+        upgrades.retain(|bundle| may_stop_at(bundle) && !bundle.is_forbidden());
         if upgrades.is_empty() {
             continue;
         }

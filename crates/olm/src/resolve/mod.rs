@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use ferry_report::Finding;
 
+pub use closure::Listed;
 pub use offers::Resolver;
 pub(crate) use offers::Standing;
 pub(crate) use rule::Rule;

@@ -150,7 +150,7 @@ pub(super) fn ranked<'a>(source: usize, package: &'a Package, channel: &'a Chann
     let head = package.head(channel).map(|head| &head.name);
     let mut bundles = package.bundles_in(channel);
     // Unlike a deprecation message, this older property forbids an install.
-    bundles.retain(|bundle| bundle.property("olm.deprecated").next().is_none());
+    bundles.retain(|bundle| !bundle.is_forbidden());
     bundles.reverse();
     bundles.sort_by_key(|bundle| (package.deprecations.bundles.contains_key(&bundle.name), Some(&bundle.name) != head));
     bundles.into_iter().map(|bundle| Offer { bundle, source: Some(source), channel: Some(&channel.name) }).collect()

@@ -15,11 +15,13 @@ use crate::resolve::{Choice, Resolver, Source, Standing};
 ///
 /// A missing package, channel, version or dependency is an error. With `skip_missing` it is a warning, and what it
 /// concerns is left out along with all that depends on it.
-pub fn select(requests: &[Request], skip_missing: bool) -> Selection {
+///
+/// The `listed` bundles cross outside any catalog. What they need is added where the catalogs have it.
+pub fn select(requests: &[Request], listed: &[Arc<Bundle>], skip_missing: bool) -> Selection {
     let mut shares: Vec<Share> = requests.iter().enumerate().map(|(at, r)| Share::new(at, r, skip_missing)).collect();
     loop {
         let mut round = Round { shares: &shares, packages: shares.iter().map(Share::start).collect() };
-        let failures = round.grow();
+        let failures = round.grow(listed);
         let packages = round.packages;
         let mut is_final = true;
         for Failure { request, bundle, finding } in failures {
@@ -48,7 +50,7 @@ struct Round<'a> {
 }
 
 impl Round<'_> {
-    fn grow(&mut self) -> Vec<Failure> {
+    fn grow(&mut self, listed: &[Arc<Bundle>]) -> Vec<Failure> {
         let shares = self.shares;
         // The first sources are the shares' own catalogs. What only an earlier catalog has is a last resort.
         let current = shares.iter().map(|share| (share, &share.catalog, 0));
@@ -69,6 +71,10 @@ impl Round<'_> {
         let frozen_resolver = Resolver::new(sources.iter().map(as_source)).with_standing(&as_before);
 
         let (mut checked, mut resolved, mut failures) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let homes = Vec::from_iter(sources.iter().map(|(share, ..)| share.position));
+        for choices in listed.iter().filter_map(|bundle| resolver.closure_beside(bundle, listed).ok()) {
+            resolved.extend(self.add_solution(&choices, &homes, false));
+        }
         loop {
             let laid_out = shares
                 .iter()
@@ -96,20 +102,22 @@ impl Round<'_> {
                 match if is_frozen { &frozen_resolver } else { &resolver }.closure(&bundle, request) {
                     Err(_) if is_frozen => {}
                     Err(finding) => failures.push(Failure { request, bundle, finding }),
-                    Ok(choices) => {
-                        let mut reasons = dependency_reasons(&choices);
-                        for choice in &choices {
-                            let Some(source) = choice.candidate.source else { continue };
-                            let request = sources[source].0.position;
-                            let reasons = reasons.remove(choice.package()).unwrap_or_default();
-                            self.add_dependency(request, source < shares.len() && !is_frozen, choice, reasons);
-                            // The same solution serves it, so resolving it alone could only add more.
-                            resolved.insert((request, BundleId::of(&choice.candidate.bundle)));
-                        }
-                    }
+                    Ok(choices) => resolved.extend(self.add_solution(&choices, &homes, is_frozen)),
                 }
             }
         }
+    }
+
+    /// Adds the dependencies among `choices`, and returns them: the same solution serves each, so resolving one alone could
+    /// only add more. `homes` has the request of each source.
+    fn add_solution(&mut self, choices: &[Choice], homes: &[usize], is_frozen: bool) -> Vec<(usize, BundleId)> {
+        let (mut reasons, mut added) = (dependency_reasons(choices), Vec::new());
+        for (choice, source) in choices.iter().filter_map(|choice| Some((choice, choice.candidate.source?))) {
+            let reasons = reasons.remove(choice.package()).unwrap_or_default();
+            self.add_dependency(homes[source], source < self.shares.len() && !is_frozen, choice, reasons);
+            added.push((homes[source], BundleId::of(&choice.candidate.bundle)));
+        }
+        added
     }
 
     fn add_dependency(&mut self, request: usize, is_published: bool, choice: &Choice, reasons: Vec<Reason>) {

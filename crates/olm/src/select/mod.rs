@@ -21,6 +21,7 @@ use ferry_report::Finding;
 
 pub use closure::select;
 
+pub use crate::catalog::BundleId;
 use crate::catalog::{Bundle, Catalog, Package};
 use crate::range::Version;
 
@@ -81,12 +82,6 @@ pub struct Bounds {
     pub max_version: Option<String>,
     /// A [`crate::range::UserRange`].
     pub version: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct BundleId {
-    pub package: String,
-    pub name: String,
 }
 
 /// A bundle that crossed and has left the catalog. A cluster may still run it, so the steps from it to the head stay.
@@ -202,12 +197,6 @@ impl<'a> Request<'a> {
 
     fn earlier_package(&self, name: &str) -> Option<&'a Package> {
         self.earlier.iter().find_map(|catalog| catalog.packages.get(name))
-    }
-}
-
-impl BundleId {
-    pub fn of(bundle: &Bundle) -> Self {
-        Self { package: bundle.package.clone(), name: bundle.name.clone() }
     }
 }
 

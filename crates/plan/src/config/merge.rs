@@ -137,7 +137,9 @@ fn operator(held: &mut Operator, new: Operator) -> Vec<Conflict> {
     unite(&mut held.packages, new.packages, |a, b| a.name.value == b.name.value, package)
 }
 
-fn package(held: &mut Package, new: Package) -> Vec<Conflict> {
+fn package(held: &mut Package, mut new: Package) -> Vec<Conflict> {
+    held.operands = held.operands.take().into_iter().chain(new.operands).reduce(|one, other| &one | &other);
+    new.operands = held.operands.clone();
     let what = format!("the catalog's package `{}`", new.name.value);
     let takes_all = held.channels.is_empty() || new.channels.is_empty();
     let has_limits = held.channels.iter().chain(&new.channels).any(|channel| channel.versions.line().is_some());

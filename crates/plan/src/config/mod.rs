@@ -10,6 +10,7 @@ mod template;
 mod tree;
 mod v1;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use ferry_archive::lock::Place;
@@ -98,6 +99,9 @@ pub struct Package {
     pub channels: Vec<Channel>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub bundles: Vec<ExactBundle>,
+    /// The images that only the operator's code names. An empty list says that there are none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operands: Option<BTreeSet<Reference>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -133,6 +137,11 @@ pub struct AdditionalImage {
     pub platforms: Vec<Platform>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_repo: Option<String>,
+    /// For a bundle, as for a package.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operands: Option<BTreeSet<Reference>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skip_dependencies: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_tag: Option<String>,
 }
@@ -189,6 +198,10 @@ impl Operator {
         self.target_catalog.as_deref().or(folder).unwrap_or(source)
     }
 
+    pub fn operands(&self, package: &str) -> Option<&BTreeSet<Reference>> {
+        self.packages.iter().find(|entry| entry.name.value == package)?.operands.as_ref()
+    }
+
     pub fn tag(&self) -> Option<&str> {
         self.target_tag.as_deref().or(self.catalog.value.tag())
     }
@@ -202,12 +215,12 @@ impl Package {
     /// An entry with only a name.
     pub fn plain(name: &str, line: usize) -> Self {
         let (name, versions) = (At { value: name.to_owned(), line }, Versions::default());
-        Self { name, default_channel: None, versions, channels: Vec::new(), bundles: Vec::new() }
+        Self { name, default_channel: None, versions, channels: Vec::new(), bundles: Vec::new(), operands: None }
     }
 
     pub fn is_plain(&self) -> bool {
         let is_limited = self.versions.line().is_some() || !self.channels.is_empty() || !self.bundles.is_empty();
-        !is_limited && self.default_channel.is_none()
+        !is_limited && self.default_channel.is_none() && self.operands.is_none()
     }
 }
 

@@ -1,5 +1,8 @@
 //! The config's schema: which keys exist, and which values go together.
 
+use std::collections::BTreeSet;
+
+use ferry_oci::Reference;
 use ferry_olm::range::{UserRange, parse_lenient_version};
 use ferry_report::{Code, Finding};
 use regex::Regex;
@@ -171,7 +174,7 @@ fn narrowing_lines(package: &Package) -> impl Iterator<Item = usize> {
 }
 
 fn package(reader: &Reader, node: &Node) -> Option<Package> {
-    let keys = ["name", "channels", "defaultChannel", "minVersion", "maxVersion", "version", "bundles", "minBundle"];
+    let keys = ["name", "channels", "defaultChannel", "minVersion", "maxVersion", "version", "bundles", "operands", "minBundle"];
     let fields = reader.fields(node, "a package", &keys)?;
     fields.require("name");
     let (versions, default_channel) = (versions(reader, &fields), fields.text("defaultChannel"));
@@ -187,7 +190,19 @@ fn package(reader: &Reader, node: &Node) -> Option<Package> {
         let message = format!("`bundles` names exact versions, and line {limit} gives a range too");
         reader.fault(bundle.name.line, message, "remove one of the two");
     }
-    Some(Package { name: fields.text("name")?, default_channel, versions, channels, bundles })
+    let operands = operands(reader, &fields);
+    Some(Package { name: fields.text("name")?, default_channel, versions, channels, bundles, operands })
+}
+
+fn operands(reader: &Reader, fields: &Fields) -> Option<BTreeSet<Reference>> {
+    if let (None, Some(line)) = (fields.entry("operands"), fields.line_if_blank("operands")) {
+        reader.fault(line, "`operands` has no value", "list the images, or write `operands: []` if there are none");
+    }
+    let parse = |At { value, line }: At<String>| {
+        let fault = |error: ferry_oci::ReferenceError| reader.fault(line, format!("`{value}` is not an image name"), error.to_string());
+        value.parse().map(Reference::or_latest).map_err(fault).ok()
+    };
+    fields.entry("operands").map(|_| fields.texts("operands").into_iter().filter_map(parse).collect())
 }
 
 fn channel(reader: &Reader, node: &Node) -> Option<Channel> {
@@ -229,12 +244,14 @@ fn versions(reader: &Reader, fields: &Fields) -> Versions {
 }
 
 fn additional_image(reader: &Reader, node: &Node) -> Option<AdditionalImage> {
-    let keys = ["name", "targetRepo", "targetTag", "platforms"];
+    let keys = ["name", "targetRepo", "targetTag", "platforms", "operands", "skipDependencies"];
     let fields = reader.fields(node, "an entry of `additionalImages`", &keys)?;
     fields.require("name");
     let platforms = platforms(&fields);
     let (target_repo, target_tag) = (repository(&fields, "targetRepo"), target_tag(&fields));
-    Some(AdditionalImage { name: ImageSource::read(&fields, "name")?, platforms, target_repo, target_tag })
+    let (operands, skip_dependencies) = (operands(reader, &fields), fields.flag("skipDependencies"));
+    let name = ImageSource::read(&fields, "name")?;
+    Some(AdditionalImage { name, platforms, target_repo, target_tag, operands, skip_dependencies })
 }
 
 fn blocked_image(reader: &Reader, node: &Node) -> Option<BlockedImage> {

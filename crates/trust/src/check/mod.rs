@@ -5,7 +5,7 @@ mod signed_by;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 
-use ferry_oci::{Descriptor, Digest, Manifest, Reference, Store};
+use ferry_oci::{Descriptor, Digest, Manifest, MemoryStore, Reference, Store};
 use ferry_openpgp::MAX_MESSAGE_BYTES;
 use ferry_report::{count, some_of};
 use rayon::prelude::*;
@@ -35,6 +35,12 @@ impl Policy {
     /// against the image. An index is judged as a whole, so its children need no signatures of their own.
     pub fn check(&self, image: &Image, store: &dyn Store) -> Verdict {
         self.check_covered(image, image, store)
+    }
+
+    /// Judges an image that is not at hand, as one with no signatures.
+    pub fn check_unseen(&self, reference: &Reference) -> Verdict {
+        let digest = reference.digest().unwrap_or_else(|| Digest::of(b""));
+        self.check(&Image { reference: reference.clone(), digest, attachments: Vec::new() }, &MemoryStore::new())
     }
 
     /// Judges many images on all cores, and keeps their order. Beyond [`Self::check`], an image is accepted if it is a

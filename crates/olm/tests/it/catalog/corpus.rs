@@ -100,12 +100,12 @@ fn the_real_catalog_crosses_as_heads_and_then_in_full() {
     let Some(corpus) = corpus() else { return };
     let source = Catalog::from_path(&corpus.folder("catalog"), Keep::InFile(tempfile::tempfile().unwrap())).unwrap();
     let filter = |full| Filter { full, packages: Vec::new(), skip_dependencies: true };
-    let heads = select(&[Request::new("real", &source, filter(false))], false);
+    let heads = select(&[Request::new("real", &source, filter(false))], &[], false);
     assert!(!heads.has_errors(), "{:#?}", heads.notes);
     let heads = reread(&heads.catalogs[0].catalog);
     assert!(heads.packages.values().flat_map(|p| p.channels.values()).all(|channel| channel.entries.len() == 1));
 
-    let full = select(&[Request { earlier: vec![&heads], ..Request::new("real", &source, filter(true)) }], false);
+    let full = select(&[Request { earlier: vec![&heads], ..Request::new("real", &source, filter(true)) }], &[], false);
     assert!(!full.has_errors(), "{:#?}", full.notes);
     for (name, package) in &source.packages {
         let mirrored = &full.catalogs[0].catalog.packages[name];
@@ -146,7 +146,7 @@ fn every_real_channel_gives_what_each_row_of_the_filter_table_asks() {
         }
         for (text, full, expected) in rows {
             let filter = Filter { full, skip_dependencies: true, ..filter(&text) };
-            let selection = select(&[Request::new("real", &source, filter)], false);
+            let selection = select(&[Request::new("real", &source, filter)], &[], false);
             assert!(!selection.has_errors(), "{text}: {:#?}", selection.notes);
             let is_asked = |reason: &Reason| match reason {
                 Reason::Head { channel: own } | Reason::Full { channel: own } => own == channel,

@@ -78,7 +78,7 @@ fn cross(source: &Image, earlier: &[&Catalog], moment: &str) -> (MirroredImage, 
     source.add_to(&upstream);
     let image = CatalogImage::read(&upstream, &source.digest(), Keep::InFile(tempfile::tempfile().unwrap())).unwrap();
     let request = Request { earlier: earlier.to_vec(), ..Request::new("redhat", &image.catalog, filter("odf")) };
-    let mut selection = select(&[request], false);
+    let mut selection = select(&[request], &[], false);
     assert!(!selection.has_errors(), "{:#?}", selection.notes);
     let mut catalog = selection.catalogs.remove(0).catalog;
     catalog.pin(|bundle| {

@@ -96,7 +96,7 @@ proptest! {
             lines.cloned().collect::<Vec<_>>().join("\n")
         };
         let (whole, old, new) = (catalog(&text(0, 9)), catalog(&text(0, known)), catalog(&text(withdrawn, 9)));
-        let first = select(&[Request::new("main", &old, first_filter)], true);
+        let first = select(&[Request::new("main", &old, first_filter)], &[], true);
         let earlier = reread(&first.catalogs[0].catalog);
         let request = Request { earlier: vec![&earlier], ..Request::new("main", &new, second_filter.clone()) };
         let second = select(std::slice::from_ref(&request), true);
@@ -127,7 +127,7 @@ proptest! {
 
         let mut reversed = blobs(&text(withdrawn, 9));
         reversed.reverse();
-        let again = select(&[Request { catalog: &parse(stream(&reversed)), ..request }], true);
+        let again = select(&[Request { catalog: &parse(stream(&reversed)), ..request }], &[], true);
         prop_assert_eq!(written(&again.catalogs[0].catalog), written(&second.catalogs[0].catalog));
     }
 
@@ -144,7 +144,7 @@ proptest! {
             let text = if floor == 0 { "a/stable".to_owned() } else { format!("a/stable min={}", known.saturating_sub(floor - 1)) };
             let request = Request::new("main", &source, filter(&text));
             let request = Request { earlier: vec![&earlier], retired, keep_versions: keep_versions.try_into().ok(), ..request };
-            let selected = select(&[request], false).catalogs.remove(0);
+            let selected = select(&[request], &[], false).catalogs.remove(0);
             (earlier, retired) = (reread(&selected.catalog), selected.retired);
             crossed.extend(earlier.bundles().cloned());
             for bundle in &crossed {

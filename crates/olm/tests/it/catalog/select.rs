@@ -34,7 +34,7 @@ fn full(text: &str) -> Filter {
 }
 
 fn run(source: &Catalog, filter: Filter, earlier: &[&Catalog]) -> Selection {
-    select(&[Request { earlier: earlier.to_vec(), ..Request::new("main", source, filter) }], false)
+    select(&[Request { earlier: earlier.to_vec(), ..Request::new("main", source, filter) }], &[], false)
 }
 
 #[track_caller]
@@ -151,7 +151,7 @@ fn a_dependency_uses_what_is_selected_and_respects_its_bounds() {
 #[test]
 fn a_dependency_may_come_from_another_catalog() {
     let (one, two) = (catalog("a 1 needs=b"), catalog("b 1; c 1; d 1"));
-    let selection = select(&[Request::new("one", &one, filter("a")), Request::new("two", &two, filter("c"))], false);
+    let selection = select(&[Request::new("one", &one, filter("a")), Request::new("two", &two, filter("c"))], &[], false);
     assert!(!selection.has_errors());
     assert!(reread(&selection.catalogs[1].catalog).packages.keys().eq(["b", "c"]));
 }
@@ -233,7 +233,7 @@ fn what_is_left_out_takes_its_dependants_along() {
     let request =
         Request { leave_out: [id("c", 1), id("d", 2)].into(), ..Request::new("main", &source, full("a; d; e; f")) };
     assert!(select(std::slice::from_ref(&request), false).has_errors());
-    let selection = select(&[request], true);
+    let selection = select(&[request], &[], true);
     assert_eq!(channels(&selection), "d/stable*: 3; d/stable-1.0.0: 1");
     let skipped: Vec<_> = selection.catalogs[0].skipped.iter().map(|skipped| skipped.name.as_str()).collect();
     assert_eq!(skipped, ["a.v1.0.0", "e.v1.0.0", "f"]);
