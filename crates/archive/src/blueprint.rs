@@ -8,7 +8,7 @@ use ferry_oci::{Digest, Store, StoreError};
 use crate::label::{SetId, Signature};
 use crate::layout::{Layout, LayoutError};
 use crate::lock::{Lock, MAX_LOCK_BYTES};
-use crate::table::{Item, Kind, LayoutFiles, Table};
+use crate::table::{Item, Kind, OCI_LAYOUT, Table};
 
 /// A private key, as far as an archive needs one.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ pub struct Signer<'a> {
 pub struct Blueprint {
     pub(crate) layout: Arc<Layout>,
     lock: Vec<u8>,
-    files: LayoutFiles,
+    index: Vec<u8>,
 }
 
 impl Blueprint {
@@ -33,14 +33,14 @@ impl Blueprint {
         if json.len() as u64 > MAX_LOCK_BYTES {
             return Err(LayoutError::TooLarge);
         }
-        let (table, files) = Table::of(lock, Item::of(Kind::Lock, &json), store)?;
+        let (table, index) = Table::of(lock, Item::of(Kind::Lock, &json), store)?;
         if table.signer != signer.map(|signer| signer.key) {
             return Err(LayoutError::OtherSigner);
         }
         let bytes = table.to_bytes();
         let signature = signer.map(|signer| Signature::from_der((signer.sign)(&bytes)).ok_or(LayoutError::Signature));
         let layout = Arc::new(Layout::new(table, bytes, signature.transpose()?)?);
-        Ok(Self { layout, lock: json, files })
+        Ok(Self { layout, lock: json, index })
     }
 
     pub fn set(&self) -> SetId {
@@ -67,8 +67,8 @@ impl Blueprint {
         Ok(match item.kind {
             Kind::Table | Kind::TableCopy => Box::new(self.layout.table.as_slice()),
             Kind::Lock | Kind::LockCopy => Box::new(self.lock.as_slice()),
-            Kind::OciLayout => Box::new(self.files.marker),
-            Kind::Index => Box::new(self.files.index.as_slice()),
+            Kind::OciLayout => Box::new(OCI_LAYOUT),
+            Kind::Index => Box::new(self.index.as_slice()),
             Kind::Signature => Box::new(std::io::Cursor::new(
                 self.layout.signature.as_ref().map(Signature::to_file).unwrap_or_default(),
             )),
@@ -91,11 +91,11 @@ mod tests {
         let layers = json!({Digest::of(b"layer").to_string(): 5});
         let lock = json!({"version": 1, "request": {}, "catalogs": [], "images": [], "layers": layers, "archive": {"volumeSize": 65536}});
         let lock: Lock = serde_json::from_value(lock).unwrap();
-        let (mut table, files) = Table::of(&lock, Item::of(Kind::Lock, &lock.to_json()), &store).unwrap();
+        let (mut table, index) = Table::of(&lock, Item::of(Kind::Lock, &lock.to_json()), &store).unwrap();
         forge(&mut table.items, &store);
         let bytes = table.to_bytes();
         let layout = Arc::new(Layout::new(table, bytes, None).unwrap());
-        let blueprint = Blueprint { layout, lock: lock.to_json(), files };
+        let blueprint = Blueprint { layout, lock: lock.to_json(), index };
         let survey = Survey::new(blueprint, dir.path(), &Default::default(), &|_| ()).unwrap();
         let writer = Writer::begin(survey, &store).unwrap();
         for layer in writer.wanted_layers() {

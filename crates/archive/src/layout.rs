@@ -16,7 +16,6 @@ pub const MIN_VOLUME_SIZE: u64 = 16 << 10;
 pub const MAX_VOLUME_SIZE: u64 = 1 << 60;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum LayoutError {
     #[error("the lock has no `archive` section")]
     NoSettings,

@@ -20,12 +20,6 @@ pub struct Found {
     pub label: Label,
 }
 
-impl Found {
-    pub fn is_unfinished(&self) -> bool {
-        is_unfinished(&self.path)
-    }
-}
-
 /// Starts the name of each set's folder, where there are several.
 pub const SET_FOLDER: &str = "import-";
 

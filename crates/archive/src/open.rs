@@ -9,7 +9,7 @@ use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use crate::label::{Label, OPENING_BYTES, SetId, Signature};
 use crate::layout::{Layout, Packer, Piece};
 use crate::lock::{Lock, LockError, MAX_LOCK_BYTES};
-use crate::media::Found;
+use crate::media::{Found, is_unfinished};
 use crate::piece::{self, Flaw};
 use crate::report;
 use crate::shelf::Shelf;
@@ -24,13 +24,6 @@ pub struct Candidates {
     pub unfinished: BTreeMap<u32, PathBuf>,
 }
 
-pub struct Opened {
-    pub shelf: Shelf,
-    pub lock: Lock,
-    /// Of files that are not used.
-    pub warnings: Vec<Finding>,
-}
-
 impl Candidates {
     pub fn new(found: Vec<Found>) -> Option<Self> {
         let mut votes: BTreeMap<Vec<u8>, (usize, &Label)> = BTreeMap::new();
@@ -40,7 +33,7 @@ impl Candidates {
         let label = votes.into_values().max_by_key(|(count, _)| *count)?.1.clone();
         let mut candidates = Self { set: label.set, label, finished: BTreeMap::new(), unfinished: BTreeMap::new() };
         for file in found {
-            if file.is_unfinished() {
+            if is_unfinished(&file.path) {
                 candidates.unfinished.insert(file.label.volume, file.path);
             } else {
                 candidates.finished.entry(file.label.volume).or_default().push(file.path);
@@ -65,14 +58,16 @@ impl Candidates {
         finished.chain(&self.unfinished).map(|(volume, path)| (*volume, path.as_path()))
     }
 
-    pub fn open(&self) -> Result<Opened, Failure> {
+    /// Adds a finding to `strangers` for each file that is not used.
+    pub fn open(&self, strangers: &mut Vec<Finding>) -> Result<(Shelf, Lock), Failure> {
         let layout = Arc::new(self.read_layout()?);
         let copies = self.finished.iter().filter(|(volume, _)| layout.volumes().contains(volume));
         let files = copies.map(|(volume, paths)| (*volume, paths[0].clone())).collect();
         let mut shelf = Shelf { layout, files };
         let warnings = self.choose_among_repeats(&mut shelf);
         let lock = self.read_lock(&shelf.layout)?;
-        Ok(Opened { shelf, lock, warnings })
+        strangers.extend(warnings);
+        Ok((shelf, lock))
     }
 
     fn read_layout(&self) -> Result<Layout, Failure> {

@@ -18,7 +18,6 @@ const CHUNK_BYTES: u64 = 256 << 10;
 /// What is wrong at one place in a volume.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[serde(rename_all = "camelCase", tag = "flaw", content = "detail")]
-#[non_exhaustive]
 pub enum Flaw {
     #[error("is not there")]
     Absent,

@@ -14,7 +14,7 @@ use crate::blob_reader::{BlobReader, Shared};
 use crate::label::SetId;
 use crate::lock::Lock;
 use crate::media::Media;
-use crate::open::{Candidates, Opened};
+use crate::open::Candidates;
 use crate::piece::Flaws;
 use crate::report::{self, Damage, Report};
 use crate::shelf::{EndFlaw, OnBytes, Shelf};
@@ -23,7 +23,8 @@ use crate::table::{Kind, Table};
 /// One set of volumes. Opening it proves only that its table and lock are intact; see [`Self::check`].
 pub struct Archive {
     shared: Arc<Shared>,
-    lock: Arc<Lock>,
+    /// Shared with a [`crate::Transfer`], since a large lock takes tens of MiB.
+    pub(crate) lock: Arc<Lock>,
     unfinished: BTreeMap<u32, PathBuf>,
     /// About files that are no part of it.
     strangers: Vec<Finding>,
@@ -68,11 +69,10 @@ impl Archive {
     }
 
     fn open_set(candidates: Candidates, mut strangers: Vec<Finding>) -> Result<Self, Failure> {
-        let Opened { shelf, lock, warnings } = candidates.open().map_err(|mut failure| {
+        let (shelf, lock) = candidates.open(&mut strangers).map_err(|mut failure| {
             failure.findings.append(&mut strangers);
             failure
         })?;
-        strangers.extend(warnings);
         let proven = shelf.layout.items.iter().map(|_| AtomicBool::new(false)).collect();
         let shared = Arc::new(Shared { shelf, proven });
         Ok(Self { shared, lock: Arc::new(lock), unfinished: candidates.unfinished, strangers })
@@ -84,11 +84,6 @@ impl Archive {
 
     pub fn lock(&self) -> &Lock {
         &self.lock
-    }
-
-    /// As [`Self::lock`], for a holder that would otherwise copy it. A large lock takes tens of MiB.
-    pub fn shared_lock(&self) -> Arc<Lock> {
-        self.lock.clone()
     }
 
     /// The lock as it is stored, which is what the signed table names.
@@ -222,7 +217,8 @@ impl Archive {
         }
         damage.sort_by_key(|place| (place.volume, place.offset));
         report::name_images(&mut damage, &self.lock, self);
-        let findings = report::by_volume(&damage).into_iter().map(|(volume, places)| {
+        let findings = damage.chunk_by(|one, next| one.volume == next.volume).map(|places| {
+            let volume = places[0].volume;
             self.shared.name(volume).finding(shelf.file(volume), self.unfinished.get(&volume), places)
         });
         Report { findings: findings.collect(), damage, bytes }

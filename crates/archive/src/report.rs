@@ -1,6 +1,6 @@
 //! What a check found, and how it is said.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,6 @@ const PLACES_SHOWN: usize = 10;
 const IMAGES_SHOWN: usize = 20;
 
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// One for each volume that is damaged, missing, unfinished, repeated or foreign.
     pub findings: Vec<Finding>,
@@ -38,7 +37,6 @@ impl Report {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Damage {
     pub set: SetId,
     pub volume: u32,
@@ -143,8 +141,4 @@ pub fn name_images(damage: &mut [Damage], lock: &Lock, store: &dyn Store) {
     for place in damage {
         place.images = place.blob.and_then(|blob| users.get(&blob)).into_iter().flatten().cloned().collect();
     }
-}
-
-pub fn by_volume(damage: &[Damage]) -> BTreeMap<u32, &[Damage]> {
-    damage.chunk_by(|one, next| one.volume == next.volume).map(|places| (places[0].volume, places)).collect()
 }

@@ -11,7 +11,7 @@ use crate::{LayoutError, index};
 /// Room for three million blobs.
 pub const MAX_TABLE_BYTES: u64 = 256 << 20;
 const MAX_ITEM_BYTES: u64 = 1 << 50;
-const OCI_LAYOUT: &[u8] = br#"{"imageLayoutVersion":"1.0.0"}"#;
+pub const OCI_LAYOUT: &[u8] = br#"{"imageLayoutVersion":"1.0.0"}"#;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -92,25 +92,19 @@ pub struct Table {
     pub items: Vec<Item>,
 }
 
-/// The files of an OCI image layout that are not blobs.
-pub struct LayoutFiles {
-    pub marker: &'static [u8],
-    pub index: Vec<u8>,
-}
-
 impl Table {
-    /// The one table that this lock gives. `lock_file` is the lock as it is stored.
-    pub fn of(lock: &Lock, lock_file: Item, store: &dyn Store) -> Result<(Self, LayoutFiles), LayoutError> {
+    /// The one table that this lock gives, and its `index.json`. `lock_file` is the lock as it is stored.
+    pub fn of(lock: &Lock, lock_file: Item, store: &dyn Store) -> Result<(Self, Vec<u8>), LayoutError> {
         let ArchiveSettings { volume_size, signer, omitted, tools, .. } =
             lock.archive.as_ref().ok_or(LayoutError::NoSettings)?;
         if let Some(name) = tools.keys().find(|name| !is_tool_name(name)) {
             return Err(LayoutError::ToolName(name.clone()));
         }
-        let files = LayoutFiles { marker: OCI_LAYOUT, index: index::of(lock, store)? };
+        let index = index::of(lock, store)?;
         let small = lock.metadata_blobs(store)?;
         let layers = lock.layers.iter().filter(|(digest, _)| !omitted.contains(digest) && !small.contains_key(digest));
 
-        let mut items = vec![lock_file, Item::of(Kind::OciLayout, files.marker), Item::of(Kind::Index, &files.index)];
+        let mut items = vec![lock_file, Item::of(Kind::OciLayout, OCI_LAYOUT), Item::of(Kind::Index, &index)];
         items.extend(small.iter().map(|(&digest, &size)| Item { kind: Kind::Small, digest, size }));
         for (name, tool) in tools {
             items.push(Item { kind: Kind::Tool(name.as_str().into()), digest: tool.digest, size: tool.size });
@@ -120,7 +114,7 @@ impl Table {
             return Err(LayoutError::TooLarge);
         }
         let version = lock.version.clamp(1, FORMAT_VERSION);
-        Ok((Self { version, volume_size: *volume_size, signer: *signer, items }, files))
+        Ok((Self { version, volume_size: *volume_size, signer: *signer, items }, index))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -19,7 +19,7 @@ pub struct Transfer {
 
 impl From<Arc<Archive>> for Transfer {
     fn from(archive: Arc<Archive>) -> Self {
-        Self { lock: archive.shared_lock(), store: archive }
+        Self { lock: archive.lock.clone(), store: archive }
     }
 }
 
@@ -38,7 +38,7 @@ impl Transfer {
         let beside = path.join(lock_file::NAME);
         match Archive::open(&[path.to_owned()]) {
             Ok(archive) => {
-                let lock = archive.shared_lock();
+                let lock = archive.lock.clone();
                 Ok(Self {
                     lock,
                     store: Arc::new(Overlay(vec![Arc::new(lock_file::store(&beside)), Arc::new(archive)])),

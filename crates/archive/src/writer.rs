@@ -1,6 +1,6 @@
 //! Writing a set in place. A volume has its final name only when all are complete and on the disk.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
@@ -20,7 +20,6 @@ use crate::table::Kind;
 use crate::{Blueprint, Signer, Survey, disk};
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum WriteError {
     #[error("cannot write `{}`", .0.display())]
     Io(PathBuf, #[source] io::Error),
@@ -125,9 +124,9 @@ impl Writer {
         }
         self.write_own(store, |kind| matches!(kind, Kind::LockCopy | Kind::TableCopy))?;
         let layout = &self.target.shelf.layout;
-        let files: BTreeMap<_, _> =
-            self.target.shelf.files.iter().filter(|(volume, _)| self.target.to_write.contains(volume)).collect();
-        for (&volume, path) in files.iter().map(|(volume, path)| (*volume, *path)) {
+        let mut files = self.target.shelf.files.clone();
+        files.retain(|volume, _| self.target.to_write.contains(volume));
+        for (&volume, path) in &files {
             let close = |file: File| {
                 file.write_all_at(&layout.label(volume).closing(), layout.closing_offset(volume))?;
                 file.set_len(layout.length(volume))
@@ -135,7 +134,7 @@ impl Writer {
             File::options().write(true).open(path).and_then(close).map_err(WriteError::at(path))?;
         }
         files.values().try_for_each(|path| sync(path))?;
-        for (&volume, path) in files {
+        for (&volume, path) in &files {
             fs::rename(path, self.dir.join(layout.file_name(volume))).map_err(WriteError::at(path))?;
         }
         sync(&self.dir)

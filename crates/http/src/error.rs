@@ -1,7 +1,6 @@
 //! Failures, sorted by what a caller can do about them.
 
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 use ferry_report::{Code, Finding, Size, printable};
@@ -12,7 +11,6 @@ use crate::error_body::Reported;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-
 pub enum ErrorKind {
     /// The registry said that it has no such thing. No other kind proves absence.
     NotFound,
@@ -131,10 +129,6 @@ impl Error {
 
     pub fn refused(cause: impl AsRef<str>) -> Self {
         Self::new(ErrorKind::Refused, cause)
-    }
-
-    pub fn unreadable(path: &Path, error: &io::Error) -> Self {
-        Self::config(format!("cannot read `{}`: {error}", path.display()))
     }
 
     /// A failure that is worth another try.

@@ -3,6 +3,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use reqwest::{Proxy, Url};
 
 use crate::{Error, Result, tls::is_loopback};
@@ -41,9 +42,8 @@ fn is_exempt(list: &str, url: &Url) -> bool {
 }
 
 fn covers(entry: &str, host: &str, port: Option<u16>) -> bool {
-    if let Some((network, bits)) = entry.split_once('/') {
-        let (Ok(address), Ok(network), Ok(bits)) = (host.parse(), network.parse(), bits.parse()) else { return false };
-        return is_within(address, network, bits);
+    if let Ok(network) = entry.parse::<IpNet>() {
+        return host.parse::<IpAddr>().is_ok_and(|address| network.contains(&address));
     }
     let name = match entry.rsplit_once(':').filter(|_| entry.parse::<IpAddr>().is_err() && !entry.ends_with(']')) {
         Some((_, named)) if named.parse().ok() != port => return false,
@@ -58,14 +58,6 @@ fn covers(entry: &str, host: &str, port: Option<u16>) -> bool {
             let domain = name.trim_start_matches('*').trim_matches('.');
             host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
         }
-    }
-}
-
-fn is_within(address: IpAddr, network: IpAddr, bits: u32) -> bool {
-    match (address, network) {
-        (IpAddr::V4(address), IpAddr::V4(network)) => (address.to_bits() ^ network.to_bits()).leading_zeros() >= bits,
-        (IpAddr::V6(address), IpAddr::V6(network)) => (address.to_bits() ^ network.to_bits()).leading_zeros() >= bits,
-        _ => false,
     }
 }
 

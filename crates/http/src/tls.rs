@@ -54,9 +54,10 @@ impl Certificates {
 
     /// `*.crt` are CAs; `NAME.cert` with `NAME.key` is a client certificate.
     pub fn from_dir(dir: &Path) -> Result<Self> {
-        let read = |path: &Path| fs::read(path).map_err(|error| Error::unreadable(path, &error));
+        let unreadable = |path: &Path, error| Error::config(format!("cannot read `{}`: {error}", path.display()));
+        let read = |path: &Path| fs::read(path).map_err(|error| unreadable(path, error));
         let certificates = |path: &Path| parse_certificates(&read(path)?, &format!("`{}`", path.display()));
-        let entries = fs::read_dir(dir).map_err(|error| Error::unreadable(dir, &error))?;
+        let entries = fs::read_dir(dir).map_err(|error| unreadable(dir, error))?;
         let mut paths: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
         paths.sort();
 

@@ -89,6 +89,5 @@ pub fn below(base: &Url, path: &str) -> Url {
 
 /// An address without its login and its query, which may be secret.
 pub fn shown(url: &Url) -> String {
-    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-    format!("{}://{}{port}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path().trim_end_matches('/'))
+    format!("{}://{}{}", url.scheme(), host(url), url.path().trim_end_matches('/'))
 }

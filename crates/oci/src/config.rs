@@ -10,7 +10,6 @@ use crate::{Digest, Manifest, Platform, Store, StoreError};
 const MAX_CONFIG_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct ImageConfig {
     pub platform: Platform,
     pub labels: BTreeMap<String, String>,

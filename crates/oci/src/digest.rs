@@ -1,6 +1,5 @@
 //! The name of a piece of content.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
@@ -133,6 +132,6 @@ impl Serialize for Digest {
 
 impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Cow::<str>::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }

@@ -26,7 +26,7 @@ const OPAQUE: &str = ".wh..wh..opq";
 pub struct Wanted<'a> {
     /// The files below these folders are visited.
     pub folders: &'a [&'a str],
-    /// Not visited, but counted with `folders` for [`Walked::confined_layers`].
+    /// Not visited, but counted with `folders` for the layers that [`walk`] gives.
     pub beside: &'a [&'a str],
     pub max_file_bytes: u64,
     pub max_total_bytes: u64,
@@ -40,15 +40,7 @@ pub struct File<'a> {
     pub content: &'a mut dyn Read,
 }
 
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Walked {
-    /// Layers that were read and hold nothing outside the wanted folders and those beside them.
-    pub confined_layers: Vec<Digest>,
-}
-
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum LayerError {
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -68,7 +60,8 @@ pub enum LayerError {
     TooManyFiles,
 }
 
-/// Visits the wanted files as a container would see them, top layer first, with whiteouts applied.
+/// Visits the wanted files as a container would see them, top layer first, with whiteouts applied. Gives the layers
+/// that were read and hold nothing outside the wanted folders and those beside them.
 ///
 /// Lower layers are not opened once the wanted folders are hidden from them. A path that one layer holds twice is
 /// visited twice, and the later visit counts. A layer's digest is checked after its files were visited, so what was
@@ -78,15 +71,15 @@ pub fn walk<E: From<LayerError>>(
     image: &Manifest,
     wanted: Wanted<'_>,
     mut visit: impl FnMut(File<'_>) -> Result<(), E>,
-) -> Result<Walked, E> {
-    let mut walk = Walk { wanted, above: Cover::default(), total_bytes: 0, walked: Walked::default() };
+) -> Result<Vec<Digest>, E> {
+    let mut walk = Walk { wanted, above: Cover::default(), total_bytes: 0, confined_layers: Vec::new() };
     for layer in image.layers().iter().rev() {
         if wanted.folders.iter().all(|folder| walk.above.hides(&format!("{folder}/"))) {
             break;
         }
         walk.layer(store, layer, &mut visit)?;
     }
-    Ok(walk.walked)
+    Ok(walk.confined_layers)
 }
 
 /// What upper layers hide of the lower ones.
@@ -115,7 +108,7 @@ struct Walk<'a> {
     wanted: Wanted<'a>,
     above: Cover,
     total_bytes: u64,
-    walked: Walked,
+    confined_layers: Vec<Digest>,
 }
 
 impl Walk<'_> {
@@ -165,7 +158,7 @@ impl Walk<'_> {
         self.above.opaque.extend(cover.opaque);
         self.above.folders.extend(cover.folders);
         if confined {
-            self.walked.confined_layers.push(layer.digest);
+            self.confined_layers.push(layer.digest);
         }
         Ok(())
     }

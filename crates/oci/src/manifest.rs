@@ -55,7 +55,6 @@ pub(crate) fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Def
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ManifestError {
     #[error("the manifest is larger than the limit of 4 MiB")]
     TooLarge,

@@ -16,7 +16,6 @@ use crate::{Digest, MAX_MANIFEST_BYTES, Manifest, ManifestError, Mismatch};
 pub const MAX_INDEX_DEPTH: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum StoreError {
     #[error("{0} is missing")]
     Missing(Digest),

@@ -39,12 +39,7 @@ pub struct Opened {
 }
 
 impl Keyring {
-    /// The payload of a message that one of the keys signed.
-    pub fn open(&self, message: &[u8]) -> Result<Vec<u8>, SignatureError> {
-        self.verify(message).map(|opened| opened.payload)
-    }
-
-    /// [`Self::open`], which also tells the key.
+    /// Opens a message that one of the keys signed.
     pub fn verify(&self, message: &[u8]) -> Result<Opened, SignatureError> {
         let read = Message::from_reader(message).and_then(|(message, _)| message.decompress());
         let mut message = read.ok().filter(Message::is_signed).ok_or(SignatureError::Malformed)?;

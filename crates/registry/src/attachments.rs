@@ -152,7 +152,7 @@ impl Repository {
     }
 
     /// False only when the server's router does not know the path, which then holds for all its repositories.
-    pub(crate) async fn routes_referrers(&self, subject: &Digest) -> bool {
+    async fn routes_referrers(&self, subject: &Digest) -> bool {
         let ask = async {
             let request = self.request(Method::GET, &format!("referrers/{subject}")).await?;
             self.host.send(Lane::Short, &self.access("pull"), request).await

@@ -82,7 +82,10 @@ impl Client {
 
     /// The repository of `reference` itself, whatever mirrors it has.
     pub fn repository(&self, reference: &Reference) -> Result<Repository> {
-        let name = self.allowed_name(reference)?;
+        let name = reference.name();
+        if self.0.conf.is_blocked(&name) {
+            return Err(blocked(reference));
+        }
         self.open(reference.bare(), self.0.conf.is_insecure(&name))
     }
 
@@ -177,10 +180,6 @@ impl Client {
             self.open(name.parse().map_err(invalid)?, insecure)
         };
         locations.iter().map(|location| open(&location.name, location.insecure)).collect()
-    }
-
-    fn allowed_name(&self, reference: &Reference) -> Result<String> {
-        Some(reference.name()).filter(|name| !self.0.conf.is_blocked(name)).ok_or_else(|| blocked(reference))
     }
 
     fn open(&self, name: Reference, insecure: bool) -> Result<Repository> {

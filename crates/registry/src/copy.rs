@@ -1,7 +1,6 @@
 //! The one copy routine. It moves blobs only: whatever lists them is committed by the caller, once all have arrived.
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
 use ferry_http::{Backoff, ByteStream, Retry, lock};
@@ -60,55 +59,6 @@ pub trait Sink: Send + Sync {
     fn write<'a>(&'a self, blob: &'a Blob, offset: u64, body: ByteStream) -> BoxFuture<'a, Result<()>>;
 }
 
-/// How far a copy is. What the sink already had counts as done.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
-    pub blobs_done: usize,
-    pub blobs: usize,
-    pub bytes_done: u64,
-    pub bytes: u64,
-}
-
-#[derive(Clone)]
-pub struct CopyOptions {
-    /// How many large blobs move at once. With 1, all blobs move one by one in the order given.
-    pub parallel: usize,
-    pub retries: u32,
-    pub retry_delay: Duration,
-    /// Called often and from many tasks, so it must be quick.
-    pub progress: Arc<dyn Fn(Progress) + Send + Sync>,
-}
-
-impl From<&Options> for CopyOptions {
-    fn from(options: &Options) -> Self {
-        let Options { parallel_blobs: parallel, retries, retry_delay, .. } = *options;
-        Self { parallel, retries, retry_delay, progress: Arc::new(|_| ()) }
-    }
-}
-
-impl CopyOptions {
-    /// For one copy that reports to `step`. Several copies can share a step, each with options of its own.
-    pub fn reporting(options: &Options, step: &Arc<dyn Step>) -> Self {
-        // A task that an interrupt has not yet stopped must not keep the step going.
-        let (step, shown) = (Arc::downgrade(step), Mutex::new(0));
-        let report = move |progress: Progress| {
-            let Some(step) = step.upgrade() else { return };
-            let before = std::mem::replace(&mut *lock(&shown), progress.bytes_done);
-            match progress.bytes_done.checked_sub(before) {
-                Some(more) => step.advance(more),
-                None => step.go_back(before - progress.bytes_done),
-            }
-        };
-        Self { progress: Arc::new(report), ..Self::from(options) }
-    }
-}
-
-impl Default for CopyOptions {
-    fn default() -> Self {
-        Self::from(&Options::default())
-    }
-}
-
 #[derive(Debug, Default)]
 #[must_use = "a copy can have failures"]
 pub struct Copied {
@@ -122,14 +72,18 @@ pub struct Copied {
 }
 
 /// Copies blobs, starting them in the order given. Each digest should stand once. A blob that fails does not stop the
-/// others. Dropping the future stops everything.
-pub async fn copy(blobs: Vec<Blob>, source: Arc<dyn Source>, sink: Arc<dyn Sink>, options: &CopyOptions) -> Copied {
-    let totals =
-        Progress { blobs: blobs.len(), bytes: blobs.iter().map(|blob| blob.size).sum(), ..Progress::default() };
-    let run = Arc::new(Run { source, sink, options: options.clone(), progress: Mutex::new(totals) });
-    run.report(|_| ());
-
-    let parallel = options.parallel.max(1);
+/// others. Dropping the future stops everything. With `parallel_blobs` of 1, all blobs move one by one.
+///
+/// `step` counts bytes, among them those that the sink already had. Several copies can share one.
+pub async fn copy(
+    blobs: Vec<Blob>,
+    source: Arc<dyn Source>,
+    sink: Arc<dyn Sink>,
+    options: &Options,
+    step: Option<&Arc<dyn Step>>,
+) -> Copied {
+    let run = Arc::new(Run { source, sink, backoff: options.backoff(), step: step.map(Arc::downgrade) });
+    let parallel = options.parallel_blobs.max(1);
     let mut small = blobs;
     let large: Vec<_> = small.extract_if(.., |blob| parallel == 1 || blob.size > SMALL_BLOB).collect();
     let mut queues = [(small.into_iter(), parallel.saturating_mul(12)), (large.into_iter(), parallel)];
@@ -176,8 +130,9 @@ enum Outcome {
 struct Run {
     source: Arc<dyn Source>,
     sink: Arc<dyn Sink>,
-    options: CopyOptions,
-    progress: Mutex<Progress>,
+    backoff: Backoff,
+    /// A task that an interrupt has not yet stopped must not keep the step going.
+    step: Option<Weak<dyn Step>>,
 }
 
 /// What one try at a blob has seen of its source.
@@ -191,14 +146,14 @@ struct Tally {
 }
 
 impl Run {
-    fn report(&self, change: impl FnOnce(&mut Progress)) {
-        let mut progress = lock(&self.progress);
-        change(&mut progress);
-        (self.options.progress)(*progress);
+    fn report(&self, change: impl FnOnce(&dyn Step)) {
+        if let Some(step) = self.step.as_ref().and_then(Weak::upgrade) {
+            change(&*step);
+        }
     }
 
     async fn copy_blob(self: &Arc<Self>, blob: &Blob) -> Result<Outcome> {
-        let mut backoff = Backoff::new(self.options.retries, self.options.retry_delay);
+        let mut backoff = self.backoff.clone();
         let (mut mismatches, mut furthest) = (0, 0);
         loop {
             let tally = Arc::new(Mutex::new(Tally::default()));
@@ -207,10 +162,7 @@ impl Run {
             let Tally { counted, mismatched, failure } =
                 std::mem::replace(&mut *lock(&tally), Tally { mismatched: true, ..Tally::default() });
             let outcome = failure.map_or(outcome, Err);
-            self.report(|progress| {
-                progress.bytes_done = progress.bytes_done - counted + if outcome.is_ok() { blob.size } else { 0 };
-                progress.blobs_done += usize::from(outcome.is_ok());
-            });
+            self.report(|step| if outcome.is_ok() { step.advance(blob.size - counted) } else { step.go_back(counted) });
             mismatches += u32::from(mismatched);
             // A large blob on a bad link breaks any number of times, and is worth more tries while they get further.
             if counted > furthest + SMALL_BLOB {
@@ -233,7 +185,7 @@ impl Run {
         };
         let body = if offset == blob.size { stream::empty().boxed() } else { self.source.open(blob, offset).await? };
         lock(tally).counted = offset;
-        self.report(|progress| progress.bytes_done += offset);
+        self.report(|step| step.advance(offset));
 
         let (run, tally) = (self.clone(), tally.clone());
         let hasher = (offset > 0 || blob.size == 0 || !self.source.checks(blob)).then_some(hasher);
@@ -243,7 +195,7 @@ impl Run {
                 Ok(chunk) if !tally.mismatched => {
                     let length = chunk.len() as u64;
                     tally.counted += length;
-                    run.report(|progress| progress.bytes_done += length);
+                    run.report(|step| step.advance(length));
                 }
                 Ok(_) => {}
                 Err(error) => {

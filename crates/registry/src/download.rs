@@ -26,7 +26,8 @@ impl Repository {
     /// A whole blob of at most `limit` bytes, checked against its digest.
     pub async fn read_blob(&self, digest: &Digest, limit: u64) -> Result<Bytes> {
         let attempt = || async {
-            let mut body = Download::new(self, digest, None, 0, Lane::Short).into_stream();
+            let download = Download::new(self, digest, None, 0, Lane::Short);
+            let mut body = paced(download.into_stream(), self.bandwidth.clone());
             let mut bytes = Vec::new();
             while let Some(chunk) = body.try_next().await? {
                 if (bytes.len() + chunk.len()) as u64 > limit {
@@ -50,7 +51,7 @@ impl Repository {
         let lane = if size.is_some_and(|size| size <= SMALL_BLOB) { Lane::Short } else { Lane::Download };
         let mut download = Download::new(self, digest, size, offset, lane);
         let first = download.next().await?;
-        let mut body = stream::iter(first.map(Ok)).chain(download.into_unpaced_stream()).boxed();
+        let mut body = stream::iter(first.map(Ok)).chain(download.into_stream()).boxed();
         if let Lane::Short = lane {
             // Whoever takes this stream may need the same lane, so its place is given up first.
             body = stream::iter(take(&mut body, SMALL_BLOB + 1).await?.into_iter().map(Ok)).boxed();
@@ -115,11 +116,6 @@ impl Download {
     }
 
     fn into_stream(self) -> ByteStream {
-        let bandwidth = self.repository.bandwidth.clone();
-        paced(self.into_unpaced_stream(), bandwidth)
-    }
-
-    fn into_unpaced_stream(self) -> ByteStream {
         let next = |mut download: Self| async move { Ok(download.next().await?.map(|chunk| (chunk, download))) };
         stream::try_unfold(self, next).boxed()
     }

@@ -11,8 +11,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use crate::copy::{checked, copy};
 use crate::upload::Mount;
 use crate::{
-    Blob, ByteStream, Client, CopyOptions, Error, ErrorKind, Need, Repository, Result, Sink, Source, blocking,
-    read_stream,
+    Blob, ByteStream, Client, Error, ErrorKind, Need, Repository, Result, Sink, Source, blocking, read_stream,
 };
 
 /// How many repositories are asked about one blob at once. The host's own limit applies too.
@@ -86,7 +85,7 @@ impl Client {
             Blob { digest: blob.digest, size: blob.size, sources: Vec::new(), destinations: vec![destination.bare()] }
         });
         let (source, sink) = (Arc::new(StoreSource(store)), Arc::new(self.clone()));
-        let copied = copy(blobs.collect(), source, sink, &CopyOptions::from(self.options())).await;
+        let copied = copy(blobs.collect(), source, sink, self.options(), None).await;
         if let Some((_, error)) = copied.failures.into_iter().next() {
             return Err(error);
         }

@@ -127,11 +127,14 @@ impl Host {
         self.exchange(lane, access, request, None).await
     }
 
-    pub(crate) async fn send_streamed(&self, access: &Access, request: Outgoing, body: Streamed) -> Result<Reply> {
-        self.exchange(Lane::Upload, access, request, Some(body)).await
-    }
-
-    async fn exchange(&self, lane: Lane, access: &Access, request: Outgoing, body: Option<Streamed>) -> Result<Reply> {
+    /// As [`Self::send`], with a body that may be a stream.
+    pub(crate) async fn exchange(
+        &self,
+        lane: Lane,
+        access: &Access,
+        request: Outgoing,
+        body: Option<Streamed>,
+    ) -> Result<Reply> {
         let (answers, repeatable) = (self.health.answers(), body.is_none());
         let permit = self.gates[lane as usize].enter().await;
         let mut outcome = self.attempt(&permit, access, request.clone(), body).await;

@@ -16,30 +16,24 @@ mod credentials;
 mod discover;
 mod download;
 mod endpoints;
-
 mod gate;
 mod health;
 mod host;
 mod options;
-
 mod reading;
 mod registries_conf;
 mod repository;
-
 mod store;
 mod tag_cache;
-
 mod token;
-
 mod upload;
 
 pub use attachments::{Attachment, earlier_referrer_lists, keep_alive_tag};
 pub use client::Client;
-pub use copy::{Blob, Copied, CopyOptions, Need, Progress, Sink, Source, copy};
+pub use copy::{Blob, Copied, Need, Sink, Source, copy};
 pub use endpoints::{StoreSource, store_error};
 pub use ferry_http::{ByteStream, Error, ErrorKind, Result};
 pub use options::{GivenLogin, Options, Settings, helm_config_dir, user_containers_path};
-
 pub use reading::{blocking, read_stream};
 pub use repository::Repository;
 pub use store::RemoteStore;

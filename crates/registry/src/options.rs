@@ -1,13 +1,12 @@
 //! What a [`Client`](crate::Client) is made from.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ferry_http::{Backoff, Web};
 
 /// How a client authenticates, whom it trusts and how hard it tries. Start from `Options::default()`.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Options {
     /// `Some(false)` allows plain HTTP and unverified TLS everywhere, and `Some(true)` nowhere. `None` allows them
     /// for loopback registries and for those that `registries.conf` calls insecure.
@@ -80,37 +79,15 @@ pub enum Settings {
     },
 }
 
-impl fmt::Debug for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Machine { authfile, cert_dir } => {
-                f.debug_struct("Machine").field("authfile", authfile).field("cert_dir", cert_dir).finish()
-            }
-            Self::Explicit { .. } => f.debug_struct("Explicit").finish_non_exhaustive(),
-        }
-    }
-}
-
 /// A login that is tied to no host, as a command line gives it.
 #[derive(Clone)]
 pub enum GivenLogin {
     /// None is sent.
     Anonymous,
     /// For Basic, and for a token service.
-    Password {
-        /// The account.
-        user: String,
-        /// Its password.
-        password: String,
-    },
+    Password { user: String, password: String },
     /// A bearer token that the registry itself takes.
     Token(String),
-}
-
-impl fmt::Debug for GivenLogin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GivenLogin").finish_non_exhaustive()
-    }
 }
 
 /// A path from the environment. An empty value counts as none.

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use ferry_http::{Method, Outgoing, Reply, Url, header};
 use ferry_oci::{Digest, MAX_MANIFEST_BYTES, Manifest, ManifestError, Reference, media_type};
 use ferry_report::Size;
-use futures::FutureExt;
 use serde::Deserialize;
 
 use crate::auth::Access;
@@ -86,15 +85,10 @@ impl Repository {
     /// Stores a manifest, under `tag` if one is given. Its blobs and children must be there. A manifest with a subject
     /// is also entered in the fallback tag, where the registry has no referrers API.
     pub async fn put_manifest(&self, manifest: &Manifest, tag: Option<&str>) -> Result<()> {
-        let Some(subject) = manifest.subject() else { return self.put(manifest, tag).await.map(drop) };
-        let push = async {
-            if self.put(manifest, tag).await? { Ok(()) } else { self.enter_referrer(&subject.digest, manifest).await }
-        };
-        // Entering it starts with this question, once for a host. It is asked beside the push, which never waits for it.
-        let ask = self.routes_referrers(&subject.digest).then(|_| std::future::pending());
-        tokio::select! {
-            pushed = push => pushed,
-            never = ask => never,
+        let is_entered = self.put(manifest, tag).await?;
+        match manifest.subject() {
+            Some(subject) if !is_entered => self.enter_referrer(&subject.digest, manifest).await,
+            _ => Ok(()),
         }
     }
 

@@ -77,7 +77,9 @@ impl Repository {
     /// Proves the right to push by opening an upload and cancelling it, which stores nothing.
     pub async fn check_push(&self) -> Result<()> {
         let session = self.begin().await.map_err(|error| error.about(&self.name))?;
-        self.cancel(session).await;
+        // A registry that refuses purges the upload by itself later.
+        let cancel = Outgoing::new(Method::DELETE, session.location);
+        let _ = self.host.send(Lane::Short, &self.access("pull,push"), cancel).await;
         Ok(())
     }
 
@@ -170,12 +172,6 @@ impl Repository {
         Session::from_reply(&self.call(&self.access("pull,push"), request).await.map_err(explain_refused_write)?)
     }
 
-    async fn cancel(&self, session: Session) {
-        // A registry that refuses purges the upload by itself later.
-        let request = Outgoing::new(Method::DELETE, session.location);
-        let _ = self.host.send(Lane::Short, &self.access("pull,push"), request).await;
-    }
-
     async fn send_small(&self, session: &Session, digest: &Digest, size: u64, mut body: ByteStream) -> Result<()> {
         let content = take(&mut body, size + 1).await?.concat();
         let request = Outgoing { body: content.into(), ..session.closing(digest, size) };
@@ -191,7 +187,7 @@ impl Repository {
             bytes
         };
         let body = Streamed { length, bytes: stream::once(start).flatten().boxed() };
-        let sent = self.host.send_streamed(&self.access("pull,push"), request, body).await;
+        let sent = self.host.exchange(Lane::Upload, &self.access("pull,push"), request, Some(body)).await;
         self.host.body_limit.note(length, sent.as_ref().err());
         sent
     }

@@ -1,7 +1,7 @@
 //! Finds the signatures and attestations in an image's attachments, and reads what each claims. Nothing is believed here.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ferry_oci::{Descriptor, Digest, Manifest, Store, StoreError};
+use ferry_oci::{Descriptor, Digest, Manifest, Store};
 use ferry_report::{Size, error_line};
 use serde::Deserialize;
 use serde_json::json;
@@ -60,7 +60,7 @@ impl Evidence {
         if layer.size > limit {
             return Err(format!("it has {}, and the limit is {}", Size(layer.size), Size(limit)));
         }
-        let content = store.bytes(&layer.digest, limit).map_err(unreadable)?;
+        let content = store.bytes(&layer.digest, limit).map_err(|error| error_line(&error))?;
         match layer.media_type.as_str() {
             PAYLOAD_LAYER => Self::legacy_signature(layer, &content),
             ENVELOPE_LAYER => Self::legacy_attestation(layer, &content),
@@ -131,7 +131,7 @@ impl Evidence {
             // A plain signature of the manifest's own bytes.
             Signed::Message { signature } => {
                 let subject = attachment.subject().ok_or("it does not say what it signs")?;
-                let manifest = store.manifest(&subject.digest).map_err(unreadable)?;
+                let manifest = store.manifest(&subject.digest).map_err(|error| error_line(&error))?;
                 let predicate_type = SIGNATURE_PREDICATE.to_owned();
                 let claim = Claim { digests: vec![subject.digest], predicate_type, name: None };
                 (claim, manifest.bytes().to_vec(), signature, false)
@@ -151,8 +151,4 @@ impl Claim {
 
 fn decode(what: &str, base64: &str) -> Result<Vec<u8>, String> {
     BASE64_STANDARD.decode(base64.trim()).map_err(|_| format!("its {what} is not base64"))
-}
-
-pub(crate) fn unreadable(error: StoreError) -> String {
-    error_line(&error)
 }

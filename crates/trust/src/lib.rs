@@ -25,6 +25,6 @@ pub use policy::Policy;
 pub use policy::scope::covering as covering_scopes;
 pub use public_key::PublicKey;
 pub use sign::ImageSignature;
-pub use signing_key::{MAX_SIGNATURE_BYTES, PASSWORD_VARIABLE, SigningKey};
+pub use signing_key::{PASSWORD_VARIABLE, SigningKey};
 pub use sigstore::TrustedRoot;
 pub use verdict::{Fault, Outcome, Signature, Signer, Verdict, summarize};

@@ -14,7 +14,6 @@ const PAYLOAD_TYPE: &str = "atomic container signature";
 
 /// What a valid signature says.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct OpenPgpClaim {
     pub digest: Digest,
     pub name: String,

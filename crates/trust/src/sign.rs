@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ferry_oci::build::{self, canonical_json};
 use ferry_oci::{Descriptor, Digest, Manifest, ManifestError, MemoryStore, Reference, media_type};
 use serde_json::{Value, json};
 
@@ -14,7 +15,6 @@ use crate::{SigningKey, sigstore};
 
 /// A signature, ready to be pushed to its image's repository.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct ImageSignature {
     pub manifest: Manifest,
     /// The manifest's config and layer.
@@ -57,7 +57,7 @@ impl SigningKey {
         digest: Digest,
         annotations: &BTreeMap<String, String>,
     ) -> Result<ImageSignature, ManifestError> {
-        let payload = canonical(json!({
+        let payload = canonical_json(json!({
             "critical": {
                 "identity": {"docker-reference": name},
                 "image": {"docker-manifest-digest": digest},
@@ -67,19 +67,23 @@ impl SigningKey {
         }));
         let mut layer = Descriptor::of(PAYLOAD_LAYER, &payload);
         layer.annotations.insert(SIGNATURE_ANNOTATION.to_owned(), BASE64_STANDARD.encode(self.sign(&payload)));
-        let config = canonical(json!({
+        let config = canonical_json(json!({
             "architecture": "",
             "os": "",
             "config": {},
             "rootfs": {"type": "layers", "diff_ids": [layer.digest]},
         }));
-        let manifest = Manifest::parse(canonical(json!({
+        let manifest = build::manifest(json!({
             "schemaVersion": 2,
             "mediaType": media_type::OCI_MANIFEST,
             "config": Descriptor::of(media_type::OCI_CONFIG, &config),
             "layers": [layer],
-        })))?;
-        Ok(ImageSignature { manifest, blobs: vec![config, payload], tag: Some(format!("{}.sig", digest.as_tag())) })
+        }))?;
+        Ok(ImageSignature {
+            manifest,
+            blobs: vec![config.into(), payload.into()],
+            tag: Some(format!("{}.sig", digest.as_tag())),
+        })
     }
 
     fn bundle(
@@ -87,13 +91,13 @@ impl SigningKey {
         image: &Descriptor,
         annotations: &BTreeMap<String, String>,
     ) -> Result<ImageSignature, ManifestError> {
-        let statement = canonical(json!({
+        let statement = canonical_json(json!({
             "_type": "https://in-toto.io/Statement/v1",
             "subject": [{"digest": {image.digest.algorithm().name(): image.digest.hex()}, "annotations": annotations}],
             "predicateType": SIGNATURE_PREDICATE,
             "predicate": {},
         }));
-        let bundle = canonical(json!({
+        let bundle = canonical_json(json!({
             "mediaType": BUNDLE_LAYER,
             "verificationMaterial": {"publicKey": {"hint": BASE64_STANDARD.encode(self.public_key().digest().as_bytes())}},
             "dsseEnvelope": {
@@ -103,7 +107,7 @@ impl SigningKey {
             },
         }));
         let labels = json!({"dev.sigstore.bundle.content": "dsse-envelope", PREDICATE_ANNOTATION: SIGNATURE_PREDICATE});
-        referrer(image, BUNDLE_LAYER, vec![bundle], Some(labels))
+        referrer(image, BUNDLE_LAYER, vec![bundle.into()], Some(labels))
     }
 }
 
@@ -127,11 +131,5 @@ pub(crate) fn referrer(
         manifest["annotations"] = annotations;
     }
     let blobs = [config].into_iter().chain(layers).collect();
-    Ok(ImageSignature { manifest: Manifest::parse(canonical(manifest))?, blobs, tag: None })
-}
-
-/// Sorted, so that the bytes do not depend on which features of serde_json a build has.
-fn canonical(mut value: Value) -> Vec<u8> {
-    value.sort_all_objects();
-    value.to_string().into_bytes()
+    Ok(ImageSignature { manifest: build::manifest(manifest)?, blobs, tag: None })
 }

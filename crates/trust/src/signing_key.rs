@@ -19,8 +19,6 @@ use crate::{PublicKey, armor};
 
 /// The environment variable that holds a key's password, as for cosign.
 pub const PASSWORD_VARIABLE: &str = "COSIGN_PASSWORD";
-/// The longest signature that [`SigningKey::sign`] makes.
-pub const MAX_SIGNATURE_BYTES: usize = 71;
 
 const LABEL: &str = "ENCRYPTED SIGSTORE PRIVATE KEY";
 const LABEL_OF_COSIGN_1: &str = "ENCRYPTED COSIGN PRIVATE KEY";

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::Format;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Verdict {
     pub image: Reference,
     pub digest: Digest,
@@ -40,7 +39,6 @@ pub enum Outcome {
 
 /// One requirement of a rule that is not met.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Fault {
     /// Completes the sentence "the rule …".
     pub required: String,
@@ -51,7 +49,6 @@ pub struct Fault {
 /// A signature or attestation that verified.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Signature {
     pub signer: Signer,
     pub format: Format,

@@ -14,16 +14,19 @@ use futures::{FutureExt, StreamExt};
 /// Bytes are handed to a thread that may block in batches of about this size, as each hand-over costs two wake-ups.
 const BATCH_BYTES: usize = 256 << 10;
 
-/// The archive remembers each layer that was read whole, so that its final check need not read it again.
-pub struct ArchiveSource(pub Arc<Archive>);
+/// Reads each layer from the first archive that has it, so one that a delta leaves out comes from its base. An archive
+/// remembers each layer that was read whole, so that its final check need not read it again.
+pub struct ChainSource(pub Vec<Arc<Archive>>);
 
-impl Source for ArchiveSource {
+impl ChainSource {
+    pub fn holder(&self, layer: &Digest) -> Option<&Archive> {
+        self.0.iter().find(|archive| archive.size_of(layer).is_some()).map(Arc::as_ref)
+    }
+}
+
+impl Source for ChainSource {
     fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, Result<ByteStream>> {
-        async move {
-            let mut reader = self.0.read_blob(&blob.digest, offset).map_err(store_error)?;
-            Ok(read_stream(move |send| send(&mut reader)))
-        }
-        .boxed()
+        async move { read_layer(self.holder(&blob.digest).unwrap_or(&self.0[0]), &blob.digest, offset) }.boxed()
     }
 
     fn checks(&self, _: &Blob) -> bool {
@@ -31,23 +34,9 @@ impl Source for ArchiveSource {
     }
 }
 
-/// A layer that a delta leaves out comes from another of the archives, if one has it. The first is the delta.
-pub struct ChainSource(pub Vec<ArchiveSource>);
-
-impl ChainSource {
-    pub fn holder(&self, layer: &Digest) -> Option<&ArchiveSource> {
-        self.0.iter().find(|archive| archive.0.size_of(layer).is_some())
-    }
-}
-
-impl Source for ChainSource {
-    fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, Result<ByteStream>> {
-        self.holder(&blob.digest).unwrap_or(&self.0[0]).open(blob, offset)
-    }
-
-    fn checks(&self, blob: &Blob) -> bool {
-        self.0[0].checks(blob)
-    }
+pub(crate) fn read_layer(archive: &Archive, layer: &Digest, offset: u64) -> Result<ByteStream> {
+    let mut reader = archive.read_blob(layer, offset).map_err(store_error)?;
+    Ok(read_stream(move |send| send(&mut reader)))
 }
 
 pub(crate) struct ArchiveSink(pub Arc<Writer>);

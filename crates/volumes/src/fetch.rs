@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferry_archive::{Transfer, WantedLayer, Writer};
 use ferry_oci::{Digest, Hasher, Manifest, Reference, StoreError};
-use ferry_registry::{Blob, Client, CopyOptions, Error, ErrorKind, Source, blocking, copy};
+use ferry_registry::{Blob, Client, Error, ErrorKind, Source, blocking, copy};
 use ferry_report::{Exit, Failure, Finding, Observer, OrFail, Size, count, some_of};
 use futures::{StreamExt, stream};
 
@@ -23,7 +23,7 @@ pub struct Download {
 }
 
 /// The images that have each layer.
-type Users = HashMap<Digest, Vec<Arc<Reference>>>;
+type Users = HashMap<Digest, Vec<Reference>>;
 
 /// A layer that fails does not stop the others. `lost` gets those that trying again is unlikely to bring.
 pub(crate) async fn fetch(
@@ -54,9 +54,9 @@ pub(crate) async fn fetch(
     let run_lane = async |batches: Vec<Vec<WantedLayer>>| {
         let mut failures = Vec::new();
         for batch in batches {
-            let options = CopyOptions::reporting(client.options(), &progress);
-            failures
-                .extend(copy(batch.iter().map(blob).collect(), source.clone(), sink.clone(), &options).await.failures);
+            let blobs = batch.iter().map(blob).collect();
+            let copied = copy(blobs, source.clone(), sink.clone(), client.options(), Some(&progress)).await;
+            failures.extend(copied.failures);
             if failures.iter().any(|(_, error)| error.kind() == ErrorKind::Storage) {
                 break;
             }
@@ -116,7 +116,6 @@ fn schedule(mut wanted: Vec<WantedLayer>, has_holes: bool) -> Vec<Vec<Vec<Wanted
 fn users(content: &Transfer, layers: Vec<Digest>) -> Result<Users, StoreError> {
     let mut users: Users = layers.into_iter().map(|layer| (layer, Vec::new())).collect();
     let mut add = |reference: &Reference, manifests: Vec<Manifest>| {
-        let reference = Arc::new(reference.clone());
         for blob in manifests.iter().flat_map(Manifest::blobs) {
             users.entry(blob.digest).and_modify(|images| images.push(reference.clone()));
         }
@@ -140,7 +139,7 @@ fn explain(failures: &[(Blob, Error)], users: &Users) -> Vec<Finding> {
         if error.kind() == ErrorKind::Storage {
             return error.finding("cannot write the archive");
         }
-        let images: BTreeSet<&Reference> = layers.iter().flat_map(|layer| &users[layer]).map(Arc::as_ref).collect();
+        let images: BTreeSet<&Reference> = layers.iter().flat_map(|layer| &users[layer]).collect();
         let needed_by = format!("needed by {}: {}", count(images.len(), "image"), some_of(images, 20));
         error.finding(format!("cannot download {}", count(layers.len(), "layer"))).cause(needed_by)
     };

@@ -19,7 +19,7 @@ use serde::Serialize;
 
 use self::folder::Folder;
 
-pub use endpoints::{ArchiveSource, ChainSource};
+pub use endpoints::ChainSource;
 pub use fetch::{Download, are_back};
 pub use folder::unfinished;
 pub use salvage::{lost_layers, set_aside};

@@ -11,7 +11,7 @@ use ferry_registry::{Blob, ByteStream, Result, Source, blocking};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::endpoints::ArchiveSource;
+use crate::endpoints::read_layer;
 
 pub(crate) const UNFINISHED_LOCK: &str = "ferry.lock.partial";
 /// The digest of each such layer, one a line.
@@ -57,15 +57,13 @@ pub(crate) fn remove(dir: &Path) -> io::Result<()> {
 /// Gives a layer from the salvaged volumes if one of them has it whole, and from `source` otherwise.
 pub(crate) fn before(source: Arc<dyn Source>, dir: &Path) -> Arc<dyn Source> {
     match Archive::open_all(&[dir.join(SALVAGE)]) {
-        Ok(sets) => {
-            Arc::new(Salvaged { sets: sets.into_iter().map(|set| ArchiveSource(set.into())).collect(), source })
-        }
+        Ok(sets) => Arc::new(Salvaged { sets, source }),
         Err(_) => source,
     }
 }
 
 struct Salvaged {
-    sets: Vec<ArchiveSource>,
+    sets: Vec<Archive>,
     source: Arc<dyn Source>,
 }
 
@@ -73,9 +71,9 @@ impl Source for Salvaged {
     fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, Result<ByteStream>> {
         async move {
             for set in &self.sets {
-                let Ok(mut reader) = set.0.read_blob(&blob.digest, 0) else { continue };
+                let Ok(mut reader) = set.read_blob(&blob.digest, 0) else { continue };
                 if blocking(move || io::copy(&mut reader, &mut io::sink())).await.is_ok() {
-                    return set.open(blob, offset).await;
+                    return read_layer(set, &blob.digest, offset);
                 }
             }
             self.source.open(blob, offset).await

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use tar::{EntryType, Header};
 
 use super::stored_gzip::StoredGzip;
-use crate::{Descriptor, Digest, media_type};
+use crate::{Descriptor, Digest};
 
 /// What a manifest and a config say of a layer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,8 +64,6 @@ impl<W: Write> LayerBuilder<W> {
     }
 
     pub fn finish(self) -> io::Result<(Layer, W)> {
-        let gzip = self.tar.into_inner()?.finish()?;
-        let descriptor = Descriptor::new(media_type::OCI_LAYER_GZIP, gzip.packed, gzip.packed_size);
-        Ok((Layer { descriptor, diff_id: gzip.plain }, gzip.out))
+        self.tar.into_inner()?.finish()
     }
 }

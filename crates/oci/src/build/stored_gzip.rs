@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use crate::{Digest, Hasher};
+use super::Layer;
+use crate::{Descriptor, Hasher, media_type};
 
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 const BLOCK_BYTES: usize = u16::MAX as usize;
@@ -13,13 +14,6 @@ pub(super) struct StoredGzip<W> {
     crc: flate2::Crc,
     plain: Hasher,
     packed: Hasher,
-}
-
-pub(super) struct Finished<W> {
-    pub out: W,
-    pub plain: Digest,
-    pub packed: Digest,
-    pub packed_size: u64,
 }
 
 impl<W: Write> StoredGzip<W> {
@@ -47,13 +41,14 @@ impl<W: Write> StoredGzip<W> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> io::Result<Finished<W>> {
+    pub fn finish(mut self) -> io::Result<(Layer, W)> {
         self.emit_block(true)?;
         // gzip keeps the length modulo 2^32.
         self.emit(&[self.crc.sum().to_le_bytes(), (self.plain.size() as u32).to_le_bytes()].concat())?;
         self.out.flush()?;
-        let packed_size = self.packed.size();
-        Ok(Finished { out: self.out, plain: self.plain.finish(), packed: self.packed.finish(), packed_size })
+        let size = self.packed.size();
+        let descriptor = Descriptor::new(media_type::OCI_LAYER_GZIP, self.packed.finish(), size);
+        Ok((Layer { descriptor, diff_id: self.plain.finish() }, self.out))
     }
 }
 

@@ -38,13 +38,13 @@ fn image(store: &MemoryStore, layers: &[Vec<u8>]) -> Manifest {
 
 fn read(store: &MemoryStore, image: &Manifest) -> Result<(BTreeMap<String, String>, Vec<Digest>), LayerError> {
     let mut files = BTreeMap::new();
-    let walked = layers::walk::<LayerError>(store, image, WANTED, |file| {
+    let confined = layers::walk::<LayerError>(store, image, WANTED, |file| {
         let mut text = String::new();
         file.content.read_to_string(&mut text).unwrap();
         files.insert(file.path.to_owned(), text);
         Ok(())
     })?;
-    Ok((files, walked.confined_layers))
+    Ok((files, confined))
 }
 
 fn files(layers: &[Vec<u8>]) -> Result<Vec<String>, LayerError> {

@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use ferry_oci::Hasher;
-use ferry_registry::{
-    Blob, ByteStream, CopyOptions, Error, ErrorKind, Need, Progress, Result, Sink, StoreSource, copy,
-};
+use ferry_registry::{Blob, ByteStream, Error, ErrorKind, Need, Options, Result, Sink, StoreSource, copy};
+use ferry_report::Step;
 use ferry_testkit::{Image, Proxy, Registry, Request, Response};
 use futures::{FutureExt, TryStreamExt, future::BoxFuture};
 
@@ -28,8 +27,17 @@ impl Sink for Partial {
     }
 }
 
-fn quick() -> CopyOptions {
-    CopyOptions::from(&options())
+#[derive(Default)]
+struct Counter(Mutex<u64>);
+
+impl Step for Counter {
+    fn advance(&self, amount: u64) {
+        *self.0.lock().unwrap() += amount;
+    }
+
+    fn go_back(&self, amount: u64) {
+        *self.0.lock().unwrap() -= amount;
+    }
 }
 
 #[tokio::test]
@@ -47,18 +55,21 @@ async fn resumes_after_what_the_sink_holds_unless_that_is_damaged() {
         (content.clone(), &[]),
     ] {
         proxy.reset();
-        let (sink, last) = (Arc::new(Partial(Mutex::new(held))), Arc::new(Mutex::new(Progress::default())));
-        let shown = last.clone();
-        let options = CopyOptions { progress: Arc::new(move |progress| *shown.lock().unwrap() = progress), ..quick() };
-        assert!(copy(vec![blob.clone()], Arc::new(client()), sink.clone(), &options).await.failures.is_empty());
+        let (sink, counter) = (Arc::new(Partial(Mutex::new(held))), Arc::new(Counter::default()));
+        let step: Arc<dyn Step> = counter.clone();
+        assert!(
+            copy(vec![blob.clone()], Arc::new(client()), sink.clone(), &options(), Some(&step))
+                .await
+                .failures
+                .is_empty()
+        );
         assert!(*sink.0.lock().unwrap() == *content);
         let requests = proxy.requests("GET", "up/app/blobs/");
         assert_eq!(
             Vec::from_iter(requests.iter().map(|request| request.headers.get("range").map(String::as_str))),
             ranges
         );
-        let last = *last.lock().unwrap();
-        assert_eq!((last.blobs_done, last.bytes_done), (1, blob.size));
+        assert_eq!(*counter.0.lock().unwrap(), blob.size);
     }
 }
 
@@ -70,7 +81,7 @@ async fn a_sink_never_gets_the_end_of_wrong_content() {
     for wrong in [vec![0; right.len()], right[1..].to_vec(), [right, &b"x"[..]].concat()] {
         let (store, sink) = (store(&image), Arc::new(Partial::default()));
         store.insert(blob.digest, wrong.into());
-        let copied = copy(vec![blob.clone()], Arc::new(StoreSource(store)), sink.clone(), &quick()).await;
+        let copied = copy(vec![blob.clone()], Arc::new(StoreSource(store)), sink.clone(), &options(), None).await;
         assert_eq!(copied.failures[0].1.kind(), ErrorKind::Corrupt);
         assert!(sink.0.lock().unwrap().len() < right.len());
     }
@@ -92,7 +103,7 @@ async fn a_blob_is_fetched_once_and_uploaded_once() {
         let destinations = repositories.each_ref().map(|repository| name(proxy.host(), repository));
         let blob = layer(&image, &[name(outside.host(), "up/app")], &destinations);
         for written in [1, 0] {
-            let copied = copy(vec![blob.clone()], Arc::new(client()), Arc::new(client()), &quick()).await;
+            let copied = copy(vec![blob.clone()], Arc::new(client()), Arc::new(client()), &options(), None).await;
             assert_eq!((copied.blobs, copied.present), (written, 1 - written), "{:?}", copied.failures);
         }
         assert!(repositories.iter().all(|repository| inside.blob(repository, &blob.digest).is_some()));
@@ -116,7 +127,8 @@ async fn dead_blobs_are_all_listed_and_waste_no_other() {
         layer(&image, &[name(proxy.host(), repository)], &[name(inside.host(), "in/app")])
     });
     let copied =
-        copy(blobs.to_vec(), Arc::new(client()), Arc::new(client()), &CopyOptions { parallel: 1, ..quick() }).await;
+        copy(blobs.to_vec(), Arc::new(client()), Arc::new(client()), &Options { parallel_blobs: 1, ..options() }, None)
+            .await;
     let mut kinds: Vec<_> = copied.failures.iter().map(|(_, error)| error.kind()).collect();
     kinds.sort();
     assert_eq!((copied.blobs, &kinds[..]), (2, &[ErrorKind::NotFound, ErrorKind::Unavailable][..]));
@@ -136,6 +148,7 @@ async fn a_full_disk_ends_the_copy() {
     }
     let image = Image::made_up("app");
     let copied =
-        copy(vec![layer(&image, &[], &[]); 50], Arc::new(StoreSource(store(&image))), Arc::new(Full), &quick()).await;
+        copy(vec![layer(&image, &[], &[]); 50], Arc::new(StoreSource(store(&image))), Arc::new(Full), &options(), None)
+            .await;
     assert_eq!(Vec::from_iter(copied.failures.iter().map(|(_, error)| error.kind())), [ErrorKind::Storage]);
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use ferry_oci::Store;
-use ferry_registry::{Client, CopyOptions, ErrorKind, Options, copy};
+use ferry_registry::{Client, ErrorKind, Options, copy};
 use ferry_testkit::{Image, Proxy, Registry, Request, Response};
 use futures::future::{join_all, try_join_all};
 
@@ -61,7 +61,7 @@ async fn a_download_survives_each_fault() {
         let inside = Registry::start().unwrap();
         let blob = layer(&image, &[name(proxy.host(), "up/app")], &[name(inside.host(), "in/app")]);
         let both = Arc::new(client.clone());
-        let copied = copy(vec![blob.clone()], both.clone(), both, &CopyOptions::from(client.options())).await;
+        let copied = copy(vec![blob.clone()], both.clone(), both, client.options(), None).await;
         assert!(copied.failures.is_empty(), "{label}: {:?}", copied.failures);
         assert!(blob.digest.matches(&inside.blob("in/app", &blob.digest).unwrap()), "{label}");
         assert!(proxy.requests("GET", "/blobs/").len() >= 3, "{label}");

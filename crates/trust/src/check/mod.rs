@@ -7,7 +7,7 @@ use std::fmt::Display;
 
 use ferry_oci::{Descriptor, Digest, Manifest, Reference, Store};
 use ferry_openpgp::MAX_MESSAGE_BYTES;
-use ferry_report::{count, some_of};
+use ferry_report::{count, error_line, some_of};
 use rayon::prelude::*;
 
 use crate::evidence::{self, Evidence};
@@ -154,7 +154,7 @@ impl Search<'_> {
             let attachment = match self.store.manifest(digest) {
                 Ok(attachment) => attachment,
                 Err(error) => {
-                    misses.push((*digest, Miss::Invalid(evidence::unreadable(error))));
+                    misses.push((*digest, Miss::Invalid(error_line(&error))));
                     continue;
                 }
             };

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use ferry_oci::{Descriptor, Digest, Manifest};
 use ferry_openpgp::{Keyring, MAX_MESSAGE_BYTES};
-use ferry_report::some_of;
+use ferry_report::{error_line, some_of};
 
 use super::{Miss, Search};
-use crate::evidence::unreadable;
 use crate::format::{Format, SIGNATURE_PREDICATE};
 use crate::openpgp::{OpenPgpClaim, openpgp_layers};
 use crate::policy::NameRule;
@@ -19,7 +18,7 @@ impl Search<'_> {
         let (mut claims, mut misses) = (Vec::new(), Vec::new());
         for digest in self.signed.attachments.iter().collect::<BTreeSet<_>>() {
             match self.store.manifest(digest) {
-                Err(error) => misses.push((*digest, Miss::Invalid(unreadable(error)))),
+                Err(error) => misses.push((*digest, Miss::Invalid(error_line(&error)))),
                 Ok(attachment) => {
                     for layer in openpgp_layers(&attachment) {
                         match self.claim(layer, keys, name) {
@@ -58,7 +57,7 @@ impl Search<'_> {
     }
 
     fn claim(&self, layer: &Descriptor, keys: &Keyring, name: Option<&NameRule>) -> Result<OpenPgpClaim, Miss> {
-        let signature = self.store.bytes(&layer.digest, MAX_MESSAGE_BYTES).map_err(unreadable);
+        let signature = self.store.bytes(&layer.digest, MAX_MESSAGE_BYTES).map_err(|error| error_line(&error));
         let claim = signature.and_then(|signature| OpenPgpClaim::open(keys, &signature)).map_err(Miss::Invalid)?;
         match name {
             Some(rule) if !rule.accepts(self.reference, &claim.name) => Err(Miss::OtherName(claim.name)),

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferry_testkit::{Program, repository_path, seeded, tool};
-use ferry_trust::{Blob, BlobSigner, MAX_SIGNATURE_BYTES, PublicKey, SigningKey, verify_blob};
+use ferry_trust::{Blob, BlobSigner, PublicKey, SigningKey, verify_blob};
 use p256::ecdsa::Signature;
 use proptest::prelude::*;
 
@@ -106,7 +106,7 @@ proptest! {
     fn a_message_has_exactly_one_acceptable_signature(message: Vec<u8>, at: prop::sample::Index, bit in 0..8u8) {
         let key = SigningKey::generate().unwrap();
         let signature = key.sign(&message);
-        prop_assert!(signature.len() <= MAX_SIGNATURE_BYTES && key.public_key().verify(&message, &signature));
+        prop_assert!(signature.len() <= 71 && key.public_key().verify(&message, &signature));
 
         let (r, s) = Signature::from_der(&signature).unwrap().split_scalars();
         let twin = Signature::from_scalars(r, -s).unwrap().to_der().as_bytes().to_vec();

@@ -107,8 +107,13 @@ fn an_index_needs_its_own_signature_or_one_for_each_image() {
 fn subkeys_sign_until_they_expire_or_their_key_is_revoked() {
     let past = "--faked-system-time 20200101T000000";
     let Some(gpg) = Gpg::with_key(past, "ed25519 cert never") else { return };
-    let open =
-        |message: &[u8]| Keyring::parse(&gpg.public_key()).unwrap().open(message).map_err(|error| error.to_string());
+    let open = |message: &[u8]| {
+        Keyring::parse(&gpg.public_key())
+            .unwrap()
+            .verify(message)
+            .map(|opened| opened.payload)
+            .map_err(|error| error.to_string())
+    };
     let then = "--faked-system-time 20200102T000000";
     gpg.run(&format!("{then} --quick-add-key {} ed25519 sign 1y", gpg.fingerprint)).succeeds();
     let old = gpg.output("--faked-system-time 20200103T000000 --sign", b"old");
@@ -125,8 +130,8 @@ fn subkeys_sign_until_they_expire_or_their_key_is_revoked() {
         let mut changed = message.clone();
         changed[at] ^= 1;
         // The file's name and date, and the issuer's hint, are not signed.
-        assert!(keys.open(&changed).ok().is_none_or(|payload| payload == b"payload"), "byte {at}");
-        assert!(keys.open(&message[..at]).is_err(), "cut at {at}");
+        assert!(keys.verify(&changed).ok().is_none_or(|opened| opened.payload == b"payload"), "byte {at}");
+        assert!(keys.verify(&message[..at]).is_err(), "cut at {at}");
     }
 
     let certificate = std::fs::read_to_string(gpg.home().join(format!("openpgp-revocs.d/{}.rev", gpg.fingerprint)));

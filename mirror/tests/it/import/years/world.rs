@@ -242,7 +242,7 @@ impl World {
             return if has_cure { Ok(()) } else { Err(format!("mirror: it failed with no way out\n{output}")) };
         }
         let archive = self.bastion.archive(&folder);
-        let lock = archive.shared_lock();
+        let lock = Arc::new(archive.lock().clone());
         for image in lock.all_images() {
             image.tag.iter().for_each(|tag| _ = self.model.seen.entry((image.path.clone(), tag.clone())).or_default());
         }
