@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
@@ -23,35 +23,27 @@ const RENEW_AFTER: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(12);
 const POLL: Duration = Duration::from_secs(2);
 
-pub struct Candidate {
+/// One replica's time as leader.
+pub struct Term {
     cluster: Cluster,
     id: ObjectId,
     identity: String,
-}
-
-/// The time as leader.
-pub struct Term {
-    candidate: Candidate,
     began: Instant,
 }
 
 /// A lease that was found, and since when it has been so.
 struct Observed(LeaseSpec, Instant);
 
-impl Cluster {
-    pub fn candidate(&self, namespace: &str, identity: &str) -> Candidate {
+impl Term {
+    /// Returns once the replica `identity` leads.
+    pub async fn win(cluster: Cluster, namespace: &str, identity: String) -> Self {
         let id = ObjectId::new("coordination.k8s.io/v1", "Lease", Some(namespace), LEASE);
-        Candidate { cluster: self.clone(), id, identity: identity.to_owned() }
-    }
-}
-
-impl Candidate {
-    pub async fn win(self) -> Term {
+        let mut term = Self { cluster, id, identity, began: Instant::now() };
         let mut observed = Observed(LeaseSpec::default(), Instant::now());
         loop {
-            let began = Instant::now();
-            match timeout(PATIENCE - RENEW_AFTER, self.take(&mut observed)).await {
-                Ok(Ok(true)) => return Term { candidate: self, began },
+            term.began = Instant::now();
+            match timeout(PATIENCE - RENEW_AFTER, term.take(&mut observed)).await {
+                Ok(Ok(true)) => return term,
                 Ok(Ok(false) | Err(Error::Refused { code: 409, .. })) => {}
                 Ok(Err(error)) => tracing::warn!(%error, "cannot take part in the election"),
                 Err(_) => tracing::warn!("cannot take part in the election: the API server is too slow"),
@@ -83,15 +75,11 @@ impl Candidate {
             renew_time: now,
             ..LeaseSpec::default()
         });
-        let ObjectId { api_version, kind, namespace, name } = &self.id;
-        let metadata = json!({"namespace": namespace, "name": name});
+        let metadata =
+            ObjectMeta { namespace: self.id.namespace.clone(), name: Some(LEASE.into()), ..Default::default() };
         match found {
             Some(lease) => self.cluster.replace(&json!(Lease { spec, ..lease })).await?,
-            None => {
-                self.cluster
-                    .create(&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}))
-                    .await?
-            }
+            None => self.cluster.create(&json!(Lease { metadata, spec })).await?,
         };
         Ok(true)
     }
@@ -104,9 +92,7 @@ impl Candidate {
         change(spec);
         self.cluster.replace(&json!(lease)).await.map(|_| true)
     }
-}
 
-impl Term {
     /// Renews the lease, and returns once another replica has it or may soon.
     pub async fn hold(&self) {
         let mut renewed = self.began;
@@ -120,7 +106,7 @@ impl Term {
         sleep_until(due).await;
         loop {
             let began = Instant::now();
-            match self.candidate.update(|spec| spec.renew_time = Some(MicroTime(Timestamp::now()))).await {
+            match self.update(|spec| spec.renew_time = Some(MicroTime(Timestamp::now()))).await {
                 Ok(is_held) => return is_held.then_some(began),
                 Err(error) => tracing::warn!(%error, "cannot renew the lease"),
             }
@@ -130,7 +116,7 @@ impl Term {
 
     /// Lets the next replica take over without waiting.
     pub async fn release(self) {
-        if !matches!(timeout(POLL, self.candidate.update(|spec| spec.holder_identity = None)).await, Ok(Ok(_))) {
+        if !matches!(timeout(POLL, self.update(|spec| spec.holder_identity = None)).await, Ok(Ok(_))) {
             tracing::warn!("cannot release the lease, so the next leader waits until it runs out");
         }
     }

@@ -16,8 +16,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ferry_oci::Digest;
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
-use kube::core::{GroupVersionKind, ListMeta, Request};
+use kube::api::{DeleteParams, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::core::{ListMeta, Request};
 use kube::runtime::events::{Event, Recorder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -139,20 +139,12 @@ impl Cluster {
         self.served(id).await?.ok_or_else(missing)
     }
 
-    async fn resource(&self, id: &ObjectId) -> Result<ApiResource, Error> {
-        let version = id.api_version.rsplit('/').next().unwrap_or_default();
-        let kind = GroupVersionKind::gvk(id.group(), version, &id.kind);
-        Ok(ApiResource::from_gvk_with_plural(&kind, &self.require(id).await?.plural))
-    }
-
     /// The collection that holds `id`.
     async fn collection(&self, id: &ObjectId) -> Result<Request, Error> {
         let plural = self.require(id).await?.plural;
         let scope = match id.namespace.as_deref() {
             None => String::new(),
-            Some(namespace) if is_plain_name(namespace) => {
-                format!("/namespaces/{namespace}")
-            }
+            Some(namespace) if is_plain_name(namespace) => format!("/namespaces/{namespace}"),
             Some(namespace) => return Err(Error::Failed(format!("`{namespace}` is not a valid namespace"))),
         };
         Ok(Request::new(format!("{}{scope}/{plural}", api_path(id))))

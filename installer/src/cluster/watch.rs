@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
-use kube::api::{DynamicObject, PartialObjectMeta};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Resource};
@@ -29,10 +29,12 @@ impl Cluster {
         like: &ObjectId,
         labels: Option<&str>,
     ) -> Result<BoxStream<'static, Event<Metadata>>, Error> {
-        let (client, resource) = (self.client.clone(), self.resource(like).await?);
+        let version = like.api_version.rsplit('/').next().unwrap_or_default();
+        let kind = GroupVersionKind::gvk(like.group(), version, &like.kind);
+        let resource = ApiResource::from_gvk_with_plural(&kind, &self.require(like).await?.plural);
         let api: Api<Metadata> = match &like.namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-            None => Api::all_with(client, &resource),
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource),
+            None => Api::all_with(self.client.clone(), &resource),
         };
         let config = Config { label_selector: labels.map(str::to_owned), ..Config::default().page_size(super::PAGE) };
         Ok(events(api, config))

@@ -1,12 +1,29 @@
 //! What several commands do.
 use ferry_report::{Exit, Failure, OrFail};
-use serde_json::Value;
+use kube::api::ListParams;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::api::ObjectId;
 use crate::cluster::Cluster;
 
+pub const UNREADABLE: &str = "cannot read the cluster";
+
 pub fn print_yaml(objects: &[Value]) -> Result<(), Failure> {
     ferry_report::print_data(ferry_olm::yaml::to_stream(objects).or_fail(Exit::Failed, "cannot write YAML")?.as_bytes())
+}
+
+/// Prints objects for kubectl to apply.
+pub fn print_objects(objects: &[Value], as_json: bool) -> Result<(), Failure> {
+    if as_json {
+        return ferry_report::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
+    }
+    print_yaml(objects)
+}
+
+/// All objects of one of ferry's own kinds.
+pub async fn list_all<K: DeserializeOwned>(cluster: &Cluster, kind: &str) -> Result<Vec<K>, Failure> {
+    cluster.list(&ObjectId::ferry(kind, ""), &ListParams::default()).await.or_fail(Exit::Failed, UNREADABLE)
 }
 
 pub async fn connect() -> Result<Cluster, Failure> {

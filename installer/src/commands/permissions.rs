@@ -8,24 +8,22 @@ use std::time::Duration;
 use ferry_olm::json::{list, text};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use kube::ResourceExt;
-use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::common::{connect, print_yaml, require_crds};
+use super::common::{UNREADABLE, connect, list_all, print_objects, require_crds};
 use crate::api::{API_VERSION, Catalog, Extension, ObjectId, Problem, Record};
 use crate::apply::change::{Planner, Purpose, Target};
 use crate::apply::record::store::Records;
 use crate::cluster::Cluster;
+use crate::decide::catalogs::{self, CatalogState};
+use crate::decide::forecast;
 use crate::decide::rights::{self, RBAC, Right, Rule};
 use crate::decide::snapshot::Snapshot;
-use crate::decide::{catalogs, forecast};
 use crate::observe;
 use crate::observe::olm::OlmCache;
 use crate::registry::bundles::{self, Bundles};
 use crate::registry::catalog;
 use crate::registry::settings::DEFAULT_NAMESPACE;
-
-const UNREADABLE: &str = "cannot read the cluster";
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("what").required(true).args(["extension", "file", "package", "bundle"])))]
@@ -103,10 +101,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     if objects.is_empty() {
         return Failure::if_errors(Exit::Invalid, faults).map(drop);
     }
-    match args.json {
-        true => ferry_report::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?,
-        false => print_yaml(&objects)?,
-    }
+    print_objects(&objects, args.json)?;
     Failure::if_errors(Exit::Partial, faults)?;
     ferry_report::next("kubectl apply -f on this output, and name its account in the Extension's spec.serviceAccount");
     Ok(())
@@ -128,14 +123,11 @@ async fn read_snapshot(
     records: &Records,
     documents: &[Value],
 ) -> Result<Snapshot, Failure> {
-    let all = ListParams::default();
-    let catalogs = cluster.list::<Catalog>(&ObjectId::ferry("Catalog", ""), &all).await;
-    let mut catalogs = catalogs.or_fail(Exit::Failed, UNREADABLE)?;
+    let mut catalogs = list_all::<Catalog>(cluster, "Catalog").await?;
     for document in documents.iter().filter(|it| it["kind"] == "Catalog") {
         catalogs.push(validated(cluster, document).await?);
     }
-    let extensions = cluster.list::<Extension>(&ObjectId::ferry("Extension", ""), &all).await;
-    let extensions = extensions.or_fail(Exit::Failed, UNREADABLE)?.into_iter();
+    let extensions = list_all::<Extension>(cluster, "Extension").await?.into_iter();
     let olm = OlmCache::default().operators(cluster, Duration::ZERO).await;
     let mut snapshot = Snapshot {
         extensions: extensions.map(|it| (it.name_any(), Arc::new(it))).collect(),
@@ -144,7 +136,8 @@ async fn read_snapshot(
         ..Snapshot::default()
     };
     for (name, catalog) in BTreeMap::from_iter(catalogs.into_iter().map(|it| (it.name_any(), it))) {
-        snapshot.catalogs.insert(name, catalog::content_of(cluster, namespace, &catalog).await);
+        let (content, outcome) = catalog::refresh(cluster, namespace, &catalog, None).await;
+        snapshot.catalogs.insert(name, CatalogState::of(&catalog, content, outcome.err()));
     }
     snapshot.catalogs = catalogs::in_force(snapshot.catalogs);
     Ok(snapshot)
@@ -184,7 +177,9 @@ async fn asked_for(
         let name = match (args.name.as_ref().or(args.package.as_ref()), &args.bundle) {
             (None, Some(image)) => {
                 let revision = bundles::revision_of_image(cluster, &args.installer_namespace, "bundle", image).await;
-                revision.map_err(|problems| failure(&problems))?.package
+                let message =
+                    |problems: Vec<Problem>| Vec::from_iter(problems.iter().map(Problem::to_string)).join(" ");
+                revision.map_err(|problems| Failure::message(Exit::Invalid, message(problems)))?.package
             }
             (name, _) => name.cloned().unwrap_or_default(),
         };
@@ -200,10 +195,6 @@ async fn asked_for(
         extension.spec.service_account = Some(named.unwrap_or_else(|| format!("{}-installer", extension.name_any())));
     }
     Ok(asked)
-}
-
-fn failure(problems: &[Problem]) -> Failure {
-    Failure::message(Exit::Invalid, Vec::from_iter(problems.iter().map(Problem::to_string)).join(" "))
 }
 
 /// The rights for each version on the Extension's way, and why any are left out.

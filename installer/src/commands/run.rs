@@ -123,7 +123,7 @@ async fn start(args: Args) -> Result<(Standby, Option<Term>), Failure> {
     let unique = |_| format!("ferry-{}-{:x}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
     let identity = std::env::var("POD_NAME").unwrap_or_else(unique);
     tracing::info!(identity, "standing by");
-    let term = cluster.candidate(&args.namespace, &identity).win().await;
+    let term = Term::win(cluster, &args.namespace, identity).await;
     Ok((standby, Some(term)))
 }
 

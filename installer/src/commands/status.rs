@@ -1,6 +1,5 @@
 //! `ferry-installer status`.
 
-use crate::observe::images;
 use std::collections::BTreeSet;
 
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, emit, printable, some_of};
@@ -10,13 +9,13 @@ use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use super::bootstrap::manifests::NAME;
-use super::common::{connect, print_yaml, require_crds};
+use super::common::{UNREADABLE, connect, list_all, print_objects, require_crds};
 use crate::api::{
     API_VERSION, Catalog, Dependencies, Extension, ExtensionSpec, Force, ObjectId, Reason, Revision, conditions,
 };
 use crate::apply::record::store::Records;
 use crate::cluster::Cluster;
-use crate::observe::workloads;
+use crate::observe::{images, workloads};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry-installer status --pin")]
@@ -37,25 +36,21 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    const UNREADABLE: &str = "cannot read the cluster";
     let cluster = connect().await?;
     require_crds(&cluster).await?;
     let records = Records::default();
     if args.images || args.pin {
         records.load_all(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
     }
-    let all = ListParams::default();
-    let catalogs = cluster.list::<Catalog>(&ObjectId::ferry("Catalog", ""), &all).await;
-    let extensions = cluster.list::<Extension>(&ObjectId::ferry("Extension", ""), &all).await;
-    let (mut catalogs, mut extensions) =
-        (catalogs.or_fail(Exit::Failed, UNREADABLE)?, extensions.or_fail(Exit::Failed, UNREADABLE)?);
+    let mut catalogs = list_all::<Catalog>(&cluster, "Catalog").await?;
+    let mut extensions = list_all::<Extension>(&cluster, "Extension").await?;
     if args.images {
         let releases = images::releases(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
         let workloads = images::workloads(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
         return print_images(&records, &catalogs, releases, workloads, args.json);
     }
     if args.pin {
-        return print_pinned(&extensions, &records, &catalogs, args.json);
+        return print_objects(&pinned_extensions(&extensions, &records, &catalogs), args.json);
     }
     if !args.names.is_empty() {
         let known =
@@ -78,12 +73,12 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         );
     }
     let trees: Vec<_> = catalogs.iter().map(catalog_tree).chain(extensions.iter().map(extension_tree)).collect();
-    match trees.is_empty() {
-        true => {
-            ferry_report::print("No Catalogs and no Extensions. Apply the catalogs.yaml that `ferry import` wrote.")
-        }
-        false => ferry_report::print(trees.join("\n")),
-    }?;
+    if trees.is_empty() {
+        return ferry_report::print(
+            "No Catalogs and no Extensions. Apply the catalogs.yaml that `ferry import` wrote.",
+        );
+    }
+    ferry_report::print(trees.join("\n"))?;
     let is_ready = |extension: &&Extension| {
         let ready = extension.status.as_ref().and_then(|status| conditions::find(&status.conditions, "Ready"));
         ready.is_some_and(|ready| ready.status == "True")
@@ -109,12 +104,7 @@ async fn outage(cluster: &Cluster) -> Option<Finding> {
     Some(finding.hint(format!("kubectl describe deployment {NAME} -n {}", id.namespace?)))
 }
 
-fn print_pinned(
-    extensions: &[Extension],
-    records: &Records,
-    catalogs: &[Catalog],
-    as_json: bool,
-) -> Result<(), Failure> {
+fn pinned_extensions(extensions: &[Extension], records: &Records, catalogs: &[Catalog]) -> Vec<Value> {
     let (records, mut objects) = (records.all(), Vec::new());
     // One that was deleted runs for as long as others need it, and the other cluster needs it as much.
     let stays = |it: &&Extension| {
@@ -133,10 +123,7 @@ fn print_pinned(
             }
         }
     }
-    if as_json {
-        return ferry_report::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
-    }
-    print_yaml(&objects)
+    objects
 }
 
 /// A spec that installs exactly `installed`, from a Catalog of the same name if that still exists.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::bootstrap::manifests::own_objects;
 use super::bootstrap::ownership::{self, binding_id, is_ours};
-use super::common::connect;
+use super::common::{UNREADABLE, connect};
 use crate::api::{self, FINALIZER, ObjectId};
 use crate::apply::guard::{self, Cause};
 use crate::apply::update_guard;
@@ -22,7 +22,6 @@ use crate::sync::each;
 
 const POLL: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(300);
-const UNREAD: &str = "cannot read the cluster";
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry-installer uninstall --dry-run")]
@@ -54,7 +53,7 @@ struct Plan {
 pub async fn run(args: Args) -> Result<(), Failure> {
     let cluster = connect().await?;
     let Plan { mut objects, uids, namespace, namesakes, operators } =
-        plan(&cluster, args.namespace).await.or_fail(Exit::Failed, UNREAD)?;
+        plan(&cluster, args.namespace).await.or_fail(Exit::Failed, UNREADABLE)?;
     let remove = async |id: &ObjectId| {
         if args.dry_run {
             return Ok(());
@@ -72,13 +71,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     }
     let mut kept_by = Vec::new();
     if let Some(namespace) = &namespace {
-        kept_by = ownership::foreign_in(&cluster, &namespace.name, &objects).await.or_fail(Exit::Failed, UNREAD)?;
+        kept_by = ownership::foreign_in(&cluster, &namespace.name, &objects).await.or_fail(Exit::Failed, UNREADABLE)?;
         if kept_by.is_empty() {
             remove(namespace).await?;
             objects.push(namespace.clone());
         }
     }
-    let policies = tenant_policies(&cluster).await.or_fail(Exit::Failed, UNREAD)?;
+    let policies = tenant_policies(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
     let policies = BTreeSet::from_iter(policies.iter().map(|policy| ObjectId::of(policy).name));
     let names = Vec::from_iter(objects.iter().map(ObjectId::to_string));
     if args.json {
@@ -172,13 +171,12 @@ async fn tenant_policies(cluster: &Cluster) -> Result<Vec<Value>, Error> {
     Ok(found)
 }
 
-/// Keeps the garbage collector from deleting the tenants' policies along with the Extensions.
-async fn orphan_tenant_policies(cluster: &Cluster) -> Result<(), Error> {
-    for policy in tenant_policies(cluster).await? {
-        let (ours, others): (Vec<_>, Vec<_>) =
-            list(&policy["metadata"]["ownerReferences"]).iter().partition(|it| it["apiVersion"] == api::API_VERSION);
+/// Takes ferry's own items out of a list in the metadata of each object.
+async fn let_go(cluster: &Cluster, objects: &[Value], key: &str, is_ours: fn(&Value) -> bool) -> Result<(), Error> {
+    for object in objects {
+        let (ours, others): (Vec<_>, Vec<_>) = list(&object["metadata"][key]).iter().partition(|it| is_ours(it));
         if !ours.is_empty() {
-            cluster.merge(&ObjectId::of(&policy), &json!({"metadata": {"ownerReferences": others}})).await?;
+            cluster.merge(&ObjectId::of(object), &json!({"metadata": {key: others}})).await?;
         }
     }
     Ok(())
@@ -188,12 +186,15 @@ async fn orphan_tenant_policies(cluster: &Cluster) -> Result<(), Error> {
 async fn remove(cluster: &Cluster, id: &ObjectId, uid: &str) -> Result<(), Error> {
     let holds_extensions = id.is_crd() && id.name.starts_with("extensions.");
     if holds_extensions {
-        orphan_tenant_policies(cluster).await?;
+        // Else the garbage collector would delete the tenants' policies along with the Extensions.
+        let policies = tenant_policies(cluster).await?;
+        let_go(cluster, &policies, "ownerReferences", |it| it["apiVersion"] == api::API_VERSION).await?;
     }
     guard::delete(cluster, id, Cause::Uninstall(uid)).await?;
     loop {
         if holds_extensions {
-            release_extensions(cluster).await?;
+            let extensions = all(cluster, &ObjectId::ferry("Extension", "")).await?;
+            let_go(cluster, &extensions, "finalizers", |it| it == FINALIZER).await?;
         }
         let is_gone = match id.kind.as_str() {
             "Deployment" => {
@@ -208,15 +209,4 @@ async fn remove(cluster: &Cluster, id: &ObjectId, uid: &str) -> Result<(), Error
         }
         tokio::time::sleep(POLL).await;
     }
-}
-
-async fn release_extensions(cluster: &Cluster) -> Result<(), Error> {
-    for extension in all(cluster, &ObjectId::ferry("Extension", "")).await? {
-        let (ours, others): (Vec<_>, Vec<_>) =
-            list(&extension["metadata"]["finalizers"]).iter().partition(|it| *it == FINALIZER);
-        if !ours.is_empty() {
-            cluster.merge(&ObjectId::of(&extension), &json!({"metadata": {"finalizers": others}})).await?;
-        }
-    }
-    Ok(())
 }

@@ -1,13 +1,12 @@
 //! Prometheus metrics.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
@@ -47,9 +46,7 @@ pub fn encode(metrics: &Metrics, led: Option<(Catalogs, Vec<Arc<Extension>>)>) -
     registry.register("ferry_reconcile", "Passes of each controller", passes.clone());
     registry.register("ferry_reconcile_duration_seconds", "How long passes took", durations.clone());
     gauge(&mut registry, "ferry_build_info", "The installer's version")([("version", env!("CARGO_PKG_VERSION"))], 1);
-    let leader = Gauge::<i64>::default();
-    leader.set(led.is_some().into());
-    registry.register("ferry_leader", "Whether this replica leads", leader);
+    registry.register("ferry_leader", "Whether this replica leads", ConstGauge::new(i64::from(led.is_some())));
     if let Some(led) = led {
         catalogs(&mut registry, led.0);
         extensions(&mut registry, &led.1);
@@ -91,15 +88,13 @@ fn extensions(registry: &mut Registry, all: &[Arc<Extension>]) {
 fn process(registry: &mut Registry) -> Option<()> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
-    let resident = Gauge::<i64>::default();
-    resident.set(kib.parse::<i64>().ok()? << 10);
+    let resident = ConstGauge::new(kib.parse::<i64>().ok()? << 10);
     registry.register("process_resident_memory_bytes", "Resident memory", resident);
 
     let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
     let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-    let seconds = Counter::<f64, AtomicU64>::default();
-    seconds.inc_by(user_and_system.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / TICKS_PER_SECOND);
-    registry.register("process_cpu_seconds", "User and system time", seconds);
+    let ticks: f64 = user_and_system.filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
+    registry.register("process_cpu_seconds", "User and system time", ConstCounter::new(ticks / TICKS_PER_SECOND));
     Some(())
 }
 

@@ -8,7 +8,7 @@ use ferry_olm::bundle::Bundle;
 use ferry_report::Code;
 use tokio::sync::Semaphore;
 
-use super::settings::{Registries, Settings, registry_problem};
+use super::settings::{Registries, Settings};
 use crate::api::{self, Access, Problem, Reason, Revision};
 use crate::cluster::Cluster;
 use crate::decide::{mirrors, record};
@@ -45,7 +45,7 @@ pub struct Fetched {
 async fn fetch(registries: &Registries, image: &Reference) -> Result<Fetched, Vec<Problem>> {
     let digest = match image.digest() {
         Some(digest) => digest,
-        None => registries.client(image).resolve(image).await.map_err(|error| registry_problem(image, &error))?,
+        None => registries.resolve(image).await?,
     };
     let store = registries.store(&image.with_digest(digest)).await?;
     blocking(move || {

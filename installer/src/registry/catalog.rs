@@ -10,7 +10,7 @@ use ferry_report::{Code, Finding};
 use ferry_trust::Policy;
 use jiff::Timestamp;
 
-use super::settings::{Registries, Settings, registry_problem};
+use super::settings::{Registries, Settings};
 use super::signatures::{self, Subject};
 use crate::api::{self, Access, Catalog, Mirror, Problem, Reason};
 use crate::cluster::Cluster;
@@ -45,12 +45,6 @@ pub async fn follow_leader(
     Some(CatalogState::of(catalog, content, outcome.err()))
 }
 
-/// Loads one Catalog as the controller would, and writes nothing.
-pub async fn content_of(cluster: &Cluster, namespace: &str, catalog: &Catalog) -> CatalogState {
-    let (content, outcome) = refresh(cluster, namespace, catalog, None).await;
-    CatalogState::of(catalog, content, outcome.err())
-}
-
 /// The content to use, and when to look again or why it is not the wanted one.
 pub async fn refresh(
     cluster: &Cluster,
@@ -68,7 +62,11 @@ pub async fn refresh(
         let interval = api::duration("spec.pollInterval", spec.poll_interval.as_deref(), POLL_INTERVAL)?;
         access.mirrors.iter().try_for_each(Mirror::check)?;
         let image = mirrors::parse(&spec.image)?;
-        let digest = *wanted_digest.insert(resolve(&settings, &image).await?);
+        let digest = match image.digest() {
+            Some(digest) => digest,
+            None => settings.registries()?.resolve(&image).await?,
+        };
+        wanted_digest = Some(digest);
         Ok::<_, Problem>((load(&settings, access, &image, digest, had.as_ref()).await?, interval))
     };
     let problem = match wanted.await {
@@ -104,13 +102,6 @@ fn in_status(catalog: &Catalog) -> Option<(Reference, Digest)> {
     let digest = last.digest()?;
     let is_same = |it: &Reference| it.bare() == last.bare() && it.digest().is_none_or(|named| named == digest);
     Some((mirrors::parse(&catalog.spec.image).ok().filter(is_same).unwrap_or(last), digest))
-}
-
-async fn resolve(settings: &Settings, image: &Reference) -> Result<Digest, Problem> {
-    match image.digest() {
-        Some(digest) => Ok(digest),
-        None => settings.registries()?.client(image).resolve(image).await.map_err(|e| registry_problem(image, &e)),
-    }
 }
 
 /// Content that the status knows keeps its time, in every replica and after a restart.

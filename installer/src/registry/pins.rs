@@ -6,7 +6,7 @@ use ferry_oci::{Digest, Reference};
 use ferry_olm::images::{self, Found, Rewriter, Role};
 use serde_json::Value;
 
-use super::settings::{Registries, registry_problem};
+use super::settings::Registries;
 use super::signatures::Subject;
 use crate::api::{Problem, Reason, Revision};
 use crate::decide::mirrors;
@@ -59,7 +59,7 @@ async fn look_up(registries: &Registries, revision: &Revision, image: &Found) ->
     let mirrored = mirrors::require(&revision.access.mirrors, &image.reference)?;
     let pinned = revision.images.get(&image.spelling).and_then(|digest| digest.parse().ok());
     let mirrored = pinned.map_or_else(|| mirrored.clone(), |digest| mirrored.with_digest(digest));
-    registries.client(&mirrored).resolve(&mirrored).await.map_err(|error| registry_problem(&mirrored, &error))
+    registries.resolve(&mirrored).await
 }
 
 /// The bundle and each image that is pinned for it.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ferry_oci::Reference;
+use ferry_oci::{Digest, Reference};
 use ferry_olm::json::text;
 use ferry_registry::{Client, ErrorKind, Options, RemoteStore};
 use ferry_report::Finding;
@@ -162,6 +162,10 @@ pub struct Registries {
 impl Registries {
     pub fn client(&self, image: &Reference) -> &Client {
         if self.lenient_host.as_deref() == Some(image.host()) { &self.lenient } else { &self.usual }
+    }
+
+    pub async fn resolve(&self, image: &Reference) -> Result<Digest, Problem> {
+        self.client(image).resolve(image).await.map_err(|error| registry_problem(image, &error))
     }
 
     /// A store for synchronous code to read `image` from.

@@ -13,13 +13,12 @@ use axum::http::header::{
 use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use ferry_olm::catalog::Query;
+use ferry_olm::catalog::{Catalog, Query};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tokio::sync::mpsc;
 
 use crate::controllers::catalog::CatalogStore;
-use ferry_olm::catalog::Catalog;
 
 type Shared = State<Arc<CatalogStore>>;
 type Refusal = (StatusCode, String);

@@ -1,12 +1,11 @@
 //! What is in the cluster already: an earlier bootstrap's settings, which stay, and an admin's objects.
 
-use super::manifests::NAME_LABEL;
 use ferry_olm::json::{list, text};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, note};
 use serde_json::Value;
 
 use super::Args;
-use super::manifests::{ANONYMOUS_CATALOGS, NAME, REQUIRE_SERVICE_ACCOUNT, Setup, own_objects};
+use super::manifests::{ANONYMOUS_CATALOGS, NAME, NAME_LABEL, REQUIRE_SERVICE_ACCOUNT, Setup, own_objects};
 use super::ownership::{installed_in, is_ours};
 use crate::api::ObjectId;
 use crate::cluster::Cluster;

@@ -103,7 +103,7 @@ impl Setup {
             self.service(METRICS_SERVICE, "metrics", READY_PORT, READY_PORT),
             json!({
                 "apiVersion": "policy/v1", "kind": "PodDisruptionBudget",
-                "metadata": {"namespace": namespace, "name": NAME, "labels": labels()},
+                "metadata": {"namespace": namespace, "name": NAME},
                 "spec": {"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": labels()}},
             }),
             self.deployment(),
@@ -117,7 +117,7 @@ impl Setup {
     fn service(&self, name: &str, port_name: &str, port: u16, target: u16) -> Value {
         json!({
             "apiVersion": "v1", "kind": "Service",
-            "metadata": {"namespace": self.namespace, "name": name, "labels": labels()},
+            "metadata": {"namespace": self.namespace, "name": name},
             "spec": {"selector": labels(), "ports": [{"name": port_name, "port": port, "targetPort": target}]},
         })
     }
@@ -183,7 +183,7 @@ impl Setup {
         }
         json!({
             "apiVersion": "apps/v1", "kind": "Deployment",
-            "metadata": {"namespace": self.namespace, "name": NAME, "labels": labels},
+            "metadata": {"namespace": self.namespace, "name": NAME},
             "spec": {
                 "replicas": self.replicas,
                 "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},

@@ -1,11 +1,10 @@
 //! Tells the installer's own objects from an admin's, which may have the same names.
 
-use super::manifests::NAME_LABEL;
 use ferry_olm::json::{list, text};
 use kube::api::{ListParams, ObjectMeta};
 use serde_json::Value;
 
-use super::manifests::{NAME, Setup};
+use super::manifests::{NAME, NAME_LABEL, Setup};
 use crate::api::{API_VERSION, MANAGER, OWNER_LABEL, ObjectId, annotation, label};
 use crate::cluster::{Cluster, Error};
 use crate::registry::settings::DEFAULTS;

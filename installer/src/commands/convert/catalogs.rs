@@ -1,12 +1,11 @@
 //! CatalogSources and ClusterCatalogs become Catalogs.
 
-use super::object::NAME_LABEL;
 use std::collections::BTreeMap;
 
 use ferry_oci::Reference;
 use jiff::SignedDuration;
 
-use super::object::{Kind, Object};
+use super::object::{Kind, NAME_LABEL, Object};
 use crate::api::{Access, CatalogSpec, Mirror};
 use crate::decide::mirrors;
 

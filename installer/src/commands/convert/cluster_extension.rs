@@ -1,13 +1,12 @@
 //! A ClusterExtension becomes an Extension.
 
-use super::object::NAME_LABEL;
 use ferry_olm::range::UserRange;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde_json::json;
 
 use super::catalogs::Known;
-use super::object::{Kind, Object};
+use super::object::{Kind, NAME_LABEL, Object};
 use crate::api::{ExtensionSpec, Force};
 
 const SELECTOR: &str = "/spec/source/catalog/selector";

@@ -6,20 +6,13 @@ use ferry_report::{Code, Exit, Failure, Finding, count};
 use serde_json::{Value, json};
 
 use super::catalogs::{self, Known};
-use super::cluster_extension;
-use super::mirror_sets::Rules;
 use super::object::{Kind, Object};
 use super::subscription::{self, Group, Surroundings};
+use super::{cluster_extension, mirror_sets};
 use crate::api::{Catalog, Extension, ExtensionSpec, Mirror};
 
 /// An Extension's name becomes the value of a label.
 const MAX_NAME: usize = 63;
-
-pub struct Choices {
-    pub adopt: bool,
-    /// For objects that name none.
-    pub namespace: Option<String>,
-}
 
 #[derive(Default)]
 pub struct Conversion {
@@ -30,19 +23,17 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    /// Fails if nothing comes of it.
-    pub fn of(objects: Vec<Object>, choices: &Choices) -> Result<Self, Failure> {
+    /// Fails if nothing comes of it. `namespace` is for objects that name none.
+    pub fn of(objects: Vec<Object>, namespace: Option<String>, adopt: bool) -> Result<Self, Failure> {
         let mut done = Self::default();
-        let mut objects = done.sorted(objects, choices);
+        let mut objects = done.sorted(objects, namespace);
         let mut take = |kinds: &[Kind]| Vec::from_iter(objects.extract_if(.., |object| kinds.contains(&object.kind)));
         let mut sets = take(&[Kind::DigestMirrorSet, Kind::ContentSourcePolicy, Kind::TagMirrorSet]);
         let mut sources = take(&[Kind::CatalogSource, Kind::ClusterCatalog]);
         let mut operators = take(&[Kind::Subscription, Kind::ClusterExtension]);
         let (mut groups, csvs, others) = (take(&[Kind::OperatorGroup]), take(&[Kind::Csv]), take(&[Kind::Other]));
 
-        let mut rules = Rules::default();
-        sets.iter_mut().for_each(|set| rules.add(set));
-        let catalogs = done.add_catalogs(&mut sources, &rules.mirrors());
+        let catalogs = done.add_catalogs(&mut sources, &mirror_sets::mirrors(&mut sets));
         for set in sets.iter_mut().filter(|_| done.catalogs.is_empty()) {
             set.fault("its rules go into Catalogs, and the input gives none");
         }
@@ -58,7 +49,7 @@ impl Conversion {
         let manual: Vec<_> = operators.iter().filter(|it| subscription::is_manual(it)).cloned().collect();
         let scopes: Vec<_> = groups.iter_mut().map(Group::of).collect();
         let around = Surroundings { catalogs: &catalogs, groups: &scopes, csvs: &csvs, manual: &manual };
-        done.add_extensions(&mut operators, &around, choices);
+        done.add_extensions(&mut operators, &around, adopt);
         done.findings.extend([sets, sources, groups, operators].into_iter().flatten().flat_map(Object::findings));
         if done.catalogs.is_empty() && done.extensions.is_empty() {
             let hint = "give Subscriptions with their OperatorGroups and CatalogSources, or ClusterExtensions with \
@@ -70,11 +61,11 @@ impl Conversion {
     }
 
     /// In an order that does not depend on the input's. Of an object that is given twice, the later counts.
-    fn sorted(&mut self, objects: Vec<Object>, choices: &Choices) -> Vec<Object> {
+    fn sorted(&mut self, objects: Vec<Object>, namespace: Option<String>) -> Vec<Object> {
         let mut by_name = BTreeMap::new();
         for mut object in objects {
             if [Kind::Subscription, Kind::OperatorGroup, Kind::CatalogSource].contains(&object.kind) {
-                object.namespace = object.namespace.or(choices.namespace.clone());
+                object.namespace = object.namespace.or(namespace.clone());
             }
             let (spec, later) = (object.peek("/spec").clone(), object.to_string());
             let earlier = by_name.insert((object.kind, object.title()), object);
@@ -112,7 +103,7 @@ impl Conversion {
         sources.iter_mut().map(add).collect()
     }
 
-    fn add_extensions(&mut self, operators: &mut [Object], around: &Surroundings, choices: &Choices) {
+    fn add_extensions(&mut self, operators: &mut [Object], around: &Surroundings, adopt: bool) {
         let (mut names, mut packages) = (Names::new(operators), HashMap::new());
         for object in operators {
             let runs = ["/status/installedCSV", "/status/install"].iter().any(|field| !object.peek(field).is_null());
@@ -125,7 +116,7 @@ impl Conversion {
             if !object.is_sound() {
                 continue;
             }
-            if runs && !choices.adopt {
+            if runs && !adopt {
                 object.note("OLM runs this operator, and ferry leaves it alone unless you convert with --adopt");
             }
             if let Some(account) = &spec.service_account {
@@ -137,7 +128,7 @@ impl Conversion {
                 let hint = "two cannot share CRDs, so keep one, and join their `watchNamespaces`";
                 object.note(format!("the Extension `{other}` has the same package: {hint}"));
             }
-            let spec = ExtensionSpec { adopt: choices.adopt, ..spec };
+            let spec = ExtensionSpec { adopt, ..spec };
             self.extensions.push(json!(Extension { metadata: object.metadata(&name), spec, status: None }));
         }
     }

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use super::object::{KINDS, Kind, Object};
 use crate::api::ObjectId;
 use crate::cluster::Cluster;
+use crate::commands::common::UNREADABLE;
 
 pub const STANDARD_INPUT: &str = "-";
 const MAX_FILE_BYTES: u64 = 64 << 20;
-const UNREADABLE: &str = "cannot read the cluster";
 
 /// Fails with the faults of all files at once.
 pub async fn from_files(paths: Vec<PathBuf>) -> Result<Vec<Object>, Failure> {

@@ -6,11 +6,9 @@ use super::object::{Kind, Object, field};
 use crate::api::Mirror;
 
 /// The mirror for each source. A Catalog has one, for tags and digests alike, so the first that is given wins.
-#[derive(Default)]
-pub struct Rules(BTreeMap<String, String>);
-
-impl Rules {
-    pub fn add(&mut self, set: &mut Object) {
+pub fn mirrors(sets: &mut [Object]) -> Vec<Mirror> {
+    let mut by_source = BTreeMap::new();
+    for set in sets {
         let list = match set.kind {
             Kind::DigestMirrorSet => "/spec/imageDigestMirrors",
             Kind::TagMirrorSet => "/spec/imageTagMirrors",
@@ -18,10 +16,10 @@ impl Rules {
         };
         let rules: Vec<_> = set.items(list).iter().filter_map(|item| Some((field(item), rule(set, item)?))).collect();
         if !set.is_sound() {
-            return;
+            continue;
         }
         for (item, Mirror { source, mirror }) in rules {
-            let chosen = self.0.entry(source.clone()).or_insert_with(|| mirror.clone());
+            let chosen = by_source.entry(source.clone()).or_insert_with(|| mirror.clone());
             if *chosen != mirror {
                 set.note(format!(
                     "`{item}` is not mapped: an earlier rule sends {source} to {chosen}, not to {mirror}"
@@ -29,10 +27,7 @@ impl Rules {
             }
         }
     }
-
-    pub fn mirrors(&self) -> Vec<Mirror> {
-        self.0.iter().map(|(source, mirror)| Mirror { source: source.clone(), mirror: mirror.clone() }).collect()
-    }
+    by_source.into_iter().map(|(source, mirror)| Mirror { source, mirror }).collect()
 }
 
 fn rule(set: &mut Object, item: &str) -> Option<Mirror> {

@@ -14,10 +14,9 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use ferry_report::{Exit, Failure, count};
-use serde_json::json;
 
-use self::conversion::{Choices, Conversion};
-use crate::commands::common::{connect, print_yaml};
+use self::conversion::Conversion;
+use crate::commands::common::{connect, print_objects};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry-installer convert --from-cluster --adopt > ferry.yaml")]
@@ -56,15 +55,10 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     }
     objects.extend(from_files);
 
-    let Conversion { catalogs, extensions, findings } =
-        Conversion::of(objects, &Choices { adopt: args.adopt, namespace: args.namespace })?;
+    let Conversion { catalogs, extensions, findings } = Conversion::of(objects, args.namespace, args.adopt)?;
     let summary =
         format!("converted to {} and {}", count(catalogs.len(), "Catalog"), count(extensions.len(), "Extension"));
-    let items = [catalogs, extensions].concat();
-    match args.json {
-        true => ferry_report::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?,
-        false => print_yaml(&items)?,
-    }
+    print_objects(&[catalogs, extensions].concat(), args.json)?;
     ferry_report::emit(&Failure::if_errors(Exit::Partial, findings)?);
     ferry_report::note(summary);
     ferry_report::next("kubectl apply -f FILE, with this output as FILE");
