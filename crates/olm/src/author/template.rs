@@ -23,10 +23,7 @@ const SEMVER_KEYS: [&str; 7] = [
 ];
 
 #[derive(Clone, Debug)]
-pub struct Template(Form);
-
-#[derive(Clone, Debug)]
-enum Form {
+pub enum Template {
     /// Blobs, of which the bundles give only their image.
     Basic(Vec<Value>),
     Semver {
@@ -74,36 +71,34 @@ fn is_bundle(blob: &Value) -> bool {
 
 impl Template {
     pub fn parse(text: &str) -> Result<Self, Finding> {
-        let documents =
-            yaml::documents(text).map(|document| Ok(document?.value)).collect::<Result<Vec<_>, yaml::Error>>();
-        let documents = documents.map_err(|error| invalid(error.to_string()))?;
+        let documents = yaml::parse_all(text.as_bytes()).map_err(|error| invalid(error.to_string()))?;
         let schema = documents.first().map_or("", |first| crate::json::text(field(first, "schema")));
-        let form = match (&documents[..], schema) {
+        let template = match (&documents[..], schema) {
             ([only], "olm.semver") => semver(only)?,
             ([only], "olm.template.basic") => {
                 only_keys(only, &["schema", "entries"])?;
-                Form::Basic(items(only, "entries")?.to_vec())
+                Self::Basic(items(only, "entries")?.to_vec())
             }
             // The basic template's earlier form, a plain stream of blobs.
-            (_, "olm.package" | "olm.channel" | "olm.bundle") => Form::Basic(documents),
+            (_, "olm.package" | "olm.channel" | "olm.bundle") => Self::Basic(documents),
             _ => return Err(invalid("it is not one document with the schema `olm.template.basic` or `olm.semver`")),
         };
-        if let Form::Basic(blobs) = &form {
+        if let Self::Basic(blobs) = &template {
             blobs
                 .iter()
                 .filter(|blob| is_bundle(blob))
                 .try_for_each(|blob| image_of(blob, &["schema", "image", "name"]).map(drop))?;
         }
-        Ok(Self(form))
+        Ok(template)
     }
 
     /// The bundle images that [`Self::expand`] needs, as they are written.
     pub fn images(&self) -> BTreeSet<&str> {
-        match &self.0 {
-            Form::Basic(blobs) => {
+        match self {
+            Self::Basic(blobs) => {
                 blobs.iter().filter(|blob| is_bundle(blob)).map(|blob| text(field(blob, "image"))).collect()
             }
-            Form::Semver { tiers, .. } => tiers.iter().flatten().map(String::as_str).collect(),
+            Self::Semver { tiers, .. } => tiers.iter().flatten().map(String::as_str).collect(),
         }
     }
 
@@ -111,9 +106,9 @@ impl Template {
     pub fn expand(&self, entries: &BTreeMap<String, Entry>) -> Result<Vec<Value>, Finding> {
         let entry =
             |image: &str| entries.get(image).ok_or_else(|| invalid(format!("the bundle `{image}` was not read")));
-        let (tiers, major, minor, prefers_major) = match &self.0 {
-            Form::Semver { tiers, major, minor, prefers_major } => (tiers, *major, *minor, *prefers_major),
-            Form::Basic(blobs) => {
+        let (tiers, major, minor, prefers_major) = match self {
+            Self::Semver { tiers, major, minor, prefers_major } => (tiers, *major, *minor, *prefers_major),
+            Self::Basic(blobs) => {
                 let expand = |blob: &Value| {
                     Ok(if is_bundle(blob) { &entry(text(field(blob, "image")))?.blob } else { blob }.clone())
                 };
@@ -148,7 +143,7 @@ impl Template {
     }
 }
 
-fn semver(template: &Value) -> Result<Form, Finding> {
+fn semver(template: &Value) -> Result<Template, Finding> {
     only_keys(template, &SEMVER_KEYS)?;
     let mut tiers: [Vec<String>; 3] = Default::default();
     for (images, name) in tiers.iter_mut().zip(TIERS) {
@@ -174,7 +169,7 @@ fn semver(template: &Value) -> Result<Form, Finding> {
             )));
         }
     };
-    Ok(Form::Semver { tiers, major, minor, prefers_major })
+    Ok(Template::Semver { tiers, major, minor, prefers_major })
 }
 
 /// Channel entries, oldest first. The top patch of a minor version replaces that of the minor before, and skips all

@@ -7,6 +7,7 @@ use super::bundle::Shared;
 use super::json::Object;
 use super::metadata::decode_base64;
 use super::{Bundle, Dependency, Entry, Fault, FaultKind, IMAGES_SCHEMA, Images, Location, Raw};
+use crate::render::is_label;
 
 /// What holding a blob or a fault costs beyond its text.
 const OVERHEAD: usize = 512;
@@ -134,7 +135,7 @@ impl Reader<'_> {
     }
 
     fn package(&mut self, name: &str) -> Result<Body, String> {
-        if !is_dns_label(name) {
+        if !is_label(name) {
             self.report("its name must be up to 63 lower-case letters, digits and hyphens, with no hyphen at an end");
         }
         let display = || {
@@ -202,14 +203,6 @@ impl Reader<'_> {
         };
         self.object.objects("entries")?.iter().map(entry).collect::<Result<_, _>>().map(Body::Deprecations)
     }
-}
-
-/// Such a name is safe in a path.
-pub(super) fn is_dns_label(name: &str) -> bool {
-    (1..=63).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-        && !name.starts_with('-')
-        && !name.ends_with('-')
 }
 
 /// The end of a message about a name that does not exist.

@@ -35,7 +35,7 @@ impl CatalogImage {
         let folder = configs_folder(&ImageConfig::read(store, &image)?.labels)?;
         let loader = Loader::new(keep);
         let (mut files, mut ignored) = (BTreeMap::new(), Ignored::default());
-        let walked = layers::walk(store, &image, wanted(&[&folder]), |file| {
+        let confined = layers::walk(store, &image, wanted(&[&folder]), |file| {
             let name = file.path[folder.len()..].trim_start_matches('/');
             if Ignored::is_rules(name) {
                 return ignored.add_rules(name, file.content);
@@ -47,7 +47,7 @@ impl CatalogImage {
         let kept = files.into_iter().filter(|(name, _)| !ignored.ignores(name));
         let catalog = Parsed::into_catalog(kept.map(|(_, parsed)| parsed));
         let layers = image.layers().iter().rev().map(|layer| layer.digest);
-        let layers = layers.map(|layer| (layer, walked.confined_layers.contains(&layer))).collect();
+        let layers = layers.map(|layer| (layer, confined.contains(&layer))).collect();
         Ok(Self { catalog, digest: *digest, folder, layers })
     }
 }

@@ -28,7 +28,6 @@ const IGNORE_FILE: &str = ".indexignore";
 
 /// Why a catalog or its image cannot be used at all.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum LoadError {
     #[error("cannot read `{}`", .0.display())]
     Unreadable(PathBuf, #[source] io::Error),

@@ -115,8 +115,9 @@ impl Rebuild<'_> {
         let digest = layer.descriptor.digest;
         if !self.is_stale.contains_key(&digest) && matches!(self.source.layers.get(depth), Some((_, true))) {
             let alone = ImageBuilder::new(Platform::default()).layer(layer.clone()).build()?.manifest;
-            let walked = layers::walk(self.store, &alone, wanted(&[&self.source.folder]), |_| Ok::<_, LoadError>(()))?;
-            self.is_stale.insert(digest, !walked.confined_layers.is_empty());
+            let confined =
+                layers::walk(self.store, &alone, wanted(&[&self.source.folder]), |_| Ok::<_, LoadError>(()))?;
+            self.is_stale.insert(digest, !confined.is_empty());
         }
         Ok(self.is_stale.get(&digest) == Some(&true))
     }

@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::LoadError;
 use super::json::Object;
+use crate::facts::MAX_OPENSHIFT_VERSION;
 use crate::yaml;
 
 const CHUNK: usize = 1 << 20;
 /// The largest real blobs, with every manifest of a bundle inlined, take about a quarter of this.
 const MAX_BLOB: usize = 64 << 20;
-const VERSION_PROPERTY: &str = "olm.maxOpenShiftVersion";
 
 /// Why a file was not read to its end.
 pub(super) enum Stop {
@@ -103,7 +103,7 @@ impl Splitter<'_> {
         let last_marker = || memmem::rfind_iter(bytes, b"\n---").find(is_marker).map_or(0, |at| at + 1);
         let length = if ended { bytes.len() } else { last_marker() };
         let text = yaml::decode(&bytes[..length]).map_err(|error| self.yaml_error(error))?;
-        let mut spelled = text.contains(VERSION_PROPERTY).then(|| yaml::documents(&text).keeping_spelling());
+        let mut spelled = text.contains(MAX_OPENSHIFT_VERSION).then(|| yaml::documents(&text).keeping_spelling());
         for document in yaml::documents(&text) {
             let yaml::Document { line, mut value, .. } = document.map_err(|error| self.yaml_error(error))?;
             if let Some(Ok(spelled)) = spelled.as_mut().and_then(Iterator::next) {
@@ -138,7 +138,7 @@ fn is_at_end(bytes: &[u8], error: &serde_json::Error) -> bool {
 fn restore_version(blob: &mut Value, spelled: &Value) {
     let Some(Value::Array(properties)) = blob.get_mut("properties") else { return };
     for (at, property) in properties.iter_mut().enumerate() {
-        if property["type"] == VERSION_PROPERTY && property["value"].is_number() {
+        if property["type"] == MAX_OPENSHIFT_VERSION && property["value"].is_number() {
             property["value"] = spelled["properties"][at]["value"].clone();
         }
     }

@@ -13,9 +13,9 @@ use ferry_oci::build::{Layer, LayerBuilder};
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
-use super::blob::is_dns_label;
 use super::json::Object;
 use super::{Bundle, Catalog, Deprecations, IMAGES_SCHEMA, Package, Raw, RelatedImage};
+use crate::render::is_label;
 
 /// The digest of each image of a bundle, by its reference as the bundle or the catalog spells it.
 pub type Images = BTreeMap<String, Digest>;
@@ -116,7 +116,8 @@ impl Catalog {
             write(path, size, &mut Lines { blobs, current: Cursor::default() })
         };
         for (name, package) in &self.packages {
-            if !is_dns_label(name) {
+            // Such a name is safe in a path.
+            if !is_label(name) {
                 return Err(io::Error::other(format!("`{name}` is not a valid package name")));
             }
             file(&format!("{name}/catalog.json"), Box::new(package.blobs()), Box::new(package.blobs()))?;

@@ -73,8 +73,7 @@ pub fn of_file(text: &str) -> Result<Vec<Value>, yaml::Error> {
 
 /// All objects in a YAML or JSON file, with lists taken apart.
 pub fn objects_of_file(text: &str) -> Result<Vec<Value>, yaml::Error> {
-    let documents = yaml::documents(text).collect::<Result<Vec<_>, _>>()?;
-    Ok(documents.into_iter().flat_map(|document| flatten(document.value)).collect())
+    Ok(yaml::parse_all(text.as_bytes())?.into_iter().flat_map(flatten).collect())
 }
 
 fn fresh(mut crd: Value) -> Value {
@@ -97,10 +96,7 @@ pub fn check(old: &Value, new: &Value) -> Vec<Finding> {
                 .hint("a scope cannot change; the CRD and its objects would have to be deleted"),
         );
     }
-    let mut stored: Vec<_> = storage_version(old).into_iter().chain(texts(&old["status"]["storedVersions"])).collect();
-    stored.sort_unstable();
-    stored.dedup();
-    for dropped in stored.into_iter().filter(|stored| version(new, stored).is_none()) {
+    for dropped in storage::stored(old).into_iter().filter(|stored| version(new, stored).is_none()) {
         let message = format!("the CRD `{name}` drops version `{dropped}`, in which objects may be stored");
         findings.push(Finding::error(Code::CrdStoredVersion, message).hint(format!(
             "ferry's installer migrates them by itself. With OLM, first go to a release that has `{dropped}` but \

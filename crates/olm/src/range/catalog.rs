@@ -8,13 +8,13 @@ use super::{ParseError, Version, as_text, parse_version};
 const MAX_LENGTH: usize = 4096;
 
 /// A range written in a catalog, such as `>=1.2.x <2.0.0 || 3.0.0`. Pre-releases match like any other version.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CatalogRange {
     text: Box<str>,
     any_of: Box<[Box<[Term]>]>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 struct Term {
     /// How a matching version may compare with `bound`.
     accepts: &'static [Ordering],

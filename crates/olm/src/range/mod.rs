@@ -84,7 +84,7 @@ fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// A range is shown, compared and stored as the text that it was read from.
+/// A range is shown and stored as the text that it was read from.
 macro_rules! as_text {
     ($range:ty) => {
         impl std::fmt::Display for $range {
@@ -93,23 +93,9 @@ macro_rules! as_text {
             }
         }
 
-        impl PartialEq for $range {
-            fn eq(&self, other: &Self) -> bool {
-                self.text == other.text
-            }
-        }
-
-        impl Eq for $range {}
-
         impl serde::Serialize for $range {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.serialize_str(&self.text)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $range {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
             }
         }
     };

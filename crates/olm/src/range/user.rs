@@ -13,13 +13,13 @@ const OPERATORS: [&str; 11] = ["!=", ">=", "=>", "<=", "=<", "~>", "=", ">", "<"
 /// A range written by a user, such as `1.2`, `^1.2.3` or `>=1.2, <2 || 3.x`.
 ///
 /// A version with a suffix (`4.18.3-rhodf`) matches only a group in which some term has a suffix too.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UserRange {
     text: String,
     any_of: Vec<Vec<Term>>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 struct Term {
     operator: &'static str,
     /// Parts that were left out are 0.

@@ -6,16 +6,10 @@ use ferry_report::{Code, Finding, nearest, some_of};
 
 use super::offers::Offer;
 use super::problem::{Fact, Need, Node, Problem, Seat};
-use super::{Dependencies, Movement, Resolver, Standing};
+use super::{Dependencies, Movement, Obstacle, Resolver, Standing};
 use crate::catalog::Dependency;
 
 const MAX_LINES: usize = 8;
-
-/// What stands in the way of a need, worded to follow "but", and what to do about it.
-struct Obstacle {
-    reason: String,
-    hint: String,
-}
 
 impl Resolver<'_> {
     /// Explains why `goal` cannot hold together with `facts`.
@@ -88,8 +82,8 @@ impl Resolver<'_> {
         if let Some(seat) = problem.seat(&bundle.package) {
             return limit(problem, seat, offer);
         }
-        if let Standing::Barred { reason, hint } = self.standing(offer) {
-            return Obstacle { reason, hint };
+        if let Standing::Barred(obstacle) = self.standing(offer) {
+            return obstacle;
         }
         if problem.seat(holder).is_some_and(|seat| seat.member.dependencies == Dependencies::Require) {
             let reason = "nothing that is installed or asked for provides it".into();

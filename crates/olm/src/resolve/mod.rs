@@ -19,7 +19,7 @@ use std::sync::Arc;
 use ferry_report::Finding;
 
 pub use offers::Resolver;
-pub(crate) use offers::Standing;
+pub(crate) use offers::{Obstacle, Standing};
 pub(crate) use rule::Rule;
 
 use crate::catalog::{Bundle, Catalog, Dependency};

@@ -28,11 +28,15 @@ pub(crate) enum Standing {
     /// Taken before any other, whatever its catalog or channel.
     Preferred,
     Normal,
-    /// Never taken. `reason` follows "but".
-    Barred {
-        reason: String,
-        hint: String,
-    },
+    /// Never taken.
+    Barred(Obstacle),
+}
+
+/// What stands in the way of a need, worded to follow "but", and what to do about it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Obstacle {
+    pub reason: String,
+    pub hint: String,
 }
 
 /// A [`Candidate`] that borrows.

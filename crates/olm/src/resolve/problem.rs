@@ -149,7 +149,7 @@ impl<'a> Problem<'a> {
             let standing = resolver.standing(offer);
             let is_allowed = self.seat(&offer.bundle.package).is_none()
                 && dependant.is_none_or(|member| member.allows_catalog(source.name))
-                && !matches!(standing, Standing::Barred { .. });
+                && !matches!(standing, Standing::Barred(_));
             let default_channel = source.catalog.packages.get(&offer.bundle.package)?.default_channel.as_str();
             let catalog = (Reverse(source.priority), offer.source != own_source, source.name);
             is_allowed.then_some((standing != Standing::Preferred, catalog, offer.channel != Some(default_channel)))

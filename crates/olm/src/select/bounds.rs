@@ -14,40 +14,33 @@ pub(super) struct Limit {
     pub place: Place,
 }
 
-/// The bounds are wrong, and the report says how.
-pub(super) struct Refused;
-
 impl Bounds {
     pub(super) fn is_set(&self) -> bool {
         *self != Self::default()
     }
 
-    pub(super) fn limit(&self, place: Place, report: &mut Report) -> Result<Option<Limit>, Refused> {
-        let mut refuse = |key, message: String| {
-            report.add(place.at(key), Finding::error(Code::InvalidFilter, message));
-            Refused
-        };
+    /// `None` if there are no bounds, or if they are wrong, which `report` then says.
+    pub(super) fn limit(&self, place: Place, report: &mut Report) -> Option<Limit> {
+        let mut refuse = |key, message: String| report.add(place.at(key), Finding::error(Code::InvalidFilter, message));
         let mut bound = |key, text: &Option<String>| {
             let version = text.as_deref().map(|text| parse_lenient_version(text.trim())).transpose();
-            version.map_err(|error| refuse(key, format!("`{key}`: {error}")))
+            version.map_err(|error| refuse(key, format!("`{key}`: {error}"))).ok()
         };
         let (floor, ceiling) = (bound("minVersion", &self.min_version), bound("maxVersion", &self.max_version));
         let (floor, _) = (floor?, ceiling?);
         let (key, text) = match (&self.version, &self.min_version, &self.max_version) {
-            (None, None, None) => return Ok(None),
+            (None, None, None) => return None,
             (Some(range), None, None) => ("version", range.clone()),
             (Some(_), ..) => {
-                return Err(refuse(
-                    "version",
-                    "give either `version` or `minVersion` and `maxVersion`, not both".into(),
-                ));
+                refuse("version", "give either `version` or `minVersion` and `maxVersion`, not both".into());
+                return None;
             }
             (None, Some(min), Some(max)) => ("minVersion", format!(">={min} <={max}")),
             (None, Some(min), None) => ("minVersion", format!(">={min}")),
             (None, None, Some(max)) => ("maxVersion", format!("<={max}")),
         };
-        let range = text.parse().map_err(|error| refuse(key, format!("`{key}`: {error}")))?;
-        Ok(Some(Limit { range, floor, place: place.at(key) }))
+        let range = text.parse().map_err(|error| refuse(key, format!("`{key}`: {error}"))).ok()?;
+        Some(Limit { range, floor, place: place.at(key) })
     }
 }
 

@@ -9,7 +9,7 @@ use super::share::{Growing, Share};
 use super::wishes::Wish;
 use super::{BundleId, Reason, Request, Selection, judge};
 use crate::catalog::Bundle;
-use crate::resolve::{Choice, Resolver, Source, Standing};
+use crate::resolve::{Choice, Obstacle, Resolver, Source, Standing};
 
 /// Selects from all catalogs at once, since a dependency may come from any of them.
 ///
@@ -64,7 +64,7 @@ impl Round<'_> {
         // What `only` leaves as it was goes on with the dependencies that it had.
         let as_before = |source: usize, bundle: &Bundle| match sources[source].0.is_earlier(bundle) {
             true => Standing::Normal,
-            false => Standing::Barred { reason: String::new(), hint: String::new() },
+            false => Standing::Barred(Obstacle::default()),
         };
         let frozen_resolver = Resolver::new(sources.iter().map(as_source)).with_standing(&as_before);
 

@@ -7,7 +7,7 @@ use super::layout::{self, Layout};
 use super::wishes::{Wish, wishes};
 use super::{BundleId, Reason, Report, Request, earlier};
 use crate::catalog::{Bundle, Catalog};
-use crate::resolve::Standing;
+use crate::resolve::{Obstacle, Standing};
 
 /// How many bundles below a head are tried in its place. Each try may cost a round of downloads.
 const MOST_FALLBACKS: usize = 5;
@@ -84,7 +84,7 @@ impl<'a> Share<'a> {
     pub fn standing(&self, bundle: &Bundle) -> Standing {
         if self.left_out.contains(&BundleId::of(bundle)) {
             let hint = format!("make `{bundle}` available, or choose other versions");
-            return Standing::Barred { reason: format!("`{bundle}` is left out"), hint };
+            return Standing::Barred(Obstacle { reason: format!("`{bundle}` is left out"), hint });
         }
         if !self.request.may_change(&bundle.package) && self.is_earlier(bundle) {
             return Standing::Preferred;
@@ -92,10 +92,10 @@ impl<'a> Share<'a> {
         let Some(wish) = self.wishes.get(&bundle.package) else { return Standing::Normal };
         match wish.excluding(bundle) {
             _ if wish.seeds.values().any(|seeds| seeds.contains_key(&bundle.name)) => Standing::Preferred,
-            Some(limit) if !self.is_earlier(bundle) => Standing::Barred {
+            Some(limit) if !self.is_earlier(bundle) => Standing::Barred(Obstacle {
                 reason: format!("you limited `{}` to `{}`", bundle.package, limit.range),
                 hint: format!("allow `{bundle}`, or choose a version that does not need it"),
-            },
+            }),
             _ => Standing::Normal,
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_report::{Code, Finding, nearest, some_of};
 
-use super::bounds::{Limit, Refused};
+use super::bounds::Limit;
 use super::{PackageFilter, Place, Reason, Report, Request};
 use crate::catalog::{Bundle, Channel, Package};
 
@@ -70,10 +70,10 @@ pub(super) fn wishes(position: usize, request: &Request, report: &mut Report) ->
         }
         let wish = read_limits(filter, request.filter.full, place, report);
         if !request.may_change(&filter.name) {
-            wishes.extend(wish.ok().map(|wish| (filter.name.clone(), wish)));
+            wishes.extend(wish.map(|wish| (filter.name.clone(), wish)));
         } else if !names.contains(&filter.name) {
             report.missing(place.at("name"), &filter.name, unknown_package(request, &filter.name));
-        } else if let Ok(mut wish) = wish {
+        } else if let Some(mut wish) = wish {
             let earlier = request.earlier.iter().filter_map(|catalog| catalog.packages.get(&filter.name)).collect();
             if let Some(package) = request.catalog.packages.get(&filter.name) {
                 Chooser { request, filter, package, earlier, wish: &mut wish, report }.choose();
@@ -88,15 +88,16 @@ pub(super) fn wishes(position: usize, request: &Request, report: &mut Report) ->
     wishes
 }
 
-fn read_limits(filter: &PackageFilter, full: bool, place: Place, report: &mut Report) -> Result<Wish, Refused> {
+/// `None` if they are wrong, which `report` then says.
+fn read_limits(filter: &PackageFilter, full: bool, place: Place, report: &mut Report) -> Option<Wish> {
     let known = report.notes.len();
-    let limit = filter.bounds.limit(place, report).unwrap_or_default();
+    let limit = filter.bounds.limit(place, report);
     let mut wish = Wish { place, default_channel: filter.default_channel.clone(), limit, ..Wish::default() };
     let invalid =
         |problem: &str, hint| Finding::error(Code::InvalidFilter, format!("`{}` {problem}", filter.name)).hint(hint);
     for (at, channel) in filter.channels.iter().enumerate() {
         let place = Place { channel: Some(at), ..place };
-        let limit = channel.bounds.limit(place, report).unwrap_or_default();
+        let limit = channel.bounds.limit(place, report);
         if let Some(limit) = limit.as_ref().filter(|_| filter.bounds.is_set()) {
             report
                 .add(limit.place, invalid("has versions both on the package and on a channel", "keep one of the two"));
@@ -109,7 +110,7 @@ fn read_limits(filter: &PackageFilter, full: bool, place: Place, report: &mut Re
     if full && (has_bounds || !filter.bundles.is_empty()) {
         report.add(place, invalid("has versions or bundles, but `full: true` takes all", "remove one of the two"));
     }
-    if report.notes.len() == known { Ok(wish) } else { Err(Refused) }
+    (report.notes.len() == known).then_some(wish)
 }
 
 fn unknown_package(request: &Request, name: &str) -> Finding {

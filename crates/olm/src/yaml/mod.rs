@@ -71,7 +71,6 @@ pub fn documents(text: &str) -> Documents<'_> {
         line: 1,
         in_json: false,
         numbers: Numbers::Go,
-
         alias_budget: MAX_ALIAS_WEIGHT.saturating_add(text.len().saturating_mul(8)),
     }
 }
@@ -88,14 +87,12 @@ pub struct Documents<'a> {
     line: usize,
     in_json: bool,
     numbers: Numbers,
-
     alias_budget: usize,
 }
 
 impl<'a> Documents<'a> {
     /// Keeps as text each number whose spelling would be lost, such as the version `4.10`.
     /// JSON is then read as YAML, so documents need `---` between them.
-    #[must_use]
     pub fn keeping_spelling(mut self) -> Self {
         self.numbers = Numbers::AsWritten;
         self
@@ -103,7 +100,7 @@ impl<'a> Documents<'a> {
 
     fn advance(&mut self, length: usize) -> &'a str {
         let (taken, rest) = self.rest.split_at(length);
-        self.line += newlines(taken.as_bytes());
+        self.line += memchr::memchr_iter(b'\n', taken.as_bytes()).count();
         self.rest = rest;
         taken
     }
@@ -182,8 +179,4 @@ fn document_length(text: &str) -> usize {
         .filter(|at| bytes.get(at + 4).is_none_or(u8::is_ascii_whitespace))
         .nth(usize::from(directive))
         .map_or(text.len(), |at| at + 1)
-}
-
-fn newlines(bytes: &[u8]) -> usize {
-    memchr::memchr_iter(b'\n', bytes).count()
 }
