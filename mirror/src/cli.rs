@@ -70,9 +70,11 @@ enum Command {
     #[command(hide = true)]
     OcMirrorList(compat::list::Args),
     /// Validate, explore and build catalogs
-    Catalog(commands::catalog::Args),
+    #[command(subcommand)]
+    Catalog(commands::catalog::Command),
     /// Check, render and pack one operator bundle
-    Bundle(commands::bundle::Args),
+    #[command(subcommand)]
+    Bundle(commands::bundle::Command),
     /// Make a key pair for signing archives
     Keygen(commands::keygen::Args),
     /// Check that an archive is intact and trusted, and that it installs
@@ -103,8 +105,8 @@ impl Cli {
             Command::Resources(args) => commands::resources::run(args).await,
             Command::OcMirror(args) => compat::run(*args).await,
             Command::OcMirrorList(args) => compat::list::run(args).await,
-            Command::Bundle(args) => commands::bundle::run(args).await,
-            Command::Catalog(args) => commands::catalog::run(args).await,
+            Command::Bundle(command) => commands::bundle::run(command).await,
+            Command::Catalog(command) => commands::catalog::run(command).await,
             Command::Keygen(args) => commands::keygen::run(&args),
             Command::Verify(args) => commands::verify::run(args).await,
             Command::Serve(args) => commands::serve::run(args).await,

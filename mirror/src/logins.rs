@@ -1,11 +1,9 @@
 //! skopeo's and oc-mirror's flags for a login. They are hidden, as there: a command line shows in the process list.
 
-use std::fmt;
-
 use ferry_registry::GivenLogin;
 use ferry_report::{Exit, Failure};
 
-/// The values have no parsers, since clap prints a value that it refuses.
+/// The values have no parsers, since clap prints a value that it refuses. Nor is it `Debug`.
 #[derive(clap::Args, Clone, Default)]
 pub struct LoginArgs {
     #[arg(long, hide = true, group = "src-login", allow_hyphen_values = true)]
@@ -52,10 +50,4 @@ fn split<'a>(flag: &str, creds: Option<&'a str>) -> Result<Option<(&'a str, &'a 
 fn login(pair: Option<(&str, &str)>, token: Option<String>, is_anonymous: bool) -> Option<GivenLogin> {
     let password = pair.map(|(user, password)| GivenLogin::Password { user: user.into(), password: password.into() });
     password.or(token.map(GivenLogin::Token)).or(is_anonymous.then_some(GivenLogin::Anonymous))
-}
-
-impl fmt::Debug for LoginArgs {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LoginArgs").finish_non_exhaustive()
-    }
 }

@@ -11,7 +11,7 @@ use ferry_report::{Code, Exit, Failure, Finding, emit, shell_word};
 
 use crate::logins::LoginArgs;
 
-#[derive(clap::Args, Clone, Debug, Default)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Registries")]
 pub struct RegistryArgs {
     /// The credential file to use, in place of podman's and docker's

@@ -9,7 +9,7 @@ use ferry_archive::Transfer;
 use ferry_archive::lock::Lock;
 use ferry_registry::{Client, Source};
 use ferry_report::{Code, Exit, Failure, Finding, Size, count, shell_word, write_line};
-use ferry_site::import::{ImportPlan, Imported, Options, Publication};
+use ferry_site::import::{Imported, Options, Publication};
 use ferry_site::resources::{self, Audience, OWN_CATALOGS};
 use ferry_site::{Destination, Ledger, OrExplain, Origin, SignedLock, Site, queries};
 use serde::Serialize;
@@ -21,7 +21,7 @@ const RESOURCES: &str = "cluster-resources";
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(id = "publish")]
-pub struct Args {
+pub struct Publishing {
     /// The folder in which `cluster-resources/` is written
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     pub out: PathBuf,
@@ -33,28 +33,22 @@ pub struct Args {
     /// Join deeper paths with `-`, for a registry that limits their depth; the prefix counts
     #[arg(long, value_name = "N")]
     pub max_nested_paths: Option<u8>,
-}
 
-/// How a registry is filled, and where the files of that go.
-#[derive(Clone)]
-pub struct Publishing {
-    pub out: PathBuf,
-    pub options: Options,
+    #[arg(skip)]
     pub audience: Audience,
-}
 
-impl From<&Args> for Publishing {
-    fn from(args: &Args) -> Self {
-        let options = Options {
-            allow_removal: args.allow_removal,
-            max_nested_paths: args.max_nested_paths,
-            ..Options::default()
-        };
-        Self { out: args.out.clone(), options, audience: Audience::Any }
-    }
+    #[arg(skip)]
+    pub is_one_of_several: bool,
 }
 
 impl Publishing {
+    pub fn options(&self) -> Options {
+        let Self { allow_removal, max_nested_paths, is_one_of_several, .. } = *self;
+        // An oc-mirror script replaces the catalog that its last run left.
+        let replaces_foreign_catalogs = matches!(self.audience, Audience::Olm(_));
+        Options { allow_removal, max_nested_paths, replaces_foreign_catalogs, is_one_of_several }
+    }
+
     /// Finds out before a long upload, and leaves nothing behind.
     pub fn unwritable(&self) -> Option<Finding> {
         let folder = self.out.join(RESOURCES);
@@ -66,6 +60,10 @@ impl Publishing {
 /// Nothing has been read yet.
 pub fn ledger(client: &Client, destination: &Destination) -> Result<Ledger, Failure> {
     Ledger::empty(client, destination, &Terminal)
+}
+
+pub async fn site(client: &Client, destination: &Destination) -> Result<Site, Failure> {
+    Site::open(ledger(client, destination)?.open().await?).await
 }
 
 /// For a command that looks after a registry. One with no import is an error.
@@ -92,10 +90,9 @@ pub async fn publish(
     (signed, origin): (SignedLock, Origin),
 ) -> Result<Published, Failure> {
     let site = site_to_fill(client, destination).await?;
-    let plan = ImportPlan::new(site, args.options, content.clone(), &BTreeSet::new()).await?;
-    plan.objections(args.unwritable())?;
+    let publication = Publication::plan(site, args.options(), content.clone(), layers, &BTreeSet::new()).await?;
+    publication.objections(args.unwritable())?;
     client.keep_uploads_in(&args.out);
-    let publication = Publication::prepare(plan, layers).await?;
     let uploaded = publication.upload().await?;
     let (site, imported) = publication.commit(uploaded, signed, origin).await?;
     Published::new(&site, imported, args, &content).await
@@ -121,11 +118,7 @@ impl Published {
     pub async fn new(site: &Site, imported: Imported, args: &Publishing, content: &Transfer) -> Result<Self, Failure> {
         let (destination, lock) = (&site.ledger.destination, &content.lock);
         let cluster_resources = write_resources(site, is_insecure(site).await?, &args.out, &args.audience)?;
-        let signed = lock.images.iter().filter(|image| !image.attachments.is_empty()).map(|image| {
-            let digests = image.attachments.iter().map(|attachment| attachment.digest);
-            Ok((destination.name(&image.path)?, digests.collect()))
-        });
-        resources::lookaside::export(&args.out, signed.collect::<Result<Vec<_>, Failure>>()?, &*content.store)?;
+        resources::lookaside::export(&args.out, content, destination)?;
         Ok(Self { imported, cluster_resources, earlier: Vec::new(), next: next_steps(args, lock, destination) })
     }
 

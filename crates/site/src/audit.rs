@@ -8,14 +8,14 @@ use ferry_oci::{Digest, Manifest};
 use ferry_registry::blocking;
 use ferry_report::{Code, Exit, Failure, Finding, count, some_of};
 use ferry_trust::{PublicKey, Verdict};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::FutureExt;
 use serde::Serialize;
 
 use crate::inventory::TagName;
 use crate::placement::Placed;
-use crate::record::StoredTransfer;
+use crate::record::{ALLOW_REMOVAL, StoredTransfer};
 use crate::retention::{Claim, Reason, Retention};
-use crate::{AT_ONCE, Import, Keep, Key, Ledger, OrExplain, Site, survey};
+use crate::{Import, Keep, Key, Ledger, OrExplain, Site, ask_all, survey};
 
 const REPAIR: &str =
     "import the archives that hold it again, in one command; first delete a damaged blob from the registry";
@@ -268,7 +268,7 @@ async fn check_tags(site: &Site, retention: &Retention<'_>, deleted: &Deleted) -
         let (claims, holders) = (Vec::from_iter(claims.iter().filter(is_expected)), site.holders(name));
         let Some(settled) = holders.first().filter(|_| !claims.is_empty()) else { return Ok(None) };
         let (repository, tag) = name;
-        let found = site.ledger.repository_of(repository)?.resolve_tag(tag).await?;
+        let found = site.ledger.resolve_tag(repository, tag).await?;
         let Some(holder) = holders.iter().rfind(|holder| Some(holder.digest) == found) else {
             let now = found.map_or_else(|| "is gone".to_owned(), |found| format!("now points to {found}"));
             let finding = Finding::error(Code::TagChanged, format!("`{repository}:{tag}` {now}"));
@@ -277,7 +277,7 @@ async fn check_tags(site: &Site, retention: &Retention<'_>, deleted: &Deleted) -
         // Imports refuse this, but those of ferry 0.2 did not.
         let is_allowed = |claim: &Claim| {
             let setters = site.inventory.tags[name].iter().flat_map(|target| [target.first, target.last]);
-            setters.filter(|at| *at > claim.import).any(|at| imports[at].record.origin.allows_removal())
+            setters.filter(|at| *at > claim.import).any(|at| imports[at].record.origin.allowed.contains(ALLOW_REMOVAL))
         };
         let robbed = claims.iter().filter(|claim| claim.image.1 != holder.digest && !is_allowed(claim));
         let mut robbed = robbed.filter_map(|claim| Some((claim.import, claim.source.as_ref()?)));
@@ -290,7 +290,6 @@ async fn check_tags(site: &Site, retention: &Retention<'_>, deleted: &Deleted) -
     };
     let step =
         site.ledger.observer.items(format!("reading {}", count(retention.tags.len(), "tag")), retention.tags.len());
-    let checked = stream::iter(&retention.tags).map(check).buffered(AT_ONCE).inspect(|_| step.advance(1));
-    let checked: ferry_registry::Result<Vec<_>> = checked.try_collect().await;
+    let checked = ask_all(retention.tags.iter().map(|tag| check(tag).inspect(|_| step.advance(1)))).await;
     Ok(checked.or_explain("cannot read the registry's tags")?.into_iter().flatten().collect())
 }

@@ -38,7 +38,7 @@ impl Destination {
         }
     }
 
-    fn prefix_depth(&self) -> usize {
+    pub(crate) fn prefix_depth(&self) -> usize {
         self.prefix.split_terminator('/').count()
     }
 

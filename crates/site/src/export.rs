@@ -8,8 +8,8 @@ use ferry_archive::lock::{Gap, GapKind, Lock};
 use ferry_oci::{Digest, Manifest, Reference};
 use ferry_registry::{Blob, ByteStream, Client, Source, keep_alive_tag};
 use ferry_report::{Code, Exit, Failure, Finding, count, some_of};
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::audit::{Deleted, needs};
 use crate::import::{Upload, preflight};
@@ -18,7 +18,7 @@ use crate::lease::Lease;
 use crate::ledger::{PRUNED, UNFINISHED};
 use crate::placement::{self, Placed};
 use crate::retention::{Reason, Retention};
-use crate::{AT_ONCE, Keep, Key, Ledger, OrExplain, Origin, SignedLock, Site, graph, resources, survey};
+use crate::{Keep, Key, Ledger, OrExplain, Origin, SignedLock, Site, ask_all, graph, resources, survey};
 
 const UNREADABLE: &str = "cannot read the registry that is exported";
 
@@ -147,9 +147,8 @@ pub fn can_copy(site: &Site, target: &Ledger) -> bool {
         let images = imports.chain(ledger.removals.iter().map(|(_, image)| image));
         HashSet::<_>::from_iter(images.flatten().map(Manifest::digest))
     };
-    let depth = |ledger: &Ledger| ledger.destination.prefix().split_terminator('/').count();
     records(target).is_subset(&records(&site.ledger))
-        && (depth(target) == depth(&site.ledger)
+        && (target.destination.prefix_depth() == site.ledger.destination.prefix_depth()
             || site.ledger.imports.iter().all(|it| it.record.max_nested_paths.is_none()))
 }
 
@@ -183,7 +182,7 @@ pub async fn copy(site: &Site, target: &mut Ledger) -> Result<Copied, Failure> {
         image.repository = target.destination.at(ledger.destination.below(&image.repository))?;
     }
     preflight::check_registry(target, &images).await?;
-    let upload = Upload::new(placement::blobs(&images), source);
+    let upload = Upload { blobs: placement::blobs(&images), source };
     let blobs = upload.send(target, &images).await?;
 
     let lease = Lease::take(target, "export").await?;
@@ -212,9 +211,8 @@ pub async fn copy(site: &Site, target: &mut Ledger) -> Result<Copied, Failure> {
 async fn as_they_are(site: &Site) -> Result<Vec<Placed>, Failure> {
     let all = &site.inventory.images;
     let step = site.ledger.observer.items(format!("looking for {}", count(all.len(), "image")), all.len());
-    let read = stream::iter(all).map(|(key, image)| as_it_is(&site.ledger, key, image)).buffered(AT_ONCE);
-    let read: ferry_registry::Result<Vec<_>> = read.inspect(|_| step.advance(1)).try_collect().await;
-    Ok(read.or_explain(UNREADABLE)?.into_iter().flatten().collect())
+    let read = all.iter().map(|(key, image)| as_it_is(&site.ledger, key, image).inspect(|_| step.advance(1)));
+    Ok(ask_all(read).await.or_explain(UNREADABLE)?.into_iter().flatten().collect())
 }
 
 async fn as_it_is(ledger: &Ledger, key: &Key, known: &Image) -> ferry_registry::Result<Option<Placed>> {

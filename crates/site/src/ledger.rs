@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use ferry_archive::lock::{Lock, MAX_LOCK_BYTES};
-use ferry_oci::{Manifest, MemoryStore};
+use ferry_oci::{Digest, Manifest, MemoryStore, Reference};
 use ferry_registry::{Client, Repository, blocking};
 use ferry_report::{Code, Exit, Failure, Finding, Observer, OrFail};
 use futures::future::try_join_all;
@@ -14,7 +14,7 @@ use crate::marks::Marks;
 use crate::placement::{self, Placed};
 use crate::record::{self, MAX_RECORD_BYTES, Record, StoredTransfer};
 use crate::removal::{REMOVAL, Removal};
-use crate::{AT_ONCE, Destination, OrExplain, is_absent_or_damaged, survey};
+use crate::{AT_ONCE, Destination, OrExplain, ask_all, is_absent_or_damaged, survey};
 
 /// Below the prefix. Each import is the tag `NUMBER-CONTENT`, so none is ever overwritten and no clock decides the order.
 pub const LEDGER_PATH: &str = "ferry-imports";
@@ -64,7 +64,6 @@ impl Ledger {
     }
 
     /// Makes every read ask for the right to push too.
-    #[must_use]
     pub fn for_push(self) -> Self {
         Self { repository: self.repository.for_push(), pushing: true, ..self }
     }
@@ -106,9 +105,7 @@ impl Ledger {
                 read => read.map(|image| Some((tag.clone(), image))),
             },
         };
-        let images: ferry_registry::Result<Vec<_>> =
-            stream::iter(wanted).map(read).buffered(AT_ONCE).try_collect().await;
-        let images: Vec<_> = images.or_explain(&what)?.into_iter().flatten().collect();
+        let images: Vec<_> = ask_all(wanted.map(read)).await.or_explain(&what)?.into_iter().flatten().collect();
 
         let unfinished: HashSet<_> = images.iter().filter_map(|(tag, _)| tag.strip_prefix(UNFINISHED)).collect();
         for (tag, image) in &images {
@@ -144,8 +141,12 @@ impl Ledger {
     }
 
     /// The repository of an image that was placed here.
-    pub(crate) fn repository_of(&self, name: &ferry_oci::Reference) -> ferry_registry::Result<Repository> {
+    pub(crate) fn repository_of(&self, name: &Reference) -> ferry_registry::Result<Repository> {
         self.client.repository(name).map(|repository| if self.pushing { repository.for_push() } else { repository })
+    }
+
+    pub(crate) async fn resolve_tag(&self, name: &Reference, tag: &str) -> ferry_registry::Result<Option<Digest>> {
+        self.repository_of(name)?.resolve_tag(tag).await
     }
 
     /// The newest import of each content, newest first.

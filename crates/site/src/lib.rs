@@ -17,19 +17,21 @@ mod ledger;
 mod lineage;
 mod marks;
 mod mirror_rules;
-mod releases;
-
 pub mod placement;
 pub mod probe;
 pub mod prune;
 pub mod queries;
 mod record;
+mod releases;
 mod removal;
 pub mod resources;
 mod retention;
 mod streams;
 mod survey;
 mod sweep;
+
+use ferry_registry::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 
 pub use self::{
     destination::Destination,
@@ -43,3 +45,8 @@ pub use self::{
 
 /// How many things are in hand at once. The client decides how many of their requests are under way.
 const AT_ONCE: usize = 128;
+
+/// The answers in the order of the questions, or the first error.
+async fn ask_all<T>(questions: impl IntoIterator<Item: Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    stream::iter(questions).buffered(AT_ONCE).try_collect().await
+}

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use ferry_archive::Transfer;
 use ferry_archive::lock::{Image, Lock, Place};
-use ferry_oci::{Descriptor, Digest, Manifest, Reference, Store};
+use ferry_oci::{Descriptor, Digest, Manifest, Reference};
 use ferry_registry::{Blob, keep_alive_tag};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 
@@ -88,11 +88,12 @@ fn image_tags(image: &Image, is_catalog: bool) -> Vec<(String, Digest)> {
 /// Every image of `content`, catalogs last. It reads the store, so it may block.
 pub fn place(content: &Transfer, destination: &Destination) -> Result<Vec<Placed>, Failure> {
     let place = |(image, is_catalog): (&Image, bool)| {
+        let what = format!("cannot read the manifests of `{}`", image.reference);
         Ok(Placed {
             reference: image.reference.clone(),
             repository: destination.name(&image.path)?,
             digest: image.digest,
-            manifests: manifests(image, &*content.store)?,
+            manifests: image.manifests(&*content.store).or_fail(Exit::Damaged, what)?,
             tags: image_tags(image, is_catalog),
             tag: image.tag.clone(),
             is_catalog,
@@ -102,10 +103,6 @@ pub fn place(content: &Transfer, destination: &Destination) -> Result<Vec<Placed
     let placed = with_kinds(&content.lock).map(place).collect::<Result<Vec<_>, Failure>>()?;
     Failure::if_errors(Exit::Usage, clashes(&placed))?;
     Ok(placed)
-}
-
-fn manifests(image: &Image, store: &dyn Store) -> Result<Vec<Manifest>, Failure> {
-    image.manifests(store).or_fail(Exit::Damaged, format!("cannot read the manifests of `{}`", image.reference))
 }
 
 /// Flattened paths can bring two images under one tag.

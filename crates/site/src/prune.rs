@@ -43,16 +43,11 @@ pub struct Kept {
     pub bytes: u64,
 }
 
-/// Only reads.
-pub async fn plan(site: &mut Site, keep: &Keep, retire: &[String]) -> Result<Pruned, Failure> {
-    run(site, keep, retire, false).await
-}
-
-/// Plans again once no other writer is at work, and deletes.
-pub async fn carry_out(site: &mut Site, keep: &Keep, retire: &[String]) -> Result<Pruned, Failure> {
-    let planned = plan(site, keep, retire).await?;
-    if planned.manifests == 0 && planned.retired.is_empty() {
-        return Ok(Pruned { deleted: true, ..planned });
+/// Only reads, unless it `deletes`: then it plans again once no other writer is at work.
+pub async fn prune(site: &mut Site, keep: &Keep, retire: &[String], deletes: bool) -> Result<Pruned, Failure> {
+    let planned = run(site, keep, retire, false).await?;
+    if !deletes || (planned.manifests == 0 && planned.retired.is_empty()) {
+        return Ok(Pruned { deleted: deletes, ..planned });
     }
     sweep::check_delete(&site.ledger, planned.images.first()).await?;
     drop(planned);
@@ -99,8 +94,7 @@ async fn run_retired(site: &Site, keep: &Keep, mut removal: Removal, deletes: bo
 async fn keep_offered(site: &Site, retention: &mut Retention<'_>) -> Result<(), Failure> {
     for (place, state) in site.catalogs().into_iter().filter(|(_, state)| !state.is_retired) {
         let (name, Some(tag)) = (site.ledger.destination.at(&place.path)?, &place.tag) else { continue };
-        let offered = async { site.ledger.repository_of(&name)?.resolve_tag(tag).await };
-        let offered = offered.await.or_explain("cannot read a catalog's tag")?;
+        let offered = site.ledger.resolve_tag(&name, tag).await.or_explain("cannot read a catalog's tag")?;
         let Some(key) = offered.filter(|it| *it != state.recorded.digest).map(|it| (name.clone(), it)) else {
             continue;
         };

@@ -79,12 +79,6 @@ pub struct RecordedCatalog {
     pub bundles: usize,
 }
 
-impl Origin {
-    pub(crate) fn allows_removal(&self) -> bool {
-        self.allowed.contains(ALLOW_REMOVAL)
-    }
-}
-
 impl RecordedCatalog {
     pub fn place(&self) -> Place {
         Place { path: self.path.clone(), tag: self.tag.clone() }

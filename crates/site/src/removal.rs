@@ -33,10 +33,6 @@ pub struct Removal {
     pub by_name: bool,
 }
 
-/// For `delete` the images that went; for `prune` those that its lists kept.
-#[derive(Serialize, Deserialize)]
-struct Images(Vec<(String, Digest)>);
-
 impl Removal {
     pub fn new(ledger: &Ledger, by_name: bool) -> Self {
         let number = ledger.removals.iter().map(|(earlier, _)| earlier.number).max().unwrap_or(0).saturating_add(1);
@@ -55,9 +51,10 @@ impl Removal {
         !self.retired_imports.is_empty() || !self.retired_catalogs.is_empty()
     }
 
+    /// `images` are, for `delete`, those that went; for `prune`, those that its lists kept.
     pub async fn store<'a>(&self, ledger: &Ledger, images: impl Iterator<Item = &'a Key>) -> Result<(), Failure> {
         let images = images.map(|(name, digest)| (ledger.destination.below(name).to_owned(), *digest));
-        let images = serde_json::to_vec(&Images(images.collect())).or_fail(Exit::Failed, CANNOT_STORE)?;
+        let images = serde_json::to_vec(&Vec::from_iter(images)).or_fail(Exit::Failed, CANNOT_STORE)?;
         let summary = serde_json::to_string(self).or_fail(Exit::Failed, CANNOT_STORE)?;
         let store = MemoryStore::new();
         let layer = record::layer_of(IMAGES_FILE, &images, &store).or_fail(Exit::Failed, CANNOT_STORE)?;
@@ -71,8 +68,7 @@ impl Removal {
         let what = format!("cannot read the record `{}:{}`", ledger.repository.name(), self.tag());
         let Some(image) = image else { return Ok(Vec::new()) };
         let json = ledger.file(image, 0, IMAGES_FILE, &what).await?;
-        let Images(images) = serde_json::from_slice(&json).or_fail(Exit::Damaged, &what)?;
-        let key = |(path, digest): (String, Digest)| Ok((ledger.destination.at(&path)?, digest));
-        images.into_iter().map(key).collect()
+        let images: Vec<(String, Digest)> = serde_json::from_slice(&json).or_fail(Exit::Damaged, &what)?;
+        images.into_iter().map(|(path, digest)| Ok((ledger.destination.at(&path)?, digest))).collect()
     }
 }

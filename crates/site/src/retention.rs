@@ -160,11 +160,6 @@ impl<'a> Retention<'a> {
         self.images.entry(key).or_insert_with(need).is_required |= is_required;
     }
 
-    pub fn keep_component(&mut self, component: &Component) {
-        let reason = Reason::UsedBy(component.to_string().into());
-        component.images().for_each(|key| self.keep(key.clone(), &reason, false));
-    }
-
     /// Keeps an image with all that it needs. A catalog needs the import that brought it, if `with_offers`.
     pub async fn keep_working(
         &mut self,

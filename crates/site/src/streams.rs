@@ -155,12 +155,6 @@ impl Site {
         newest
     }
 
-    /// Whether two imports are known to be of different teams. Streams with no name may be one admin's changing config.
-    pub(crate) fn are_of_two_teams(&self, one: usize, other: usize) -> bool {
-        let (one, other) = (&self.inventory.imports[one], &self.inventory.imports[other]);
-        one.stream != other.stream && (one.is_named || other.is_named)
-    }
-
     /// The stream that has this name or id, or had it.
     pub(crate) fn stream_called(&self, text: &str) -> Option<&str> {
         let all = || self.inventory.imports.iter().rev();
@@ -213,12 +207,14 @@ impl Site {
         states: &'a BTreeMap<Place, CatalogState<'_>>,
         retired: &Place,
     ) -> Option<&'a Place> {
-        let import = states.get(retired)?.import;
+        let own = &self.inventory.imports[states.get(retired)?.import];
+        // Streams with no name may be one admin's changing config.
+        let is_another_teams = |other: &Lineage| own.stream != other.stream && (own.is_named || other.is_named);
         let later = states.iter().filter(|(other, state)| {
             state.is_current()
                 && other.path == retired.path
                 && other.version() > retired.version()
-                && !self.are_of_two_teams(import, state.import)
+                && !is_another_teams(&self.inventory.imports[state.import])
         });
         later.map(|(other, _)| other).min_by_key(|other| other.version())
     }

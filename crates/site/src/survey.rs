@@ -3,30 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use ferry_oci::{Digest, Reference};
-use ferry_registry::{
-    Blob, ByteStream, Client, CopyOptions, Error, ErrorKind, Need, Repository, Result, Sink, Source, copy,
-};
+use ferry_oci::{Digest, Manifest, Reference};
+use ferry_registry::{Blob, ByteStream, Client, Error, ErrorKind, Need, Repository, Result, Sink, Source, copy};
 use ferry_report::{Failure, count};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::import::signatures;
 use crate::placement::{self, Placed};
-use crate::{AT_ONCE, Key, Ledger, OrExplain, is_absent_or_damaged};
+use crate::{AT_ONCE, Key, Ledger, OrExplain, ask_all, is_absent_or_damaged};
 
 /// A manifest or blob in a repository.
 pub type Part = (Reference, Digest);
 
 /// Each part of an image, manifests first.
 pub fn parts(image: &Placed) -> impl Iterator<Item = Part> {
-    let blobs = image.manifests.iter().flat_map(|manifest| manifest.blobs()).map(|blob| blob.digest);
-    image
-        .manifests
-        .iter()
-        .map(|manifest| manifest.digest())
-        .chain(blobs)
-        .map(|digest| (image.repository.clone(), digest))
+    let blobs = image.manifests.iter().flat_map(Manifest::blobs).map(|blob| blob.digest);
+    image.manifests.iter().map(Manifest::digest).chain(blobs).map(|digest| (image.repository.clone(), digest))
 }
 
 /// None for a repository that does not exist.
@@ -110,8 +103,7 @@ pub async fn untagged(
         let checks = image.tags.iter().filter(|(tag, _)| counts(image, tag)).map(|tag| check(image, tag));
         Ok(futures::future::try_join_all(checks).await?.into_iter().flatten().collect())
     };
-    let looked: Result<_> = stream::iter(images).map(of_image).buffered(AT_ONCE).try_collect().await;
-    looked.or_explain("cannot read the registry's tags")
+    ask_all(images.iter().map(of_image)).await.or_explain("cannot read the registry's tags")
 }
 
 /// An image as the registry has it, with its platforms and attachments but no tag of its own. It has no manifest if
@@ -176,7 +168,7 @@ pub async fn damaged(
         .observer
         .bytes(format!("hashing {}", count(blobs.len(), "blob")), blobs.iter().map(|blob| blob.size).sum());
     let reader = Arc::new(ReadBack(ledger.client.clone()));
-    let read = copy(blobs, reader.clone(), reader, &CopyOptions::reporting(ledger.client.options(), &progress)).await;
+    let read = copy(blobs, reader.clone(), reader, ledger.client.options(), Some(&progress)).await;
     let damage = |(blob, error): (Blob, Error)| if is_absent_or_damaged(&error) { Ok(blob.digest) } else { Err(error) };
     read.failures.into_iter().map(damage).collect::<Result<_>>().or_explain("cannot read the registry")
 }

@@ -100,14 +100,10 @@ impl<'a> Sweeps<'a> {
             return Ok(());
         }
         let step = ledger.observer.items(format!("deleting {}", count(self.manifests(), "manifest")), self.manifests());
-        let rank = |(_, image): &Entry<'_>| {
-            if image.is_catalog {
-                0
-            } else if image.needs.is_empty() {
-                2
-            } else {
-                1
-            }
+        let rank = |(_, image): &Entry<'_>| match image {
+            Image { is_catalog: true, .. } => 0,
+            Image { needs, .. } if !needs.is_empty() => 1,
+            _ => 2,
         };
         let mut findings = Vec::new();
         for turn in 0..3 {

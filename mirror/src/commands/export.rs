@@ -59,14 +59,14 @@ pub struct Args {
     json: bool,
 
     #[command(flatten, next_help_heading = "To a registry")]
-    publishing: publish::Args,
+    publishing: Publishing,
 
     #[command(flatten)]
     registry: RegistryArgs,
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
-    let publish::Args { allow_removal, max_nested_paths, .. } = args.publishing;
+    let Publishing { allow_removal, max_nested_paths, .. } = args.publishing;
     let slip = match &args.destination {
         Target::Folder(_) if allow_removal || max_nested_paths.is_some() => {
             Some("--allow-removal and --max-nested-paths apply to a registry; give them to `ferry import`")
@@ -149,7 +149,7 @@ async fn to_archive(args: &Args, site: &Site, folder: &Path, key: Option<Signing
 }
 
 async fn copy(args: &Args, site: &Site, mut target: ferry_site::Ledger) -> Result<(), Failure> {
-    Failure::if_errors(Exit::Failed, Publishing::from(&args.publishing).unwritable().into_iter().collect())?;
+    Failure::if_errors(Exit::Failed, args.publishing.unwritable().into_iter().collect())?;
     let (client, destination) = (target.client.clone(), target.destination.clone());
     client.keep_uploads_in(&args.publishing.out);
     let export::Copied { images, blobs } = export::copy(site, &mut target).await?;
@@ -185,8 +185,8 @@ async fn import_again(
     key: Option<SigningKey>,
 ) -> Result<(), Failure> {
     let (imports, heads) = (export::current(site, args.stream.as_deref()).await?, site.heads());
-    let (mut published, mut publishing) = (None::<Published>, Publishing::from(&args.publishing));
-    publishing.options.is_one_of_several = imports.len() > 1;
+    let publishing = Publishing { is_one_of_several: imports.len() > 1, ..args.publishing.clone() };
+    let mut published = None::<Published>;
     for at in imports {
         let Some(transfer) = export::transfer(site, at).await? else { continue };
         let theirs = publish::site_to_fill(client, target).await?;

@@ -1,6 +1,5 @@
 //! `ferry import`: from archives into a registry.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,12 +9,10 @@ use ferry_archive::{Archive, OriginalLock, Transfer};
 use ferry_oci::Digest;
 use ferry_registry::{Client, blocking};
 use ferry_report::{Code, Exit, Failure, Finding, Observer, OrFail, count, emit, note, print, print_json};
-use ferry_site::import::{ImportPlan, Options, Publication, in_order, mend};
-use ferry_site::{Destination, Origin, SignedLock};
+use ferry_site::import::{Options, Publication, in_order, mend};
+use ferry_site::{Destination, Origin, SignedLock, Site};
 use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge, place_parser};
-use ferry_volumes::{ArchiveSource, ChainSource};
-use futures::FutureExt;
-use futures::future::{Either, ready, select};
+use ferry_volumes::ChainSource;
 
 use super::next_steps;
 use crate::options::RegistryArgs;
@@ -42,7 +39,7 @@ pub struct Args {
     pub allow_uninstallable: bool,
 
     #[command(flatten)]
-    pub publish: publish::Args,
+    pub publishing: Publishing,
 
     #[command(flatten)]
     pub cluster: ClusterArgs,
@@ -64,11 +61,7 @@ fn parse_destination(text: &str) -> Result<Destination, String> {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
-    import(&args, &Publishing::from(&args.publish)).await
-}
-
-pub async fn import(args: &Args, publishing: &Publishing) -> Result<Exit, Failure> {
-    let places = args.places.clone();
+    let (places, publishing) = (args.places.clone(), &args.publishing);
     keep_out_of_archive(&places, &publishing.out)?;
     let client = args.registry.destination()?;
     let mut checks = Checks::new(args.trust.load()?);
@@ -83,25 +76,20 @@ pub async fn import(args: &Args, publishing: &Publishing) -> Result<Exit, Failur
         }
     };
     client.keep_uploads_in(&publishing.out);
-    let job = Job { args, publishing, client, checks: Arc::new(checks), archives };
-    // Nothing is written unless every archive is accepted. One alone is judged while the registry is read.
-    let mut verdicts = Vec::new();
-    for archive in job.archives.iter().filter(|_| job.archives.len() > 1) {
-        note(format_args!("checking set {}", archive.set()));
-        let report = job.judge(archive).await;
-        verdicts.push((accept(&report, args.allow_uninstallable)?, report));
+    let job = Job { args: &args, client, checks: Arc::new(checks), archives };
+    // Nothing is written unless every archive is accepted.
+    let (mut reports, mut published, mut exit) = (Vec::new(), None, Exit::Done);
+    for archive in &job.archives {
+        reports.push(job.judge(archive).await?);
     }
-    let (mut verdicts, mut published, mut exit) = (verdicts.into_iter(), None, Exit::Done);
-    for (at, archive) in job.archives.iter().enumerate() {
-        let verdict = verdicts.next();
+    for (at, (archive, (report, own_exit))) in job.archives.iter().zip(reports).enumerate() {
         if job.is_left_behind(at).await? {
             let site = publish::site_to_fill(&job.client, &args.destination).await?;
             let mended = count(mend(site, archive.clone().into(), Arc::new(job.layers(archive))).await?, "lost image");
             note(format_args!("set {} gives layers and {mended}, as its stream has gone on since", archive.set()));
             continue;
         }
-        let (done, own_exit) = job.import(archive, verdict).await?;
-        published = Some(done.after(published));
+        published = Some(job.import(archive, &report).await?.after(published));
         exit = if own_exit == Exit::Done { exit } else { own_exit };
     }
     if let Some(published) = published {
@@ -118,7 +106,6 @@ fn open(places: Vec<PathBuf>) -> Result<Vec<Arc<Archive>>, Failure> {
 
 struct Job<'a> {
     args: &'a Args,
-    publishing: &'a Publishing,
     client: Client,
     checks: Arc<Checks>,
     archives: Vec<Arc<Archive>>,
@@ -126,12 +113,25 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn layers(&self, archive: &Arc<Archive>) -> ChainSource {
-        ChainSource([archive].into_iter().chain(&self.archives).cloned().map(ArchiveSource).collect())
+        ChainSource([archive].into_iter().chain(&self.archives).cloned().collect())
     }
 
-    async fn judge(&self, archive: &Arc<Archive>) -> Report {
-        let (archive, checks) = (archive.clone(), self.checks.clone());
-        blocking(move || judge(&archive, &checks, Depth::AllButLayers)).await
+    /// With the exit code that its import will have. One archive alone is refused with all that stands against it.
+    async fn judge(&self, archive: &Arc<Archive>) -> Result<(Report, Exit), Failure> {
+        let is_alone = self.archives.len() == 1;
+        if !is_alone {
+            note(format_args!("checking set {}", archive.set()));
+        }
+        let (judged, checks) = (archive.clone(), self.checks.clone());
+        let report = blocking(move || judge(&judged, &checks, Depth::AllButLayers)).await;
+        match accept(&report, self.args.allow_uninstallable) {
+            Err(mut refusal) if is_alone => {
+                refusal.findings.extend(self.checks.trust.signer(archive).is_ok().then(layers_unchecked));
+                refusal.findings.extend(objections(self.plan(archive), refusal.exit).await);
+                Err(refusal)
+            }
+            accepted => Ok((report, accepted?)),
+        }
     }
 
     /// Whether an archive is older than what the registry has, and is given only for the sake of a later one.
@@ -142,51 +142,22 @@ impl Job<'_> {
             && publish::site_to_fill(&self.client, &self.args.destination).await?.has_superseded(lock))
     }
 
-    async fn import(
-        &self,
-        archive: &Arc<Archive>,
-        verdict: Option<(Exit, Report)>,
-    ) -> Result<(Published, Exit), Failure> {
-        let (args, content) = (self.args, Transfer::from(archive.clone()));
-        let layers = self.layers(archive);
+    async fn plan(&self, archive: &Arc<Archive>) -> Result<Publication, Failure> {
+        let ledger = publish::ledger(&self.client, &self.args.destination)?.for_push().open().await?;
+        // An archive that anyone may have made does not decide what the registry is asked.
+        if self.checks.trust.signer(archive).is_err() {
+            return Err(Failure { exit: Exit::Untrusted, findings: Vec::new() });
+        }
+        let (site, layers) = (Site::open(ledger).await?, Arc::new(self.layers(archive)));
         let omitted = archive.lock().archive.iter().flat_map(|settings| &settings.omitted);
-        let omitted: BTreeSet<_> = omitted.filter(|layer| layers.holder(layer).is_none()).copied().collect();
-        let is_trusted = self.checks.trust.signer(archive).is_ok();
-        let plan = async {
-            let ledger = publish::ledger(&self.client, &args.destination)?.for_push().open().await?;
-            // An archive that anyone may have made does not decide what the registry is asked.
-            if !is_trusted {
-                return Err(Failure { exit: Exit::Untrusted, findings: Vec::new() });
-            }
-            let site = ferry_site::Site::open(ledger).await?;
-            let plan = ImportPlan::new(
-                site,
-                Options { is_one_of_several: self.archives.len() > 1, ..self.publishing.options },
-                content.clone(),
-                &omitted,
-            )
-            .await?;
-            plan.objections(self.publishing.unwritable()).map(|_| plan)
-        };
-        let (exit, report, plan) = match verdict {
-            Some((exit, report)) => (exit, report, plan.await?),
-            None => {
-                let (report, plan) = match select(Box::pin(self.judge(archive)), Box::pin(plan)).await {
-                    Either::Left((report, plan)) => (report, plan.left_future()),
-                    Either::Right((plan, report)) => (report.await, ready(plan).right_future()),
-                };
-                match accept(&report, args.allow_uninstallable) {
-                    Ok(exit) => (exit, report, plan.await?),
-                    Err(mut refusal) => {
-                        refusal.findings.extend(is_trusted.then(layers_unchecked));
-                        refusal.findings.extend(objections(plan, refusal.exit).await);
-                        return Err(refusal);
-                    }
-                }
-            }
-        };
+        let omitted = omitted.filter(|layer| layers.holder(layer).is_none()).copied().collect();
+        let options = Options { is_one_of_several: self.archives.len() > 1, ..self.args.publishing.options() };
+        let publication = Publication::plan(site, options, archive.clone().into(), layers, &omitted).await?;
+        publication.objections(self.args.publishing.unwritable()).map(|_| publication)
+    }
 
-        let publication = Publication::prepare(plan, Arc::new(layers)).await?;
+    async fn import(&self, archive: &Arc<Archive>, report: &Report) -> Result<Published, Failure> {
+        let (args, publication) = (self.args, self.plan(archive).await?);
         let uploaded = match publication.upload().await {
             Err(failure) if failure.exit != Exit::Damaged => return Err(failure),
             uploaded => uploaded,
@@ -207,13 +178,13 @@ impl Job<'_> {
         let allowed = flags.into_iter().filter(|(given, _)| *given).map(|(_, flag)| flag.to_owned()).collect();
         let origin = Origin { set, signer, policy: report.policy, allowed };
         let (site, mut imported) = publication.commit(uploaded?, signed, origin).await?;
-        imported.warnings.extend(warnings(&report));
-        Ok((Published::new(&site, imported, self.publishing, &content).await?, exit))
+        imported.warnings.extend(warnings(report));
+        Published::new(&site, imported, &args.publishing, &Transfer::from(archive.clone())).await
     }
 }
 
 /// What else stands against an import that is refused already, as far as the registry says so soon.
-async fn objections(plan: impl Future<Output = Result<ImportPlan, Failure>>, refused: Exit) -> Vec<Finding> {
+async fn objections(plan: impl Future<Output = Result<Publication, Failure>>, refused: Exit) -> Vec<Finding> {
     const PATIENCE: Duration = Duration::from_secs(10);
     let is_unread = |failure: &Failure| {
         failure.exit == Exit::Damaged && failure.findings.iter().all(|it| it.code != Code::BaseMissing)

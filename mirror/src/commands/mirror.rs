@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use ferry_archive::{MIN_VOLUME_SIZE, Receipt, Scratch, Transfer};
+use ferry_archive::{MIN_VOLUME_SIZE, Scratch, Transfer};
 use ferry_plan::config::Config;
 use ferry_plan::{Planned, Request, Setting, layer_source, sign_catalogs, take_lost_signatures};
 use ferry_registry::Client;
-use ferry_report::{Code, Exit, Failure, Finding, Size, count, emit, note, print, print_json};
+use ferry_report::{Code, Exit, Failure, Finding, Size, count, emit, next, note, print, print_json};
 use ferry_site::{Destination, Origin, SignedLock};
 use ferry_trust::SigningKey;
 use ferry_volumes::{Delta, Download, Outcome, Tools};
@@ -47,7 +47,7 @@ pub struct Args {
     #[command(flatten, next_help_heading = "To an archive")]
     archive: ArchiveArgs,
     #[command(flatten, next_help_heading = "To a registry")]
-    pub publishing: publish::Args,
+    pub publishing: Publishing,
     #[command(flatten)]
     pub registries: RegistryArgs,
 }
@@ -165,27 +165,21 @@ impl Args {
     }
 }
 
-impl ArchiveArgs {
-    fn delta(&self, since: &[Transfer], receipt: Option<Receipt>) -> Delta {
-        match receipt {
-            _ if self.full => Delta::Full,
-            Some(receipt) => Delta::Have(receipt),
-            None if since.is_empty() => Delta::AsLocked,
-            None => Delta::Since(since.to_vec()),
-        }
-    }
-}
-
 impl<'a> Job<'a> {
     pub fn new(args: &'a Args, sign_key: Option<&Path>) -> Result<Self, Failure> {
         args.check()?;
         let (setting, receipt) = args.planning.setting(&args.registries, args.publishing.allow_removal)?;
         let request = args.plans().then(|| args.planning.request(&args.config, &setting)).transpose()?;
         Ok(Self {
-            delta: args.archive.delta(&setting.since, receipt),
+            delta: match receipt {
+                _ if args.archive.full => Delta::Full,
+                Some(receipt) => Delta::Have(receipt),
+                None if setting.since.is_empty() => Delta::AsLocked,
+                None => Delta::Since(setting.since.clone()),
+            },
             key: sign_key.map(SigningKey::load).transpose()?,
             source: args.registries.source()?,
-            publishing: Publishing::from(&args.publishing),
+            publishing: args.publishing.clone(),
             args,
             request,
             setting,
@@ -250,16 +244,16 @@ impl<'a> Job<'a> {
             None => print("nothing new since the earlier transfer, so nothing was written"),
         }?;
         if let Some(archive) = &archive {
-            let unsigned = Finding::warning(
-                Code::ArchiveUnsigned,
-                "the archive is not signed, so anyone on the way can change it",
-            );
-            emit(
-                (!is_signed).then_some(&unsigned.hint("make a key with `ferry keygen`, and give it with `--sign-key`")),
-            );
+            if !is_signed {
+                let message = "the archive is not signed, so anyone on the way can change it";
+                let hint = "make a key with `ferry keygen`, and give it with `--sign-key`";
+                emit([&Finding::warning(Code::ArchiveUnsigned, message).hint(hint)]);
+            }
             next_steps::after_archive(archive, folder, self.args.sign_key.as_deref(), &self.args.planning.since);
+        } else if self.args.plans() {
+            next("run this again when upstream has changed");
         } else {
-            next_steps::after_nothing_new(!self.args.plans());
+            next("a lock never changes, so look for updates with `-c imageset.yaml` in place of `--lock`");
         }
         Ok(exit(&summary))
     }

@@ -4,7 +4,6 @@ pub mod audit;
 pub mod bundle;
 pub mod catalog;
 pub mod check;
-
 pub mod export;
 pub mod history;
 pub mod import;

@@ -27,14 +27,6 @@ pub fn after_archive(archive: &Summary, folder: &Path, sign_key: Option<&Path>, 
     }
 }
 
-pub fn after_nothing_new(is_from_lock: bool) {
-    next(if is_from_lock {
-        "a lock never changes, so look for updates with `-c imageset.yaml` in place of `--lock`"
-    } else {
-        "run this again when upstream has changed"
-    });
-}
-
 pub fn after_import(published: &Published, args: &Publishing, registries: &RegistryArgs) {
     let destination = format!("docker://{}", published.imported.destination);
     // A cluster refuses a Catalog until it has the installer.

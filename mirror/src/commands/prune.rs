@@ -1,7 +1,7 @@
 //! `ferry prune`: deletes what ferry imported and nothing needs any more.
 
 use ferry_report::{Code, Exit, Failure, Finding, Size, count, emit, next, print_json, print_lines, shell_word};
-use ferry_site::prune::{self, Kept, Pruned};
+use ferry_site::prune::{Kept, Pruned, prune};
 
 use crate::{keep::KeepArgs, options::RegistryArgs, publish};
 
@@ -47,10 +47,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         return Err(Failure::new(Exit::Usage, finding));
     }
     let mut site = publish::existing_site(&args.registry.destination()?, &destination).await?;
-    let pruned = match args.yes {
-        true => prune::carry_out(&mut site, &keep, &args.retire).await?,
-        false => prune::plan(&mut site, &keep, &args.retire).await?,
-    };
+    let pruned = prune(&mut site, &keep, &args.retire, args.yes).await?;
     emit(&pruned.warnings);
     if args.json { print_json(&pruned) } else { print_lines(lines(&pruned)) }?;
 

@@ -1,7 +1,7 @@
 //! `ferry receipt`: what a registry has, for `ferry mirror --have`.
 
 use ferry_report::{Exit, Failure, count, next, note, print_json};
-use ferry_site::{Destination, Site, queries};
+use ferry_site::{Destination, queries};
 
 use crate::{options::RegistryArgs, publish};
 
@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
-    let site = Site::open(publish::ledger(&args.registry.destination()?, &args.destination)?.open().await?).await?;
+    let site = publish::site(&args.registry.destination()?, &args.destination).await?;
     let receipt = queries::receipt(&site).await?;
     let (layers, imports) = (count(receipt.layers.len(), "layer"), count(site.ledger.imports.len(), "import"));
     note(format!("{} has {layers} from {imports}", args.destination));

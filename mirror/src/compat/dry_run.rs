@@ -50,8 +50,7 @@ impl DryRun<'_> {
         destination: &Destination,
         args: &Publishing,
     ) -> Result<(), Failure> {
-        let read = async { Site::open(publish::ledger(client, destination)?.open().await?).await };
-        let (insecure, mut site) = match read.await {
+        let (insecure, mut site) = match publish::site(client, destination).await {
             Ok(site) => (publish::is_insecure(&site).await.unwrap_or_default(), site),
             Err(failure) => {
                 let warning = Finding::warning(Code::DryRunPartial, "the cluster resources leave out earlier imports");
@@ -59,7 +58,7 @@ impl DryRun<'_> {
                 (false, Site::open(publish::ledger(client, destination)?).await?)
             }
         };
-        site.suppose(self.content, args.options.max_nested_paths)?;
+        site.suppose(self.content, args.max_nested_paths)?;
         publish::write_resources(&site, insecure, &args.out, &args.audience)?;
         self.finish(&site.ledger.destination)
     }

@@ -146,7 +146,7 @@ async fn to_archive(mut args: Args, folder: &Path, since: Option<Date>) -> Resul
 async fn to_registry(args: Args, destination: &Destination) -> Result<Exit, Failure> {
     let mut job = args.job()?;
     let config = job.config();
-    job.publishing = publishing(&args.mirror.publishing, &config);
+    job.publishing.audience = audience(&config);
     if !args.is_dry() {
         return job.publish(destination).await;
     }
@@ -169,34 +169,31 @@ async fn from_archive(args: Args, folder: PathBuf, destination: Destination) -> 
     let archive = Arc::new(opened.map_err(|failure| explain_foreign_archive(failure, &folder))?);
     emit(narrower::check(&config, archive.lock())?.as_ref());
 
-    let publish = args.mirror.publishing.clone();
-    let publishing = publishing(&publish, &config);
+    let publishing = Publishing { audience: audience(&config), ..args.mirror.publishing.clone() };
     let (registry, cluster, json) =
         (args.mirror.registries.clone(), args.mirror.planning.cluster, args.mirror.planning.json);
     if !args.is_dry() {
         drop(archive);
         let (places, allow_uninstallable) = (vec![folder], args.allow_uninstallable);
-        let args = import::Args { places, destination, trust, allow_uninstallable, publish, cluster, json, registry };
-        return import::import(&args, &publishing).await;
+        let args =
+            import::Args { places, destination, trust, allow_uninstallable, publishing, cluster, json, registry };
+        return import::run(args).await;
     }
     let (mut checks, judged) = (Checks::new(trust.load()?), archive.clone());
     checks.cluster = cluster.cluster();
     let report = blocking(move || judge(&judged, &checks, Depth::AllButLayers)).await;
     let exit = import::accept(&report, args.allow_uninstallable)?;
     let content = Transfer::from(archive);
-    args.dry_run(&config, &content, &publish.out)?
+    args.dry_run(&config, &content, &publishing.out)?
         .to_registry(&registry.destination()?, &destination, &publishing)
         .await?;
     Ok(exit)
 }
 
-/// An oc-mirror script replaces the catalog that its last run left, and applies the whole folder.
-fn publishing(args: &publish::Args, config: &Config) -> Publishing {
+/// An oc-mirror script applies the whole folder.
+fn audience(config: &Config) -> Audience {
     let template = |operator: &Operator| Some((operator.place(), operator.target_catalog_source_template.clone()?));
-    let mut publishing = Publishing::from(args);
-    publishing.options.replaces_foreign_catalogs = true;
-    publishing.audience = Audience::Olm(config.operators.iter().rev().filter_map(template).collect());
-    publishing
+    Audience::Olm(config.operators.iter().rev().filter_map(template).collect())
 }
 
 impl Args {

@@ -135,16 +135,14 @@ impl Helm {
 fn unrendered(package: &Package, said: &str) -> Failure {
     const GIVE: &str = "under the chart's `values`, or in a file of its `valuesFiles`";
     let names = missing_value::names(package, said);
-    let finding = match &names[..] {
-        [] if said.contains("kubeVersion") => Finding::error(Code::ChartUnrendered, "it does not render")
-            .hint("set the chart's `kubeVersion` to your cluster's"),
-        [] => Finding::error(Code::ChartUnrendered, "it does not render")
-            .hint(format!("if it needs values, give them {GIVE}")),
-        names => Finding::error(
-            Code::ChartUnrendered,
-            format!("it does not render without a value for `{}`", names.join("`, `")),
-        )
-        .hint(format!("set that {GIVE}; values stay out of the lock and the archive")),
+    let (lack, hint) = match &names[..] {
+        [] if said.contains("kubeVersion") => (String::new(), "set the chart's `kubeVersion` to your cluster's".into()),
+        [] => (String::new(), format!("if it needs values, give them {GIVE}")),
+        names => (
+            format!(" without a value for `{}`", names.join("`, `")),
+            format!("set that {GIVE}; values stay out of the lock and the archive"),
+        ),
     };
+    let finding = Finding::error(Code::ChartUnrendered, format!("it does not render{lack}")).hint(hint);
     Failure::new(Exit::Usage, finding.cause(format!("helm says: {said}")))
 }

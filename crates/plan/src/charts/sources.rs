@@ -75,7 +75,7 @@ async fn in_registry<'a>(repository: &'a ChartRepository, base: &str, client: &C
                     true => missing(format!("there is no {name}")).hint("`url` ends before the chart's name"),
                     false => Failure::new(Exit::Failed, error.finding(format!("cannot list the tags of {name}"))),
                 })?;
-                let offered: Vec<_> = tags.iter().map(|tag| versions::version_of(tag)).collect();
+                let offered: Vec<_> = tags.iter().map(|tag| tag.replace('_', "+")).collect();
                 tags[versions::choose(range, &Vec::from_iter(offered.iter().map(String::as_str)))?].clone()
             }
         };

@@ -32,10 +32,6 @@ pub fn tag_of(version: &str) -> String {
     version.replace('+', "_")
 }
 
-pub fn version_of(tag: &str) -> String {
-    tag.replace('_', "+")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

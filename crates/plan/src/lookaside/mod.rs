@@ -1,11 +1,10 @@
 //! Lookaside stores: the folders and web servers where podman looks for an image's OpenPGP signatures.
 
-mod folders;
 mod stores;
 
 use std::collections::HashSet;
 use std::io::{ErrorKind, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use ferry_http::{Url, Web, web};
@@ -17,11 +16,19 @@ use tokio::sync::Semaphore;
 
 use self::stores::Stores;
 
-pub use self::folders::podman_paths;
-
 /// podman's limit for one image.
 const MAX_SIGNATURES: usize = 128;
 const PARALLEL_IMAGES: usize = 32;
+/// The administrator's files, then those that the system ships.
+const SYSTEM_FOLDERS: [&str; 2] = ["/etc/containers", "/usr/share/containers"];
+
+/// What podman would read under `name`, by precedence. The user's own hides the system's.
+pub fn podman_paths(name: &str) -> Vec<PathBuf> {
+    match ferry_registry::user_containers_path(name) {
+        Some(own) => vec![own],
+        None => SYSTEM_FOLDERS.iter().map(|folder| Path::new(folder).join(name)).filter(|path| path.exists()).collect(),
+    }
+}
 
 pub struct Lookaside {
     stores: Stores,

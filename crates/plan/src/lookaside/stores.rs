@@ -8,7 +8,7 @@ use ferry_oci::{Digest, Reference};
 use ferry_report::{Exit, Failure, OrFail, read_text};
 use serde::Deserialize;
 
-use super::folders::podman_paths;
+use super::podman_paths;
 
 /// The scope that `default-docker` stands for.
 const EVERYTHING: &str = "";

@@ -174,11 +174,8 @@ impl Updates {
         let furthest =
             reached.take(64).find(|version| *version != from && self.route(from, version, |_| true).is_some());
         let finding = Finding::error(Code::NoUpdatePath, format!("no update leads from {from} to {to} in `{channel}`"));
-        furthest
-            .into_iter()
-            .fold(finding, |finding, furthest| {
-                finding.cause(format!("from {from}, a cluster gets as far as {furthest}"))
-            })
+        let causes = Vec::from_iter(furthest.map(|it| format!("from {from}, a cluster gets as far as {it}")));
+        Finding { causes, ..finding }
             .hint("change `minVersion` or `maxVersion`, or leave out `shortestPath` to take every release between them")
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_archive::lock::{self, Place};
+use ferry_archive::lock::{self, COMPONENT_PATH, GRAPH_PATH, PAYLOAD_PATH, Place};
 use ferry_oci::{Digest, Platform, Reference};
 use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Keep, LoadError};
 use ferry_registry::{ErrorKind, blocking, keep_alive_tag};
@@ -12,15 +12,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::Contents;
 use crate::sweep::UNREADABLE;
 use crate::{AT_ONCE, Component, Destination, Key, Kind, Ledger, Offer, OrExplain};
-
-/// Where oc-mirror puts things, below the prefix. Registries need not list their repositories.
-pub struct Search<'a> {
-    pub payloads: &'a str,
-    pub components: &'a str,
-    pub graph: &'a str,
-    /// Those at which ferry has put a catalog are searched too.
-    pub catalogs: Vec<&'a str>,
-}
 
 /// An image that is in the registry.
 struct Found {
@@ -34,12 +25,12 @@ struct Finder<'a> {
     destination: Destination,
 }
 
-pub async fn add_to(contents: &mut Contents<'_>, search: &Search<'_>) -> Result<(), Failure> {
+pub async fn add_to(contents: &mut Contents<'_>, catalog_paths: &[&str]) -> Result<(), Failure> {
     let ledger = &contents.site.ledger;
     let finder = Finder { ledger, destination: ledger.laid_out()? };
-    finder.releases(contents, search).await?;
+    finder.releases(contents).await?;
     let imported = ledger.imports.iter().flat_map(|import| &import.record.catalogs).map(|it| it.path.as_str());
-    let paths = search.catalogs.iter().copied().chain(imported);
+    let paths = catalog_paths.iter().copied().chain(imported);
     let mut seen = BTreeSet::new();
     for path in paths.filter(|path| seen.insert(finder.destination.path(path))).collect::<Vec<_>>() {
         finder.catalogs(contents, path).await?;
@@ -49,9 +40,9 @@ pub async fn add_to(contents: &mut Contents<'_>, search: &Search<'_>) -> Result<
 
 impl Finder<'_> {
     /// A component's tag starts with its payload's.
-    async fn releases(&self, contents: &mut Contents<'_>, search: &Search<'_>) -> Result<(), Failure> {
-        let payloads = self.tagged(search.payloads, |tag| !tag.starts_with("sha256-")).await?;
-        let graph = self.tagged(search.graph, |tag| tag == "latest").await?.pop();
+    async fn releases(&self, contents: &mut Contents<'_>) -> Result<(), Failure> {
+        let payloads = self.tagged(PAYLOAD_PATH, |tag| !tag.starts_with("sha256-")).await?;
+        let graph = self.tagged(GRAPH_PATH, |tag| tag == "latest").await?.pop();
         let graph = graph.filter(|graph| !contents.is_imported(&graph.key)).map(|graph| inherit(contents, graph));
         let theirs: Vec<_> =
             payloads.into_iter().filter(|payload| contents.components.iter().all(|it| it.own != payload.key)).collect();
@@ -61,7 +52,7 @@ impl Finder<'_> {
         };
         let mut needs = vec![BTreeSet::new(); theirs.len()];
         if !theirs.is_empty() {
-            for component in self.tagged(search.components, |tag| owner(tag).is_some()).await? {
+            for component in self.tagged(COMPONENT_PATH, |tag| owner(tag).is_some()).await? {
                 if let Some((_, at)) = component.tag.as_deref().and_then(owner) {
                     needs[at].insert(inherit(contents, component));
                 }

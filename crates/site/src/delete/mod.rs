@@ -3,23 +3,17 @@
 mod dependencies;
 mod inherited;
 
-use crate::sweep::UNREADABLE;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use ferry_oci::{Digest, Reference};
 use ferry_report::{Code, Failure, Finding, count, some_of};
-use futures::{StreamExt, TryStreamExt, stream};
 
-pub use self::inherited::Search;
-use crate::{
-    Component, Keep, Key, Kind, OrExplain, Site, graph,
-    inventory::Image,
-    lease::Lease,
-    removal::Removal,
-    retention::{Reason, Retention},
-    survey,
-    sweep::{self},
-};
+use crate::inventory::Image;
+use crate::lease::Lease;
+use crate::removal::Removal;
+use crate::retention::{Reason, Retention};
+use crate::sweep::{self, UNREADABLE};
+use crate::{Component, Keep, Key, Kind, OrExplain, Site, ask_all, graph, survey};
 
 /// Positions in [`Contents::components`].
 pub type Chosen = BTreeSet<usize>;
@@ -44,21 +38,17 @@ pub struct Deletion {
     pub warnings: Vec<Finding>,
 }
 
-/// Chooses from the contents, and says which images are asked to go.
-pub trait Selection {
-    fn select(&self, contents: &mut Contents<'_>) -> impl Future<Output = Result<(Chosen, BTreeSet<Key>), Failure>>;
-}
-
-/// Deletes once no other writer is at work, by what the registry has then.
+/// Deletes once no other writer is at work, by what the registry has then. `select` chooses from the contents, and
+/// says which images are asked to go.
 pub async fn carry_out(
     site: &mut Site,
-    search: &Search<'_>,
-    selection: &impl Selection,
+    catalog_paths: &[&str],
+    select: impl AsyncFn(&mut Contents<'_>) -> Result<(Chosen, BTreeSet<Key>), Failure>,
     keep: &Keep,
 ) -> Result<Deletion, Failure> {
     let run = async |site: &Site, deletes| {
-        let mut contents = Contents::read(site, search).await?;
-        let (chosen, asked) = selection.select(&mut contents).await?;
+        let mut contents = Contents::read(site, catalog_paths).await?;
+        let (chosen, asked) = select(&mut contents).await?;
         contents.run(&chosen, &asked, keep, deletes).await
     };
     let planned = run(site, false).await?;
@@ -73,7 +63,8 @@ pub async fn carry_out(
 }
 
 impl<'a> Contents<'a> {
-    pub async fn read(site: &'a Site, search: &Search<'_>) -> Result<Self, Failure> {
+    /// Registries need not list their repositories, so `catalog_paths` says where oc-mirror may have put catalogs.
+    pub async fn read(site: &'a Site, catalog_paths: &[&str]) -> Result<Self, Failure> {
         let (ledger, catalogs) = (&site.ledger, site.catalogs());
         let (mut components, mut imported) = (BTreeMap::<_, Component>::new(), HashMap::<_, BTreeSet<_>>::new());
         for import in ledger.distinct() {
@@ -103,7 +94,7 @@ impl<'a> Contents<'a> {
         };
         let components = components.into_values().filter(is_there).collect();
         let mut contents = Self { site, components, imported, inherited: BTreeMap::new() };
-        inherited::add_to(&mut contents, search).await?;
+        inherited::add_to(&mut contents, catalog_paths).await?;
         Ok(contents)
     }
 
@@ -114,9 +105,7 @@ impl<'a> Contents<'a> {
     /// The image that a name in the registry leads to, which can then be asked to go.
     pub async fn find(&mut self, original: &Reference, name: &Reference) -> Result<Option<Key>, Failure> {
         let digest = match (name.digest(), name.tag()) {
-            (None, Some(tag)) => {
-                async { self.site.ledger.repository_of(name)?.resolve_tag(tag).await }.await.or_explain(UNREADABLE)?
-            }
+            (None, Some(tag)) => self.site.ledger.resolve_tag(name, tag).await.or_explain(UNREADABLE)?,
             (digest, _) => digest,
         };
         let Some(key) = digest.map(|digest| (name.bare(), digest)) else { return Ok(None) };
@@ -153,7 +142,8 @@ impl<'a> Contents<'a> {
         let named = self.named_images(asked).await?;
         let mut retention = Retention::new(site);
         for (_, component) in self.components.iter().enumerate().filter(|(at, _)| !chosen.contains(at)) {
-            retention.keep_component(component);
+            let reason = Reason::UsedBy(component.to_string().into());
+            component.images().for_each(|key| retention.keep(key.clone(), &reason, false));
         }
         // A cluster's Catalog offers every bundle, and the admin has named these all the same.
         retention.keep_listed(keep, false).await?;
@@ -203,9 +193,7 @@ impl<'a> Contents<'a> {
             image.tags.insert(0, (key.1.as_tag(), key.1));
             Ok((key.clone(), image))
         };
-        let named: ferry_registry::Result<BTreeMap<_, _>> =
-            stream::iter(asked).map(read).buffered(crate::AT_ONCE).try_collect().await;
-        let mut named = named.or_explain(UNREADABLE)?;
+        let mut named = BTreeMap::from_iter(ask_all(asked.iter().map(read)).await.or_explain(UNREADABLE)?);
         for component in self.components.iter().filter(|component| component.import == 0) {
             named.entry(component.own.clone()).and_modify(|image| image.needs.extend(component.needs.iter().cloned()));
         }

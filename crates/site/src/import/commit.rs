@@ -1,43 +1,38 @@
 //! Making uploaded images visible: their manifests, then their tags.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use ferry_oci::{Digest, Manifest};
-use ferry_registry::{Blob, CopyOptions, Error, Repository, Result, Source, copy, keep_alive_tag};
+use ferry_registry::{Blob, Error, ErrorKind, Repository, Result, copy, keep_alive_tag};
 use ferry_report::{Code, Failure, Finding, Step};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use tokio::sync::Mutex;
 
 use super::rounds::{Push, rounds};
-use super::signatures;
+use super::{Upload, signatures};
 use crate::placement::{self, Placed};
 use crate::{AT_ONCE, Ledger, grouped, is_absent_or_damaged};
 
 pub struct Committer<'a> {
     pub ledger: &'a Ledger,
-    /// Sorted by digest.
-    pub blobs: &'a [Blob],
-    pub source: Arc<dyn Source>,
-
+    pub upload: &'a Upload,
     /// Whether some lock names this list of signatures, which must then stay as it is too.
     pub is_in_a_lock: &'a dyn Fn(&Digest) -> bool,
+    /// A tag moves only once, so its warning must outlast a failure: no later try would give it again.
+    pub warnings: &'a RefCell<Vec<Finding>>,
 }
 
 impl Committer<'_> {
     /// No catalog is committed unless every other image is. `is_repair` sends their blobs again first.
-    pub async fn commit_in_order(
-        &self,
-        images: Vec<&Placed>,
-        is_repair: bool,
-        warnings: &mut Vec<Finding>,
-    ) -> Result<(), Failure> {
+    pub async fn commit_in_order(&self, images: &[Placed], is_repair: bool) -> Result<(), Failure> {
         let step = self.ledger.observer.items("committing manifests and tags".to_owned(), images.len());
-        let (catalogs, others) = images.into_iter().partition(|image| image.is_catalog);
+        let (catalogs, others) = images.iter().partition(|image| image.is_catalog);
         let first =
             if is_repair { "run the same command again" } else { "no catalog has changed; run the same command again" };
         for (images, next_step) in [(others, first), (catalogs, "run the same command again")] {
-            let failures = self.commit(images, is_repair, &*step, warnings).await;
+            let failures = self.commit(images, is_repair, &*step).await;
             if !failures.is_empty() {
                 return Err(grouped("cannot commit", failures, next_step));
             }
@@ -46,98 +41,70 @@ impl Committer<'_> {
     }
 
     /// Commits each image on its own, so one that fails holds up no other. Failures have its original name.
-    async fn commit(
-        &self,
-        mut images: Vec<&Placed>,
-        is_repair: bool,
-        progress: &dyn Step,
-        all_warnings: &mut Vec<Finding>,
-    ) -> Vec<(String, Error)> {
+    async fn commit(&self, mut images: Vec<&Placed>, is_repair: bool, progress: &dyn Step) -> Vec<(String, Error)> {
         // distribution keeps one file for a manifest in all repositories, and two writers of it disturb each other.
         images.sort_by_key(|image| &image.digest);
         let in_turn = images.chunk_by(|one, other| one.digest == other.digest).map(|alike| async move {
-            let mut outcomes = Vec::new();
+            let mut failures = Vec::new();
             for image in alike {
-                let mut warnings = Vec::new();
-                let outcome = self.commit_image(image, is_repair, &mut warnings).await;
-                outcomes.push((image, warnings, outcome));
+                let outcome = self.commit_image(image, is_repair).await;
+                failures.extend(outcome.err().map(|error| (image.reference.to_string(), error)));
                 progress.advance(1);
             }
-            stream::iter(outcomes)
+            failures
         });
-        let mut outcomes = stream::iter(in_turn).buffer_unordered(AT_ONCE).flatten();
-
-        let mut failures = Vec::new();
-        while let Some((image, warnings, outcome)) = outcomes.next().await {
-            all_warnings.extend(warnings);
-            failures.extend(outcome.err().map(|error| (image.reference.to_string(), error)));
-        }
-        failures
+        stream::iter(in_turn).buffer_unordered(AT_ONCE).concat().await
     }
 
-    /// A tag moves only once, so its warning must outlast a failure: no later try would give it again.
-    async fn commit_image(&self, image: &Placed, is_repair: bool, warnings: &mut Vec<Finding>) -> Result<()> {
+    async fn commit_image(&self, image: &Placed, is_repair: bool) -> Result<()> {
         let repository = self.ledger.repository_of(&image.repository)?;
         if !is_repair {
-            match put_image(&repository, image, self.is_in_a_lock, warnings).await {
+            match self.put_image(&repository, image).await {
                 // A long upload gives the registry time to collect the blobs that came first.
                 Err(error) if error.is_missing_reference() => {}
                 outcome => return outcome,
             }
         }
         self.send_again(image).await?;
-        put_image(&repository, image, self.is_in_a_lock, warnings).await
+        self.put_image(&repository, image).await
     }
 
     async fn send_again(&self, image: &Placed) -> Result<()> {
-        let known =
-            |digest| self.blobs.binary_search_by_key(&digest, |blob| blob.digest).ok().map(|at| &self.blobs[at]);
+        let Upload { blobs, source } = self.upload;
+        let known = |digest| blobs.binary_search_by_key(&digest, |blob| blob.digest).ok().map(|at| &blobs[at]);
         let own = placement::blobs([image]).into_iter().map(|own| match known(own.digest) {
             Some(blob) => Blob { sources: [&blob.sources[..], &blob.destinations[..]].concat(), ..own },
             None => own,
         });
         let client = &self.ledger.client;
-        let copied =
-            copy(own.collect(), self.source.clone(), Arc::new(client.clone()), &CopyOptions::from(client.options()))
-                .await;
+        let copied = copy(own.collect(), source.clone(), Arc::new(client.clone()), client.options(), None).await;
         copied.failures.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
     }
-}
 
-async fn put_image(
-    repository: &Repository,
-    image: &Placed,
-
-    is_in_a_lock: &dyn Fn(&Digest) -> bool,
-    warnings: &mut Vec<Finding>,
-) -> Result<()> {
-    let keeping = Mutex::new(());
-    let put_in_turn = async |lane: Vec<Push<'_>>, warnings: &mut Vec<Finding>| {
-        for (manifest, tag) in lane {
-            match tag {
-                Some(tag) => {
-                    let is_list = manifest.digest() != image.digest && signatures::is_list(tag);
-                    if is_list && add_to_list(repository, tag, manifest, is_in_a_lock, &keeping).await? {
-                        continue;
-                    }
-                    let before = set_tag(repository, tag, manifest, &keeping).await?;
-                    let before = before.filter(|_| manifest.digest() != image.digest);
-                    warnings.extend(before.and_then(|old| dropped(repository, tag, &old, manifest)));
+    async fn put_image(&self, repository: &Repository, image: &Placed) -> Result<()> {
+        let keeping = Mutex::new(());
+        let put_in_turn = async |lane: Vec<Push<'_>>| {
+            for (manifest, tag) in lane {
+                let Some(tag) = tag else {
+                    repository.put_manifest(manifest, None).await?;
+                    continue;
+                };
+                let is_attached = manifest.digest() != image.digest;
+                let is_list = is_attached && signatures::is_list(tag);
+                if is_list && add_to_list(repository, tag, manifest, self.is_in_a_lock, &keeping).await? {
+                    continue;
                 }
-                None => repository.put_manifest(manifest, None).await?,
+                let before = set_tag(repository, tag, manifest, &keeping).await?.filter(|_| is_attached);
+                self.warnings.borrow_mut().extend(before.and_then(|old| dropped(repository, tag, &old, manifest)));
             }
+            Ok(())
+        };
+        for round in rounds(image) {
+            // Every lane runs to its end, so that none stops between moving a tag and warning of it.
+            join_all(round.into_values().map(|lane| put_in_turn(lane))).await.into_iter().collect::<Result<()>>()?;
         }
         Ok(())
-    };
-    for round in rounds(image) {
-        // Every lane runs to its end, so that none stops between moving a tag and warning of it.
-        let mut of_lanes = vec![Vec::new(); round.len()];
-        let lanes = round.into_values().zip(&mut of_lanes).map(|(lane, warnings)| put_in_turn(lane, warnings));
-        let outcomes = join_all(lanes).await;
-        warnings.extend(of_lanes.into_iter().flatten());
-        outcomes.into_iter().collect::<Result<()>>()?;
     }
-    Ok(())
 }
 
 /// Adds to the signatures under `tag`, if it has some that `new` lacks. Returns false if the tag is still to be set.
@@ -150,9 +117,7 @@ async fn add_to_list(
 ) -> Result<bool> {
     let old = match repository.tagged_manifest(tag).await {
         Err(error) if error.is_not_found() => return repository.put_manifest(new, Some(tag)).await.map(|()| true),
-        Err(error) if is_absent_or_damaged(&error) || error.kind() == ferry_registry::ErrorKind::Refused => {
-            return Ok(false);
-        }
+        Err(error) if is_unusable(&error) => return Ok(false),
         read => read?,
     };
     if old.digest() == new.digest() || signatures::covers(new, &old) {
@@ -200,9 +165,7 @@ async fn set_tag(
 /// An image that is already broken or unreadable cannot be kept, and must not hold up the new one.
 async fn keep_alive(repository: &Repository, digest: &Digest) -> Result<Option<Manifest>> {
     let manifest = match repository.manifest(digest).await {
-        Err(error) if is_absent_or_damaged(&error) || error.kind() == ferry_registry::ErrorKind::Refused => {
-            return Ok(None);
-        }
+        Err(error) if is_unusable(&error) => return Ok(None),
         read => read?,
     };
     let tag = keep_alive_tag(digest);
@@ -213,6 +176,10 @@ async fn keep_alive(repository: &Repository, digest: &Digest) -> Result<Option<M
         }
     }
     Ok(Some(manifest))
+}
+
+fn is_unusable(error: &Error) -> bool {
+    is_absent_or_damaged(error) || error.kind() == ErrorKind::Refused
 }
 
 /// For an attachment that could not be merged, such as an SBOM that was replaced on the inside.

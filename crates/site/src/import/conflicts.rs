@@ -10,14 +10,13 @@ use ferry_olm::catalog::{CatalogImage, Keep};
 use ferry_olm::range::parse_lenient_version;
 use ferry_registry::{Repository, blocking};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, some_of};
-use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Options;
 use crate::inventory::{TagName, Target};
 use crate::lineage::Lineage;
 use crate::placement::{self, Placed};
 use crate::retention::{Claim, Retention};
-use crate::{AT_ONCE, OrExplain, Site};
+use crate::{OrExplain, Site, ask_all};
 
 #[derive(Default)]
 pub struct Conflicts {
@@ -213,10 +212,8 @@ impl Arrival<'_> {
             streams.claim_streams_tags().await?;
         }
         let claims = |name: &TagName| streams.tags.get(name).map(Vec::as_slice).unwrap_or_default();
-        let look =
-            stream::iter(&moving).map(|(name, (image, _))| self.tag(image, &name.1, &sources[name], claims(name)));
-        let found: ferry_registry::Result<Vec<_>> = look.buffered(AT_ONCE).try_collect().await;
-        let found = found.or_explain("cannot read the registry's tags")?;
+        let look = moving.iter().map(|(name, (image, _))| self.tag(image, &name.1, &sources[name], claims(name)));
+        let found = ask_all(look).await.or_explain("cannot read the registry's tags")?;
 
         let earlier = self.site.ledger.imports.iter().rfind(|it| Some(it.record.content) == self.lineage.content);
         let (mut taken, mut back, mut left, mut conflicts) = (Vec::new(), Vec::new(), Vec::new(), Conflicts::default());
@@ -345,9 +342,9 @@ impl Arrival<'_> {
             return Ok(None);
         }
         let current = match &place.tag {
-            Some(tag) => async { ledger.repository_of(&name)?.resolve_tag(tag).await }
-                .await
-                .or_explain(format!("cannot read the catalog `{shown}`"))?,
+            Some(tag) => {
+                ledger.resolve_tag(&name, tag).await.or_explain(format!("cannot read the catalog `{shown}`"))?
+            }
             // No tag moves, but its Catalog object replaces that of the last one without a tag.
             None => state.map(|state| state.recorded.digest),
         };
@@ -358,6 +355,8 @@ impl Arrival<'_> {
         let rival = setter.or(state.map(|state| state.import)).filter(|import| !self.is_own(*import));
         let rival = rival.filter(|import| site.streams().contains_key(site.stream_of(*import)));
 
+        // An oc-mirror script has always replaced the catalog that its last run left.
+        let is_foreign = state.is_none() && self.options.replaces_foreign_catalogs;
         let leaving = match current.filter(|current| *current != catalog.mirrored.digest) {
             None => Leaving::default(),
             Some(current) => match self.leaving(catalog, (&name, current), setter, rival.is_none()).await {
@@ -367,17 +366,12 @@ impl Arrival<'_> {
                         Finding::error(Code::CatalogRemoval, format!("cannot tell what would leave `{shown}`"));
                     let finding = failure.findings.iter().map(Finding::one_line).fold(finding, Finding::cause);
                     let finding = finding.hint("pass --allow-removal to replace it anyway");
-                    return Ok(Some(if state.is_none() && self.options.replaces_foreign_catalogs {
-                        allowed(finding)
-                    } else {
-                        finding
-                    }));
+                    return Ok(Some(if is_foreign { allowed(finding) } else { finding }));
                 }
             },
         };
         let Some(rival) = rival else {
-            // An oc-mirror script has always replaced the catalog that its last run left.
-            let is_foreign = state.is_none() && setter.is_none() && self.options.replaces_foreign_catalogs;
+            let is_foreign = is_foreign && setter.is_none();
             return Ok(leaving.finding(&shown).map(|finding| if is_foreign { allowed(finding) } else { finding }));
         };
         let (theirs, own) = (site.stream_of(rival), &self.lineage.stream);

@@ -22,7 +22,7 @@ pub async fn mend(mut site: Site, content: Transfer, layers: Arc<dyn Source>) ->
         return Ok(0);
     }
     let source = Arc::new(ContentSource::new(content.clone(), layers));
-    let upload = Upload::new(placement::blobs(&lost), source);
+    let upload = Upload { blobs: placement::blobs(&lost), source };
     drop(upload.send(&site.ledger, &lost).await?);
     let lease = Lease::take(&site.ledger, "import").await?;
     let work = async {

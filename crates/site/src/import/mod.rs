@@ -1,8 +1,8 @@
 //! Putting a transfer into a registry, from an archive, from upstream or from another site.
 //!
-//! The steps are [`ImportPlan::new`], which only reads; [`Publication::prepare`], which refuses what can be foreseen;
-//! [`Publication::upload`], which sends blobs that nothing names yet; and [`Publication::commit`], the only one that a
-//! cluster can see and that keeps other writers out.
+//! The steps are [`Publication::plan`], which only reads; [`Publication::upload`], which refuses what can be foreseen
+//! and sends blobs that nothing names yet; and [`Publication::commit`], the only one that a cluster can see and that
+//! keeps other writers out.
 
 mod commit;
 mod conflicts;
@@ -11,7 +11,6 @@ pub mod preflight;
 mod rounds;
 pub(crate) mod signatures;
 mod source;
-
 mod upload;
 
 use std::collections::BTreeSet;
@@ -20,7 +19,7 @@ use std::sync::Arc;
 use ferry_archive::Transfer;
 use ferry_archive::lock::Lock;
 use ferry_oci::{Digest, Reference};
-use ferry_registry::{Blob, Copied, Source, blocking};
+use ferry_registry::{Copied, Source, blocking};
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use serde::Serialize;
 
@@ -125,24 +124,23 @@ impl Site {
     }
 }
 
-/// What can be known of an import by reading the registry. It writes nothing, so it need not wait for a verdict.
-pub struct ImportPlan {
+pub struct Publication {
     site: Site,
     options: Options,
     content: Transfer,
     placed: Vec<Placed>,
-    blobs: Vec<Blob>,
-
+    upload: Upload,
     conflicts: Conflicts,
     no_base: Option<Finding>,
 }
 
-impl ImportPlan {
-    /// `omitted` has the layers that the registry must have already.
-    pub async fn new(
+impl Publication {
+    /// `layers` gives the blobs that the content's store does not have, but for `omitted`, which the registry must have.
+    pub async fn plan(
         mut site: Site,
         options: Options,
         content: Transfer,
+        layers: Arc<dyn Source>,
         omitted: &BTreeSet<Digest>,
     ) -> Result<Self, Failure> {
         site.lay_out(options.max_nested_paths)?;
@@ -154,7 +152,8 @@ impl ImportPlan {
             preflight::check_base(&site, &content.lock, omitted, &mut blobs, &placed),
             Conflicts::find(&site, options, &content, &placed),
         );
-        Ok(Self { no_base: no_base?, conflicts: conflicts?, site, options, content, placed, blobs })
+        let upload = Upload { blobs, source: Arc::new(ContentSource::new(content.clone(), layers)) };
+        Ok(Self { no_base: no_base?, conflicts: conflicts?, site, options, content, placed, upload })
     }
 
     /// Warnings, or the reasons for which the import must not begin. `others` are the caller's own.
@@ -163,28 +162,10 @@ impl ImportPlan {
         let findings = self.no_base.iter().chain(&self.conflicts.findings).cloned().chain(others);
         Failure::if_errors(exit, findings.collect())
     }
-}
-
-pub struct Publication {
-    site: Site,
-    options: Options,
-    content: Transfer,
-    placed: Vec<Placed>,
-    upload: Upload,
-    conflicts: Conflicts,
-}
-
-impl Publication {
-    /// `layers` gives the blobs that the content's store does not have.
-    pub async fn prepare(plan: ImportPlan, layers: Arc<dyn Source>) -> Result<Self, Failure> {
-        plan.site.ledger.observer.warn(&plan.objections([])?);
-        let ImportPlan { site, options, content, placed, blobs, conflicts, .. } = plan;
-        preflight::check_registry(&site.ledger, &placed).await?;
-        let source = Arc::new(ContentSource::new(content.clone(), layers));
-        Ok(Self { upload: Upload::new(blobs, source), site, options, content, placed, conflicts })
-    }
 
     pub async fn upload(&self) -> Result<Copied, Failure> {
+        self.site.ledger.observer.warn(&self.objections([])?);
+        preflight::check_registry(&self.site.ledger, &self.placed).await?;
         self.upload.send(&self.site.ledger, &self.placed).await
     }
 

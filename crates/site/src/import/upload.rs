@@ -1,10 +1,11 @@
 //! Getting placed images into a registry: their blobs, then their manifests and tags, then a look at the result.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferry_oci::Digest;
-use ferry_registry::{Blob, Copied, CopyOptions, Source, copy};
+use ferry_registry::{Blob, Copied, Source, copy};
 use ferry_report::{Code, Exit, Failure, Finding, count};
 
 use super::commit::Committer;
@@ -13,21 +14,17 @@ use crate::{Ledger, grouped, survey};
 
 pub struct Upload {
     /// Sorted by digest.
-    blobs: Vec<Blob>,
-    source: Arc<dyn Source>,
+    pub blobs: Vec<Blob>,
+    pub source: Arc<dyn Source>,
 }
 
 impl Upload {
-    pub fn new(blobs: Vec<Blob>, source: Arc<dyn Source>) -> Self {
-        Self { blobs, source }
-    }
-
     pub async fn send(&self, ledger: &Ledger, images: &[Placed]) -> Result<Copied, Failure> {
         let label = format!("uploading {}", count(self.blobs.len(), "blob"));
         let step = ledger.observer.bytes(label, self.blobs.iter().map(|blob| blob.size).sum());
-        let options = CopyOptions::reporting(ledger.client.options(), &step);
-        let blobs = placement::in_upload_order(&self.blobs, options.parallel);
-        let copied = copy(blobs, self.source.clone(), Arc::new(ledger.client.clone()), &options).await;
+        let options = ledger.client.options();
+        let blobs = placement::in_upload_order(&self.blobs, options.parallel_blobs);
+        let copied = copy(blobs, self.source.clone(), Arc::new(ledger.client.clone()), options, Some(&step)).await;
         if copied.failures.is_empty() {
             return Ok(copied);
         }
@@ -48,16 +45,16 @@ impl Upload {
         images: &[Placed],
         is_in_a_lock: &dyn Fn(&Digest) -> bool,
     ) -> Result<Vec<Finding>, Failure> {
-        let mut warnings = Vec::new();
-        let committer = Committer { ledger, blobs: &self.blobs, source: self.source.clone(), is_in_a_lock };
+        let warnings = RefCell::default();
+        let committer = Committer { ledger, upload: self, is_in_a_lock, warnings: &warnings };
         let outcome = async {
-            committer.commit_in_order(images.iter().collect(), false, &mut warnings).await?;
+            committer.commit_in_order(images, false).await?;
             // The registry's collector runs when it likes, and takes what it had marked before the manifest came.
             let broken: Vec<_> = faults(ledger, images).await?.into_iter().map(|(image, _)| image.clone()).collect();
             if broken.is_empty() {
                 return Ok(());
             }
-            committer.commit_in_order(broken.iter().collect(), true, &mut warnings).await?;
+            committer.commit_in_order(&broken, true).await?;
             let findings = faults(ledger, &broken).await?.into_iter().map(|(image, faults)| {
                 let finding =
                     Finding::error(Code::ImageNotKept, format!("the registry has not kept `{}`", image.reference));
@@ -65,7 +62,7 @@ impl Upload {
             });
             Failure::if_errors(Exit::Failed, findings.collect()).map(drop)
         };
-        let outcome = outcome.await;
+        let (outcome, warnings) = (outcome.await, warnings.take());
         ledger.observer.warn(&warnings);
         outcome.map(|()| warnings)
     }

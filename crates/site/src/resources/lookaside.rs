@@ -4,27 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use ferry_oci::{Digest, Reference, Store};
+use ferry_archive::Transfer;
+use ferry_oci::Digest;
 use ferry_openpgp::MAX_MESSAGE_BYTES;
 use ferry_report::{Exit, Failure, OrFail};
 use ferry_trust::lookaside_path;
 
+use crate::Destination;
+
 const FOLDER: &str = "lookaside";
 
-/// `images` gives each repository in the mirror with the digests of the attachments in it. podman looks a signature up
-/// by the name that it pulls from, which is the mirror's. Signatures that are in the folder already stay.
-pub fn export(
-    out: &Path,
-    images: impl IntoIterator<Item = (Reference, Vec<Digest>)>,
-    store: &dyn Store,
-) -> Result<(), Failure> {
+/// podman looks a signature up by the name that it pulls from, which is the mirror's. Signatures that are in the folder
+/// already stay.
+pub fn export(out: &Path, Transfer { lock, store }: &Transfer, destination: &Destination) -> Result<(), Failure> {
     let mut signatures: BTreeMap<_, BTreeSet<Digest>> = BTreeMap::new();
-    for (repository, attachments) in images {
-        for digest in attachments {
-            let attachment = store.manifest(&digest).or_fail(Exit::Damaged, "cannot read a signature")?;
+    for image in &lock.images {
+        for attached in &image.attachments {
+            let attachment = store.manifest(&attached.digest).or_fail(Exit::Damaged, "cannot read a signature")?;
             let Some(subject) = attachment.subject() else { continue };
             for layer in ferry_trust::openpgp_layers(&attachment) {
-                signatures.entry((repository.clone(), subject.digest)).or_default().insert(layer.digest);
+                signatures.entry((destination.name(&image.path)?, subject.digest)).or_default().insert(layer.digest);
             }
         }
     }

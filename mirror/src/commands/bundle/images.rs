@@ -31,11 +31,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     if images.findings.iter().any(|finding| finding.is_error()) {
         return Ok(Exit::Invalid);
     }
-    ferry_report::next(format_args!(
-        "ferry bundle render {} --namespace operators{}",
-        args.bundle.word(),
-        args.registry.flags()
-    ));
+    ferry_report::next(args.bundle.how_to_render(&args.registry));
     Ok(Exit::Done)
 }
 

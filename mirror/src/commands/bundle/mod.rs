@@ -9,15 +9,9 @@ mod validate;
 
 use ferry_report::{Exit, Failure};
 
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  ferry bundle validate ./bundle")]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+#[command(after_help = "Example:\n  ferry bundle validate ./bundle")]
+pub enum Command {
     /// Report everything that is wrong with a bundle
     Validate(validate::Args),
     /// List the images that a bundle names, and where
@@ -30,8 +24,8 @@ enum Command {
     CheckUpgrade(check_upgrade::Args),
 }
 
-pub async fn run(args: Args) -> Result<Exit, Failure> {
-    match args.command {
+pub async fn run(command: Command) -> Result<Exit, Failure> {
+    match command {
         Command::Validate(args) => validate::run(args).await,
         Command::Images(args) => images::run(args).await,
         Command::Render(args) => render::run(args).await,

@@ -25,6 +25,10 @@ impl Location {
             Self::Image(image) => format!("docker://{image}"),
         }
     }
+
+    pub fn how_to_render(&self, registry: &RegistryArgs) -> String {
+        format!("ferry bundle render {} --namespace operators{}", self.word(), registry.flags())
+    }
 }
 
 impl FromStr for Location {

@@ -51,11 +51,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         )])?;
     }
     if valid {
-        ferry_report::next(format_args!(
-            "ferry bundle render {} --namespace operators{}",
-            args.bundle.word(),
-            args.registry.flags()
-        ));
+        ferry_report::next(args.bundle.how_to_render(&args.registry));
     }
     Ok(if valid { Exit::Done } else { Exit::Invalid })
 }

@@ -9,15 +9,9 @@ mod validate;
 
 use ferry_report::{Exit, Failure};
 
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  ferry catalog list docker://quay.io/operatorhubio/catalog:latest")]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+#[command(after_help = "Example:\n  ferry catalog list docker://quay.io/operatorhubio/catalog:latest")]
+pub enum Command {
     /// Report every fault of a catalog, with its file and line
     Validate(validate::Args),
     /// List packages with their channels and versions
@@ -30,8 +24,8 @@ enum Command {
     Build(build::Args),
 }
 
-pub async fn run(args: Args) -> Result<Exit, Failure> {
-    match args.command {
+pub async fn run(command: Command) -> Result<Exit, Failure> {
+    match command {
         Command::Validate(args) => validate::run(args).await,
         Command::List(args) => list::run(args).await,
         Command::Show(args) => show::run(args).await,

@@ -5,7 +5,7 @@ mod repository;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use ferry_http::Url;
+use ferry_http::{Url, web};
 use ferry_oci::Digest;
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, next, read_text, shell_word};
 use ferry_trust::TrustedRoot;
@@ -38,8 +38,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let url = args.mirror.map_or_else(|| PUBLIC_REPOSITORY.parse(), Ok).or_fail(Exit::Failed, "no valid repository")?;
+    let name = web::shown(&url);
     let repository = HttpRepository::new(url)?;
-    let name = repository.to_string();
     let unusable_root = "cannot use --root as a TUF root.json";
     let first_root =
         args.root.as_deref().map_or(Ok(PUBLIC_ROOT.to_owned()), read_text).or_fail(Exit::Usage, unusable_root)?;

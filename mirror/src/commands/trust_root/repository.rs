@@ -1,7 +1,5 @@
 //! A TUF repository over HTTP. It only fetches: the updater checks every byte.
 
-use std::fmt;
-
 use ferry_http::{Url, Web, web};
 use ferry_report::{Exit, Failure};
 use sigstore_tuf::transport::FetchFuture;
@@ -39,11 +37,5 @@ impl Repository for HttpRepository {
 
     fn fetch_target<'a>(&'a self, path: &'a str, max_length: u64) -> FetchFuture<'a> {
         Box::pin(self.get(format!("targets/{path}"), max_length))
-    }
-}
-
-impl fmt::Display for HttpRepository {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&web::shown(&self.base))
     }
 }

@@ -6,11 +6,10 @@ mod list;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use ferry_archive::lock::{COMPONENT_PATH, GRAPH_PATH, PAYLOAD_PATH};
 use ferry_oci::Reference;
 use ferry_plan::config::{AdditionalImage, Config, Operator};
 use ferry_report::{Exit, Failure, OrFail, count, emit, next, print, print_json, shell_word, write_line};
-use ferry_site::delete::{self, Chosen, Contents, Deletion, Search, Selection};
+use ferry_site::delete::{self, Chosen, Contents, Deletion};
 use ferry_site::{Component, Keep, Key, Kind, Site};
 use ferry_verify::place_parser;
 use serde::Serialize;
@@ -84,12 +83,13 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     emit(args.policy.as_ref().map(|_| without_effect("policy", "deleting checks no signatures")).as_ref());
     emit(args.port.map(|_| without_effect("port", "ferry runs no registry of its own")).as_ref());
     let (destination, keep) = (args.site.destination()?, args.site.load().await?);
-    let site = async { Site::open(publish::ledger(&args.registry.destination()?, &destination)?.open().await?).await };
+    let site = async { publish::site(&args.registry.destination()?, &destination).await };
     let outcome = match (&args.delete_yaml_file, &args.config, &args.workspace) {
         (Some(list), ..) => {
             let list = List::load(list)?;
-            let listed = Listed { items: list.named(&destination)?, last_import: list.last_import };
-            Outcome::of(&delete::carry_out(&mut site.await?, &search(&[]), &listed, &keep).await?, true)
+            let items = list.named(&destination)?;
+            let select = async |contents: &mut Contents<'_>| select(contents, &items, list.last_import).await;
+            Outcome::of(&delete::carry_out(&mut site.await?, &RED_HAT_CATALOGS, select, &keep).await?, true)
         }
         (None, Some(path), Some(workspace)) => {
             let (config, warnings) = Config::load_deletion(path)?;
@@ -112,13 +112,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
-fn search(named: &[Operator]) -> Search<'_> {
-    let catalogs = named.iter().map(Operator::path).chain(RED_HAT_CATALOGS).collect();
-    Search { payloads: PAYLOAD_PATH, components: COMPONENT_PATH, graph: GRAPH_PATH, catalogs }
-}
-
 async fn generate(site: &Site, config: &Config, keep: &Keep) -> Result<(List, Outcome), Failure> {
-    let mut contents = Contents::read(site, &search(&config.operators)).await?;
+    let catalog_paths = Vec::from_iter(config.operators.iter().map(Operator::path).chain(RED_HAT_CATALOGS));
+    let mut contents = Contents::read(site, &catalog_paths).await?;
     for image in &config.additional_images {
         if !contents.components.iter().any(|component| choose::is_image(image, &component.kind)) {
             look_for(image, site, &mut contents).await?;
@@ -171,30 +167,27 @@ async fn look_for(image: &AdditionalImage, site: &Site, contents: &mut Contents<
 }
 
 /// The list may be old, edited or oc-mirror's own, so what is in use is worked out again.
-struct Listed<'a> {
-    items: Vec<(&'a Item, Reference)>,
+async fn select(
+    contents: &mut Contents<'_>,
+    items: &[(&Item, Reference)],
     last_import: Option<u32>,
-}
-
-impl Selection for Listed<'_> {
-    async fn select(&self, contents: &mut Contents<'_>) -> Result<(Chosen, BTreeSet<Key>), Failure> {
-        let mut listed = BTreeMap::<_, Vec<_>>::new();
-        for (item, name) in &self.items {
-            let key = contents.find(name, name).await?;
-            key.into_iter().for_each(|key| listed.entry(key).or_default().push((*item, name)));
-        }
-        let is_listed = |component: &Component| {
-            let names_it = |(item, name): &(&Item, &Reference)| match &component.kind {
-                _ if item.is_only_used() => false,
-                Kind::Image(_, Some(tag)) if name.digest().is_none() => name.tag() == Some(tag),
-                _ => true,
-            };
-            self.last_import.is_none_or(|last| component.import <= last)
-                && listed.get(&component.own).is_some_and(|items| items.iter().any(names_it))
-        };
-        let chosen = (0..contents.components.len()).filter(|at| is_listed(&contents.components[*at])).collect();
-        Ok((chosen, listed.into_keys().collect()))
+) -> Result<(Chosen, BTreeSet<Key>), Failure> {
+    let mut listed = BTreeMap::<_, Vec<_>>::new();
+    for (item, name) in items {
+        let key = contents.find(name, name).await?;
+        key.into_iter().for_each(|key| listed.entry(key).or_default().push((*item, name)));
     }
+    let is_listed = |component: &Component| {
+        let names_it = |(item, name): &(&Item, &Reference)| match &component.kind {
+            _ if item.is_only_used() => false,
+            Kind::Image(_, Some(tag)) if name.digest().is_none() => name.tag() == Some(tag),
+            _ => true,
+        };
+        last_import.is_none_or(|last| component.import <= last)
+            && listed.get(&component.own).is_some_and(|items| items.iter().any(names_it))
+    };
+    let chosen = (0..contents.components.len()).filter(|at| is_listed(&contents.components[*at])).collect();
+    Ok((chosen, listed.into_keys().collect()))
 }
 
 impl Outcome {
