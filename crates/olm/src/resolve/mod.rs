@@ -20,7 +20,7 @@ use ferry_report::Finding;
 
 pub use closure::Listed;
 pub use offers::Resolver;
-pub(crate) use offers::Standing;
+pub(crate) use offers::{Obstacle, Standing};
 pub(crate) use rule::Rule;
 
 use crate::catalog::{Bundle, Catalog, Dependency};
