@@ -34,7 +34,9 @@ class Ferry(Tool):
 
     def mirror(self, meter: Meter) -> None:
         key = self.job.keys / "ferry.key"
-        meter.run(["ferry", "mirror", "-c", self.job.imageset, f"file://{self.folder}/out", "--sign-key", key])
+        # Other strings in real bundles name real registries, and the other tools are not given them either.
+        flags = ["--declared-only", "--sign-key", key]
+        meter.run(["ferry", "mirror", "-c", self.job.imageset, f"file://{self.folder}/out", *flags])
 
     def verify(self, meter: Meter) -> None:
         meter.run(["ferry", "verify", self.folder / "out", "--key", self.job.keys / "ferry.pub"])

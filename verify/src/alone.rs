@@ -24,7 +24,10 @@ pub fn own_entry(store: &dyn Store, digest: &Digest) -> Option<Result<catalog::B
 pub fn bundles_alone<'a>(lock: &'a Lock, store: &dyn Store) -> Vec<&'a Image> {
     let listed = lock.catalogs.iter().flat_map(|catalog| catalog.bundles.iter().chain(&catalog.superseded));
     let listed: HashSet<_> = listed.filter_map(|bundle| bundle.image.digest()).collect();
-    lock.images.iter().filter(|image| !listed.contains(&image.digest) && is_bundle(lock, store, &image.digest)).collect()
+    lock.images
+        .iter()
+        .filter(|image| !listed.contains(&image.digest) && is_bundle(lock, store, &image.digest))
+        .collect()
 }
 
 /// Whether the config says that the cluster gets the dependencies of this catalog or bundle image from elsewhere.

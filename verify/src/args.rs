@@ -82,7 +82,8 @@ pub fn place_parser() -> impl TypedValueParser<Value = PathBuf> {
 
 impl TrustArgs {
     /// With no key, any archive is trusted.
-    pub fn new(keys: Vec<PathBuf>, policy: PolicyArgs, ignore_release_signature: bool) -> Self { Self { allow_unsigned: keys.is_empty(), keys, policy, ignore_release_signature }
+    pub fn new(keys: Vec<PathBuf>, policy: PolicyArgs, ignore_release_signature: bool) -> Self {
+        Self { allow_unsigned: keys.is_empty(), keys, policy, ignore_release_signature }
     }
 
     pub fn load(&self) -> Result<Trust, Failure> {
@@ -101,7 +102,8 @@ impl TrustArgs {
         let files = self.keys.iter().map(|key| ("--key", key));
         let files = files.chain(policy.iter().map(|file| ("--policy", file)));
         let files = files.chain(trusted_root.iter().map(|file| ("--trusted-root", file)));
-        let waivers = [(self.allow_unsigned, "--allow-unsigned"), (self.ignore_release_signature, "--ignore-release-signature")];
+        let waivers =
+            [(self.allow_unsigned, "--allow-unsigned"), (self.ignore_release_signature, "--ignore-release-signature")];
         let waivers = waivers.into_iter().filter(|(is_given, _)| *is_given).map(|(_, flag)| flag.to_owned());
         let flags = files.map(|(flag, file)| format!("{flag} {}", shell_word(file.display())));
         waivers.chain(flags).collect::<Vec<_>>().join(" ")

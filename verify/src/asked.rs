@@ -24,7 +24,10 @@ pub(crate) fn packages(lock: &Lock) -> HashMap<&str, Asked<'_>> {
         let (asked, channels) = (all.entry(text(&entry["name"])).or_default(), list(&entry["channels"]));
         asked.channels.extend(channels.iter().map(|channel| text(&channel["name"])));
         asked.bundles.extend(list(&entry["bundles"]).iter().map(|bundle| text(&bundle["name"])));
-        asked.has_range |= channels.iter().chain([entry]).any(|it| ["minVersion", "maxVersion", "version"].iter().any(|key| !it[key].is_null()));
+        asked.has_range |= channels
+            .iter()
+            .chain([entry])
+            .any(|it| ["minVersion", "maxVersion", "version"].iter().any(|key| !it[key].is_null()));
         asked.operands.extend(operands(entry).into_iter().flatten());
     }
     all

@@ -12,8 +12,14 @@ use serde::Serialize;
 use crate::pins::Lacking;
 
 /// With one of these the installer does not apply a bundle. It is an error only in a bundle that an admin would get.
-pub(crate) const OBSTACLES: [Code; 6] =
-    [Code::ContainerLeftOut, Code::InstallForbidden, Code::KubeTooNew, Code::KubeTooOld, Code::NameClash, Code::UpdateClash];
+pub(crate) const OBSTACLES: [Code; 6] = [
+    Code::ContainerLeftOut,
+    Code::InstallForbidden,
+    Code::KubeTooNew,
+    Code::KubeTooOld,
+    Code::NameClash,
+    Code::UpdateClash,
+];
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,7 +58,12 @@ pub(crate) struct Judged<'a> {
 }
 
 impl<'a> Judged<'a> {
-    pub fn new(verdict: BundleVerdict, facts: Option<Cow<'a, BundleFacts>>, lacking: Lacking, cluster: &Cluster) -> Self {
+    pub fn new(
+        verdict: BundleVerdict,
+        facts: Option<Cow<'a, BundleFacts>>,
+        lacking: Lacking,
+        cluster: &Cluster,
+    ) -> Self {
         let mut judged = Self { verdict, ..Self::default() };
         judged.findings = lacking.findings(&judged.label());
         if let Some(facts) = &facts {
@@ -62,13 +73,19 @@ impl<'a> Judged<'a> {
         Self { facts, candidates: lacking.candidates, ..judged }
     }
 
-    pub fn of_catalog(bundle: &Bundle, verdict: BundleVerdict, facts: Option<&'a BundleFacts>, lacking: Lacking, cluster: &Cluster) -> Self {
+    pub fn of_catalog(
+        bundle: &Bundle,
+        verdict: BundleVerdict,
+        facts: Option<&'a BundleFacts>,
+        lacking: Lacking,
+        cluster: &Cluster,
+    ) -> Self {
         let mut judged = Self::new(verdict, facts.map(|facts| as_listed(bundle, facts)), lacking, cluster);
         judged.findings.extend(facts.and_then(|facts| mislabelled(bundle, facts)));
         judged.findings.extend(bundle.is_forbidden().then(|| forbidden(bundle)));
         judged.findings.extend(bundle.image.is_empty().then(|| no_image(bundle)));
         judged.findings.retain(|finding| !bundle.has_operands || finding.code != Code::ImageAssembled);
-judged.hides_operands = facts.is_some_and(|facts| facts.hides_operands_in(bundle));
+        judged.hides_operands = facts.is_some_and(|facts| facts.hides_operands_in(bundle));
         judged
     }
 
@@ -170,4 +187,3 @@ fn unrenderable(label: &str, facts: &BundleFacts) -> Option<Finding> {
     let without_hint = |fault: &Finding| Finding { hint: None, ..fault.clone() }.one_line();
     (!facts.renders()).then(|| Finding { causes: facts.faults.iter().map(without_hint).collect(), ..finding })
 }
-

@@ -16,7 +16,9 @@ pub(crate) fn incomplete(lock: &Lock, served: &Mirrored) -> Vec<Finding> {
         let mut causes: Vec<_> = lacking.map(|(image, _)| image).collect();
         // ferry does not edit charts, so nodes pull these names as they are.
         let crossed = images.iter().filter(|(_, digest)| mirrored.contains(digest));
-        causes.extend(crossed.filter_map(|(name, _)| Some(format!("{name}, {}", served.misleads(&without_scheme(name).parse().ok()?)?))));
+        causes.extend(crossed.filter_map(|(name, _)| {
+            Some(format!("{name}, {}", served.misleads(&without_scheme(name).parse().ok()?)?))
+        }));
         let finding =
             Finding::error(Code::ImageMissing, format!("chart `{name} {version}` needs images that are not mirrored"));
         (!causes.is_empty()).then(|| Finding { causes, ..finding.hint("plan and mirror again") })

@@ -59,7 +59,18 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
         Resolver::new(catalogs.iter().zip(&names).map(|((_, catalog), name)| Source { name, catalog, priority: 0 }));
     let (asked, facts) = (asked::packages(lock), [known, &read]);
     let (bundles, positions, steps) = Default::default();
-    let mut judge = Judge { lock, store, cluster, mirrored: &mirrored, resolver: &resolver, asked, facts, bundles, positions, steps };
+    let mut judge = Judge {
+        lock,
+        store,
+        cluster,
+        mirrored: &mirrored,
+        resolver: &resolver,
+        asked,
+        facts,
+        bundles,
+        positions,
+        steps,
+    };
     for (source, (entry, catalog)) in catalogs.iter().enumerate() {
         findings.extend(catalog_findings(entry, catalog));
         findings.extend(crate::stranded::check(entry, catalog));
@@ -150,7 +161,7 @@ impl<'a> Judge<'a> {
     }
 
     fn resolve(&mut self) {
-        for (listed, providers) in self.resolver.providers() {
+        for (listed, providers) in self.resolver.needs_of_each() {
             let Some(bundle) = self.positions.get(&listed).map(|at| &mut self.bundles[*at]) else { continue };
             match providers {
                 Ok(all) => bundle.providers = all.iter().filter_map(|it| self.positions.get(it).copied()).collect(),
@@ -163,13 +174,15 @@ impl<'a> Judge<'a> {
     fn add_alone(&mut self, images: &[&lock::Image]) {
         let images = Vec::from_iter(images.iter().filter_map(|image| Some((*image, self.facts(image.digest)?))));
         let entries = Vec::from_iter(images.iter().map(|(image, _)| own_entry(self.store, &image.digest)));
-        let peers = entries.iter().zip(self.bundles.len()..).filter_map(|(it, at)| Some((at, Arc::new(it.clone()?.ok()?))));
+        let peers =
+            entries.iter().zip(self.bundles.len()..).filter_map(|(it, at)| Some((at, Arc::new(it.clone()?.ok()?))));
         let (peer_positions, peers): (Vec<_>, Vec<_>) = peers.unzip();
         for ((image, facts), entry) in images.into_iter().zip(entries) {
             let package = if facts.package.is_empty() { image.reference.to_string() } else { facts.package.clone() };
             let (name, version) = (facts.name.clone(), facts.version.clone());
             let verdict = BundleVerdict { package, name, version, chosen: true, ..BundleVerdict::default() };
-            let (operands, mut lacking) = (asked::operands_of_image(self.lock, &image.reference), self.mirrored.lacking_alone(facts));
+            let (operands, mut lacking) =
+                (asked::operands_of_image(self.lock, &image.reference), self.mirrored.lacking_alone(facts));
             self.mirrored.add_operands(&mut lacking, operands.as_deref().unwrap_or_default());
             let mut judged = Judged::new(verdict, Some(Cow::Borrowed(facts)), lacking, self.cluster);
             judged.skips_dependencies = skips_dependencies(self.lock, &image.reference);
@@ -215,7 +228,11 @@ impl<'a> Judge<'a> {
             bundles[at].verdict.installs = false;
         }
         let (verdicts, own): (_, Vec<_>) = bundles.into_iter().map(|it| (it.verdict, it.findings)).unzip();
-        Installs { findings: own.into_iter().flatten().chain(findings).collect(), bundles: verdicts, releases: Vec::new() }
+        Installs {
+            findings: own.into_iter().flatten().chain(findings).collect(),
+            bundles: verdicts,
+            releases: Vec::new(),
+        }
     }
 }
 
@@ -249,13 +266,19 @@ fn unknown_images(bundles: &mut [Judged]) -> Vec<Finding> {
     }
     let candidates = Finding {
         causes: candidates.iter().map(|(package, images)| format!("{package}: {}", some_of(images, 4))).collect(),
-        ..Finding::warning(Code::CandidatesLeftOut, "some operators' settings name images that are not mirrored")
-            .hint("they install without these, but what uses one will not run; the lock's `gaps` say why each is absent")
+        ..Finding::warning(Code::CandidatesLeftOut, "some operators' settings name images that are not mirrored").hint(
+            "they install without these, but what uses one will not run; the lock's `gaps` say why each is absent",
+        )
     };
     let hiding = Finding {
         causes: hiding.into_iter().collect(),
-        ..Finding::warning(Code::OperandsUnknown, "operands unknown: these may create workloads, and name no image for them")
-            .hint("give each its `operands` in the config, or `operands: []`; `ferry-installer rehearse PACKAGE` finds them")
+        ..Finding::warning(
+            Code::OperandsUnknown,
+            "operands unknown: these may create workloads, and name no image for them",
+        )
+        .hint(
+            "give each its `operands` in the config, or `operands: []`; `ferry-installer rehearse PACKAGE` finds them",
+        )
     };
     [candidates, hiding].into_iter().filter(|finding| !finding.causes.is_empty()).collect()
 }
@@ -305,4 +328,3 @@ fn catalog_findings(entry: &lock::Catalog, catalog: &Catalog) -> Vec<Finding> {
     }
     findings
 }
-

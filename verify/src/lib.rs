@@ -30,8 +30,8 @@ use ferry_olm::facts::Cluster;
 pub use alone::{bundles_alone, own_entry, skips_dependencies};
 #[cfg(feature = "cli")]
 pub use args::{Args, ClusterArgs, PolicyArgs, TrustArgs, place_parser, run};
-pub use delta::Delta;
 pub use bundle::BundleVerdict;
+pub use delta::Delta;
 pub use installs::{Installs, KnownFacts, installs};
 pub use limits::{Hindrance, hindrances};
 pub use releases::{Payload, PayloadError, ReleaseKeys, ReleaseVerdict, WrongSignature, release_signatures};

@@ -43,7 +43,9 @@ pub fn hindrances(lock: &Lock, bundles: &[BundleVerdict]) -> Vec<Hindrance> {
         let names = lock.gaps.iter().filter(|gap| gap.kind == kind).map(|gap| gap.name.clone());
         Hindrance { code, effect, asked_for: true, bundles: names.collect() }
     });
-    let titles = |counts: &dyn Fn(&BundleVerdict) -> bool| bundles.iter().filter(|it| counts(it)).map(BundleVerdict::title).collect();
+    let titles = |counts: &dyn Fn(&BundleVerdict) -> bool| {
+        bundles.iter().filter(|it| counts(it)).map(BundleVerdict::title).collect()
+    };
     let of_bundles = OF_BUNDLES.map(|(code, effect, asked_for)| {
         let bundles = titles(&|it| (it.chosen || asked_for) && it.installs && it.findings.contains(&code));
         Hindrance { code, effect, asked_for, bundles }

@@ -7,6 +7,9 @@ use ferry_report::{Code, Finding, some_of};
 
 use crate::bundle::{Judged, closure, dependants};
 
+/// The names over which each set of packages clashes.
+type Groups<'a> = BTreeMap<BTreeSet<String>, Vec<&'a ObjectName>>;
+
 /// Only the claims to names that more than one package has, by the position of the bundle.
 pub(crate) struct Names {
     claims: Vec<Vec<Claim>>,
@@ -53,7 +56,8 @@ impl Names {
         let message = format!("the update from {} to {} would be held for good", all[from].label(), all[to].label());
         let hint = "stay below that version with `maxVersion`; or to remove the operator with `KeepData` and install it \
                     again, mirror the new version in a stream of its own";
-        (known.is_empty() && !causes.is_empty()).then(|| Finding::error(Code::UpdateClash, message).some_causes(causes, 8).hint(hint))
+        (known.is_empty() && !causes.is_empty())
+            .then(|| Finding::error(Code::UpdateClash, message).some_causes(causes, 8).hint(hint))
     }
 
     /// A line for each object that a bundle of `ours` and one of another package in `theirs` cannot both have.
@@ -62,7 +66,8 @@ impl Names {
         let mut lines = BTreeSet::new();
         for (at, claim) in theirs.iter().flat_map(|at| self.claims[*at].iter().map(move |claim| (*at, claim))) {
             let others = holders.get(&claim.name).into_iter().flatten().filter(|_| !is_optional(&claim.name.group));
-            for (other, _) in others.filter(|(other, its)| !is_one_package(all, at, *other) && claim.clashes_with(its)) {
+            for (other, _) in others.filter(|(other, its)| !is_one_package(all, at, *other) && claim.clashes_with(its))
+            {
                 let (first, second) = (all[at.min(*other)].label(), all[at.max(*other)].label());
                 let how = if claim.content.is_some() { "different ones" } else { "it, which cannot be shared" };
                 lines.insert(format!("{}: {first} and {second} ship {how}", claim.name));
@@ -73,7 +78,8 @@ impl Names {
 
     fn holders(&self, bundles: impl Iterator<Item = usize>) -> BTreeMap<&ObjectName, Vec<(usize, &Claim)>> {
         let mut holders = BTreeMap::<_, Vec<_>>::new();
-        bundles.for_each(|at| self.claims[at].iter().for_each(|it| holders.entry(&it.name).or_default().push((at, it))));
+        bundles
+            .for_each(|at| self.claims[at].iter().for_each(|it| holders.entry(&it.name).or_default().push((at, it))));
         holders
     }
 
@@ -83,14 +89,16 @@ impl Names {
         for (name, holders) in self.holders(0..all.len()) {
             let (mut anywhere, mut in_one_namespace) = (BTreeSet::new(), BTreeSet::new());
             // A name in a namespace matters less, so history is not compared for it.
-            let holders = Vec::from_iter(holders.iter().filter(|(at, it)| !it.is_namespaced || all[*at].verdict.chosen));
-            for ((at, claim), (other, its)) in holders.iter().flat_map(|one| holders.iter().map(move |it| (*one, *it))) {
+            let holders =
+                Vec::from_iter(holders.iter().filter(|(at, it)| !it.is_namespaced || all[*at].verdict.chosen));
+            for ((at, claim), (other, its)) in holders.iter().flat_map(|one| holders.iter().map(move |it| (*one, *it)))
+            {
                 if is_one_package(all, *at, *other) {
                     continue;
                 }
                 if claim.clashes_across_namespaces(its) {
                     let name = all[*other].verdict.name.clone();
-                    all[*at].verdict.alternatives.insert(name);
+                    all[*at].verdict.alternatives.extend((!is_optional(&claim.name.group)).then_some(name));
                     anywhere.insert(all[*at].verdict.package.clone());
                 } else if claim.clashes_with(its) {
                     in_one_namespace.insert(all[*at].verdict.package.clone());
@@ -102,13 +110,20 @@ impl Names {
         }
         let kinds = [
             (Code::CrdClash, "some packages ship the same CRD, so one cluster cannot have them both"),
-            (Code::NameShared, "some packages ship different objects of one name, so one cluster cannot have them both"),
-            (Code::NameShared, "some packages ship different objects of one name, so each needs a namespace of its own"),
+            (
+                Code::NameShared,
+                "some packages ship different objects of one name, so one cluster cannot have them both",
+            ),
+            (
+                Code::NameShared,
+                "some packages ship different objects of one name, so each needs a namespace of its own",
+            ),
         ];
-        let warning = |((code, message), groups): ((Code, &str), BTreeMap<BTreeSet<String>, Vec<&ObjectName>>)| {
+        let warning = |((code, message), groups): ((Code, &str), Groups)| {
             let groups = groups.into_iter().filter(|(packages, _)| !packages.is_empty());
             let lines = groups.map(|(packages, names)| format!("{} ship {}", some_of(packages, 8), some_of(names, 2)));
-            Some(Finding { causes: lines.collect(), ..Finding::warning(code, message) }).filter(|it| !it.causes.is_empty())
+            Some(Finding { causes: lines.collect(), ..Finding::warning(code, message) })
+                .filter(|it| !it.causes.is_empty())
         };
         kinds.into_iter().zip(groups).filter_map(warning).collect()
     }

@@ -11,15 +11,17 @@ use ferry_trust::Verdict;
 use serde::Serialize;
 
 use crate::delta::{self, Delta};
-use crate::{BundleVerdict, Checks, Hindrance, Installs, ReleaseVerdict, Signer, hindrances, release_signatures, unseen};
+use crate::{
+    BundleVerdict, Checks, Hindrance, Installs, ReleaseVerdict, Signer, hindrances, release_signatures, unseen,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Answer {
     Yes,
-/// Yes, but for gaps that the config asked for.
-Partly,
-No,
+    /// Yes, but for gaps that the config asked for.
+    Partly,
+    No,
     /// It was not asked, or damage keeps it from being answered.
     Unchecked,
 }
@@ -76,7 +78,7 @@ pub struct Report {
     pub publishers: Option<Vec<Verdict>>,
     pub damage: Vec<Damage>,
     pub bundles: Vec<BundleVerdict>,
-pub hindrances: Vec<Hindrance>,
+    pub hindrances: Vec<Hindrance>,
     pub releases: Vec<ReleaseVerdict>,
     /// The mirrored catalogs come last.
     pub images: Vec<ImageRow>,
@@ -185,7 +187,8 @@ impl Report {
                 Exit::Untrusted => "Failed: the archive is not trusted.",
                 Exit::Invalid => "Failed: not everything in the archive would install.",
                 _ => "Passed.",
-            }.to_owned(),
+            }
+            .to_owned(),
             archive: None,
             intact,
             trusted,
@@ -195,9 +198,9 @@ impl Report {
             publishers: None,
             damage: Vec::new(),
             bundles: Vec::new(),
-hindrances: Vec::new(),
-known: Warnings::default(),
- releases: Vec::new(),
+            hindrances: Vec::new(),
+            known: Warnings::default(),
+            releases: Vec::new(),
             images: Vec::new(),
         }
     }
@@ -294,7 +297,13 @@ fn releases_and_charts(releases: &[ReleaseVerdict], lock: &Lock) -> Vec<String> 
     [group(true, "with every component"), group(false, "not whole"), charts].into_iter().flatten().collect()
 }
 
-fn installable(mut findings: Vec<Finding>, bundles: &[BundleVerdict], hindrances: &[Hindrance], images: usize, is_damaged: bool) -> Question {
+fn installable(
+    mut findings: Vec<Finding>,
+    bundles: &[BundleVerdict],
+    hindrances: &[Hindrance],
+    images: usize,
+    is_damaged: bool,
+) -> Question {
     // Content that damage has made unreadable is no fault of its bundle, and is reported as damage already.
     let unread = findings.extract_if(.., |finding| is_damaged && finding.code == Code::ContentUnreadable).count();
     let packages: BTreeSet<_> = bundles.iter().map(|bundle| &bundle.package).collect();
@@ -318,7 +327,7 @@ impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Yes => "yes",
-Self::Partly => "partly",
+            Self::Partly => "partly",
             Self::No => "NO",
             Self::Unchecked => "unchecked",
         })

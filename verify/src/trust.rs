@@ -1,7 +1,5 @@
 //! Who made the archive, and who published its images. Keys and policy come from the verifier, never the archive.
 
-
-
 use ferry_archive::lock::{Attachment, GapKind, Lock};
 use ferry_archive::{Archive, OriginalLock};
 use ferry_oci::{Digest, Reference, Store};
@@ -95,9 +93,12 @@ pub fn unseen(lock: &Lock, store: &dyn Store, policy: &Policy) -> Vec<Finding> {
     let named = alone.into_iter().flat_map(|bundle| BundleFacts::read_image(store, &bundle.digest).images);
     let absent = named.filter(|image| image.role.is_declared() && blocked.contains(&&*image.spelling));
     let refusal = |verdict: Verdict| {
-        Finding::error(Code::ImageUntrusted, format!("a cluster with this policy refuses the bundle that names {}", verdict.image))
-            .cause(format!("`blockedImages` leaves it out, so it cannot be held to the rule `{}`", verdict.rule))
-            .hint("mirror that image, or put the bundle into a catalog")
+        Finding::error(
+            Code::ImageUntrusted,
+            format!("a cluster with this policy refuses the bundle that names {}", verdict.image),
+        )
+        .cause(format!("`blockedImages` leaves it out, so it cannot be held to the rule `{}`", verdict.rule))
+        .hint("mirror that image, or put the bundle into a catalog")
     };
     absent.map(|image| policy.check_unseen(&image.reference)).filter(Verdict::is_refused).map(refusal).collect()
 }

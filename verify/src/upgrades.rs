@@ -27,9 +27,16 @@ pub(crate) struct Paths<'a> {
 
 impl<'a> Paths<'a> {
     /// An Extension follows the default channel unless it names another, and then the config would name that too.
-    pub fn of(resolver: &Resolver, catalog: &str, package: &'a Package, asked: &Asked, is_earlier: impl Fn(&Bundle) -> bool) -> Self {
+    pub fn of(
+        resolver: &Resolver,
+        catalog: &str,
+        package: &'a Package,
+        asked: &Asked,
+        is_earlier: impl Fn(&Bundle) -> bool,
+    ) -> Self {
         let mut paths = Self::default();
-        let is_named = |it: &&Arc<Bundle>| asked.bundles.contains(&*it.name) || asked.bundles.contains(&*it.version.to_string());
+        let is_named =
+            |it: &&Arc<Bundle>| asked.bundles.contains(&*it.name) || asked.bundles.contains(&*it.version.to_string());
         paths.chosen.extend(package.bundles.values().filter(is_named).map(|it| &*it.name));
         for channel in package.channels.values() {
             let is_followed = channel.name == package.default_channel || asked.channels.contains(&*channel.name);
@@ -49,7 +56,7 @@ impl<'a> Paths<'a> {
             }
             // Only dependencies can hold a step of history, and few packages have any.
             let has_dependencies = bundles.iter().any(|it| !it.requires.is_empty());
-for from in bundles.iter().filter(|_| has_dependencies) {
+            for from in bundles.iter().filter(|_| has_dependencies) {
                 if let Some(to) = package.upgrades(channel, from).first() {
                     paths.steps.entry((&from.name, &to.name)).or_default();
                 }
@@ -65,8 +72,12 @@ for from in bundles.iter().filter(|_| has_dependencies) {
         for walk in self.walks.iter().filter(|walk| seen.insert(Vec::from_iter(walk.iter().map(|it| &it.name)))) {
             let mut stored = BTreeMap::new();
             for (from, to) in walk.iter().zip(walk.iter().skip(1)) {
-                let changes = image(from).zip(image(to)).and_then(|(old, new)| crd_safety::between_images(store, &old, &new, &mut stored));
-                found.extend(changes.filter(|it| !it.is_empty()).map(|changes| (&*to.name, crd_change(from, to, &changes))));
+                let changes = image(from)
+                    .zip(image(to))
+                    .and_then(|(old, new)| crd_safety::between_images(store, &old, &new, &mut stored));
+                found.extend(
+                    changes.filter(|it| !it.is_empty()).map(|changes| (&*to.name, crd_change(from, to, &changes))),
+                );
             }
         }
         found
@@ -74,14 +85,21 @@ for from in bundles.iter().filter(|_| has_dependencies) {
 }
 
 /// What the installer would install, or move to `from` a bundle. Where it finds nothing, it is what the graph offers.
-fn best<'a>(resolver: &Resolver, catalog: &str, package: &'a Package, channel: &Channel, from: Option<&Arc<Bundle>>) -> Option<&'a Arc<Bundle>> {
+fn best<'a>(
+    resolver: &Resolver,
+    catalog: &str,
+    package: &'a Package,
+    channel: &Channel,
+    from: Option<&Arc<Bundle>>,
+) -> Option<&'a Arc<Bundle>> {
     let member = Member {
         channels: vec![channel.name.clone()],
         catalogs: vec![catalog.to_owned()],
         installed: from.map(|bundle| Installed { bundle: bundle.clone(), catalog: None }),
         ..Member::new(&package.name)
     };
-    let offered = || from.map_or_else(|| package.head(channel), |from| package.upgrades(channel, from).first().copied());
+    let offered =
+        || from.map_or_else(|| package.head(channel), |from| package.upgrades(channel, from).first().copied());
     resolver.candidates(&member).first().and_then(|it| package.bundles.get(&it.bundle.name)).or_else(offered)
 }
 
@@ -90,9 +108,12 @@ pub(crate) fn lost_modes(from: &Judged, to: &Judged) -> Option<Finding> {
     let (before, after) = (&from.facts.as_ref()?.usable_modes, &to.facts.as_ref()?.usable_modes);
     let lost = Vec::from_iter(before.iter().filter(|mode| !after.contains(mode)));
     (!lost.is_empty()).then(|| {
-        Finding::warning(Code::InstallMode, format!("the update from {} to {} loses an install mode", from.label(), to.label()))
-            .cause(format!("it no longer supports {}", some_of(lost, 4)))
-            .hint(format!("where that mode is in use, set the Extension's `watchNamespaces` for {}", some_of(after, 4)))
+        Finding::warning(
+            Code::InstallMode,
+            format!("the update from {} to {} loses an install mode", from.label(), to.label()),
+        )
+        .cause(format!("it no longer supports {}", some_of(lost, 4)))
+        .hint(format!("where that mode is in use, set the Extension's `watchNamespaces` for {}", some_of(after, 4)))
     })
 }
 

@@ -66,9 +66,10 @@ impl fmt::Display for ObjectName {
 /// Installs share a rendered object for which this is equal. `None` for one that holds data or that only one operator
 /// can stand behind.
 pub fn shared_content(object: &Value) -> Option<Digest> {
-    let is_exclusive = matches!(kinds::of(object)?.name, CRD | "PersistentVolume" | "PersistentVolumeClaim" | "APIService")
-        || kinds::pod_template(object).is_some()
-        || is_renamed_if_taken(object);
+    let is_exclusive =
+        matches!(kinds::of(object)?.name, CRD | "PersistentVolume" | "PersistentVolumeClaim" | "APIService")
+            || kinds::pod_template(object).is_some()
+            || is_renamed_if_taken(object);
     (!is_exclusive).then(|| Digest::of(object.to_string().as_bytes()))
 }
 

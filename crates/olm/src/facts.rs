@@ -183,11 +183,14 @@ impl BundleFacts {
     pub fn of(bundle: &Bundle) -> Self {
         let images = images::find(bundle);
         let options = Options::trial(bundle);
-let (objects, rendering) = render::render(bundle, &options).map_or_else(|faults| (Vec::new(), faults), |done| (done.objects, done.warnings));
-let api = |spec: &Value| (text(&spec["group"]).to_owned(), text(&spec["names"]["kind"]).to_owned());
-let own_apis = BTreeSet::from_iter(bundle.crds().map(|crd| api(&crd["spec"])));
-let apis = objects.iter().map(|object| (json::group(object).to_owned(), json::kind(object).to_owned()));
-let is_foreign = |api: &(String, String)| !kinds::is_built_in(&api.0) && !claims::is_optional(&api.0) && !own_apis.contains(api);
+        let (objects, rendering) = render::render(bundle, &options)
+            .map_or_else(|faults| (Vec::new(), faults), |done| (done.objects, done.warnings));
+        let api = |spec: &Value| (text(&spec["group"]).to_owned(), text(&spec["names"]["kind"]).to_owned());
+        let own_apis = BTreeSet::from_iter(bundle.crds().map(|crd| api(&crd["spec"])));
+        let apis = objects.iter().map(|object| (json::group(object).to_owned(), json::kind(object).to_owned()));
+        let is_foreign = |api: &(String, String)| {
+            !kinds::is_built_in(&api.0) && !claims::is_optional(&api.0) && !own_apis.contains(api)
+        };
         let csv = bundle.csv.as_ref();
         let max_openshift = bundle.properties.iter().filter(|property| property.kind == MAX_OPENSHIFT_VERSION);
         let facts = Self {
@@ -201,11 +204,11 @@ let is_foreign = |api: &(String, String)| !kinds::is_built_in(&api.0) && !claims
             min_kube_version: csv.and_then(|csv| csv.min_kube_version()).map(str::to_owned),
             max_openshift_versions: max_openshift.map(|property| scalar_text(&property.value)).collect(),
             removed_apis: removed_apis(bundle.objects.iter().map(|object| &object.value)),
-creates_workloads: rules(bundle).any(creates_workloads),
-usable_modes: render::usable_modes(bundle),
-claims: objects.iter().filter_map(|object| Claim::of(object, &options.namespace)).collect(),
-foreign_apis: apis.filter(is_foreign).collect(),
-own_apis,
+            creates_workloads: rules(bundle).any(creates_workloads),
+            usable_modes: render::usable_modes(bundle),
+            claims: objects.iter().filter_map(|object| Claim::of(object, &options.namespace)).collect(),
+            foreign_apis: apis.filter(is_foreign).collect(),
+            own_apis,
             ..Self::default()
         };
         facts.with([bundle.warnings.clone(), images.findings, rendering].concat())
@@ -216,19 +219,20 @@ own_apis,
     }
 
     /// Whether it may run images that only its code names. `listed` are its catalog entry's related images.
-pub fn hides_operands(&self, listed: impl IntoIterator<Item = Reference>) -> bool {
-    let containers = self.images.iter().filter(|image| image.role == Role::Container);
-    let own = BTreeSet::from_iter(containers.map(|image| image.reference.name()));
-    // That annotation names the operator's own image, often in a repository where it once was.
-    let named = self.images.iter().filter(|image| !image.places.iter().all(|it| it.field.ends_with(".containerImage")));
-    // A mirrored catalog lists what that annotation names too.
-    let found = BTreeSet::from_iter(self.images.iter().map(|image| image.reference.name()));
-    let listed = listed.into_iter().filter(|image| !found.contains(&image.name()));
-    let mut named = named.map(|image| image.reference.clone()).chain(listed);
-    self.creates_workloads && named.all(|image| own.contains(&image.name()))
-}
+    pub fn hides_operands(&self, listed: impl IntoIterator<Item = Reference>) -> bool {
+        let containers = self.images.iter().filter(|image| image.role == Role::Container);
+        let own = BTreeSet::from_iter(containers.map(|image| image.reference.name()));
+        // That annotation names the operator's own image, often in a repository where it once was.
+        let named =
+            self.images.iter().filter(|image| !image.places.iter().all(|it| it.field.ends_with(".containerImage")));
+        // A mirrored catalog lists what that annotation names too.
+        let found = BTreeSet::from_iter(self.images.iter().map(|image| image.reference.name()));
+        let listed = listed.into_iter().filter(|image| !found.contains(&image.name()));
+        let mut named = named.map(|image| image.reference.clone()).chain(listed);
+        self.creates_workloads && named.all(|image| own.contains(&image.name()))
+    }
 
-/// The same for a bundle of a catalog, unless the config has given its operands.
+    /// The same for a bundle of a catalog, unless the config has given its operands.
     pub fn hides_operands_in(&self, entry: &catalog::Bundle) -> bool {
         let related = entry.declared_images().filter(|image| *image != entry.image);
         !entry.has_operands && self.hides_operands(related.filter_map(|image| image.parse().ok()))
@@ -275,7 +279,7 @@ pub fn hides_operands(&self, listed: impl IntoIterator<Item = Reference>) -> boo
             let fate = if *converted { "; ferry converts it" } else { "" };
             let cause = format!("it ships a {kind} of {api_version}, which 1.{minor} removed{fate}");
             let is_gone = cluster.kube().is_some() || *minor <= OLDEST_KUBE_MINOR;
-let code = if is_gone && !converted { Code::KubeTooNew } else { Code::RemovedApi };
+            let code = if is_gone && !converted { Code::KubeTooNew } else { Code::RemovedApi };
             match cautions.last_mut().filter(|last| last.message == message) {
                 Some(last) => last.causes.push(cause),
                 None => cautions.push(Finding::warning(code, message).cause(cause)),
@@ -305,7 +309,8 @@ fn rules(bundle: &Bundle) -> impl Iterator<Item = &Value> {
 
 fn creates_workloads(rule: &Value) -> bool {
     let has = |key: &str, wanted: &[&str]| texts(&rule[key]).any(|it| it == "*" || wanted.contains(&it));
-    has("verbs", &["create"]) && WORKLOADS.iter().any(|(group, kinds)| has("apiGroups", &[group]) && has("resources", kinds))
+    has("verbs", &["create"])
+        && WORKLOADS.iter().any(|(group, kinds)| has("apiGroups", &[group]) && has("resources", kinds))
 }
 
 fn olm_resources(bundle: &Bundle) -> Vec<String> {

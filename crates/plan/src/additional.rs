@@ -79,7 +79,8 @@ impl<'a> Planner<'a> {
 
     fn obstacle(&self, own: &Need, bundle: &Gathered) -> Option<String> {
         let facts = bundle.facts.as_ref();
-        let package = facts.map(|it| if it.package.is_empty() { own.reference.to_string() } else { it.package.clone() });
+        let package =
+            facts.map(|it| if it.package.is_empty() { own.reference.to_string() } else { it.package.clone() });
         let id = package.zip(facts).map(|(package, facts)| BundleId { package, name: facts.name.clone() });
         bundle.obstacle().or_else(|| self.unfit.get(&id?).cloned())
     }
@@ -115,7 +116,8 @@ impl<'a> Planner<'a> {
                 draft.placement.add_at(name, pinned, (path, tag), Claim::Config, why);
                 bundle.iter().for_each(|bundle| draft.add_listed_bundle(bundle));
                 if bundle.is_none() && (image.operands.is_some() || image.skip_dependencies) {
-                    let message = format!("{place}: `operands` and `skipDependencies` are for a bundle, and {name} is none");
+                    let message =
+                        format!("{place}: `operands` and `skipDependencies` are for a bundle, and {name} is none");
                     draft.faults.add(Exit::Usage, [Finding::error(Code::Config, message).hint("remove the key")]);
                 } else if image.skip_dependencies {
                     draft.skip_dependencies(&need.reference);

@@ -89,7 +89,7 @@ impl Draft {
                     (Some(_), _) => Claim::Earlier,
                     (None, Some(_)) => Claim::Decorative,
                     (None, None) if *keeps_name => Claim::Pulled,
-(None, None) => Claim::Bundle,
+                    (None, None) => Claim::Bundle,
                 };
                 self.placement.add(reference, pinned, claim, (user, reason.clone()));
             }
@@ -146,7 +146,7 @@ impl Draft {
             layers: self.layers,
             gaps: self.gaps.into_iter().collect(),
             warnings: Default::default(),
-archive: None,
+            archive: None,
         };
         // A plan with holes would seem to remove all that it could not fetch.
         if !self.faults.has_errors() {

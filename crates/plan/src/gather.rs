@@ -50,7 +50,7 @@ impl Subject {
             image: first_spelling(&bundle.image).unwrap_or(&bundle.image).clone(),
             related: related.filter(|image| first_spelling(image).is_none()).cloned().collect(),
             pins: pins.clone(),
-operands: BTreeSet::new(),
+            operands: BTreeSet::new(),
         }
     }
 }
@@ -240,7 +240,9 @@ impl<'a> Gatherer<'a> {
         let not_looked_up = match () {
             () if !is_optional => None,
             () if self.declared_only => Some("`--declared-only` is set".to_owned()),
-            () if !host_is_known && found.is_only_shown() => Some(format!("no declared image is on {}", reference.host())),
+            () if !host_is_known && found.is_only_shown() => {
+                Some(format!("no declared image is on {}", reference.host()))
+            }
             () => None,
         };
         if let Some(why) = not_looked_up {
@@ -253,7 +255,11 @@ impl<'a> Gatherer<'a> {
                 need.outcome = gap("the registry does not give it".to_owned());
             }
             // A passing failure must not decide what a transfer holds, but a host that nothing declares may not exist.
-            Outcome::Unavailable(fault) if is_optional && !host_is_known && matches!(fault.error.kind(), ErrorKind::Unavailable | ErrorKind::Tls) => {
+            Outcome::Unavailable(fault)
+                if is_optional
+                    && !host_is_known
+                    && matches!(fault.error.kind(), ErrorKind::Unavailable | ErrorKind::Tls) =>
+            {
                 need.outcome = gap(format!("{} cannot be reached", reference.host()));
             }
             _ => {}

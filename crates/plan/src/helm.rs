@@ -87,7 +87,7 @@ impl Planner<'_> {
             .map(|found| gatherer.found(subject, found, hosts.contains(found.reference.host())));
         let (mut needs, candidates) = join(join_all(declared), join_all(candidates)).await;
         needs.extend(candidates);
-needs.iter_mut().for_each(|need| need.keeps_name = true);
+        needs.iter_mut().for_each(|need| need.keeps_name = true);
         entry.images = needs.iter().filter_map(|need| Some((need.spelling.clone(), need.pinned()?.digest))).collect();
 
         let mut findings = [images.findings, omissions(&needs)].concat();

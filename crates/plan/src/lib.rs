@@ -139,8 +139,8 @@ struct Planner<'a> {
     since: &'a [Transfer],
     upstream: &'a Upstream,
     gatherer: Gatherer<'a>,
-/// The bundles that `--skip-missing` leaves out because they would not install, each with the reason.
-unfit: BTreeMap<BundleId, String>,
+    /// The bundles that `--skip-missing` leaves out because they would not install, each with the reason.
+    unfit: BTreeMap<BundleId, String>,
 }
 
 /// The content's metadata blobs are in `scratch`, which must outlive it.
@@ -253,15 +253,17 @@ async fn judge(
     content: Transfer,
     setting: &Setting,
     mut installs: Installs,
- mut faults: Faults,
+    mut faults: Faults,
 ) -> Result<Planned, Failure> {
     let Setting { policy, since, .. } = setting.clone();
     blocking(move || {
         let Transfer { lock, store } = &content;
-        
+
         if faults.has_errors() {
             // Of a plan with holes, most of what verify says would only repeat what made them.
-            installs.findings.retain(|finding| !finding.is_error() || finding.code == Code::BundleInvalid || Installs::is_obstacle(finding));
+            installs.findings.retain(|finding| {
+                !finding.is_error() || finding.code == Code::BundleInvalid || Installs::is_obstacle(finding)
+            });
         }
         // Each thing that was skipped has had a warning of its own.
         faults.add(Exit::Invalid, installs.findings.into_iter().filter(|finding| finding.code != Code::Skipped));
@@ -269,7 +271,7 @@ async fn judge(
         faults.add(Exit::Untrusted, verdicts.iter().flatten().filter_map(Verdict::refusal));
         faults.add(Exit::Untrusted, policy.iter().flat_map(|policy| ferry_verify::unseen(lock, &**store, policy)));
         // The plan has checked each release that it chose, unless the admin waived that.
-faults.add(Exit::Untrusted, ferry_verify::release_signatures(lock, true).0);
+        faults.add(Exit::Untrusted, ferry_verify::release_signatures(lock, true).0);
         let warnings: Vec<Finding> = faults.finish()?;
         let summary = Summary::new(&content, &since, &installs.bundles, verdicts.as_deref(), warnings);
         Ok(Planned { summary: summary.or_fail(Exit::Failed, "cannot add up the plan")?, content })

@@ -36,7 +36,7 @@ struct OperatorEntry<'a> {
 
 impl<'a> Planner<'a> {
     /// `listed` are the bundles among the additional images.
-pub(super) async fn operators(&self, listed: &[Arc<Bundle>], draft: &mut Draft) {
+    pub(super) async fn operators(&self, listed: &[Arc<Bundle>], draft: &mut Draft) {
         let mut entries = self.open_catalogs(draft).await;
         let today: Vec<_> = entries.iter().map(|entry| (entry.operator, entry.source.catalog())).collect();
         let recalled = self.recall(&today, draft).await;
@@ -133,7 +133,8 @@ pub(super) async fn operators(&self, listed: &[Arc<Bundle>], draft: &mut Draft) 
             let (OperatorEntry { hosts, operator, .. }, progress) = (&entries[index], &progress);
             async move {
                 let operands = operator.operands(&bundle.package).cloned().unwrap_or_default();
-let (gatherer, subject) = (self.gatherer.on(&operator.platforms), Subject { operands, ..Subject::of(bundle) });
+                let (gatherer, subject) =
+                    (self.gatherer.on(&operator.platforms), Subject { operands, ..Subject::of(bundle) });
                 let mut gathered = gatherer.bundle(&subject, hosts).await;
                 // Only the opened bundle tells which names the digests of a receipt stand for.
                 if let Some(hidden) = gathered.digest().and_then(|own| recalled.get(&own)) {

@@ -21,8 +21,8 @@ pub enum Claim {
     /// A bundle names it by this tag alone.
     Bundle,
     /// Nodes pull it by this tag, for a chart or as an operand.
-Pulled,
-/// The config names it.
+    Pulled,
+    /// The config names it.
     Config,
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use ferry_archive::Transfer;
 use ferry_archive::lock::{Bundle, Gap, GapKind, Lock, Warnings};
 use ferry_oci::{Digest, Reference, StoreError};
-use ferry_report::{Code, Finding, Size, Table, count, printable, some_of};
+use ferry_report::{Code, Finding, Size, Table, count, printable};
 use ferry_trust::Verdict;
 use ferry_verify::{BundleVerdict, Hindrance, hindrances};
 use serde::Serialize;
@@ -29,8 +29,8 @@ pub struct Summary {
     gaps: Vec<Gap>,
     hindrances: Vec<Hindrance>,
     pub warnings: Vec<Finding>,
-#[serde(skip)]
-pub(crate) known: Warnings,
+    #[serde(skip)]
+    pub(crate) known: Warnings,
 }
 
 #[derive(Serialize)]
@@ -132,7 +132,11 @@ impl Summary {
             publishers: ferry_trust::summarize(publishers),
             gaps: lock.gaps.clone(),
             hindrances: hindrances(lock, bundles),
-known: if since.is_empty() { lock.warnings.clone() } else { Warnings::after(since.iter().map(|it| &*it.lock)) },
+            known: if since.is_empty() {
+                lock.warnings.clone()
+            } else {
+                Warnings::after(since.iter().map(|it| &*it.lock))
+            },
             warnings,
         })
     }
@@ -165,7 +169,8 @@ known: if since.is_empty() { lock.warnings.clone() } else { Warnings::after(sinc
         if self.delta_bytes < self.bytes {
             text += &format!(", of which {} of layers crossed earlier", Size(self.bytes - self.delta_bytes));
         }
-        let lines = self.hindrances.iter().map(|each| each.line(if each.code == Code::Skipped { usize::MAX } else { 12 }));
+        let lines =
+            self.hindrances.iter().map(|each| each.line(if each.code == Code::Skipped { usize::MAX } else { 12 }));
         lines.fold(format!("{text}\n{}", self.publishers), |text, line| format!("{text}\n{}", printable(&line)))
     }
 }

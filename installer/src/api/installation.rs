@@ -146,6 +146,32 @@ pub struct Entry {
     /// A hash of the set of fields that the installer owned after applying it. An edit by others changes that set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fields: Option<String>,
+    #[serde(flatten)]
+    pub sharing: Sharing,
+}
+
+/// Extensions whose bundles ship the very same object all list it. Its label names one of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Sharing {
+    /// A hash of the object as the bundle ships it. Absent for a kind that cannot be shared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
+    /// Whether its label names another Extension.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_borrowed: bool,
+}
+
+impl Entry {
+    pub fn new(id: ObjectId, state: EntryState) -> Self {
+        Self { id, state, fields: None, sharing: Sharing::default() }
+    }
+}
+
+impl Sharing {
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.content.is_some() && self.content == other.content
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -171,8 +197,8 @@ impl Record {
         self.inventory.iter().filter(|entry| entry.state == state).map(|entry| &entry.id).collect()
     }
 
-    pub fn lists(&self, id: &ObjectId) -> bool {
-        self.inventory.iter().any(|entry| entry.state != EntryState::Skipped && entry.id.key() == id.key())
+    pub fn entry(&self, id: &ObjectId) -> Option<&Entry> {
+        self.inventory.iter().find(|entry| entry.state != EntryState::Skipped && entry.id.key() == id.key())
     }
 
     /// Whether it is of an operator that `spec` does not name, and that only had an Extension of the same name.

@@ -18,6 +18,8 @@ pub const DEPENDENCY_LABEL: &str = "ferry.airgap/dependency";
 pub const DERIVED_LABEL: &str = "ferry.airgap/derived";
 /// Marks the object that shows whether an Extension was orphaned, and names that Extension.
 pub const WITNESS_LABEL: &str = "ferry.airgap/witness";
+/// Marks what `ferry-installer rehearse` has made, and will remove.
+pub const REHEARSAL_LABEL: &str = "ferry.airgap/rehearsal";
 pub const FINALIZER: &str = "ferry.airgap/uninstall";
 
 pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {

@@ -62,6 +62,7 @@ pub enum Reason {
     NotReady,
     NotTrusted,
     ObjectRefused,
+    OperandsUnknown,
     PackageNotFound,
     Paused,
     PullSecretCanPush,

@@ -12,8 +12,10 @@ use super::desired::{self, Desired, Sources};
 use super::needs::{self, Need};
 use super::record::store::Records;
 use super::write::Write;
-use super::{objects, preflight, tenant_policies};
-use crate::api::{EntryState, ExtensionSpec, FailedUpdate, ObjectId, Problem, Record, Removal, Revision, owner_of};
+use super::{objects, preflight, sharing, tenant_policies};
+use crate::api::{
+    EntryState, ExtensionSpec, FailedUpdate, ObjectId, Problem, Reason, Record, Removal, Revision, owner_of,
+};
 use crate::cluster::Cluster;
 use crate::decide::mirrors;
 use crate::decide::objects::managed::owned_fields;
@@ -112,10 +114,12 @@ impl Planner<'_> {
         let inputs = desired::inputs(spec, &revision, &settings, platform);
 
         let (adopter, mut objects) = (self.adopter(target, owner), std::mem::take(&mut desired.objects));
-        let is_taken = |id: &_| self.records.is_listed_by_another(name, id);
+        let is_taken = |id: &_| !self.records.others(name, id).is_empty();
         let renamed = preflight::rename_taken_webhooks(cluster, owner, adopter.as_ref(), &mut objects, is_taken).await;
         renamed.map_err(Problem::from)?;
-        let writes = preflight::plan(cluster, owner, objects, purpose.is_ready()).await?;
+        let mut writes = preflight::plan(cluster, owner, objects, purpose.is_ready()).await?;
+        writes.iter_mut().for_each(|write| write.sharing.content = desired.contents.remove(&write.id));
+        sharing::borrow(self.records, name, &mut writes);
         let adoption = match adopter {
             Some(adopter) => adopter.survey(cluster, &writes).await.map_err(Problem::from)?,
             None => Adoption::default(),
@@ -163,7 +167,18 @@ impl Planner<'_> {
         let (package, applied) = (change.revision.package.clone(), record.objects(EntryState::Applied));
         let owner = Owner { extension: name, package: &package, namespace: &spec.namespace, applied: &applied };
         let clashes = preflight::clashes(cluster, owner, self.adopter(target, owner).as_ref(), &change.writes).await;
-        let clashes = clashes.map_err(Problem::from)?;
+        let mut clashes = clashes.map_err(Problem::from)?;
+        // An object that is shared stays as it is for the others, whoever has its label.
+        for write in
+            change.writes.iter().filter(|write| write.sharing.content.is_some() && write.state != EntryState::Skipped)
+        {
+            if let Some(refusal) = sharing::refusal(&write.claim(), &self.records.others(name, &write.id))
+                .filter(|it| it.reason == Reason::Clash)
+            {
+                clashes.retain(|clash| clash.object != refusal.object);
+                clashes.push(refusal);
+            }
+        }
         // How a CRD would change says nothing while it is someone else's.
         let owns_all = clashes.is_empty();
         problems.extend(clashes);

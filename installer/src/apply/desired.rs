@@ -1,6 +1,9 @@
 //! From a version and a spec to the objects that should exist. It reads, and changes nothing.
 
+use std::collections::BTreeMap;
+
 use ferry_olm::bundle::Bundle;
+use ferry_olm::claims;
 use ferry_olm::facts::{self, BundleFacts};
 use ferry_olm::render::{self, Options, Rendered};
 use ferry_report::Code;
@@ -8,8 +11,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::certificates::ServingCert;
-use crate::api::{self, About, ExtensionSpec, Problem, Reason, Revision, short_hash};
+use crate::api::{self, About, ExtensionSpec, ObjectId, Problem, Reason, Revision, short_hash};
 use crate::cluster::Cluster;
+use crate::decide::mirrors;
 use crate::decide::objects::owner::Owner;
 use crate::decide::objects::{edits, pull_secret};
 use crate::decide::platform::Platform;
@@ -19,6 +23,8 @@ use crate::sync::blocking;
 
 pub struct Desired {
     pub objects: Vec<Value>,
+    /// The hash of each object that can be shared, from before anything of this cluster was added.
+    pub contents: BTreeMap<ObjectId, String>,
     pub warnings: Vec<Problem>,
     pub about: About,
     /// The namespaces that the operator watches. Empty means all.
@@ -79,6 +85,8 @@ pub async fn objects(
         Some(facts) => admit(cluster, registries, settings, revision, &facts).await?,
         None => Vec::new(),
     };
+    let content = |object| Some((ObjectId::of(object), claims::shared_content(object)?.hex()[..16].to_owned()));
+    let contents = objects.iter().filter_map(content).collect();
     pins::rewrite(revision, &mut objects)?;
     objects.iter_mut().for_each(edits::mark);
     let about = about.with_mirrored_examples(&objects);
@@ -88,6 +96,11 @@ pub async fn objects(
         let images = revision.mirrored_images();
         let hosts: Vec<_> = images.iter().filter_map(|image| image.split('/').next()).collect();
         pull_secret::provide(&mut objects, owner, &logins, &hosts);
+        for account in objects.iter_mut().filter(|object| pull_secret::is_account_with_logins(object)) {
+            let id = ObjectId::of(account);
+            let live = cluster.get::<Value>(&id).await.map_err(|error| error.on(&id))?;
+            pull_secret::keep_others(account, &live.unwrap_or_default());
+        }
     }
     let mut dues = Vec::new();
     for certificate in &certificates {
@@ -99,7 +112,7 @@ pub async fn objects(
         let live = cluster.get::<Value>(&wanted.secret_id()).await.map_err(|error| error.on(&wanted.secret_id()))?;
         dues.push(wanted.provide(&mut objects, live.as_ref(), Timestamp::now())?);
     }
-    Ok(Desired { objects, warnings, about, watched, renew_at: dues.into_iter().min() })
+    Ok(Desired { objects, contents, warnings, about, watched, renew_at: dues.into_iter().min() })
 }
 
 /// Lists all that keeps a version out of this cluster, or else its warnings.
@@ -116,8 +129,17 @@ async fn admit(
         match caution.code {
             Code::KubeTooOld => faults.push(Problem::new(Reason::KubernetesTooOld, caution.one_line())),
             Code::MayNeedOlm => warnings.push(Problem::new(Reason::MayNeedOLM, caution.one_line())),
+            Code::ImageAssembled => warnings.push(Problem::new(Reason::OperandsUnknown, caution.one_line())),
             _ => warnings.push(Problem::new(Reason::MadeForOlderKubernetes, caution.one_line())),
         }
+    }
+    let own = mirrors::parse(&revision.image)?.name();
+    let listed = revision.images.keys().filter_map(|name| mirrors::parse(name).ok()).filter(|it| it.name() != own);
+    // Only a catalog can tell that the config has settled it.
+    if revision.catalog.is_some() && facts.hides_operands(listed) {
+        let message = "operands unknown: it may create workloads, and names no image for them. Give its `operands` in the \
+                       mirror's config; `ferry-installer rehearse` finds them.";
+        warnings.push(Problem::new(Reason::OperandsUnknown, message));
     }
     let has_pins = !revision.images.is_empty();
     match pins::pin(registries, revision, &facts.images).await {

@@ -8,7 +8,8 @@ use kube::api::{DeleteParams, ObjectMeta, Preconditions};
 use serde_json::{Value, json};
 
 use crate::api::{
-    API_VERSION, DERIVED_LABEL, MANAGER, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, Removal, label, owner_of,
+    API_VERSION, DERIVED_LABEL, MANAGER, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, REHEARSAL_LABEL, Removal, label,
+    owner_of,
 };
 use crate::cluster::{Cluster, Error};
 use crate::decide::objects::edits;
@@ -36,6 +37,8 @@ pub enum Cause<'a> {
     Own,
     /// `ferry-installer uninstall` has found the object of this UID to be part of ferry.
     Uninstall(&'a str),
+    /// `ferry-installer rehearse` has made it.
+    Rehearsal,
 }
 
 /// Proof that the API server would take an object in place of the live one.
@@ -62,6 +65,7 @@ impl Cause<'_> {
             Self::Unneeded(seen) => seen.uid == live.uid && seen.resource_version == live.resource_version,
             Self::Own => is_own(id, live),
             Self::Uninstall(uid) => live.uid.as_deref() == Some(uid),
+            Self::Rehearsal => label(live, REHEARSAL_LABEL).is_some(),
         }
     }
 }
@@ -87,7 +91,12 @@ async fn judge(cluster: &Cluster, id: &ObjectId, live: &ObjectMeta, reason: Caus
             keeps(id, Removal::KeepData)
                 || id.is_editable() && cluster.get::<Value>(id).await?.is_some_and(|it| edits::is_filled_in(&it))
         }
-        Cause::DeleteAll | Cause::Adopted | Cause::Unneeded(_) | Cause::Own | Cause::Uninstall(_) => false,
+        Cause::DeleteAll
+        | Cause::Adopted
+        | Cause::Unneeded(_)
+        | Cause::Own
+        | Cause::Uninstall(_)
+        | Cause::Rehearsal => false,
     };
     Ok(if is_precious { Verdict::Keep } else { Verdict::Delete })
 }
@@ -126,11 +135,7 @@ pub async fn try_replacing(cluster: &Cluster, object: &Value, live: &ObjectMeta)
     if judge(cluster, &ObjectId::of(object), live, Cause::Replaced(&replacement)).await? != Verdict::Delete {
         return Ok(None);
     }
-    // The name is found taken only after validation and admission.
-    match cluster.dry_run_create(object).await {
-        Err(error) if error.code() != Some(409) => Err(error),
-        _ => Ok(Some(replacement)),
-    }
+    cluster.dry_run_create(object).await.map(|()| Some(replacement))
 }
 
 /// Makes way for an object that has passed [`try_replacing`].
@@ -182,7 +187,7 @@ pub async fn overwrite(
     .await
 }
 
-async fn again_on_conflict<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+pub async fn again_on_conflict<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
     for _ in 1..ATTEMPTS {
         match attempt().await {
             Err(error) if error.code() == Some(409) => {}

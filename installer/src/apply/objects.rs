@@ -5,6 +5,7 @@ use std::time::Duration;
 use ferry_olm::json::{list, text};
 use serde_json::{Value, json};
 
+use super::defaulted;
 use super::guard::{self, Overwrite};
 use super::write::Write;
 use crate::api::{Entry, EntryState, ObjectId, Problem, Reason};
@@ -99,9 +100,12 @@ async fn apply_one(cluster: &Cluster, write: &Write, is_update: bool) -> Result<
     if let Some(replacement) = &write.recreate {
         guard::make_way(cluster, &write.id, replacement).await.map_err(failed)?;
     }
+    if !write.excludes.is_empty() {
+        guard::again_on_conflict(|| defaulted::take_over(cluster, &write.id, &write.excludes)).await.map_err(failed)?;
+    }
     let how = Overwrite { is_dry_run: false, is_update };
     let (applied, replaced_edits) = guard::overwrite(cluster, &write.object, how).await.map_err(failed)?;
-    let entry = Entry { id: write.id.clone(), state: EntryState::Applied, fields: owned_fields(&applied) };
+    let entry = Entry { state: EntryState::Applied, fields: owned_fields(&applied), ..write.claim() };
     Ok(Applied { entry, replaced_edits })
 }
 

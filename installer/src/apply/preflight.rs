@@ -1,10 +1,12 @@
 //! Judges a whole change before any of it is made, and lists every fault.
 
+use ferry_olm::claims;
 use ferry_olm::json::{slot, text};
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::adoption::Adopter;
+use super::defaulted;
 use super::guard::{self, Overwrite};
 use super::needs::role_of;
 use super::write::Write;
@@ -37,7 +39,7 @@ pub async fn plan(
                 place(&mut object, owner, namespaced);
                 EntryState::Claimed
             }
-            None if phase::is_optional(&id) => EntryState::Skipped,
+            None if claims::is_optional(id.group()) => EntryState::Skipped,
             None => {
                 let message = format!(
                     "the cluster does not serve {} in {}. Install what provides it, or choose a version of the \
@@ -48,7 +50,8 @@ pub async fn plan(
                 continue;
             }
         };
-        writes.push(Write { id: ObjectId::of(&object), object, state, live: None, trial: None, recreate: None });
+        let (live, trial, recreate, excludes, sharing) = Default::default();
+        writes.push(Write { id: ObjectId::of(&object), object, state, live, trial, recreate, excludes, sharing });
     }
 
     let ids: Vec<_> = writes.iter().map(|write| &write.id).collect();
@@ -64,7 +67,7 @@ pub async fn plan(
     if problems.is_empty() { Ok(writes) } else { Err(problems) }
 }
 
-/// Gives a webhook configuration a suffix if someone else has its name. Many operators keep their scaffold's names.
+/// Gives a webhook configuration a suffix if someone else has its name.
 pub async fn rename_taken_webhooks(
     cluster: &Cluster,
     owner: Owner<'_>,
@@ -75,7 +78,7 @@ pub async fn rename_taken_webhooks(
     let has = |id: &ObjectId| owner.applied.iter().any(|applied| applied.key() == id.key());
     for object in objects {
         let id = ObjectId::of(object);
-        if Phase::of(&id) != Phase::Admission || !id.kind.ends_with("WebhookConfiguration") || has(&id) {
+        if !claims::is_renamed_if_taken(object) || has(&id) {
             continue;
         }
         let suffixed = ObjectId { name: format!("{}-{}", id.name, owner.extension), ..id.clone() };
@@ -137,9 +140,10 @@ pub async fn clashes(
     writes: &[Write],
 ) -> Result<Vec<Problem>, Error> {
     let mut problems = Vec::new();
-    for (id, live) in writes.iter().filter_map(|write| Some((&write.id, write.live.as_ref()?))) {
-        if live.deletion_timestamp.is_some() || !adopter.is_some_and(|adopter| adopter.may_take(live)) {
-            problems.extend(clash(cluster, owner, id, live).await?);
+    for (write, live) in writes.iter().filter_map(|write| Some((write, write.live.as_ref()?))) {
+        let may_have = write.sharing.is_borrowed || adopter.is_some_and(|adopter| adopter.may_take(live));
+        if live.deletion_timestamp.is_some() || !may_have {
+            problems.extend(clash(cluster, owner, &write.id, live).await?);
         }
     }
     Ok(problems)
@@ -246,9 +250,13 @@ async fn try_write(writer: &Cluster, write: &mut Write, is_update: bool) -> Opti
     let immutable =
         ["immutable", "cannot change roleRef", "may not change once set", "may not be changed in an update"];
     let immutable = immutable.iter().chain(&["updates to statefulset spec"]).any(|words| message.contains(words));
-    let Some(live) = write.live.as_ref().filter(|_| error.code() == Some(422) && immutable) else {
+    let (Some(live), Error::Refused { code: 422, fields, .. }) = (&write.live, &error) else {
         return Some(error.on(&write.id));
     };
+    if !immutable {
+        write.excludes = defaulted::in_the_way(writer, &write.object, fields).await.unwrap_or_default();
+        return write.excludes.is_empty().then(|| error.on(&write.id));
+    }
     // An account's right to create is by name, which a plain create does not have.
     match guard::try_replacing(&writer.as_installer(), &write.object, live).await {
         Ok(Some(replacement)) => write.recreate = Some(replacement),

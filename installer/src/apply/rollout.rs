@@ -12,7 +12,7 @@ use super::change::{Change, Planner, Purpose, Target};
 use super::crds::options::CrdOptions;
 use super::executor::Executor;
 use super::write::Write;
-use super::{desired, objects, preflight};
+use super::{desired, objects, preflight, sharing};
 use crate::api::{Entry, EntryState, Problem, Reason, Removal, Revision};
 use crate::decide::catalogs::Catalogs;
 use crate::decide::decision::{self, Companion, Rollout};
@@ -183,7 +183,7 @@ async fn commit(executor: &mut Executor<'_>, mut change: Change, purpose: Purpos
 /// Puts the change on record before it is made.
 async fn announce(executor: &mut Executor<'_>, change: &mut Change, purpose: &Purpose) -> Result<(), Vec<Problem>> {
     let replaced = change.adoption.replaced.iter();
-    let replaced = replaced.map(|(id, _)| Entry { id: id.clone(), state: EntryState::Claimed, fields: None });
+    let replaced = replaced.map(|(id, _)| Entry::new(id.clone(), EntryState::Claimed));
     executor.record.begin(change.writes.iter().map(Write::claim).chain(replaced).collect());
     let Purpose::Move(failed) = purpose else { return executor.save().await };
     let is_new = executor.record.begin_move(&mut change.revision, failed.clone(), Timestamp::now());
@@ -195,6 +195,7 @@ async fn announce(executor: &mut Executor<'_>, change: &mut Change, purpose: &Pu
 }
 
 async fn prune(executor: &mut Executor<'_>) -> Result<(), Vec<Problem>> {
+    sharing::let_go(executor, |entry| entry.state == EntryState::Dropped).await?;
     let left = executor.remove(&executor.record.objects(EntryState::Dropped), Removal::KeepData).await?;
     if left.is_empty() {
         executor.record.inventory.retain(|entry| entry.state != EntryState::Dropped);

@@ -6,12 +6,13 @@ use serde_json::json;
 use super::account::Account;
 use super::executor::Executor;
 use super::guard::{self, Cause};
-use super::{needs, orphaning};
+use super::{needs, orphaning, sharing};
 use crate::api::{DEPENDENCY_LABEL, ObjectId, Problem, Reason, Removal};
 use crate::observe::finalizers::{self, Finalized};
 
 /// Removes the operator. Ends with `Ok` once the Extension is free to go, and until then says what is in the way.
-pub async fn uninstall(executor: &Executor<'_>) -> Result<(), Vec<Problem>> {
+pub async fn uninstall(executor: &mut Executor<'_>) -> Result<(), Vec<Problem>> {
+    sharing::let_go(executor, |_| true).await?;
     let (cluster, name, spec) = (executor.planner.cluster, executor.name, &executor.extension.spec);
     let (account, ids) =
         (Account::of(cluster, spec), Vec::from_iter(executor.record.inventory.iter().map(|it| &it.id)));

@@ -3,8 +3,9 @@
 use kube::api::ObjectMeta;
 use serde_json::Value;
 
+use super::defaulted::FieldPath;
 use super::guard::Replacement;
-use crate::api::{Entry, EntryState, ObjectId};
+use crate::api::{Entry, EntryState, ObjectId, Sharing};
 
 /// One object of a change.
 pub struct Write {
@@ -17,11 +18,14 @@ pub struct Write {
     pub trial: Option<Value>,
     /// Set if it differs from the live object in a field that cannot be changed.
     pub recreate: Option<Replacement>,
+    /// The live object's defaults that it excludes.
+    pub excludes: Vec<FieldPath>,
+    pub sharing: Sharing,
 }
 
 impl Write {
     /// The entry that says, before the write, that this object is ours.
     pub fn claim(&self) -> Entry {
-        Entry { id: self.id.clone(), state: self.state, fields: None }
+        Entry { id: self.id.clone(), state: self.state, fields: None, sharing: self.sharing.clone() }
     }
 }

@@ -6,7 +6,12 @@ pub enum Error {
     #[error("the cluster does not serve {kind} in {api_version}")]
     NoSuchApi { api_version: String, kind: String },
     #[error("{message}")]
-    Refused { code: u16, message: String },
+    Refused {
+        code: u16,
+        message: String,
+        /// The fields at fault, such as `spec.volumes[0].secret`.
+        fields: Vec<String>,
+    },
     #[error("{0}")]
     Failed(String),
 }
@@ -32,7 +37,10 @@ impl Error {
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            kube::Error::Api(status) => {
+                let fields = status.details.into_iter().flat_map(|details| details.causes).map(|cause| cause.field);
+                Self::Refused { code: status.code, message: status.message, fields: fields.collect() }
+            }
             other => Self::Failed(format!("cannot reach the API server: {}", root_cause(&other))),
         }
     }

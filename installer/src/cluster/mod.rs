@@ -151,6 +151,7 @@ impl Cluster {
     }
 
     async fn write(&self, mut request: http::Request<Vec<u8>>) -> Result<String, Error> {
+        *request.body_mut() = as_yaml_reads_it(std::mem::take(request.body_mut()));
         if let Some(user) = &self.acts_as {
             let invalid = |_| Error::Failed(format!("`{user}` is not a valid user name"));
             request.headers_mut().insert("Impersonate-User", user.parse().map_err(invalid)?);
@@ -248,9 +249,13 @@ impl Cluster {
         metadata_of(&self.post(object, false).await?)
     }
 
-    /// Asks whether [`Self::create`] would succeed.
+    /// Asks whether [`Self::create`] would succeed if the name were free.
     pub async fn dry_run_create(&self, object: &Value) -> Result<(), Error> {
-        self.post(object, true).await.map(drop)
+        // The name is found taken only after validation and admission.
+        match self.post(object, true).await {
+            Err(error) if error.code() != Some(409) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Posts an access review, and returns the whole answer.
@@ -326,6 +331,15 @@ type Listing = fn(&Request, &ListParams) -> Result<http::Request<Vec<u8>>, kube:
 async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     let late = |_| Error::Failed("the API server did not answer in time".to_owned());
     Ok(tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(request)).await.map_err(late)??)
+}
+
+/// The API server parses the JSON of an apply as YAML, which refuses or changes these characters unless they are escaped.
+fn as_yaml_reads_it(json: Vec<u8>) -> Vec<u8> {
+    let is_special =
+        |it| matches!(it, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let Some(text) = str::from_utf8(&json).ok().filter(|text| text.contains(is_special)) else { return json };
+    let escaped = text.chars().map(|it| if is_special(it) { format!("\\u{:04x}", u32::from(it)) } else { it.into() });
+    String::from_iter(escaped).into_bytes()
 }
 
 /// An apply refuses unknown fields in any case. Field validation would only parse the body again, for repeated keys.

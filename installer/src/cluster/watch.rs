@@ -58,6 +58,11 @@ impl Cluster {
         events.flatten_stream().boxed()
     }
 
+    /// Watches the objects of a kind that match a field selector.
+    pub fn watch_fields<K: Watched<DynamicType = ()>>(&self, fields: &str) -> BoxStream<'static, Event<K>> {
+        events(Api::all(self.client.clone()), Config::default().fields(fields).page_size(super::PAGE))
+    }
+
     /// Watches all objects of a kind. Their pages are short, since a status can be large.
     pub fn watch<K: Watched<DynamicType = ()>>(&self) -> BoxStream<'static, Event<K>> {
         events(Api::all(self.client.clone()), Config::default().page_size(super::PAGE / 4))

@@ -5,6 +5,7 @@ mod common;
 mod convert;
 mod image;
 mod permissions;
+mod rehearse;
 mod run;
 mod status;
 mod uninstall;
@@ -43,6 +44,8 @@ enum Command {
     Image(image::Args),
     /// Print the least RBAC with which a service account can install, update and remove an Extension
     Permissions(permissions::Args),
+    /// Run operators on a scratch cluster, and print the operands that the mirror lacks
+    Rehearse(rehearse::Args),
     /// Reconcile Catalogs and Extensions until stopped
     Run(run::Args),
     /// Show each Catalog and Extension, and what is wrong
@@ -53,12 +56,16 @@ enum Command {
 
 impl Cli {
     pub async fn run(self) -> Result<Exit, Failure> {
+        // It cleans up when it is stopped, and listens for that itself.
+        if matches!(self.command, Command::Rehearse(_)) {
+            return Box::pin(self.command.run()).await;
+        }
         let listen = |kind| signal(kind).or_fail(Exit::Failed, "cannot listen for signals");
         let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
         let is_service = matches!(self.command, Command::Run(_));
         // Every command is safe to stop at any point. Only the service winds down, and listens for that itself.
         tokio::select! {
-            result = Box::pin(self.command.run()) => return result.map(|()| Exit::Done),
+            result = Box::pin(self.command.run()) => return result,
             _ = terminate.recv(), if !is_service => {}
             _ = interrupt.recv() => {}
         }
@@ -67,16 +74,18 @@ impl Cli {
 }
 
 impl Command {
-    async fn run(self) -> Result<(), Failure> {
-        match self {
+    async fn run(self) -> Result<Exit, Failure> {
+        let outcome = match self {
             Self::Bootstrap(args) => bootstrap::run(args).await,
             Self::Convert(args) => convert::run(args).await,
             Self::Crds => print_yaml(&api::crds()),
             Self::Image(args) => image::run(args).await,
             Self::Permissions(args) => permissions::run(args).await,
+            Self::Rehearse(args) => return rehearse::run(args).await,
             Self::Run(args) => run::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Uninstall(args) => uninstall::run(args).await,
-        }
+        };
+        outcome.map(|()| Exit::Done)
     }
 }

@@ -1,10 +1,11 @@
 //! The Extension controller. A pass observes, decides, carries the actions out, and writes the status.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::mem::take;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ferry_olm::catalog::Bundle;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -15,7 +16,7 @@ use super::peers::Peers;
 use super::platform::PlatformController;
 use super::runner::{Controller, Requeue};
 use super::tenant::TenantController;
-use crate::api::{EntryState, Extension, ObjectId, Problem, Reason};
+use crate::api::{EntryState, Extension, ObjectId, Problem, Reason, Revision};
 use crate::apply::change::Planner;
 use crate::apply::executor::Executor;
 use crate::apply::record::copies::Copies;
@@ -32,6 +33,7 @@ use crate::decide::view::View;
 use crate::decide::{self, arrivals, takeover};
 use crate::observe::drift::Drift;
 use crate::observe::olm::OlmCache;
+use crate::observe::operands::StuckPods;
 use crate::observe::{self, workloads};
 use crate::registry::bundles::{self, Bundles};
 use crate::sync::{blocking, each, locked};
@@ -53,6 +55,7 @@ pub struct ExtensionController {
     pub peers: Arc<Peers>,
     pub records: Arc<Records>,
     pub drift: Drift,
+    pub stuck_pods: Arc<StuckPods>,
     pub rollouts: Arc<Semaphore>,
     pub caches: Caches,
 }
@@ -63,6 +66,7 @@ pub struct Caches {
     solution: tokio::sync::Mutex<Option<(u64, Arc<Solution>)>>,
     /// The same for each Extension that has needed a hard search.
     searches: Mutex<HashMap<String, (u64, Arc<Solution>)>>,
+    next_bundles: Mutex<BTreeMap<String, Arc<Bundle>>>,
     olm: OlmCache,
     bundles: Bundles,
 }
@@ -81,6 +85,7 @@ impl Controller for ExtensionController {
         self.records.forget(name);
         self.caches.bundles.forget(name);
         locked(&self.caches.searches).remove(name);
+        locked(&self.caches.next_bundles).remove(name);
         self.peers.forget(name);
         Requeue::Never
     }
@@ -223,6 +228,7 @@ impl Pass<'_> {
             extensions: all.map(|it| (it.name_any(), it)).collect(),
             records: self.controller.records.all(),
             catalogs: self.catalogs.clone(),
+            next_bundles: locked(&self.controller.caches.next_bundles).clone(),
             olm: self.olm.clone(),
             kube: self.executor.planner.platform.kube,
             requires_account: self.controller.requires_account,
@@ -279,21 +285,34 @@ impl Pass<'_> {
     }
 
     async fn decide(&mut self) -> Decision {
-        let (controller, name, snapshot) = (self.controller, self.executor.name, Arc::new(self.snapshot()));
+        let (controller, name, bundle) = (self.controller, self.executor.name, self.read_bundle().await);
+        let snapshot = Arc::new(self.snapshot());
         let solution = controller.solve(&snapshot, name).await;
         let view = View::new(&snapshot, name, &self.executor.extension);
-        let bundle = match view.bundle_to_read() {
-            Some(image) => {
-                Some(bundles::revision_of_image(&controller.cluster, &controller.namespace, name, image).await)
-            }
-            None => None,
-        };
         let mut decision = decision::decide(&view, &solution, bundle);
         controller.peers.set(name, take(&mut decision.peers));
         self.awaits_manifests = decision.awaits_manifests;
         self.executor.found.updates = take(&mut decision.updates);
         self.executor.found.dependencies = take(&mut decision.dependencies);
         decision
+    }
+
+    /// What `spec.bundle` holds, if the next step depends on it. The other Extensions' passes get to know that too.
+    async fn read_bundle(&self) -> Option<Result<Revision, Vec<Problem>>> {
+        let (ExtensionController { cluster, namespace, caches, .. }, name) = (self.controller, self.executor.name);
+        let read = match View::new(&self.snapshot(), name, &self.executor.extension).bundle_to_read() {
+            Some(image) => Some(bundles::revision_of_image(cluster, namespace, name, image).await),
+            None => None,
+        };
+        match &read {
+            Some(Ok(next)) => {
+                locked(&caches.next_bundles).extend(next.catalog_entry().map(|it| (name.to_owned(), it.into())))
+            }
+            // What it needs stays through an outage of the registry.
+            Some(Err(_)) => {}
+            None => _ = locked(&caches.next_bundles).remove(name),
+        }
+        read
     }
 
     async fn carry_out(&mut self, action: Action) -> Result<(), Vec<Problem>> {
@@ -356,7 +375,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Adds users' edits, overdue certificates and what holds the cluster's update, and writes the status.
+    /// Adds users' edits, overdue certificates, stuck operands and what holds the cluster's update, and writes the status.
     async fn report(&mut self) -> Result<(), Problem> {
         self.executor.discard_unsaved();
         let Executor { planner, record, found, .. } = &mut self.executor;
@@ -371,6 +390,7 @@ impl Pass<'_> {
                 Timestamp::now(),
             ));
         }
+        found.notices.extend(self.controller.stuck_pods.of(record));
         if record.installed.is_some() {
             // The cluster is held back before the status says so, and let go as soon as it does not.
             found.warnings.extend(self.controller.platform.guard_updates().await.err());

@@ -27,6 +27,7 @@ use crate::apply::tenant_policies::TenantPolicies;
 use crate::cluster::{Cluster, Error};
 use crate::decide::tenants::available;
 use crate::observe::drift::Drift;
+use crate::observe::operands::StuckPods;
 
 /// How many Extensions are rendered and applied at once. It bounds memory, since bundles can be large.
 const PARALLEL_ROLLOUTS: usize = 6;
@@ -158,7 +159,16 @@ impl Standby {
             extension_queue: extension_queue.clone(),
             state: TenantState::default(),
         });
+        let (known, operators) = (records.clone(), extension_queue.clone());
+        let stuck_pods = StuckPods::watch(cluster.clone(), move |pod| {
+            known
+                .all()
+                .iter()
+                .filter(|(_, record)| pod.is_operand_of(record))
+                .for_each(|(name, _)| operators.wake(name));
+        });
         let controller = ExtensionController {
+            stuck_pods,
             drift: Drift::new(cluster.clone(), move |owner| owners.wake(owner)),
             cluster,
             namespace,

@@ -22,7 +22,19 @@ pub fn of_workload(workload: &Value) -> impl Iterator<Item = Problem> {
 
 /// The object whose Events may tell more: why a pod is not set up, or why a workload other than a Deployment has none.
 pub fn subject_of_events<'a>(workload: &'a Value, pods: &[&'a Value]) -> Option<&'a Value> {
-    newest_stuck(pods).or((pods.is_empty() && workload["kind"] != "Deployment").then_some(workload))
+    newest_stuck(pods)
+        .or_else(|| pods.iter().copied().find(|pod| was_stopped(pod)))
+        .or((pods.is_empty() && workload["kind"] != "Deployment").then_some(workload))
+}
+
+/// Whether a container has ended as one does that is told to. Only an Event says why the kubelet did that.
+fn was_stopped(pod: &Value) -> bool {
+    let is_stop = |state: &Value| {
+        matches!(state["terminated"]["exitCode"].as_i64(), Some(0 | 137 | 143))
+            && state["terminated"]["reason"] != "OOMKilled"
+    };
+    let mut containers = list(&pod["status"]["containerStatuses"]).iter().filter(|it| it["ready"] != true);
+    containers.any(|it| is_stop(&it["state"]) || is_stop(&it["lastState"]))
 }
 
 /// An older pod can be stuck on a fault that the workload no longer has.
@@ -44,6 +56,11 @@ pub fn latest_cause(mut events: Vec<Value>, workload: &Value, subject: &Value) -
     events.iter().rev().find_map(|event| {
         let (reason, said) = (text(&event["reason"]), sentence(&event["message"]));
         let advice = match reason {
+            "FailedPostStartHook" => {
+                "The kubelet stops a container whose postStart hook fails. Give the hook what it needs."
+            }
+            "Unhealthy" if !said.starts_with("Readiness") => "The kubelet stops a container that fails this probe.",
+            _ if was_stopped(subject) => return None,
             "FailedCreate" => return Some(refused_pod(said).on(ObjectId::of(workload))),
             "FailedMount" | "FailedAttachVolume" => "Create what the volume names, or correct spec.config.volumes.",
             "FailedCreatePodSandBox" => "Check the node's network plugin and container runtime.",
@@ -51,6 +68,17 @@ pub fn latest_cause(mut events: Vec<Value>, workload: &Value, subject: &Value) -
         };
         Some(Problem::new(Reason::Other(reason.to_owned()), format!("{said}. {advice}")).on(pod_id(subject)))
     })
+}
+
+/// Puts an Event's cause in the place of the exit code of the same pod, which it explains.
+pub fn explain(problems: &mut Vec<Problem>, cause: Problem) {
+    let is_effect = |it: &Problem| {
+        it.object == cause.object
+            && (it.reason == Reason::CrashLoopBackOff || it.reason == Reason::Other("PostStartHookError".to_owned()))
+    };
+    let at = problems.iter().position(is_effect).unwrap_or(problems.len());
+    problems.retain(|it| !is_effect(it));
+    problems.insert(at, cause);
 }
 
 fn sentence(message: &Value) -> &str {
@@ -91,11 +119,15 @@ pub fn of_pod(pod: &Value) -> Vec<Problem> {
     unscheduled.chain(containers).map(|problem| problem.on(pod_id(pod))).collect()
 }
 
+pub fn cannot_pull(container: &Value) -> bool {
+    matches!(text(&container["state"]["waiting"]["reason"]), "ErrImagePull" | "ImagePullBackOff")
+}
+
 /// The kubelet alternates between two reasons for one fault. Each pair gives one text, so that the status is steady.
 fn container_problem(container: &Value, namespace: &str, pod: &str) -> Option<Problem> {
     let (name, state) = (text(&container["name"]), &container["state"]);
     let reason = text(&state["waiting"]["reason"]);
-    if matches!(reason, "ErrImagePull" | "ImagePullBackOff") {
+    if cannot_pull(container) {
         let message = format!(
             "the node cannot pull {}. Check that nodes reach the mirror and trust it, and that `bootstrap` had a \
              --pull-secret if it needs a login; `kubectl describe pod -n {namespace} {pod}` shows the node's error.",

@@ -60,8 +60,31 @@ pub fn offer(view: &View, solution: &Solution) -> Offer {
     }
 }
 
-/// The move to `next`, which `spec.bundle` names, unless it would take away what an installed operator needs.
+/// The move to `next`, which `spec.bundle` names, once what it needs is there.
 pub fn offer_bundle(view: &View, solution: &Solution, next: Revision) -> Offer {
+    let conflicts = solution.conflicts(view.name).filter(|it| it.code == Code::Unresolvable);
+    let lacking = conflicts.map(|it| {
+        let message = format!("`{} {}` needs what the cluster cannot get", next.package, next.version);
+        conflict(view, &Finding { message, ..it.clone() })
+    });
+    // Of those that need each other, this one goes first.
+    let awaited = solution.providers(view.name).filter(|it| {
+        let name = solution.extension_of(it);
+        (it.change != Change::Stay || name.is_some_and(|name| view.snapshot.is_arriving(name)))
+            && !solution.leads_to(it, view.name)
+    });
+    let problems = Vec::from_iter(lacking.chain(awaited.map(|it| pending(solution, it))));
+    if problems.is_empty() { offer_if_harmless(view, solution, next) } else { Offer::Refused(problems) }
+}
+
+fn pending(solution: &Solution, other: &Choice) -> Problem {
+    let problem =
+        Problem::new(Reason::DependencyPending, format!("{} has to be applied first.", other.candidate.bundle));
+    solution.extension_of(other).map_or(problem.clone(), |name| problem.on(ObjectId::ferry("Extension", name)))
+}
+
+/// The move to `next`, which the solution has not chosen, unless it would take away what an installed operator needs.
+fn offer_if_harmless(view: &View, solution: &Solution, next: Revision) -> Offer {
     let (resolver, entry) = (Resolver::new([]), next.catalog_entry());
     let is_lost = |need: &Dependency| entry.as_ref().is_some_and(|entry| !resolver.passes(entry, need));
     let own = solution.choice(view.name).filter(|_| !view.state.spec.force.contains(&Force::Dependencies));
@@ -147,17 +170,8 @@ fn offer_move(view: &View, solution: &Solution, choice: &Choice) -> Offer {
         let members = together.iter().filter_map(|it| Some((solution.extension_of(it)?.to_owned(), version(it))));
         members.filter(|_| together.len() > 1).collect()
     });
-    let is_under_way = |provider: &&Choice| {
-        solution
-            .extension_of(provider)
-            .and_then(|name| view.snapshot.records.get(name))
-            .is_some_and(|it| it.target.is_some())
-    };
-    let pending = |other: &Choice| {
-        let problem =
-            Problem::new(Reason::DependencyPending, format!("{} has to be applied first.", other.candidate.bundle));
-        solution.extension_of(other).map_or(problem.clone(), |name| problem.on(ObjectId::ferry("Extension", name)))
-    };
+    let is_under_way =
+        |provider: &&Choice| solution.extension_of(provider).is_some_and(|name| view.snapshot.is_arriving(name));
     let on_trial =
         solution.relations.awaits.get(view.name).into_iter().flatten().filter(|it| !members.contains_key(*it));
     let on_trial = on_trial.map(|other| {
@@ -166,7 +180,7 @@ fn offer_move(view: &View, solution: &Solution, choice: &Choice) -> Offer {
     });
     // Once one member has begun, the resolver sees an order among the others. They still go together.
     let earlier = earlier.filter(|it| solution.extension_of(it).is_none_or(|name| !members.contains_key(name)));
-    let awaited = earlier.chain(solution.providers(view.name).filter(is_under_way)).map(pending);
+    let awaited = earlier.chain(solution.providers(view.name).filter(is_under_way)).map(|it| pending(solution, it));
     let awaited: Vec<_> = awaited.chain(on_trial).collect();
     let source = solution.catalog_of(choice).and_then(|name| view.snapshot.catalogs.get_key_value(name));
     let (Some((catalog, known)), true) = (source, awaited.is_empty()) else { return Offer::Refused(awaited) };
@@ -212,7 +226,7 @@ fn may_rebuild(view: &View, rebuild: &Revision) -> bool {
 
 fn offer_rebuild(view: &View, solution: &Solution) -> Offer {
     let rebuild = rebuild(view).filter(|it| may_rebuild(view, it));
-    rebuild.map_or(Offer::Stay, |rebuild| offer_bundle(view, solution, rebuild))
+    rebuild.map_or(Offer::Stay, |rebuild| offer_if_harmless(view, solution, rebuild))
 }
 
 pub fn awaited_rebuild(view: &View) -> Option<Problem> {

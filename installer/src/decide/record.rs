@@ -19,8 +19,12 @@ impl Record {
     /// Notes that `claims` are about to be applied. What was there before stays listed, whatever happens next.
     pub fn begin(&mut self, claims: Vec<Entry>) {
         self.inventory.retain(|entry| entry.state != EntryState::Skipped);
-        let new: Vec<_> = claims.into_iter().filter(|claim| !self.lists(&claim.id)).collect();
-        self.inventory.extend(new);
+        for claim in claims {
+            match self.inventory.iter_mut().find(|entry| entry.id.key() == claim.id.key()) {
+                Some(entry) => entry.sharing = claim.sharing,
+                None => self.inventory.push(claim),
+            }
+        }
         self.inputs = None;
     }
 
@@ -132,7 +136,7 @@ mod tests {
     use crate::decide::spec;
 
     fn inventory(state: EntryState, names: &[&str]) -> Vec<Entry> {
-        names.iter().map(|name| Entry { id: ObjectId::new("v1", "Secret", None, name), state, fields: None }).collect()
+        names.iter().map(|name| Entry::new(ObjectId::new("v1", "Secret", None, name), state)).collect()
     }
 
     #[test]

@@ -18,6 +18,8 @@ pub struct Snapshot {
     pub records: BTreeMap<String, Arc<Record>>,
     /// Those that are [`catalogs::in_force`].
     pub catalogs: Catalogs,
+    /// What the `spec.bundle` of an Extension holds, while that is not applied yet.
+    pub next_bundles: BTreeMap<String, Arc<Bundle>>,
     pub olm: Arc<[Operator]>,
     pub kube: Option<Release>,
     /// Whether an Extension must name a `serviceAccount`.
@@ -48,6 +50,13 @@ impl Snapshot {
             offered: home.zip(record.newest()).and_then(|(home, it)| home.catalog.packages.get(&it.package)),
             joint: None,
         }
+    }
+
+    /// Whether the solution counts on a version of this Extension that is not applied in full yet.
+    pub fn is_arriving(&self, name: &str) -> bool {
+        let record = self.records.get(name);
+        record.is_some_and(|it| it.target.is_some())
+            || self.next_bundles.contains_key(name) && record.is_none_or(|it| it.installed.is_none())
     }
 
     pub fn too_old_for(&self, bundle: &Bundle) -> Option<Problem> {

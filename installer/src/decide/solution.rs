@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use ferry_olm::catalog::{Bundle, Catalog};
+use ferry_olm::catalog::{Bundle, Catalog, Dependency};
 use ferry_olm::resolve::{self, Choice, Installed, Member, Movement, Resolution, Resolver, Source};
 use ferry_report::Finding;
 
@@ -43,6 +43,7 @@ pub fn fingerprint(snapshot: &Snapshot) -> u64 {
         (name, &metadata.uid, spec, is_automatic(extension), installed, failed).hash(&mut hasher);
         (state.may_move(), state.is_on_trial(), state.record.target.is_some()).hash(&mut hasher);
     }
+    snapshot.next_bundles.iter().for_each(|(name, bundle)| (name, &bundle.image).hash(&mut hasher));
     for Operator { namespace, bundle, .. } in snapshot.olm.iter() {
         (namespace, &bundle.name, &bundle.version, bundle.provides.len()).hash(&mut hasher);
     }
@@ -115,6 +116,11 @@ fn member(resolver: &Resolver, view: &View) -> Option<Member> {
         && state.wanted_from_history().is_none()
         && spec::refusal(spec, snapshot.requires_account).is_none();
     let (Some(package), Ok((version, approved)), true) = (&spec.package, limits(spec), chooses) else {
+        // A bundle that is given by its image needs its dependencies before it is applied.
+        let bundle = match (bundle, snapshot.next_bundles.get(view.name).filter(|_| !is_leaving)) {
+            (Some(running), Some(next)) => Some(Arc::new(needing_both(Arc::unwrap_or_clone(running), next))),
+            (running, next) => running.or(next.cloned()),
+        };
         return bundle.map(|bundle| Member { dependencies, ..Member::fixed(bundle) });
     };
 
@@ -150,6 +156,18 @@ fn member(resolver: &Resolver, view: &View) -> Option<Member> {
         Some(operator) => adopting(resolver, member, &operator.bundle),
         None => member,
     })
+}
+
+/// What runs keeps its dependencies until `next` is applied, unless that asks for other versions of one.
+fn needing_both(mut running: Bundle, next: &Bundle) -> Bundle {
+    let package =
+        |need: &Dependency| if let Dependency::Package { name, .. } = need { Some(name.clone()) } else { None };
+    let named = Vec::from_iter(next.requires.iter().filter_map(package));
+    running
+        .requires
+        .retain(|need| package(need).is_none_or(|name| !named.contains(&name)) && !next.requires.contains(need));
+    running.requires.extend(next.requires.iter().cloned());
+    running
 }
 
 /// An adoption starts with the version that runs. If the catalogs lack that, it starts with an update of it.
@@ -204,6 +222,16 @@ impl Solution {
         let needs = self.choice(extension).into_iter().flat_map(|choice| &choice.needs);
         let packages: BTreeSet<_> = needs.map(|(_, package)| package).collect();
         packages.into_iter().filter_map(|package| self.resolution.choice(package))
+    }
+
+    /// Whether `choice` needs `extension`, however indirectly.
+    pub fn leads_to(&self, choice: &Choice, extension: &str) -> bool {
+        let (mut seen, mut pending) = (BTreeSet::new(), vec![choice]);
+        while let Some(choice) = pending.pop() {
+            let needed = choice.needs.iter().filter(|(_, package)| seen.insert(package));
+            pending.extend(needed.filter_map(|(_, package)| self.resolution.choice(package)));
+        }
+        self.choice(extension).is_some_and(|own| seen.iter().any(|package| *package == own.package()))
     }
 
     /// The Extensions that the installed or the next version of `extension` needs.

@@ -177,6 +177,7 @@ pub fn status(extension: &Extension, record: &Record, found: &Findings, now: Tim
         let message = "spec.force switches checks off. Remove it once it has done its job.";
         Problem::new(Reason::Forced, message).on(format!("Extension/{}", extension.name_any()))
     });
+    let is_open = |it: &&Problem| it.reason != Reason::OperandsUnknown || !found.updates.has_operands;
     let seen = [
         &found.blockers,
         &found.health.problems,
@@ -192,7 +193,7 @@ pub fn status(extension: &Extension, record: &Record, found: &Findings, now: Tim
         observed_generation: extension.metadata.generation,
         installed: record.installed.as_ref().map(summary),
         available_updates: found.updates.available.clone(),
-        problems: conditions::bounded(seen.into_iter().flatten().cloned().chain(forced).chain(skipped)),
+        problems: conditions::bounded(seen.into_iter().flatten().filter(is_open).cloned().chain(forced).chain(skipped)),
         provided_apis: crds.map(|id| id.name.clone()).collect(),
         presentation: record.about.presentation.clone(),
         dependencies: found.dependencies.clone(),

@@ -18,6 +18,8 @@ pub struct UpdateStatus {
     pub warnings: Vec<Problem>,
     /// The catalog's deprecation messages. `None` if there is no catalog to ask.
     pub deprecations: Option<Vec<String>>,
+    /// Whether the config of its catalog has given its operands.
+    pub has_operands: bool,
 }
 
 impl UpdateStatus {
@@ -26,6 +28,7 @@ impl UpdateStatus {
             available: available_updates(view),
             warnings: warnings(view, solution),
             deprecations: deprecations(view),
+            has_operands: view.package().is_some_and(|it| it.bundles.values().any(|bundle| bundle.has_operands)),
         }
     }
 }

@@ -42,22 +42,34 @@ pub async fn releases(cluster: &Cluster) -> Result<BTreeSet<String>, Error> {
 /// What pods run, and what workloads would start.
 pub async fn workloads(cluster: &Cluster) -> Result<BTreeSet<String>, Error> {
     let mut images = BTreeSet::new();
+    let note = |_: &str, _: &Value, pod: &Value| {
+        images.extend(named_by(pod));
+        // A tag may have moved since the node pulled it. An ID without a name is the node's own.
+        let pulled =
+            ["containerStatuses", "initContainerStatuses"].into_iter().flat_map(|key| list(&pod["status"][key]));
+        images.extend(pulled.map(|it| &it["imageID"]).filter(|id| text(id).contains('@')).filter_map(in_full));
+    };
+    each_workload(cluster, note).await?;
+    Ok(images)
+}
+
+/// Gives `visit` the kind and metadata of each pod and workload, and the pod or its template.
+pub async fn each_workload(cluster: &Cluster, mut visit: impl FnMut(&str, &Value, &Value)) -> Result<(), Error> {
     for (api_version, kind, path) in WORKLOADS {
         let like = ObjectId::new(api_version, kind, None, "");
         let mut pages = cluster.pages(&like);
         while let Some(page) = pages.next().await? {
-            for pod in page.iter().filter_map(|workload| workload.pointer(path)) {
-                let named = ["containers", "initContainers"].into_iter().flat_map(|key| list(&pod["spec"][key]));
-                images.extend(named.filter_map(|container| in_full(&container["image"])));
-                // A tag may have moved since the node pulled it. An ID without a name is the node's own.
-                let pulled = ["containerStatuses", "initContainerStatuses"]
-                    .into_iter()
-                    .flat_map(|key| list(&pod["status"][key]));
-                images.extend(pulled.map(|it| &it["imageID"]).filter(|id| text(id).contains('@')).filter_map(in_full));
-            }
+            page.iter().for_each(|it| visit(kind, &it["metadata"], it.pointer(path).unwrap_or(&Value::Null)));
         }
     }
-    Ok(images)
+    Ok(())
+}
+
+/// The images that a pod's spec names.
+pub fn named_by(pod: &Value) -> impl Iterator<Item = String> {
+    let containers = ["containers", "initContainers"].into_iter().flat_map(|key| list(&pod["spec"][key]));
+    let volumes = list(&pod["spec"]["volumes"]).iter().map(|volume| &volume["image"]["reference"]);
+    containers.map(|container| &container["image"]).chain(volumes).filter_map(in_full)
 }
 
 /// With the host and the tag that a node assumes. `None` for what no node can pull.

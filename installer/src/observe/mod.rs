@@ -4,6 +4,7 @@ pub mod drift;
 pub mod finalizers;
 pub mod images;
 pub mod olm;
+pub mod operands;
 pub mod platform;
 pub mod resources;
 pub mod workloads;

@@ -26,7 +26,9 @@ pub async fn check(cluster: &Cluster, ids: &[&ObjectId]) -> Result<Health, Error
             let about = format!("type=Warning,involvedObject.uid={}", text(&subject["metadata"]["uid"]));
             let like = ObjectId::new("v1", "Event", id.namespace.as_deref(), "");
             let events = cluster.list(&like, &ListParams::default().fields(&about)).await?;
-            health.problems.extend(causes::latest_cause(events, &workload, subject));
+            if let Some(cause) = causes::latest_cause(events, &workload, subject) {
+                causes::explain(&mut health.problems, cause);
+            }
         }
     }
     Ok(health)

@@ -1,14 +1,19 @@
 //! Holds images in the mirror to a signature policy.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ferry_oci::{Digest, MemoryStore, Reference};
+use ferry_registry::ErrorKind;
 use ferry_trust::{Image, Policy, Verdict};
 
 use super::settings::{Registries, registry_problem};
 use crate::api::{Mirror, Problem, Reason};
 use crate::decide::mirrors;
 use crate::sync::{blocking, each};
+
+/// How many tags of a repository are searched for an index.
+const MOST_TAGS: usize = 2000;
 
 /// An image to judge.
 pub struct Subject {
@@ -20,7 +25,7 @@ pub struct Subject {
 
 /// Lists every image that the policy refuses. A registry's failure is a failure too, never an absence of signatures.
 pub async fn check(policy: Arc<Policy>, registries: &Registries, subjects: &[Subject]) -> Result<(), Vec<Problem>> {
-    let store = MemoryStore::new();
+    let store = Arc::new(MemoryStore::new());
     let fetched = each(subjects.iter().map(|subject| fetch(&policy, registries, subject, &store)).collect()).await;
     let (mut images, mut failures) = (Vec::new(), Vec::new());
     for answer in fetched {
@@ -29,21 +34,58 @@ pub async fn check(policy: Arc<Policy>, registries: &Registries, subjects: &[Sub
             Err(failure) => failures.push(failure),
         }
     }
-    let verdicts = blocking(move || policy.check_all(&images, &store)).await;
+    let judge = |images: Vec<Image>| {
+        let (policy, store) = (policy.clone(), store.clone());
+        blocking(move || policy.check_all(&images, &*store))
+    };
+    let (mut verdicts, own) = (judge(images.clone()).await, images.len());
+    let is_refused = |it: &&Subject| verdicts.iter().any(|verdict| verdict.digest == it.digest && verdict.is_refused());
+    for subject in subjects.iter().filter(is_refused).filter(|it| policy.needs_attachments(&it.original, it.digest)) {
+        for index in indexes_of(registries, subject).await? {
+            images.push(fetch(&policy, registries, &index, &store).await?);
+        }
+    }
+    if images.len() > own {
+        verdicts = judge(images).await;
+        verdicts.truncate(own);
+    }
     let refusals = verdicts.iter().filter_map(Verdict::refusal);
     let refusals = refusals.map(|refusal| Problem::new(Reason::NotTrusted, refusal.one_line()));
     let problems: Vec<_> = failures.into_iter().chain(refusals).collect();
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
-/// The verdict on an image with no signatures.
-fn unsigned(policy: &Policy, reference: &Reference, digest: Digest) -> Verdict {
-    policy.check(&Image { reference: reference.clone(), digest, attachments: Vec::new() }, &MemoryStore::new())
+/// The indexes that have an image as a child. `cosign sign` signs only the index, while a bundle may name the child.
+///
+/// `ferry import` gives each index a tag. This only finds them: the policy judges each.
+async fn indexes_of(registries: &Registries, child: &Subject) -> Result<Vec<Subject>, Problem> {
+    let (repository, failed) = (child.mirrored.bare(), |error| registry_problem(&child.mirrored, &error));
+    let client = registries.client(&repository);
+    // With no right to list tags, the refusal stands.
+    let tags = match client.tags(&repository).await {
+        Err(error) if error.kind() != ErrorKind::Unavailable => Vec::new(),
+        tags => tags.map_err(failed)?,
+    };
+    let tagged = tags.iter().filter(|tag| !tag.ends_with(".sig") && !tag.ends_with(".att")).take(MOST_TAGS);
+    let tagged = Vec::from_iter(tagged.filter_map(|tag| repository.with_tag(tag).ok()));
+    let mut indexes = BTreeSet::new();
+    for manifest in each(tagged.iter().map(|image| client.manifest(image)).collect()).await {
+        match manifest {
+            Ok(index) if index.children().iter().any(|it| it.digest == child.digest) => {
+                _ = indexes.insert(index.digest())
+            }
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(failed(error)),
+            _ => {}
+        }
+    }
+    let subject =
+        |digest| Subject { original: child.original.bare().with_digest(digest), mirrored: repository.clone(), digest };
+    Ok(indexes.into_iter().map(subject).collect())
 }
 
 /// Refuses an image that the mirror lacks, unless the policy accepts whatever may turn up under its name.
 pub fn unseen(policy: &Policy, reference: &Reference) -> Option<Problem> {
-    let verdict = unsigned(policy, reference, reference.digest().unwrap_or_else(|| Digest::of(b"")));
+    let verdict = policy.check_unseen(reference);
     let message = format!(
         "the mirror lacks {reference}, so it cannot be held to the policy's rule `{}`. Import an archive that has it.",
         verdict.rule
@@ -54,7 +96,7 @@ pub fn unseen(policy: &Policy, reference: &Reference) -> Option<Problem> {
 /// The names to judge a catalog by, of which one has to pass. It is the name that it has, unless only `default: reject`
 /// covers that. Then it is each original name whose rule asks for a signature.
 pub fn catalog_names(policy: &Policy, image: &Reference, digest: Digest, rules: &[Mirror]) -> Vec<Reference> {
-    let verdict = unsigned(policy, image, digest);
+    let verdict = policy.check_unseen(&image.with_digest(digest));
     let is_uncovered = verdict.rule == "default" && verdict.is_refused() && !policy.needs_attachments(image, digest);
     let mut originals = mirrors::originals(rules, image);
     originals.retain(|original| is_uncovered && policy.needs_attachments(original, digest));

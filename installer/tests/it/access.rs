@@ -37,6 +37,13 @@ fn private_mirror() {
     site.node.kubectl("annotate secret private-login -n ferry-system ferry.airgap/allow-push-login=true").succeeds();
     site.wait_for("private", "Installed");
     assert_eq!(site.pod("private")["imagePullSecrets"], json!([{"name": "private-mirror-login"}]));
+    // Its operands run as its account, to whose logins OpenShift adds one of its own.
+    let add = r#"[{"op": "add", "path": "/imagePullSecrets/-", "value": {"name": "added"}}]"#;
+    site.node.kubectl("patch serviceaccount private -n private --type json -p").arg(add).succeeds();
+    site.extension("private", json!({"config": {"env": [{"name": "AGAIN", "value": "1"}]}}));
+    site.wait_for("private", "Installed");
+    let logins = &site.node.get("serviceaccount/private -n private").unwrap()["imagePullSecrets"];
+    assert_eq!(*logins, json!([{"name": "private-mirror-login"}, {"name": "added"}]));
     assert_eq!(
         site.node.get("secret/private-mirror-login -n private").unwrap()["type"],
         "kubernetes.io/dockerconfigjson"
@@ -86,6 +93,32 @@ fn signature_policy() {
     let refused =
         site.wait_until("signed", |it| problems(it).contains("operators/signed") && !problems(it).contains("bundles/"));
     assert_has(&condition(&refused, "Ready")["message"], &[UPSTREAM, "1.0.0 keeps running"]);
+}
+
+/// Plain `cosign sign` signs an index, and none of its images.
+#[test]
+fn the_child_of_a_signed_index_is_accepted() {
+    let Some(site) = &Site::shared() else { return };
+    let (Some(cosign), keys) = (tool("cosign"), tempfile::tempdir().unwrap()) else { return };
+    let cosign = |line: &str| cosign.clone().line(line).env("COSIGN_PASSWORD", "").dir(keys.path()).succeeds();
+    cosign("generate-key-pair");
+    let (policy, rule) =
+        (keys.path().join("policy.yaml"), json!({"images": [format!("{UPSTREAM}/multi")], "keys": ["cosign.pub"]}));
+    fs::write(&policy, json!({"default": "accept", "rules": [rule]}).to_string()).unwrap();
+    fs::write(&policy, ferry_trust::Policy::load(&policy, None).unwrap().to_document()).unwrap();
+    store(site, &format!("configmap child --from-file {}", policy.display()));
+    let index = ferry_testkit::Image::multi_arch("child", &["linux/amd64", "linux/arm64"]);
+    site.mirror.push("multi/operator:1", &index);
+    let child = format!("{UPSTREAM}/multi/operator@{}", index.children[0].digest());
+    catalog("child", [ready("child", "1.0.0").runs(&child)]).push(&site.mirror);
+    let mut spec = catalog_spec(&site.mirror, "child");
+    spec["signaturePolicy"] = json!("child");
+    site.catalog("child", spec);
+    site.extension("child", json!({}));
+    assert_has(problems(&site.wait_for("child", "NotTrusted")), &[&child]);
+    let signed = format!("{}/multi/operator@{}", site.mirror.host(), index.digest());
+    cosign(&format!("sign -y --key cosign.key --use-signing-config=false --tlog-upload=false {signed}"));
+    site.wait_for("child", "Installed");
 }
 
 /// Stores a policy of one rule, which accepts what it does not cover.

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use ferry_olm::facts::BundleFacts;
-use ferry_testkit::{Corpus, Image, Program, Registry, condition, corpus, eventually, ferry, repository_path};
+use ferry_testkit::{
+    Corpus, DeadProxy, Image, Program, Registry, condition, corpus, eventually, ferry, repository_path,
+};
 use serde_json::{Value, json};
 
 use crate::site::{Site, UPSTREAM, object, problems, text};
@@ -35,7 +37,12 @@ fn real_operators_are_applied_and_run_only_from_the_mirror() {
     });
     fs::write(work.path().join("imageset.yaml"), imageset.to_string()).unwrap();
     let mirror = format!("{}/mirror", site.mirror.host());
-    ferry().line(format!("mirror docker://{mirror} -c imageset.yaml")).dir(work.path()).succeeds();
+    // Their settings name real registries too.
+    DeadProxy::start()
+        .confine(ferry())
+        .line(format!("mirror docker://{mirror} -c imageset.yaml"))
+        .dir(work.path())
+        .succeeds();
     drop(upstream);
     for namespace in ["watched", "watched-too", "ferry-system"] {
         site.node.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));

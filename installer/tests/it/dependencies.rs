@@ -199,3 +199,20 @@ fn a_provider_without_a_catalog_is_held_too() {
     site.extension("anchor", json!({"bundle": second, "force": ["Dependencies"]}));
     site.wait_at("anchor", "2.0.0", "Installed");
 }
+
+#[test]
+fn a_bundle_that_is_given_by_its_image_waits_for_what_it_needs() {
+    let Some(site) = &Site::shared() else { return };
+    let image = ferry_testkit::Image::made_up("direct-needy");
+    let required = json!([{"name": "urns.example.com", "version": "v1", "kind": "Urn"}]);
+    let bundle = ready("direct-needy", "1.0.0").runs(&site.mirror.push("direct/needy:1", &image));
+    let bundle = bundle.edit_csv(|csv| csv["spec"]["customresourcedefinitions"]["required"] = required);
+    let name =
+        site.mirror.push("direct/needy-bundle:1", &ferry_testkit::Image::with_files(bundle.files(), [("a", "b"); 0]));
+    site.extension("direct-needy", json!({"bundle": name}));
+    assert_has(problems(&site.wait_for("direct-needy", "Unresolvable")), &["Urn"]);
+    assert!(!site.has("deployment/direct-needy -n direct-needy"));
+    site.offer("urns", [ready("urn-keeper", "1.0.0").provides_api("Urn")]);
+    let installed = site.wait_for("direct-needy", "Installed");
+    assert!(installed["status"]["dependencies"] == json!(["urn-keeper"]) && site.has("crd/urns.example.com"));
+}

@@ -254,3 +254,17 @@ fn invalid_specs() {
     let misspelt = ["spec.config.resources.limit", "spec.config.tolerations[0].efect", "is it `effect`?"];
     assert_has(problems(&site.wait_for("spelling", "InvalidSpec")), &misspelt);
 }
+
+#[test]
+fn text_that_yaml_would_refuse_or_change_arrives_as_it_is() {
+    let Some(site) = &Site::shared() else { return };
+    let odd = "a\u{7f}b\u{80}c\u{85} d\u{2028} e\u{fffe}f\u{1f6a2}";
+    let mut map = crate::site::config_map("odd");
+    map["data"]["key"] = json!(odd);
+    let bundle = ready("odd-text", "1.0.0").object(map).edit_csv(|csv| csv["spec"]["description"] = json!(odd));
+    site.offer("odd-text", [bundle]);
+    site.extension("odd-text", json!({}));
+    assert_eq!(site.wait_for("odd-text", "Installed")["status"]["presentation"]["description"], odd);
+    let stored = site.node.kubectl("get --raw /api/v1/namespaces/odd-text/configmaps/odd").succeeds().json();
+    assert_eq!(stored["data"]["key"], odd);
+}

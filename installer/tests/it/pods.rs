@@ -273,6 +273,19 @@ fn names_causes() {
     assert_eq!(problems(&site.wait_for("stuck", "Installed")), "null");
 }
 
+#[test]
+fn a_failed_hook_is_named_in_place_of_the_exit_that_it_causes() {
+    let Some(pods) = &Pods::shared() else { return };
+    let hook = json!({"postStart": {"exec": {"command": ["sh", "-c", "sleep 1; exit 9"]}}});
+    let bundle = scripted("hooked", "1.0.0", "trap 'exit 0' TERM; sleep 9999 & wait")
+        .edit_container(|it| it["lifecycle"] = hook);
+    pods.offer("hooked", [bundle]);
+    pods.site.extension("hooked", json!({}));
+    let failing = pods.site.wait_until("hooked", |it| problems(it).contains("FailedPostStartHook"));
+    assert!(!problems(&failing).contains("exits with code 0"), "{}", problems(&failing));
+    pods.site.remove("hooked");
+}
+
 /// An admission policy stops the update at one kind of object after another, and there the installer is killed.
 #[test]
 fn killed_at_each_phase() {

@@ -233,3 +233,44 @@ fn a_broken_step_names_the_way_on() {
     site.extension("ford", json!({"version": "3.0.0", "updates": {"approved": "3.0.0"}}));
     site.wait_at("ford", "3.0.0", "Installed");
 }
+
+#[test]
+fn a_field_takes_the_place_of_the_default_that_it_excludes() {
+    let Some(site) = &Site::shared() else { return };
+    let bundle = |version: &str, is_later: bool| {
+        let labels = json!({"app": "set"});
+        let pod = json!({"containers": [{"name": "a", "image": format!("{}/stand/in:1", crate::site::UPSTREAM)}]});
+        let mut set = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "set"}, "spec": {
+            "replicas": 0, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}});
+        if is_later {
+            set["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
+        }
+        ready("recreate", version).object(set).edit_csv(|csv| {
+            let (spec, mut volume) = (crate::site::deployment(csv), json!({"name": "data"}));
+            if is_later {
+                (spec["strategy"], volume["secret"]) = (json!({"type": "Recreate"}), json!({"secretName": "data"}));
+            }
+            spec["template"]["spec"]["volumes"] = json!([volume]);
+        })
+    };
+    site.mirror.push("stand/in:1", &ferry_testkit::Image::made_up("stand-in"));
+    site.offer("recreate", [bundle("1.0.0", false), bundle("2.0.0", true), bundle("3.0.0", false)]);
+    let at = |version: &str| {
+        site.extension("recreate", json!({"version": version}));
+        site.wait_at("recreate", version, "Installed");
+        site.node.get("deployment/recreate -n recreate").unwrap()
+    };
+    let first = at("1.0.0");
+    let edit = r#"{"spec": {"strategy": {"rollingUpdate": {"maxSurge": 3}}}}"#;
+    site.node.kubectl("patch deployment recreate -n recreate -p").arg(edit).succeeds();
+    let second = at("2.0.0");
+    assert_eq!(
+        (&second["spec"]["strategy"], &second["metadata"]["uid"]),
+        (&json!({"type": "Recreate"}), &first["metadata"]["uid"])
+    );
+    assert_eq!(
+        site.node.get("statefulset/set -n recreate").unwrap()["spec"]["updateStrategy"],
+        json!({"type": "OnDelete"})
+    );
+    assert_eq!(at("3.0.0")["spec"]["strategy"], first["spec"]["strategy"]);
+}

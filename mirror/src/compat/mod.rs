@@ -159,7 +159,11 @@ async fn to_registry(args: Args, destination: &Destination) -> Result<Exit, Fail
 }
 
 async fn from_archive(args: Args, folder: PathBuf, destination: Destination) -> Result<Exit, Failure> {
-    let trust = TrustArgs::new(args.trusted_keys()?, args.mirror.planning.policy.clone(), args.mirror.planning.ignore_release_signature);
+    let trust = TrustArgs::new(
+        args.trusted_keys()?,
+        args.mirror.planning.policy.clone(),
+        args.mirror.planning.ignore_release_signature,
+    );
     let (config, warnings) = Config::load_all(&args.mirror.config)?;
     emit(&warnings);
     let settled = args.mirror.making_flags().into_iter().filter(|flag| *flag != "--ignore-release-signature");

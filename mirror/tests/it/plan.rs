@@ -34,10 +34,7 @@ fn pins_every_image_that_a_bundle_names_and_fetches_no_layer() {
     let gaps: Vec<_> = lock.gaps.iter().map(|gap| (gap.kind, gap.reason.as_str())).collect();
     assert_eq!(
         gaps,
-        [
-            (GapKind::Candidate, "the registry does not give it"),
-            (GapKind::Candidate, "no declared image is on far.invalid")
-        ]
+        [(GapKind::Candidate, "the registry does not give it"), (GapKind::Candidate, "far.invalid cannot be reached")]
     );
 
     // The package's bytes are exactly those of its five images, with their shared layer counted once.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use ferry_oci::{Digest, Reference};
-use ferry_testkit::{Program, Registry, corpus, ferry, tool};
+use ferry_testkit::{DeadProxy, Program, Registry, corpus, ferry, tool};
 
 #[test]
 fn every_image_of_every_real_operator_arrives_with_its_digest() {
@@ -21,7 +21,8 @@ fn every_image_of_every_real_operator_arrives_with_its_digest() {
     });
     let images: Vec<(Digest, Reference)> = images.collect();
 
-    ferry().line("mirror file://archive -c").arg(seeded.imageset()).dir(&work).succeeds();
+    // Their settings name real registries too.
+    DeadProxy::start().confine(ferry()).line("mirror file://archive -c").arg(seeded.imageset()).dir(&work).succeeds();
     drop(upstream);
     ferry().line("verify archive --allow-unsigned").dir(&work).succeeds();
     ferry().line(format!("import archive docker://{}/mirror --allow-unsigned", inside.host())).dir(&work).succeeds();

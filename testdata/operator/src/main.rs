@@ -14,6 +14,9 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
+/// For a bundle that names none, as many real operators have it.
+const DEFAULT_OPERAND: &str = "registry.example.com/greeter/greeter:1.0.0";
+
 struct Context {
     client: Client,
     kind: ApiResource,
@@ -22,7 +25,7 @@ struct Context {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let operand_image = env::var("RELATED_IMAGE_GREETER").map_err(|_| "RELATED_IMAGE_GREETER is not set")?;
+    let operand_image = env::var("RELATED_IMAGE_GREETER").unwrap_or(DEFAULT_OPERAND.to_owned());
     let client = Client::try_default().await?;
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("greeter.example.com", "v1", "Greeter"));
     let (greeters, deployments) = match env::var("WATCH_NAMESPACE").unwrap_or_default().as_str() {

@@ -84,7 +84,7 @@ impl ReleaseKeys {
         if self.file.is_some() || wrong.iter().any(WrongSignature::is_for_another) {
             return Some(refusal);
         }
-        
+
         let message = format!("{name} is not signed by Red Hat, and no other key was given to check it");
         Some(Finding { hint: refusal.hint, ..Finding::warning(Code::ReleaseUnchecked, message) })
     }

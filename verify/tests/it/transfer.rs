@@ -96,7 +96,7 @@ impl Transfer {
             layers: layers.map(|layer| (layer.digest, layer.size)).collect(),
             gaps: Vec::new(),
             warnings: Default::default(),
-archive: None,
+            archive: None,
         };
         Self { lock, store, work }
     }

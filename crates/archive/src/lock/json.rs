@@ -113,7 +113,7 @@ impl Lock {
             layers,
             gaps,
             archive: _,
-warnings: _,
+            warnings: _,
         } = self;
         let is_migrated = *version < LOCK_VERSION;
         let without: &[&str] = if is_migrated { &migrate::FILLED_KEYS } else { &[] };
@@ -130,7 +130,7 @@ warnings: _,
             request: sorted(request),
             stream: (!is_migrated).then(|| sorted(stream)),
             version: *version,
-warnings,
+            warnings,
         };
         // Every key is text and no file is written, so this cannot fail.
         let _ = serde_json::to_writer_pretty(&mut memory, &in_order);

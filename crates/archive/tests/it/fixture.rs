@@ -31,7 +31,7 @@ pub struct Written {
 impl Transfer {
     pub fn empty(volume_size: u64) -> Self {
         let lock = Lock {
-warnings: Default::default(),
+            warnings: Default::default(),
             version: LOCK_VERSION,
             stream: lock::Stream { number: 1, ..Default::default() },
             removals: Default::default(),

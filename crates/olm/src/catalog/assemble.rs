@@ -83,7 +83,9 @@ impl Assembly<'_> {
                 (self.package.default_channel, self.package.raw) = (default_channel, raw);
                 self.places.package = Some(location);
             }
-            Body::Images(images, has_operands) => drop(self.places.images.insert(name, (location, images, has_operands))),
+            Body::Images(images, has_operands) => {
+                drop(self.places.images.insert(name, (location, images, has_operands)))
+            }
             Body::Bundle(bundle) => {
                 let (images, has_operands) = self.places.images.remove(&name).map(|it| (it.1, it.2)).unzip();
                 self.places.bundles.insert(name.clone(), location);

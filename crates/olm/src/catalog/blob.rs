@@ -32,7 +32,7 @@ pub(super) enum Body {
     Bundle(Option<Box<Bundle>>),
     Deprecations(Vec<Deprecation>),
     /// With [`Bundle::has_operands`].
-Images(Images, bool),
+    Images(Images, bool),
     Other {
         schema: String,
     },
@@ -67,7 +67,9 @@ impl Blob {
             "olm.channel" => reader.channel(),
             "olm.bundle" => Ok(reader.bundle(shared)),
             "olm.deprecations" => reader.deprecations(),
-            IMAGES_SCHEMA => object.typed("images", "a map from references to digests").map(|images| Body::Images(images, object.get("hasOperands").is_some_and(|it| it.get() == "true"))),
+            IMAGES_SCHEMA => object
+                .typed("images", "a map from references to digests")
+                .map(|images| Body::Images(images, object.get("hasOperands").is_some_and(|it| it.get() == "true"))),
             _ => Ok(Body::Other { schema }),
         });
         let body = body.map_err(|message| reader.report(message)).ok()?;

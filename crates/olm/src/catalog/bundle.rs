@@ -88,7 +88,7 @@ impl Bundle {
             properties: Vec::new(),
             summary: Arc::default(),
             images: None,
-has_operands: false,
+            has_operands: false,
             raw: Raw::default(),
         }
     }

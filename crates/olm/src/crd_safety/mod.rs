@@ -45,7 +45,12 @@ fn as_installed(bundle: &Bundle, crd: Value) -> Value {
 /// The CRDs wait as text, which takes a fraction of the memory, and only one pair is parsed at a time.
 ///
 /// `stored` has, by CRD, the versions that the steps before this one have stored, and gets those of `old`.
-pub fn between_images(store: &dyn Store, old: &Digest, new: &Digest, stored: &mut BTreeMap<String, BTreeSet<String>>) -> Option<Vec<Finding>> {
+pub fn between_images(
+    store: &dyn Store,
+    old: &Digest,
+    new: &Digest,
+    stored: &mut BTreeMap<String, BTreeSet<String>>,
+) -> Option<Vec<Finding>> {
     fn pack(object: &mut Value) -> Vec<Finding> {
         if object["kind"] == CRD {
             object["spec"] = object["spec"].to_string().into();

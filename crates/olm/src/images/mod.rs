@@ -110,7 +110,8 @@ pub fn find_in<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Images {
             // Where a setting is called an image, `name:tag` is one, though it names no host.
             let is_short_name = |spelling: &str| {
                 let setting = setting.or_else(|| site.image_field());
-                setting.is_some_and(|(name, value)| value == spelling && (value.contains('/') || !is_address(name, value)))
+                setting
+                    .is_some_and(|(name, value)| value == spelling && (value.contains('/') || !is_address(name, value)))
             };
             let counts = |hit: &scan::Hit| {
                 hit.role.is_declared() || hit.is_candidate || is_short_name(&site.text[hit.span.clone()])
@@ -129,8 +130,7 @@ pub fn find_in<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Images {
     if !parts.is_empty() {
         let finding =
             Finding::warning(Code::ImageAssembled, "the operator seems to put image names together as it runs");
-        let hint =
-            "those cannot be found or rewritten; list them as its `operands`, and give nodes the mirror rules";
+        let hint = "those cannot be found or rewritten; list them as its `operands`, and give nodes the mirror rules";
         findings.push(finding.cause(format!("it is given {}", some_of(parts, 4))).hint(hint));
     }
     Images { found: found.sorted(), findings }
@@ -145,9 +145,13 @@ fn is_name_part(name: &str, value: &str) -> bool {
 /// Tells `IMAGE_REGISTRY=mirror:5000` and `--image-server=localhost:80` from `REDIS_IMAGE=redis:7`.
 fn is_address(name: &str, value: &str) -> bool {
     let (lower, (host, port)) = (name.to_ascii_lowercase(), value.split_once(':').unwrap_or_default());
-    let is_server = ["addr", "address", "endpoint", "host", "port", "server", "service", "url"].iter().any(|end| lower.ends_with(end));
+    let is_server = ["addr", "address", "endpoint", "host", "port", "server", "service", "url"]
+        .iter()
+        .any(|end| lower.ends_with(end));
     let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-    is_name_part(name, value) || is_number(host) || is_number(port) && (is_server || host == "localhost" || host.contains('.'))
+    is_name_part(name, value)
+        || is_number(host)
+        || is_number(port) && (is_server || host == "localhost" || host.contains('.'))
 }
 
 /// Groups places by spelling.

@@ -146,5 +146,6 @@ pub(super) fn apply_rank(object: &Value) -> usize {
 /// Whether the API server itself serves the group, rather than a CRD.
 pub(crate) fn is_built_in(group: &str) -> bool {
     const ADD_ONS: [&str; 4] = ["autoscaling", "gateway.networking", "policy.networking", "snapshot.storage"];
-    !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|name| !ADD_ONS.iter().any(|it| name.ends_with(it)))
+    !group.contains('.')
+        || group.strip_suffix(".k8s.io").is_some_and(|name| !ADD_ONS.iter().any(|it| name.ends_with(it)))
 }

@@ -77,7 +77,8 @@ pub(super) fn follow(object: &mut Value, lost: &[LostName]) {
                 let Some(lost) = lost.iter().find(|lost| lost.name == endpoint["port"]) else { continue };
                 // `port` takes only a name, and `portNumber` is too new for many clusters.
                 json::take(endpoint, "port");
-                let (key, port) = if lost.kept.is_string() { ("port", &lost.kept) } else { ("targetPort", &lost.number) };
+                let (key, port) =
+                    if lost.kept.is_string() { ("port", &lost.kept) } else { ("targetPort", &lost.number) };
                 *json::slot(endpoint, &[key]) = port.clone();
             }
         }

@@ -31,12 +31,14 @@ impl Resolver<'_> {
     /// The same for a bundle that is in no catalog, less what the `peers` of other packages give it.
     pub fn closure_beside(&self, bundle: &Bundle, peers: &[Arc<Bundle>]) -> Result<Vec<Choice>, Finding> {
         let mut needy = bundle.clone();
-        needy.requires.retain(|need| !peers.iter().any(|peer| peer.package != bundle.package && self.passes(peer, need)));
+        needy
+            .requires
+            .retain(|need| !peers.iter().any(|peer| peer.package != bundle.package && self.passes(peer, need)));
         self.closure(&Arc::new(needy), usize::MAX)
     }
 
     /// For each bundle of the sources that needs others: those that it needs directly, or why it cannot be installed.
-    pub fn providers(&self) -> BTreeMap<Listed, Result<Vec<Listed>, Finding>> {
+    pub fn needs_of_each(&self) -> BTreeMap<Listed, Result<Vec<Listed>, Finding>> {
         let mut packages = BTreeMap::<&str, Vec<_>>::new();
         for (at, source) in self.sources.iter().enumerate() {
             let needy = source.catalog.bundles().filter(|bundle| !bundle.requires.is_empty());
@@ -56,7 +58,8 @@ impl Resolver<'_> {
             }
             match self.closure(bundle, *source) {
                 Ok(choices) => {
-                    let listed = |it: &Choice| (it.candidate.source.unwrap_or(*source), BundleId::of(&it.candidate.bundle));
+                    let listed =
+                        |it: &Choice| (it.candidate.source.unwrap_or(*source), BundleId::of(&it.candidate.bundle));
                     let by_package: HashMap<_, _> = choices.iter().map(|it| (it.package(), listed(it))).collect();
                     for choice in &choices {
                         let direct = choice.needs.iter().filter_map(|(_, package)| by_package.get(&**package).cloned());

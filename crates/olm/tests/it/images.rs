@@ -172,3 +172,20 @@ proptest! {
         prop_assert!(!spellings(&objects[0]).iter().any(|spelling| spelling.starts_with("quay.io/")));
     }
 }
+
+#[test]
+fn a_setting_that_is_called_an_image_needs_no_host() {
+    let of_variable =
+        |name: &str, value: &str| spellings(&deployment(json!({"env": [{"name": name, "value": value}]})));
+    assert_eq!(of_variable("REDIS_IMAGE", "redis:7"), ["redis:7"]);
+    assert_eq!(spellings(&deployment(json!({"args": ["--init-image=busybox:1.36"]}))), ["busybox:1.36"]);
+    assert_eq!(spellings(&json!({"kind": "ConfigMap", "data": {"cache.image": "redis:7"}})), ["redis:7"]);
+    for (name, value) in [
+        ("REDIS", "redis:6379"),
+        ("IMAGE_REGISTRY", "mirror:5000"),
+        ("IMAGE_SERVER", "pictures:80"),
+        ("IMAGE_RATIO", "16:9"),
+    ] {
+        assert_eq!(of_variable(name, value), [""; 0], "{name}");
+    }
+}

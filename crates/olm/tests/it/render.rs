@@ -199,7 +199,13 @@ fn what_names_a_repeated_port_gets_its_number() {
         "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "a"},
         "spec": {"podSelector": {}, "ingress": [{"ports": [{"port": "http"}]}]},
     });
-    let manifests = json!({"kind": "List", "items": [service("demo"), service("other"), policy]});
+    let monitor = |kind: &str, spec: Value| json!({"apiVersion": "monitoring.coreos.com/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+    let of_pods = monitor(
+        "PodMonitor",
+        json!({"selector": {"matchLabels": {"app": "demo"}}, "podMetricsEndpoints": [{"port": "http"}]}),
+    );
+    let of_services = monitor("ServiceMonitor", json!({"endpoints": [{"targetPort": "http"}, {"port": "http"}]}));
+    let manifests = json!({"kind": "List", "items": [service("demo"), service("other"), policy, of_pods, of_services]});
     let rendered = render(&bundle(&csv, &manifests.to_string()), &watching(&[])).unwrap();
     let container = &of_kind(&rendered, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0];
     assert_eq!(container["readinessProbe"]["httpGet"]["port"], 80);
@@ -207,6 +213,11 @@ fn what_names_a_repeated_port_gets_its_number() {
     let targets: Vec<_> = of_kind(&rendered, "Service").iter().map(|o| &o["spec"]["ports"][0]["targetPort"]).collect();
     assert_eq!(targets, [&json!(80), &json!("http")]);
     assert_eq!(of_kind(&rendered, "NetworkPolicy")[0]["spec"]["ingress"][0]["ports"][0]["port"], 80);
+    assert_eq!(of_kind(&rendered, "PodMonitor")[0]["spec"]["podMetricsEndpoints"], json!([{"port": "metrics"}]));
+    assert_eq!(
+        of_kind(&rendered, "ServiceMonitor")[0]["spec"]["endpoints"],
+        json!([{"targetPort": 80}, {"port": "http"}])
+    );
 }
 
 #[test]

@@ -174,7 +174,17 @@ fn narrowing_lines(package: &Package) -> impl Iterator<Item = usize> {
 }
 
 fn package(reader: &Reader, node: &Node) -> Option<Package> {
-    let keys = ["name", "channels", "defaultChannel", "minVersion", "maxVersion", "version", "bundles", "operands", "minBundle"];
+    let keys = [
+        "name",
+        "channels",
+        "defaultChannel",
+        "minVersion",
+        "maxVersion",
+        "version",
+        "bundles",
+        "operands",
+        "minBundle",
+    ];
     let fields = reader.fields(node, "a package", &keys)?;
     fields.require("name");
     let (versions, default_channel) = (versions(reader, &fields), fields.text("defaultChannel"));
@@ -199,7 +209,9 @@ fn operands(reader: &Reader, fields: &Fields) -> Option<BTreeSet<Reference>> {
         reader.fault(line, "`operands` has no value", "list the images, or write `operands: []` if there are none");
     }
     let parse = |At { value, line }: At<String>| {
-        let fault = |error: ferry_oci::ReferenceError| reader.fault(line, format!("`{value}` is not an image name"), error.to_string());
+        let fault = |error: ferry_oci::ReferenceError| {
+            reader.fault(line, format!("`{value}` is not an image name"), error.to_string())
+        };
         value.parse().map(Reference::or_latest).map_err(fault).ok()
     };
     fields.entry("operands").map(|_| fields.texts("operands").into_iter().filter_map(parse).collect())

@@ -142,7 +142,9 @@ impl Planner<'_> {
     ) -> (String, Need) {
         let spelling = reference.to_string();
         let need = match self.blocked(&reference, COMPONENT_PATH, &tag) {
-            Some(gap) => Need { spelling, reference, reason, earlier: None, keeps_name: false, outcome: Outcome::Gap(gap) },
+            Some(gap) => {
+                Need { spelling, reference, reason, earlier: None, keeps_name: false, outcome: Outcome::Gap(gap) }
+            }
             None => gatherer.need(&spelling, &reference, &BTreeMap::new(), reason).await,
         };
         (tag, need)

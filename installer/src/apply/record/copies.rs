@@ -9,7 +9,7 @@ use crate::api::{About, Entry, EntryState, ObjectId, Problem, Record, annotation
 use crate::cluster::{Cluster, Error};
 use crate::decide::record;
 
-const COPY: &str = "ferry.airgap/record";
+pub const COPY: &str = "ferry.airgap/record";
 /// Kubernetes gives all annotations of an object 256 KiB.
 const MOST_BYTES: usize = 192 << 10;
 
@@ -28,7 +28,8 @@ pub const NAMESPACE_HOLDERS: [(&str, &str); 6] = [
 
 /// One object of the cluster's and one of the namespace's, where the operator has them.
 fn holders<'a>(record: &'a Record, namespace: &str) -> Vec<&'a ObjectId> {
-    let applied = record.objects(EntryState::Applied);
+    let own = record.inventory.iter().filter(|entry| entry.state == EntryState::Applied && !entry.sharing.is_borrowed);
+    let applied = Vec::from_iter(own.map(|entry| &entry.id));
     let first = |(api_version, kind): (&str, &str), namespace: Option<&str>| {
         let is_it = |id: &&ObjectId| id.api_version == api_version && id.kind == kind;
         applied.iter().copied().filter(is_it).find(|id| id.namespace.as_deref() == namespace)

@@ -84,7 +84,13 @@ pub async fn recover(
         },
     };
     let mut live = cluster.look_up(&Vec::from_iter(record.inventory.iter().map(|entry| &entry.id))).await?.into_iter();
-    record.inventory.retain(|_| live.next().flatten().is_some_and(|live| owner_of(&live) == Some(name)));
+    record.inventory.retain(|entry| {
+        live.next()
+            .flatten()
+            .as_ref()
+            .and_then(owner_of)
+            .is_some_and(|owner| owner == name || entry.sharing.is_borrowed)
+    });
     Ok(Some(record))
 }
 
@@ -107,7 +113,8 @@ async fn without_copy(
     let kinds = others.chain(NAMESPACE_HOLDERS).chain([CLUSTER_HOLDER]);
     let kinds = Vec::from_iter(kinds.map(|(version, kind)| ObjectId::new(version, kind, None, "")));
     let applied = labelled(cluster, &extension.name_any(), &kinds).await?.into_iter();
-    let inventory = applied
-        .filter_map(|(id, live)| Some(Entry { id, state: EntryState::Applied, fields: Some(owned_fields(&live)?) }));
+    let inventory = applied.filter_map(|(id, live)| {
+        Some(Entry { fields: Some(owned_fields(&live)?), ..Entry::new(id, EntryState::Applied) })
+    });
     Ok(Some(Record { installed: Some(revision), inventory: inventory.collect(), ..Record::empty() }))
 }

@@ -1,4 +1,4 @@
-//! Keeps each record in an Installation, and lets no two list the same object.
+//! Keeps each record in an Installation, and lets two list one object only if they ship the same.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -7,15 +7,19 @@ use ferry_olm::json::text;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use crate::api::{API_VERSION, EntryState, ObjectId, Problem, Record};
-use crate::apply::preflight;
+use crate::api::{API_VERSION, Entry, EntryState, ObjectId, Problem, Record};
+use crate::apply::sharing;
 use crate::cluster::{Cluster, Error};
 use crate::decide::record;
 use crate::sync::locked;
 
 /// The records of all Extensions, as the API server has last confirmed them.
 #[derive(Default)]
-pub struct Records(Mutex<Cache>);
+pub struct Records(
+    Mutex<Cache>,
+    /// Held while an Extension lets go of what it shares, so that two do not each leave an object to the other.
+    pub tokio::sync::Mutex<()>,
+);
 
 #[derive(Default)]
 struct Cache {
@@ -30,9 +34,9 @@ impl Cache {
         self.saved.insert(name.to_owned(), Arc::new(record.clone()));
     }
 
-    /// The Extension other than `name` that lists `id`.
-    fn other_owner(&self, name: &str, id: &ObjectId) -> Option<&String> {
-        self.saved.iter().chain(&self.sent).find(|(other, theirs)| *other != name && theirs.lists(id)).map(|it| it.0)
+    fn others(&self, name: &str, id: &ObjectId) -> Vec<(String, Entry)> {
+        let others = self.saved.iter().chain(&self.sent).filter(|(other, _)| *other != name);
+        others.filter_map(|(other, theirs)| Some((other.clone(), theirs.entry(id)?.clone()))).collect()
     }
 }
 
@@ -68,8 +72,9 @@ impl Records {
         locked(&self.0).saved.clone()
     }
 
-    pub fn is_listed_by_another(&self, name: &str, id: &ObjectId) -> bool {
-        locked(&self.0).other_owner(name, id).is_some()
+    /// The Extensions other than `name` that list `id`, each with its entry.
+    pub fn others(&self, name: &str, id: &ObjectId) -> Vec<(String, Entry)> {
+        locked(&self.0).others(name, id)
     }
 
     pub fn forget(&self, name: &str) {
@@ -120,10 +125,12 @@ impl Records {
 
     fn reserve(&self, name: &str, before: &Record, record: &Record) -> Result<(), Vec<Problem>> {
         let mut cache = locked(&self.0);
-        let new =
-            record.inventory.iter().filter(|entry| entry.state != EntryState::Skipped && !before.lists(&entry.id));
-        let owner = |id| cache.other_owner(name, id);
-        let clashes: Vec<_> = new.filter_map(|entry| Some(preflight::taken(&entry.id, owner(&entry.id)?))).collect();
+        let is_new = |it: &&Entry| {
+            it.state != EntryState::Skipped
+                && before.entry(&it.id).is_none_or(|old| old.sharing.content != it.sharing.content)
+        };
+        let new = record.inventory.iter().filter(is_new);
+        let clashes = Vec::from_iter(new.filter_map(|entry| sharing::refusal(entry, &cache.others(name, &entry.id))));
         if !clashes.is_empty() {
             return Err(clashes);
         }
@@ -135,12 +142,11 @@ impl Records {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::Entry;
 
     #[test]
-    fn two_records_never_list_one_object() {
+    fn two_records_do_not_list_an_object_that_cannot_be_shared() {
         let (records, empty) = (Records::default(), Record::default());
-        let shared = Entry { id: ObjectId::new("v1", "Secret", None, "a"), state: EntryState::Claimed, fields: None };
+        let shared = Entry::new(ObjectId::new("v1", "Secret", None, "a"), EntryState::Claimed);
         let record = Record { inventory: vec![shared], ..Record::default() };
         records.reserve("first", &empty, &record).unwrap();
         assert!(records.reserve("second", &empty, &record).unwrap_err()[0].message.contains("Extension first"));

@@ -31,7 +31,17 @@ fn managers(live: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn our_apply(live: &Value) -> Option<&Value> {
-    managers(live).find(|entry| is_our_apply(["manager", "operation", "subresource"].map(|key| entry[key].as_str())))
+    managers(live).find(|entry| is_ours(entry))
+}
+
+/// Whether an item of `managedFields` is that of the installer's applies.
+pub fn is_ours(entry: &Value) -> bool {
+    is_our_apply(["manager", "operation", "subresource"].map(|key| entry[key].as_str()))
+}
+
+/// Whether anyone has set the field that these keys of `managedFields` lead to.
+pub fn is_owned(live: &Value, keys: &[String]) -> bool {
+    managers(live).any(|entry| keys.iter().fold(&entry["fieldsV1"], |fields, key| &fields[key]).is_object())
 }
 
 fn is_our_apply(manager_operation_and_subresource: [Option<&str>; 3]) -> bool {

@@ -36,11 +36,6 @@ impl Phase {
     }
 }
 
-/// Whether the operator works without this object, so that a cluster may lack its API.
-pub fn is_optional(id: &ObjectId) -> bool {
-    matches!(id.group(), "monitoring.coreos.com" | "autoscaling.k8s.io" | "console.openshift.io")
-}
-
 /// Whether `object` would harm others while the operator is down: a webhook that refuses or delays requests outside
 /// the operator's `own_groups`, or an API service, whose outage stops every namespace's deletion.
 ///

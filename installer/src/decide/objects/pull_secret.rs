@@ -1,4 +1,4 @@
-//! Gives an operator's pods the mirror's logins, for nodes that have none.
+//! Gives an operator's pods and accounts the mirror's logins, for nodes that have none.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,9 +6,13 @@ use ferry_olm::json::{entries, list, slot};
 use serde_json::{Map, Value, json};
 
 use super::owner::Owner;
-use super::pods::pod_template;
+use super::pods::{pod_template, put};
+use crate::api::ObjectId;
+
+const SECRETS: &str = "imagePullSecrets";
 
 /// Adds a Secret with those logins of the Docker `config` that are for `hosts`, and names it in each pod template.
+/// The accounts name it too, for the pods that the operator creates.
 pub fn provide(objects: &mut Vec<Value>, owner: Owner<'_>, config: &Value, hosts: &[&str]) {
     let logins = entries(&config["auths"]).filter(|(key, _)| hosts.contains(&host_of(key)));
     let logins: Map<_, _> = logins.map(|(key, login)| (key.clone(), login.clone())).collect();
@@ -16,11 +20,25 @@ pub fn provide(objects: &mut Vec<Value>, owner: Owner<'_>, config: &Value, hosts
         return;
     }
     let name = format!("{}-mirror-login", owner.extension);
-    for template in objects.iter_mut().filter_map(pod_template) {
-        let secrets = slot(template, &["spec", "imagePullSecrets"]);
-        *secrets = list(secrets).iter().cloned().chain([json!({"name": name})]).collect();
+    for object in objects.iter_mut() {
+        let pod = if is_account(object) { Some(object) } else { pod_template(object).map(|it| slot(it, &["spec"])) };
+        pod.into_iter().for_each(|pod| put(pod, SECRETS, json!({"name": name})));
     }
     objects.push(secret(owner.namespace, &name, &json!({"auths": logins})));
+}
+
+fn is_account(object: &Value) -> bool {
+    ObjectId::of(object).is_core("ServiceAccount")
+}
+
+pub fn is_account_with_logins(object: &Value) -> bool {
+    is_account(object) && object[SECRETS].is_array()
+}
+
+/// An apply replaces an account's whole list, to which OpenShift and admins add.
+pub fn keep_others(account: &mut Value, live: &Value) {
+    let own = std::mem::replace(slot(account, &[SECRETS]), live[SECRETS].clone());
+    list(&own).iter().for_each(|secret| put(account, SECRETS, secret.clone()));
 }
 
 /// A pull secret that holds the Docker `config`.

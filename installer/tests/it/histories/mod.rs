@@ -25,21 +25,14 @@ const RETRIES: Duration = Duration::from_secs(45);
 const PATIENCE: Duration = Duration::from_secs(420);
 
 #[test]
-fn real_updates_apply_on_a_cluster_without_resources() {
-    let Some(counts) = run(false) else { return };
-    assert!(counts.contains_key("updates applied") && !counts.contains_key("updates held"), "{counts:?}");
-}
-
-#[test]
 fn each_hold_of_a_real_update_names_a_resource_and_a_field() {
-    let Some(counts) = run(true) else { return };
+    let Some(counts) = run() else { return };
     let is_sample = env::var_os("FERRY_PACKAGES").is_none();
     assert!(!is_sample || counts.contains_key("updates held"), "{counts:?}");
 }
 
 struct Run {
     api: Api,
-    with_examples: bool,
     counts: Mutex<BTreeMap<&'static str, usize>>,
     failures: Mutex<Vec<String>>,
 }
@@ -50,24 +43,19 @@ struct Release {
     csv: Value,
 }
 
-fn run(with_examples: bool) -> Option<BTreeMap<&'static str, usize>> {
+fn run() -> Option<BTreeMap<&'static str, usize>> {
     let (corpus, work) = (corpus()?, tempfile::tempdir().unwrap());
     let (site, bundles) = (Site::start()?, work.path().join("bundles"));
     fs::create_dir(&bundles).unwrap();
     Program::new("cp").arg("-r").args(chosen(&corpus.folder("histories"))).arg(&bundles).succeeds();
     let folders = Vec::from_iter(children(&bundles).iter().flat_map(|package| children(package)));
     let mut csvs = Vec::from_iter(folders.iter().map(|folder| csv_of(folder)));
-    if with_examples {
-        let converter = webhooks::serve_converter();
-        folders
-            .iter()
-            .zip(&mut csvs)
-            .for_each(|(folder, (file, csv))| webhooks::replace(folder, file, csv, &converter));
-    }
+    let converter = webhooks::serve_converter();
+    folders.iter().zip(&mut csvs).for_each(|(folder, (file, csv))| webhooks::replace(folder, file, csv, &converter));
     let histories = seed(&site, work.path(), &csvs);
     assert_eq!(histories.values().map(Vec::len).sum::<usize>(), folders.len(), "the catalog lacks some bundles");
 
-    let run = Run { api: Api::of(&site.node)?, with_examples, counts: Mutex::default(), failures: Mutex::default() };
+    let run = Run { api: Api::of(&site.node)?, counts: Mutex::default(), failures: Mutex::default() };
     run.api.call("POST", "/api/v1/namespaces", &json!({"metadata": {"name": WATCHED}})).unwrap();
     let waiting = Mutex::new(histories.iter());
     let next = || waiting.lock().unwrap().next();
@@ -79,14 +67,14 @@ fn run(with_examples: bool) -> Option<BTreeMap<&'static str, usize>> {
     Some(counts)
 }
 
-fn chosen(histories: &Path) -> Vec<PathBuf> {
+pub fn chosen(histories: &Path) -> Vec<PathBuf> {
     match env::var("FERRY_PACKAGES") {
         Err(_) if env::var_os("FERRY_EVERY_OPERATOR").is_some() => children(histories),
         names => names.as_deref().unwrap_or(SAMPLE).split(',').map(|name| histories.join(name)).collect(),
     }
 }
 
-fn children(folder: &Path) -> Vec<PathBuf> {
+pub fn children(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
@@ -99,7 +87,7 @@ fn manifests_with(bundle: &Path, word: &str) -> impl Iterator<Item = (PathBuf, V
 }
 
 /// Mends the two image names for which scripts/seed-registry can make no stand-in.
-fn csv_of(bundle: &Path) -> (PathBuf, Value) {
+pub fn csv_of(bundle: &Path) -> (PathBuf, Value) {
     let mut csvs = manifests_with(bundle, "ClusterServiceVersion");
     let (file, _) = csvs.find(|(_, it)| it["kind"] == "ClusterServiceVersion").unwrap();
     let content = fs::read_to_string(&file).unwrap().replace("oci://quay.io/kuadrant/", "quay.io/kuadrant/");
@@ -169,7 +157,7 @@ impl Run {
 
     fn update(&self, package: &str, from: &Release, to: &Release) -> bool {
         let step = format!("{package} {} to {}", from.version, to.version);
-        let examples = if self.with_examples { self.create_examples(package, from) } else { Vec::new() };
+        let examples = self.create_examples(package, from);
         let change = |spec: Value| {
             self.api.call("PATCH", &format!("{EXTENSIONS}/{package}"), &json!({"spec": spec})).unwrap();
             self.outcome(package, to)
@@ -188,10 +176,6 @@ impl Run {
         }
         match outcome.as_ref().map_err(problems) {
             Ok(()) => self.count("updates applied"),
-            Err(problems) if problems.contains("rollingUpdate") => {
-                eprintln!("JAMMED {step}: {problems}");
-                self.count("updates that jam on a Deployment's strategy");
-            }
             Err(problems) => self.fail(&step, &problems),
         }
         for (name, resource) in &examples {

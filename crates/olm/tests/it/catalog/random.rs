@@ -99,7 +99,7 @@ proptest! {
         let first = select(&[Request::new("main", &old, first_filter)], &[], true);
         let earlier = reread(&first.catalogs[0].catalog);
         let request = Request { earlier: vec![&earlier], ..Request::new("main", &new, second_filter.clone()) };
-        let second = select(std::slice::from_ref(&request), true);
+        let second = select(std::slice::from_ref(&request), &[], true);
         prop_assert!(!first.has_errors() && !second.has_errors(), "{:#?} {:#?}", first.notes, second.notes);
         let mirrored = reread(&second.catalogs[0].catalog);
 

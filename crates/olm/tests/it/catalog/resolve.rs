@@ -249,7 +249,7 @@ fn a_hopeless_search_is_given_up_and_holds_up_no_other_group() {
 #[test]
 fn a_long_chain_installs_or_names_its_broken_end() {
     let links = String::from_iter((0..1000).map(|link| format!("p{link} 1 needs=p{};", link + 1)));
-    assert!(resolver(&catalog(&format!("{links} p1000 1"))).providers().values().all(Result::is_ok));
+    assert!(resolver(&catalog(&format!("{links} p1000 1"))).needs_of_each().values().all(Result::is_ok));
     let broken = solve(&links, &[new("p0")]);
     assert!(conflict(&broken).contains("p1000"), "{}", conflict(&broken));
 }

@@ -151,7 +151,8 @@ fn a_dependency_uses_what_is_selected_and_respects_its_bounds() {
 #[test]
 fn a_dependency_may_come_from_another_catalog() {
     let (one, two) = (catalog("a 1 needs=b"), catalog("b 1; c 1; d 1"));
-    let selection = select(&[Request::new("one", &one, filter("a")), Request::new("two", &two, filter("c"))], &[], false);
+    let selection =
+        select(&[Request::new("one", &one, filter("a")), Request::new("two", &two, filter("c"))], &[], false);
     assert!(!selection.has_errors());
     assert!(reread(&selection.catalogs[1].catalog).packages.keys().eq(["b", "c"]));
 }
@@ -232,7 +233,7 @@ fn what_is_left_out_takes_its_dependants_along() {
     let id = |package: &str, version| BundleId { package: package.into(), name: format!("{package}.v{version}.0.0") };
     let request =
         Request { leave_out: [id("c", 1), id("d", 2)].into(), ..Request::new("main", &source, full("a; d; e; f")) };
-    assert!(select(std::slice::from_ref(&request), false).has_errors());
+    assert!(select(std::slice::from_ref(&request), &[], false).has_errors());
     let selection = select(&[request], &[], true);
     assert_eq!(channels(&selection), "d/stable*: 3; d/stable-1.0.0: 1");
     let skipped: Vec<_> = selection.catalogs[0].skipped.iter().map(|skipped| skipped.name.as_str()).collect();
@@ -266,6 +267,7 @@ fn next(source: &Catalog, text: &str, last: &Selection, keep_versions: usize) ->
     let (retired, keep_versions) = (last.catalogs[0].retired.clone(), keep_versions.try_into().ok());
     select(
         &[Request { earlier: vec![&earlier], retired, keep_versions, ..Request::new("main", source, filter(text)) }],
+        &[],
         false,
     )
 }
