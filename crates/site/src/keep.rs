@@ -116,6 +116,12 @@ impl Keep {
         })
     }
 
+    /// Whether a list names this image in this very repository.
+    pub(crate) fn names_place(&self) -> impl Fn(&Key, &Image) -> bool {
+        let places: HashSet<_> = self.named.keys().filter_map(|it| Some((it.repository(), it.digest()?))).collect();
+        move |key, image| image.manifests.iter().any(|digest| places.contains(&(key.0.repository(), *digest)))
+    }
+
     /// What the lists name below the site's own host and prefix, and no import has brought there.
     pub(crate) fn never_imported<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = (&'a Reference, &'a Arc<str>)> {
         let images = site.inventory.images.iter().filter(|_| !self.named.is_empty());

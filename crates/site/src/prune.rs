@@ -45,7 +45,11 @@ pub struct Kept {
 
 /// Only reads, unless it `deletes`: then it plans again once no other writer is at work.
 pub async fn prune(site: &mut Site, keep: &Keep, retire: &[String], deletes: bool) -> Result<Pruned, Failure> {
-    let planned = run(site, keep, retire, false).await?;
+    let planned = match run(site, keep, retire, false).await {
+        // An import may have moved a tag since the records were read.
+        Err(_) if site.refresh().await? => run(site, keep, retire, false).await?,
+        planned => planned?,
+    };
     if !deletes || (planned.manifests == 0 && planned.retired.is_empty()) {
         return Ok(Pruned { deleted: deletes, ..planned });
     }

@@ -216,11 +216,16 @@ impl<'a> Retention<'a> {
 
     pub async fn keep_listed(&mut self, keep: &Keep, with_offers: bool) -> Result<(), Failure> {
         let site = self.site;
+        // A copy in another repository stays too, but a cluster that names its repository does not pull that one.
+        let is_named = keep.names_place();
+        let named: HashSet<_> =
+            site.inventory.images.iter().filter(|(key, image)| is_named(key, image)).map(|(key, _)| key.1).collect();
         for (key, image) in &site.inventory.images {
             let has_tag =
                 |tag: &str| site.holders(&(key.0.clone(), tag.to_owned())).first().is_some_and(|it| it.digest == key.1);
             if let Some((file, tag)) = keep.find(key, image) {
-                self.keep_working(key, Reason::Listed(file), tag.is_none_or(has_tag), with_offers).await?;
+                let is_pulled = tag.map_or(is_named(key, image) || !named.contains(&key.1), has_tag);
+                self.keep_working(key, Reason::Listed(file), is_pulled, with_offers).await?;
             }
         }
         Ok(())

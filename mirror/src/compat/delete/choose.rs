@@ -13,12 +13,14 @@ use ferry_site::{Component, Kind, Offer};
 struct Chooser<'a> {
     config: &'a Config,
     components: &'a [Component],
+    /// Only then does a catalog's source name it, wherever it was put. Otherwise that may be another team's.
+    has_one_stream: bool,
     chosen: Chosen,
     findings: Vec<Finding>,
 }
 
-pub fn choose(config: &Config, components: &[Component]) -> (Chosen, Vec<Finding>) {
-    let mut chooser = Chooser { config, components, chosen: Chosen::new(), findings: Vec::new() };
+pub fn choose(config: &Config, components: &[Component], has_one_stream: bool) -> (Chosen, Vec<Finding>) {
+    let mut chooser = Chooser { config, components, has_one_stream, chosen: Chosen::new(), findings: Vec::new() };
     config.operators.iter().for_each(|operator| chooser.operator(operator));
     config.platform.iter().for_each(|releases| chooser.releases(releases));
     for repository in &config.helm.repositories {
@@ -53,10 +55,10 @@ impl Chooser<'_> {
     }
 
     fn operator(&mut self, operator: &Operator) {
-        let is_renamed = operator.target_catalog.is_some() || operator.target_tag.is_some();
+        let is_by_source = self.has_one_stream && operator.target_catalog.is_none() && operator.target_tag.is_none();
         let is_catalog = |offer: &Offer| {
             (offer.place.path.as_str(), offer.place.tag.as_deref()) == (operator.path(), operator.tag())
-                || (!is_renamed && offer.source == operator.catalog.value)
+                || (is_by_source && offer.source == operator.catalog.value)
         };
         if operator.packages.is_empty() {
             let is_named = |kind: &Kind| matches!(kind, Kind::Bundle(offer, _) if is_catalog(offer));
@@ -74,6 +76,9 @@ impl Chooser<'_> {
                 nothing.hint = match nearest(name, offered.iter().copied()) {
                     _ if offered.contains(name.as_str()) => {
                         Some("check the versions; a bundle stays while it is in a channel that is not named".into())
+                    }
+                    _ if offered.is_empty() => {
+                        Some("give the catalog the `targetCatalog` and `targetTag` that it was mirrored with".into())
                     }
                     meant => meant.map(|meant| format!("did you mean `{meant}`?")),
                 };

@@ -120,7 +120,8 @@ async fn generate(site: &Site, config: &Config, keep: &Keep) -> Result<(List, Ou
             look_for(image, site, &mut contents).await?;
         }
     }
-    let (mut chosen, warnings) = choose::choose(config, &contents.components);
+    let streams = BTreeSet::from_iter((0..site.ledger.imports.len()).map(|import| site.stream_of(import)));
+    let (mut chosen, warnings) = choose::choose(config, &contents.components, streams.len() < 2);
     emit(&warnings);
     let needed = contents.spare_dependencies(&mut chosen).await?;
     let going = || chosen.iter().map(|at| &contents.components[*at]);

@@ -281,3 +281,33 @@ fn catalogs_keep_their_names_through_a_backup() {
         assert_eq!(paths(), before);
     }
 }
+
+/// Two teams' copies of one catalog, the second under `team/catalog`.
+fn two_copies() -> Option<(Site, ferry_testkit::Upstream)> {
+    let site = Site::with(&[])?;
+    let upstream = site.offer(Catalog::new().versions("alpha", &["1.0.0"]));
+    site.cross_with("a", "--stream platform");
+    site.configure(&format!("operators: [{{catalog: 'HOST/{CATALOG}', targetCatalog: team/catalog}}]"));
+    site.cross_with("b", "--stream team");
+    Some((site, upstream))
+}
+
+#[test]
+fn a_cluster_does_not_need_a_retired_copy_of_its_catalog() {
+    let Some((site, _)) = two_copies() else { return };
+    let digest = site.inside.digest(&format!("mirror/{CATALOG}")).unwrap();
+    assert_eq!(site.inside.digest("mirror/team/catalog:v1"), Some(digest));
+    site.on_registry("prune --no-clusters --retire team --yes").succeeds();
+    for (path, exit) in [("catalogs/community", 0), ("team/catalog", 10)] {
+        fs::write(site.path("running.txt"), format!("catalog registry.inside/mirror/{path}@{digest}")).unwrap();
+        site.on_registry("audit --keep running.txt").exits(exit);
+    }
+}
+
+#[test]
+fn delete_leaves_another_teams_copy_of_the_catalog() {
+    let Some((site, upstream)) = two_copies() else { return };
+    site.generate(&format!("operators: [{{catalog: 'HOST/{CATALOG}', packages: [{{name: alpha}}]}}]"))
+        .stdout_has("nothing to delete");
+    assert!(site.has(&upstream.bundles["alpha.v1.0.0"]));
+}

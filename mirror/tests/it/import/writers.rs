@@ -155,3 +155,27 @@ fn a_long_commit_renews_its_mark_and_leaves_none_behind() {
     let tags = site.inside.tags("mirror/ferry-imports");
     assert!(!tags.iter().any(|tag| tag.starts_with("writer.")), "{tags:?}");
 }
+
+#[test]
+fn prune_takes_in_an_import_that_ends_while_it_plans() {
+    let Some(site) = Site::with(&[]) else { return };
+    site.offer(Catalog::new().versions("alpha", &["1.0.0"]));
+    site.cross("a");
+    site.offer(Catalog::new().versions("alpha", &["1.0.0", "1.1.0"]));
+    site.mirror("b").line("--since a").succeeds();
+
+    let (gate, once) = (std::sync::Arc::new(std::sync::Barrier::new(2)), std::sync::Once::new());
+    let held = gate.clone();
+    let proxy = ferry_testkit::Proxy::start(&site.inside, move |request| {
+        if request.is("HEAD", "/community/manifests/v1") {
+            once.call_once(|| _ = (held.wait(), held.wait()));
+        }
+        request.forward()
+    });
+    let prune = site.ferry(format!("prune --no-clusters --yes docker://{}/mirror", proxy.host())).spawn();
+    gate.wait();
+    site.import("b").succeeds();
+    gate.wait();
+    assert_eq!(prune.wait().code, Some(0));
+    site.on_registry("audit").succeeds();
+}

@@ -479,11 +479,11 @@ impl World {
         if let Some(name) = gone.iter().find(|(path, _)| !paths.contains(path)) {
             return Err(format!("rule 1: nobody named {name:?} for deletion"));
         }
+        // At a site with one stream, the source alone names its catalog.
+        let is_everyones = self.teams[1].shares_catalog || team == 0 && self.model.heads.iter().flatten().count() == 1;
         for (other, head) in self.model.heads.iter_mut().enumerate() {
             // A package is named in one catalog, but an image in all configs.
-            if let Some(head) =
-                head.as_mut().filter(|_| package.is_none() || other == team || self.teams[1].shares_catalog)
-            {
+            if let Some(head) = head.as_mut().filter(|_| package.is_none() || other == team || is_everyones) {
                 head.given_up.extend(gone.iter().cloned());
             }
         }
