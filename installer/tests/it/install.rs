@@ -264,7 +264,7 @@ fn text_that_yaml_would_refuse_or_change_arrives_as_it_is() {
     let bundle = ready("odd-text", "1.0.0").object(map).edit_csv(|csv| csv["spec"]["description"] = json!(odd));
     site.offer("odd-text", [bundle]);
     site.extension("odd-text", json!({}));
-    assert_eq!(site.wait_for("odd-text", "Installed")["status"]["presentation"]["description"], odd);
+    assert_eq!(site.wait_for("odd-text", "Installed")["status"]["description"], odd);
     let stored = site.node.kubectl("get --raw /api/v1/namespaces/odd-text/configmaps/odd").succeeds().json();
     assert_eq!(stored["data"]["key"], odd);
 }

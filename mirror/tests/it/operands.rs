@@ -49,7 +49,10 @@ fn they_cross_with_their_package_get_node_rules_and_age_out_with_it() {
     let (Some(bastion), Some(other), Some(inside)) = (Bastion::with(&[]), Registry::start(), Registry::start()) else {
         return;
     };
-    let [old, new] = ["1", "2"].map(|tag| other.push(&format!("team/db:{tag}"), &Image::made_up(tag)));
+    let [old, new] = ["1", "2"].map(|tag| {
+        other.push(&format!("team/db:{tag}"), &Image::made_up(tag));
+        format!("{}/team/db:{tag}", other.host())
+    });
     let select = |versions: &[&str], operand: &str| {
         let catalog = versions.iter().map(|version| creator(version)).fold(Catalog::new(), Catalog::bundle);
         bastion.select(&catalog, &format!("{{name: app, operands: ['{operand}']}}"));
@@ -79,7 +82,8 @@ fn two_that_want_one_tag_fail_the_plan() {
     else {
         return;
     };
-    let second = other.push("team/db:1", &Image::made_up("other"));
+    other.push("team/db:1", &Image::made_up("other"));
+    let second = format!("{}/team/db:1", other.host());
     bastion.select(
         &Catalog::new().bundle(creator("1.0.0")),
         &format!("{{name: app, operands: [HOST/team/db:1, '{second}']}}"),

@@ -108,12 +108,7 @@ fn skip_missing_leaves_out_a_broken_bundle_with_its_dependants() {
     let failed = bastion.ferry("plan -c imageset.yaml --json").exits(12);
     assert_eq!(failed.stderr_has("--skip-missing").json()["errors"][0]["code"], "image-missing");
 
-    bastion
-        .mirror("out")
-        .arg("--skip-missing")
-        .exits(3)
-        .stdout_has("left out: broken.v1.0.0")
-        .stdout_has("left out: dependant.v1.0.0");
+    bastion.mirror("out").arg("--skip-missing").exits(3).stdout_has("left out: broken.v1.0.0, dependant.v1.0.0");
     assert_eq!(bundle_names(&bastion.lock("out/ferry.lock")), ["sound.v1.0.0"]);
     bastion.ferry("verify out --allow-unsigned").succeeds().stderr_has("broken.v1.0.0");
 }
@@ -127,7 +122,7 @@ fn skip_missing_falls_back_to_the_newest_whole_bundle() {
         .bundle(Bundle::new("app", "1.3.0").related_image(&format!("{}/team/gone:1", bastion.host())));
     bastion.select(&catalog, "{name: app}");
     let output = bastion.ferry("plan -c imageset.yaml --skip-missing").exits(3);
-    output.stdout_has("left out: app.v1.2.0").stdout_has("left out: app.v1.3.0");
+    output.stdout_has("left out: app.v1.2.0, app.v1.3.0");
     assert_eq!(bundle_names(&bastion.lock("ferry.lock")), ["app.v1.1.0"]);
 
     std::fs::remove_dir_all(bastion.path("ferry.lock.d")).unwrap();
@@ -165,7 +160,7 @@ fn dependencies_cross_with_their_reasons_unless_the_config_skips_them() {
 
     bastion.configure("operators: [{catalog: 'HOST/catalogs/main:v1', skipDependencies: true, packages: [{name: a}]}]");
     let output = bastion.mirror("alone").succeeds();
-    output.stdout_has("will not install without dependencies that the config skips: a 1.0.0");
+    output.stdout_has("dependencies skipped: a 1.0.0");
     assert_eq!(output.stderr.matches("cannot be installed").count(), 1);
     assert_eq!(bundle_names(&bastion.lock("alone/ferry.lock")), ["a.v1.0.0"]);
     bastion.ferry("verify alone --allow-unsigned").succeeds().stderr_has("warning: `a 1.0.0`");
@@ -297,8 +292,11 @@ fn warns_of_deprecations_and_of_the_cluster() {
         .bundle(Bundle::new("app", "1.0.0").edit_csv(|csv| csv["spec"]["minKubeVersion"] = "1.31.0".into()))
         .blob(json!({"schema": "olm.deprecations", "package": "app", "entries": [deprecation]}));
     bastion.select(&catalog, "{name: app}");
-    let output = bastion.ferry("plan -c imageset.yaml --kube-version 1.30").succeeds();
-    output.stderr_has("use the other one").stderr_has("will not install on Kubernetes 1.30").stdout_has("kube-too-old");
+    bastion.ferry("plan -c imageset.yaml --kube-version 1.31").succeeds().stderr_has("use the other one");
+    bastion
+        .ferry("plan -c imageset.yaml --kube-version 1.30")
+        .exits(12)
+        .stderr_has("will not install on Kubernetes 1.30");
 }
 
 #[test]
@@ -314,13 +312,13 @@ fn plan_and_verify_say_plainly_what_will_not_install() {
     bastion
         .mirror("out")
         .line("--openshift-version 4.18")
-        .succeeds()
-        .stdout_has("will not install without containers that the config blocks: blocked 1.0.0")
-        .stdout_has("will not install, as the publisher forbids it: retired 1.0.0")
+        .exits(12)
+        .stderr_has("error: `blocked 1.0.0` will not install")
+        .stderr_has("error: `retired 1.0.0` will not install")
         .stderr_has("its olm.maxOpenShiftVersion is 4.10")
         .stderr_has("the image of `odd.v1.0.0` holds `other.v9.0.0`");
-    let verified = bastion.ferry("verify out --allow-unsigned").succeeds();
-    verified.stdout_has("1 bundle will not install without containers").stdout_has("the publisher forbids it");
+    bastion.mirror("out").arg("--skip-missing").exits(3).stdout_has("left out: blocked.v1.0.0, retired.v1.0.0");
+    bastion.ferry("verify out --allow-unsigned").succeeds().stderr_has("retired.v1.0.0");
 }
 
 #[test]

@@ -24,7 +24,7 @@ fn its_dependencies_must_cross_in_a_catalog_or_beside_it() {
             .edit_csv(|csv| csv["spec"]["customresourcedefinitions"]["required"] = required.clone())
     };
     let db = || Bundle::new("db", "1.0.0").provides_api("Database");
-    verify(&alone([app()])).succeeds().stderr_has("the API Database").stdout_has("but 1 bundle will not install");
+    verify(&alone([app()])).exits(12).stderr_has("the API Database");
     verify(&alone([app(), db()])).succeeds().never_says("warning");
 
     let mut beside_catalog = Transfer::edited(Catalog::new().bundle(app()).bundle(db()), |catalog| {
@@ -34,7 +34,7 @@ fn its_dependencies_must_cross_in_a_catalog_or_beside_it() {
     beside_catalog = Transfer::edited(Catalog::new().bundle(app()).bundle(Bundle::new("db", "1.0.0")), |catalog| {
         catalog.packages.remove("app");
     });
-    verify(&beside_catalog).succeeds().stderr_has("the API Database");
+    verify(&beside_catalog).exits(12).stderr_has("the API Database");
 }
 
 #[test]

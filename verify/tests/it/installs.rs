@@ -122,11 +122,12 @@ fn two_packages_with_one_crd_are_a_warning() {
 }
 
 #[test]
-fn what_only_a_cluster_decides_is_a_warning() {
+fn a_clusters_limits_are_judged_only_when_its_version_is_given() {
     let transfer = one(app().edit_csv(|csv| csv["spec"]["minKubeVersion"] = json!("1.31.0")));
     transfer.write("out", None);
-    transfer.verify("out --allow-unsigned --kube-version 1.30").succeeds().stdout_has("but 1 bundle will not install");
+    transfer.verify("out --allow-unsigned --kube-version 1.30").exits(12).stderr_has("minKubeVersion is 1.31.0");
     transfer.verify("out --allow-unsigned --openshift-version 4.18").succeeds().never_says("warning");
+    transfer.verify("out --allow-unsigned").succeeds().never_says("warning");
     transfer.verify("out --allow-unsigned --kube-version latest").exits(2);
 }
 
@@ -135,7 +136,7 @@ fn limits_are_read_as_the_installer_reads_them() {
     let listed = app().property("olm.csv.metadata", json!({"minKubeVersion": "1.31.0"}));
     let transfer = one(listed.property("olm.maxOpenShiftVersion", json!("4.x")));
     transfer.write("out", None);
-    transfer.verify("out --allow-unsigned --kube-version 1.30").succeeds().stdout_has("but 1 bundle will not install");
+    transfer.verify("out --allow-unsigned --kube-version 1.30").exits(12).stderr_has("minKubeVersion is 1.31.0");
     transfer
         .verify("out --allow-unsigned --openshift-version 4.18")
         .succeeds()
