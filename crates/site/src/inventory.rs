@@ -57,6 +57,9 @@ pub struct Target {
     pub digest: Digest,
     pub first: usize,
     pub last: usize,
+    /// Whether an import of the run, before its last, was finished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_set: bool,
     /// The original repositories, each with the newest import that named it.
     pub sources: BTreeMap<Reference, usize>,
 }
@@ -92,7 +95,7 @@ enum Line<I, L, T> {
 
 impl Inventory {
     /// Adds the content of the newest of `self.imports`.
-    pub fn add(&mut self, lock: &Lock, placed: &[Placed]) {
+    pub fn add(&mut self, lock: &Lock, placed: &[Placed], is_finished: impl Fn(usize) -> bool) {
         let import = self.imports.len().saturating_sub(1);
         for image in placed {
             let known = self.images.entry(image.key()).or_default();
@@ -102,9 +105,16 @@ impl Inventory {
             let targets = self.tags.entry((image.repository.clone(), tag.clone())).or_default();
             if targets.last().is_none_or(|target| target.digest != image.digest) {
                 targets.reserve_exact(1);
-                targets.push(Target { digest: image.digest, first: import, last: import, sources: BTreeMap::new() });
+                targets.push(Target {
+                    digest: image.digest,
+                    first: import,
+                    last: import,
+                    was_set: false,
+                    sources: BTreeMap::new(),
+                });
             }
             if let Some(target) = targets.last_mut() {
+                target.was_set |= target.last < import && is_finished(target.last);
                 target.last = import;
                 target.sources.insert(image.reference.bare(), import);
             }

@@ -105,7 +105,7 @@ impl Site {
             lineage.claimed.absorbs.append(&mut earlier.claimed.absorbs);
         }
         self.inventory.imports.push(Lineage { tag: import.tag.clone(), ..lineage });
-        self.inventory.add(lock, placed);
+        self.inventory.add(lock, placed, |at| self.ledger.imports.get(at).is_some_and(|it| !it.unfinished));
     }
 
     /// Adds an import to the model. Nothing is written.
@@ -237,7 +237,7 @@ impl Site {
     }
 
     pub(crate) fn is_settled(&self, target: &Target) -> bool {
-        !self.ledger.imports[target.first].unfinished || !self.ledger.imports[target.last].unfinished
+        target.was_set || !self.ledger.imports[target.first].unfinished || !self.ledger.imports[target.last].unfinished
     }
 }
 

@@ -67,6 +67,13 @@ fn the_six_rules_hold_through_random_years() {
 }
 
 #[test]
+fn a_tag_counts_as_set_by_a_finished_import_between_two_that_were_killed() {
+    if let Some(played) = play(&steps::history(223)) {
+        assert!(played.unwrap()["killed"] >= 2);
+    }
+}
+
+#[test]
 fn a_failing_history_shrinks_to_the_steps_that_matter() {
     assert_eq!(
         shrink(Vec::from_iter(0..40), |steps| [3, 17, 18, 39].iter().all(|it| steps.contains(it))),
