@@ -68,7 +68,7 @@ pub struct PolicyArgs {
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct ClusterArgs {
     /// Check that bundles fit this version of Kubernetes, such as 1.31
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", value_parser = kube_version)]
     kube_version: Option<Release>,
     /// Check that bundles fit this version of OpenShift, such as 4.18
     #[arg(long, value_name = "VERSION")]
@@ -114,6 +114,13 @@ impl PolicyArgs {
     /// [`judge`] reports the policy's warnings; any other caller shows [`Policy::warnings`] itself.
     pub fn load(&self) -> Result<Option<Policy>, Failure> {
         Policy::from_flags(self.policy.as_deref(), self.trusted_root.as_deref())
+    }
+}
+
+fn kube_version(text: &str) -> Result<Release, String> {
+    match text.parse::<Release>().map_err(|error| error.to_string())? {
+        release @ Release { major: 1, .. } => Ok(release),
+        _ => Err("versions of Kubernetes start with `1.`; for OpenShift, use --openshift-version".to_owned()),
     }
 }
 

@@ -20,7 +20,10 @@ pub(crate) struct Asked<'a> {
 /// By package. Several catalogs' entries for one package are joined.
 pub(crate) fn packages(lock: &Lock) -> HashMap<&str, Asked<'_>> {
     let mut all = HashMap::<_, Asked>::new();
-    for entry in list(&lock.request["mirror"]["operators"]).iter().flat_map(|operator| list(&operator["packages"])) {
+    for entry in list(&lock.request["mirror"]["operators"])
+        .iter()
+        .flat_map(|operator| list(&operator["packages"]).iter().chain(list(&operator["packageOperands"])))
+    {
         let (asked, channels) = (all.entry(text(&entry["name"])).or_default(), list(&entry["channels"]));
         asked.channels.extend(channels.iter().map(|channel| text(&channel["name"])));
         asked.bundles.extend(list(&entry["bundles"]).iter().map(|bundle| text(&bundle["name"])));

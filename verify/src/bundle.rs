@@ -38,6 +38,9 @@ pub struct BundleVerdict {
     pub findings: BTreeSet<Code>,
     /// The bundles of other packages that one cluster cannot have beside it, whatever their namespaces.
     pub alternatives: BTreeSet<String>,
+    /// Whether an earlier transfer has it.
+    #[serde(skip)]
+    pub has_crossed: bool,
     /// Why it is an error only now that the whole transfer is known.
     #[serde(skip)]
     pub obstacle: Option<String>,
@@ -84,9 +87,17 @@ impl<'a> Judged<'a> {
         judged.findings.extend(facts.and_then(|facts| mislabelled(bundle, facts)));
         judged.findings.extend(bundle.is_forbidden().then(|| forbidden(bundle)));
         judged.findings.extend(bundle.image.is_empty().then(|| no_image(bundle)));
-        judged.findings.retain(|finding| !bundle.has_operands || finding.code != Code::ImageAssembled);
         judged.hides_operands = facts.is_some_and(|facts| facts.hides_operands_in(bundle));
+        if bundle.has_operands {
+            judged.settle_operands();
+        }
         judged
+    }
+
+    /// The config has given its `operands`.
+    pub fn settle_operands(&mut self) {
+        self.hides_operands = false;
+        self.findings.retain(|finding| finding.code != Code::ImageAssembled);
     }
 
     pub fn label(&self) -> String {
@@ -106,7 +117,11 @@ impl<'a> Judged<'a> {
             if finding.is_error() || verdict.chosen && finding.code != Code::UpdateClash {
                 verdict.obstacle.get_or_insert_with(|| Finding { hint: None, ..finding.clone() }.one_line());
                 let way = finding.hint.take().unwrap_or("select another version".to_owned());
-                *finding = finding.clone().into_error().hint(format!("{way}; `--skip-missing` leaves this bundle out"));
+                let skip = match verdict.has_crossed {
+                    true => "`--skip-missing` keeps this bundle only for the clusters that have it",
+                    false => "`--skip-missing` leaves this bundle out",
+                };
+                *finding = finding.clone().into_error().hint(format!("{way}; {skip}"));
             }
         }
         verdict.installs = !is_blocked && !self.findings.iter().any(Finding::is_error);

@@ -143,6 +143,7 @@ impl<'a> Judge<'a> {
                     version: bundle.version.to_string(),
                     channels: channels.map(|channel| channel.name.clone()).collect(),
                     chosen: paths.chosen.contains(&*bundle.name),
+                    has_crossed: is_earlier(bundle),
                     ..BundleVerdict::default()
                 };
                 let mut lacking = self.mirrored.lacking_in_catalog(bundle, facts);
@@ -186,7 +187,11 @@ impl<'a> Judge<'a> {
             self.mirrored.add_operands(&mut lacking, operands.as_deref().unwrap_or_default());
             let mut judged = Judged::new(verdict, Some(Cow::Borrowed(facts)), lacking, self.cluster);
             judged.skips_dependencies = skips_dependencies(self.lock, &image.reference);
-            judged.hides_operands = operands.is_none() && facts.hides_operands([]);
+            let named = facts.images.iter().map(|it| it.reference.clone());
+            judged.hides_operands = facts.hides_operands(named.filter(|it| self.mirrored.serves(it)));
+            if operands.is_some() {
+                judged.settle_operands();
+            }
             match entry.map(|entry| entry.map(|entry| (self.resolver.closure_beside(&entry, &peers), entry))) {
                 Some(Ok((Ok(choices), entry))) => {
                     let listed = choices.iter().filter_map(|it| Some((it.candidate.source?, BundleId::of(&it.candidate.bundle))));
@@ -205,18 +210,22 @@ impl<'a> Judge<'a> {
     }
 
     fn finish(self) -> Installs {
-        let Self { mut bundles, steps, cluster, .. } = self;
+        let Self { mut bundles, steps, cluster, lock, .. } = self;
         let chosen = bundles.iter().enumerate().filter(|(_, it)| it.verdict.chosen).map(|(at, _)| at);
         for at in closure(&bundles, chosen) {
             bundles[at].verdict.chosen = true;
         }
-        let names = Names::new(&bundles);
+        for at in dependants(&bundles, (0..bundles.len()).filter(|at| is_given_up(lock, &bundles[*at].verdict))) {
+            bundles[at].verdict.chosen = false;
+        }
+        let names = Names::new(&bundles, cluster);
         let mut findings = names.alternatives(&mut bundles);
         for at in 0..bundles.len() {
             let found = [names.within_install(&bundles, at), foreign_apis(&bundles, at, cluster)];
             bundles[at].findings.extend(found.into_iter().flatten());
         }
         for (&(from, to), &is_taken) in &steps {
+            let is_taken = is_taken && bundles[to].verdict.chosen;
             let jam = names.within_step(&bundles, from, to).map(|it| if is_taken { it } else { it.into_warning() });
             let modes = upgrades::lost_modes(&bundles[from], &bundles[to]).filter(|_| is_taken);
             bundles[to].findings.extend(jam.into_iter().chain(modes));
@@ -236,13 +245,18 @@ impl<'a> Judge<'a> {
     }
 }
 
+/// `--skip-missing` cannot take out a bundle that has crossed, so it makes that history.
+fn is_given_up(lock: &Lock, bundle: &BundleVerdict) -> bool {
+    let name = lock::Gap::new_installs_of(&bundle.name);
+    bundle.has_crossed && lock.gaps.iter().any(|gap| gap.kind == GapKind::Skipped && gap.name == name)
+}
+
 /// The installer waits for each API of a bundle's objects that is not optional.
 fn foreign_apis(all: &[Judged], at: usize, cluster: &Cluster) -> Option<Finding> {
     let needed = all[at].facts.as_ref().map(|facts| &facts.foreign_apis).filter(|apis| !apis.is_empty())?;
     let given = closure(all, [at]).into_iter().filter_map(|at| all[at].facts.as_ref()).flat_map(|it| &it.own_apis);
     let given = BTreeSet::from_iter(given);
-    let is_served = |group: &str| cluster.openshift.is_some() && group.ends_with(".openshift.io");
-    let lacking = needed.iter().filter(|api| !given.contains(api) && !is_served(&api.0));
+    let lacking = needed.iter().filter(|api| !given.contains(api) && !cluster.serves(&api.0));
     let lacking = Vec::from_iter(lacking.map(|(group, kind)| format!("{kind} of {group}")));
     (!lacking.is_empty()).then(|| {
         Finding::warning(Code::NeedsApi, format!("{} installs only on a cluster that has more APIs", all[at].label()))
@@ -274,10 +288,11 @@ fn unknown_images(bundles: &mut [Judged]) -> Vec<Finding> {
         causes: hiding.into_iter().collect(),
         ..Finding::warning(
             Code::OperandsUnknown,
-            "operands unknown: these may create workloads, and name no image for them",
+            "operands unknown: some operators may create workloads, and name no image for them",
         )
         .hint(
-            "give each its `operands` in the config, or `operands: []`; `ferry-installer rehearse PACKAGE` finds them",
+            "give each its `operands` (or `[]`) under `packages`, or under `packageOperands` to keep the selection as it \
+             is; `ferry-installer rehearse PACKAGE` finds them",
         )
     };
     [candidates, hiding].into_iter().filter(|finding| !finding.causes.is_empty()).collect()

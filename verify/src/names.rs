@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ferry_olm::claims::{Claim, ObjectName, is_optional};
+use ferry_olm::facts::Cluster;
 use ferry_report::{Code, Finding, some_of};
 
 use crate::bundle::{Judged, closure, dependants};
@@ -15,10 +16,11 @@ pub(crate) struct Names {
     claims: Vec<Vec<Claim>>,
     /// The bundles whose installs have any of those.
     concerned: BTreeSet<usize>,
+    cluster: Cluster,
 }
 
 impl Names {
-    pub fn new(all: &[Judged]) -> Self {
+    pub fn new(all: &[Judged], cluster: &Cluster) -> Self {
         let mut packages = HashMap::<_, BTreeSet<_>>::new();
         for bundle in all {
             claims(bundle).for_each(|it| _ = packages.entry(&it.name).or_default().insert(&bundle.verdict.package));
@@ -26,7 +28,12 @@ impl Names {
         let contested = |bundle| Vec::from_iter(claims(bundle).filter(|it| packages[&it.name].len() > 1).cloned());
         let claims = Vec::from_iter(all.iter().map(contested));
         let concerned = dependants(all, (0..all.len()).filter(|at| !claims[*at].is_empty()));
-        Self { claims, concerned }
+        Self { claims, concerned, cluster: *cluster }
+    }
+
+    /// The installer skips an optional object where its API is missing.
+    fn is_surely_applied(&self, claim: &Claim) -> bool {
+        !is_optional(&claim.name.group) || self.cluster.serves(&claim.name.group)
     }
 
     /// The installer puts a bundle's dependencies into its namespace.
@@ -65,7 +72,7 @@ impl Names {
         let holders = self.holders(ours.iter().copied());
         let mut lines = BTreeSet::new();
         for (at, claim) in theirs.iter().flat_map(|at| self.claims[*at].iter().map(move |claim| (*at, claim))) {
-            let others = holders.get(&claim.name).into_iter().flatten().filter(|_| !is_optional(&claim.name.group));
+            let others = holders.get(&claim.name).into_iter().flatten().filter(|_| self.is_surely_applied(claim));
             for (other, _) in others.filter(|(other, its)| !is_one_package(all, at, *other) && claim.clashes_with(its))
             {
                 let (first, second) = (all[at.min(*other)].label(), all[at.max(*other)].label());
@@ -98,7 +105,7 @@ impl Names {
                 }
                 if claim.clashes_across_namespaces(its) {
                     let name = all[*other].verdict.name.clone();
-                    all[*at].verdict.alternatives.extend((!is_optional(&claim.name.group)).then_some(name));
+                    all[*at].verdict.alternatives.extend(self.is_surely_applied(claim).then_some(name));
                     anywhere.insert(all[*at].verdict.package.clone());
                 } else if claim.clashes_with(its) {
                     in_one_namespace.insert(all[*at].verdict.package.clone());

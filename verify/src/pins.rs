@@ -67,7 +67,7 @@ impl<'a> Mirrored<'a> {
     /// No installer rewrites an operand's name, so it has to lead to its image as it is.
     pub fn add_operands(&self, lacking: &mut Lacking, operands: &[Reference]) {
         for (operand, why) in operands.iter().filter_map(|operand| Some((operand, self.misleads(operand)?))) {
-            self.note(lacking, &operand.to_string(), operand, format!("an operand, {why}"), true);
+            self.note(lacking, &operand.to_string(), operand, format!("an operand, {why}"), false);
         }
     }
 

@@ -130,6 +130,12 @@ impl Report {
             lock.all_images().map(|i| ImageRow { reference: i.reference.clone(), digest: i.digest, size: i.size });
         let (stream, removals) = (lock.stream.clone(), lock.removals.clone());
         let (set, volumes, size) = (archive.set(), archive.volume_count(), archive.size());
+        // A full archive may be the first that a site sees.
+        let known = if checks.bases.is_empty() && delta.is_some() {
+            lock.warnings.clone()
+        } else {
+            Warnings::after(&checks.bases)
+        };
         let mut report = Self {
             archive: Some(Contents { set, content_id: lock.content_id(), stream, removals, volumes, size, delta }),
             signer: signer.ok().flatten(),
@@ -140,7 +146,7 @@ impl Report {
             releases,
             images: images.collect(),
             hindrances,
-            known: if checks.bases.is_empty() { lock.warnings.clone() } else { Warnings::after(&checks.bases) },
+            known,
             ..Self::of([intact, trusted, installs])
         };
         if report.ok {

@@ -35,8 +35,7 @@ impl<'a> Paths<'a> {
         is_earlier: impl Fn(&Bundle) -> bool,
     ) -> Self {
         let mut paths = Self::default();
-        let is_named =
-            |it: &&Arc<Bundle>| asked.bundles.contains(&*it.name) || asked.bundles.contains(&*it.version.to_string());
+        let is_named = |it: &&Arc<Bundle>| asked.bundles.iter().any(|name| it.is_called(name));
         paths.chosen.extend(package.bundles.values().filter(is_named).map(|it| &*it.name));
         for channel in package.channels.values() {
             let is_followed = channel.name == package.default_channel || asked.channels.contains(&*channel.name);
@@ -50,7 +49,11 @@ impl<'a> Paths<'a> {
                 walk.push(from);
                 at = next(Some(from));
             }
-            for pair in walk.windows(2) {
+            // A cluster that is further behind may jump straight to something new.
+            let behind = bundles.iter().filter(|it| is_earlier(it) && !seen.contains(&it.name));
+            let jumps =
+                Vec::from_iter(behind.filter_map(|from| Some([*from, next(Some(from)).filter(|to| !is_earlier(to))?])));
+            for pair in walk.windows(2).chain(jumps.iter().map(|pair| &pair[..])) {
                 *paths.steps.entry((&pair[0].name, &pair[1].name)).or_default() |= is_followed;
                 paths.chosen.extend(is_followed.then_some(&*pair[1].name));
             }

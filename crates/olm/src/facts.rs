@@ -90,6 +90,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// Whether it is known to have this API group, which Kubernetes itself does not.
+    pub fn serves(&self, group: &str) -> bool {
+        self.openshift.is_some() && (group.ends_with(".openshift.io") || group == "monitoring.coreos.com")
+    }
+
     fn kube(&self) -> Option<Release> {
         self.kube.or_else(|| {
             let minor = match self.openshift?.openshift_rank() {
@@ -218,18 +223,17 @@ impl BundleFacts {
         self.faults.is_empty()
     }
 
-    /// Whether it may run images that only its code names. `listed` are its catalog entry's related images.
-    pub fn hides_operands(&self, listed: impl IntoIterator<Item = Reference>) -> bool {
-        let containers = self.images.iter().filter(|image| image.role == Role::Container);
-        let own = BTreeSet::from_iter(containers.map(|image| image.reference.name()));
+    /// Whether it may run images that only its code names. `mirrored` are the images that cross with it.
+    pub fn hides_operands(&self, mirrored: impl IntoIterator<Item = Reference>) -> bool {
+        let mut named = BTreeSet::from_iter(mirrored.into_iter().map(|image| image.name()));
+        // An example whose image stays behind settles nothing.
+        named.extend(self.images.iter().filter(|it| !it.is_only_shown()).map(|it| it.reference.name()));
         // That annotation names the operator's own image, often in a repository where it once was.
-        let named =
-            self.images.iter().filter(|image| !image.places.iter().all(|it| it.field.ends_with(".containerImage")));
-        // A mirrored catalog lists what that annotation names too.
-        let found = BTreeSet::from_iter(self.images.iter().map(|image| image.reference.name()));
-        let listed = listed.into_iter().filter(|image| !found.contains(&image.name()));
-        let mut named = named.map(|image| image.reference.clone()).chain(listed);
-        self.creates_workloads && named.all(|image| own.contains(&image.name()))
+        let is_own = |it: &&Found| {
+            it.role == Role::Container || it.places.iter().all(|it| it.field.ends_with(".containerImage"))
+        };
+        self.images.iter().filter(is_own).for_each(|it| _ = named.remove(&it.reference.name()));
+        self.creates_workloads && named.is_empty()
     }
 
     /// The same for a bundle of a catalog, unless the config has given its operands.

@@ -135,7 +135,12 @@ fn is_repeat(lock: &Lock, last: &Lock) -> bool {
     if (lock.stream.id, &lock.images) != (last.stream.id, &last.images) {
         return false;
     }
-    let mut last = Lock { stream: lock.stream.clone(), archive: lock.archive.clone(), ..last.clone() };
+    let mut last = Lock {
+        stream: lock.stream.clone(),
+        archive: lock.archive.clone(),
+        warnings: lock.warnings.clone(),
+        ..last.clone()
+    };
     last.catalogs.iter_mut().for_each(|catalog| catalog.mirrored.attachments.clear());
     last == *lock
 }

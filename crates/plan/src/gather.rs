@@ -118,6 +118,15 @@ impl Gathered {
         missing.or_else(|| self.findings.iter().chain(faults).find(|finding| finding.is_error()).map(Finding::one_line))
     }
 
+    /// The bundle installs without them.
+    pub fn skip_missing_operands(&mut self) {
+        for need in self.needs.iter_mut().filter(|need| need.keeps_name) {
+            if let Some(reason) = need.obstacle() {
+                need.outcome = Outcome::Gap(Gap { kind: GapKind::Skipped, name: need.spelling.clone(), reason });
+            }
+        }
+    }
+
     /// The digest for each spelling that has one, its own included.
     pub fn pins(&self) -> BTreeMap<String, Digest> {
         self.all_needs().filter_map(|need| Some((need.spelling.clone(), need.pinned()?.digest))).collect()
@@ -185,7 +194,8 @@ impl<'a> Gatherer<'a> {
         needs.extend(join_all(from_bundle).await);
 
         let of_config = operands.iter().map(async |operand| {
-            let need = self.need(&operand.to_string(), operand, pins, format!("operand of {name}")).await;
+            // Nodes pull it by its tag, so it follows that as an additional image does.
+            let need = self.need(&operand.to_string(), operand, &BTreeMap::new(), format!("operand of {name}")).await;
             Need { keeps_name: true, ..need }
         });
         for operand in join_all(of_config).await {
@@ -254,11 +264,12 @@ impl<'a> Gatherer<'a> {
             Outcome::Unavailable(fault) if is_optional && fault.is_lasting() => {
                 need.outcome = gap("the registry does not give it".to_owned());
             }
-            // A passing failure must not decide what a transfer holds, but a host that nothing declares may not exist.
+            // A passing failure must not decide what a transfer holds, but a host that nothing declares may not exist,
+            // or be blocked.
             Outcome::Unavailable(fault)
                 if is_optional
                     && !host_is_known
-                    && matches!(fault.error.kind(), ErrorKind::Unavailable | ErrorKind::Tls) =>
+                    && matches!(fault.error.kind(), ErrorKind::Unavailable | ErrorKind::Tls | ErrorKind::Config) =>
             {
                 need.outcome = gap(format!("{} cannot be reached", reference.host()));
             }

@@ -7,12 +7,12 @@ use ferry_archive::lock::{self, BundleName, Fingerprint};
 use ferry_oci::Descriptor;
 use ferry_olm::catalog::{Bundle, Catalog};
 use ferry_olm::select::{BundleId, Kept, Reason, Retired, Selected, Selection, select};
-use ferry_report::{Code, Exit, Failure, Finding, count};
+use ferry_report::{Code, Exit, Failure, Finding, count, nearest};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 
 use crate::catalogs::UpstreamCatalog;
-use crate::config::Operator;
+use crate::config::{At, Operator};
 use crate::continuity::{EarlierCatalog, Route, predecessors};
 use crate::draft::Draft;
 use crate::gather::{Gathered, Outcome, Subject};
@@ -80,7 +80,10 @@ impl<'a> Planner<'a> {
         let mut entries = Vec::new();
         for (operator, opened) in operators.iter().zip(join_all(operators.iter().map(open)).await) {
             match opened {
-                Ok(entry) => entries.push(entry),
+                Ok(entry) => {
+                    draft.faults.add(Exit::Usage, self.strange_packages(operator, entry.source.catalog()));
+                    entries.push(entry);
+                }
                 Err(Failure { exit, findings }) => {
                     let place = self.config.place(operator.catalog.line);
                     let located =
@@ -90,6 +93,19 @@ impl<'a> Planner<'a> {
             }
         }
         entries
+    }
+
+    fn strange_packages(&self, operator: &Operator, catalog: &Catalog) -> Vec<Finding> {
+        let names = operator.package_operands.iter().map(|entry| &entry.name);
+        let finding = |name: &At<String>| {
+            let message = format!("{}: the catalog has no package `{}`", self.config.place(name.line), name.value);
+            let meant = nearest(&name.value, catalog.packages.keys().map(String::as_str));
+            Finding {
+                hint: meant.map(|it| format!("did you mean `{it}`?")),
+                ..Finding::error(Code::PackageMissing, message)
+            }
+        };
+        names.filter(|name| !catalog.packages.contains_key(&name.value)).map(finding).collect()
     }
 
     async fn look_back(&self, entry: &mut OperatorEntry<'_>, draft: &mut Draft) -> Result<(), Failure> {
@@ -149,6 +165,9 @@ impl<'a> Planner<'a> {
                         gathered = pinned;
                     }
                 }
+                if self.skip_missing {
+                    gathered.skip_missing_operands();
+                }
                 progress.advance(1);
                 (index, id, gathered)
             }
@@ -161,7 +180,7 @@ impl<'a> Planner<'a> {
     /// Takes out the bundles that the config blocks or that `--skip-missing` excuses, and says how many.
     fn leave_out(&self, entry: &mut OperatorEntry, selected: &Selected, draft: &mut Draft) -> usize {
         let mut changes = 0;
-        for Kept { bundle, .. } in &selected.bundles {
+        for Kept { bundle, reasons, .. } in &selected.bundles {
             let id = BundleId::of(bundle);
             let Some(gathered) = entry.gathered.get(&id) else { continue };
             let obstacle = gathered.obstacle().or_else(|| self.unfit.get(&id).cloned()).filter(|_| self.skip_missing);
@@ -172,6 +191,10 @@ impl<'a> Planner<'a> {
                 rebuilt::replace(&mut entry.earlier, &old);
                 entry.gathered.remove(&id);
                 changes += 1;
+                continue;
+            }
+            if let Some(reason) = self.unfit.get(&id).filter(|_| reasons.contains(&Reason::Earlier)) {
+                draft.skip(&lock::Gap::new_installs_of(&bundle.name), reason.clone());
                 continue;
             }
             let reason = match gathered.own.as_ref().map(|own| &own.outcome) {

@@ -81,9 +81,8 @@ fn refuses_before_any_change() {
 fn one_owner() {
     let Some(site) = &Site::shared() else { return };
     let packages = ["twin-a", "twin-b"];
-    let role =
-        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "twin"}});
-    site.offer("twins", packages.map(|package| ready(package, "1.0.0").object(role.clone())));
+    let role = |package| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "twin", "labels": {"of": package}}});
+    site.offer("twins", packages.map(|package| ready(package, "1.0.0").object(role(package))));
     let both = packages.map(|name| object("Extension", name, json!({"package": name, "namespace": name})));
     site.node.apply(json!({"apiVersion": "v1", "kind": "List", "items": both}));
     let reason = |it: &Value| text(&condition(it, "Ready")["reason"]).to_owned();

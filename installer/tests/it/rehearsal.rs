@@ -61,7 +61,9 @@ fn its_operand_is_found_crosses_and_runs() {
     found.stderr_has("greeter 1.0.0: the mirror lacks 1 operand");
     assert_eq!(
         found.stdout,
-        format!("- name: \"greeter\"\n  operands:\n    - \"{PUBLISHER}/greeter/greeter:1.0.0\"\n")
+        format!(
+            "- name: \"greeter\"\n  operands: # beside any that the config has\n    - \"{PUBLISHER}/greeter/greeter:1.0.0\"\n"
+        )
     );
     assert_eq!(everything(), before);
 

@@ -90,3 +90,57 @@ fn two_that_want_one_tag_fail_the_plan() {
     );
     bastion.ferry("plan -c imageset.yaml").exits(2).stderr_has("would both land on `team/db:1`");
 }
+
+#[test]
+fn one_that_has_crossed_keeps_its_tag() {
+    let (Some(bastion), Some(other)) = (Bastion::with(&[("team/db:1", &Image::made_up("one"))]), Registry::start())
+    else {
+        return;
+    };
+    bastion.select(&Catalog::new().bundle(creator("1.0.0")), "{name: app, operands: [HOST/team/db:1]}");
+    cross(&bastion, "one", "");
+    other.push("team/db:1", &Image::made_up("other"));
+    let rival = Bundle::new("rival", "1.0.0").related_image(&format!("{}/team/db:1", other.host()));
+    bastion.select(
+        &Catalog::new().bundle(creator("1.0.0")).bundle(rival),
+        "{name: app, operands: [HOST/team/db:1]}, {name: rival}",
+    );
+    let lock = bastion.planned("--since one");
+    let tags = [bastion.host(), other.host()].map(|host| images(&lock, &format!("{host}/team/db:1"))[0].tag.clone());
+    assert_eq!(tags, [Some("1".to_owned()), None]);
+}
+
+#[test]
+fn an_example_settles_them_only_if_its_image_crosses() {
+    let Some(bastion) = Bastion::with(&[("team/db:1", &Image::made_up("db"))]) else { return };
+    for (name, is_unknown) in [("db", false), ("absent", true)] {
+        let examples = json!([{"spec": {"image": format!("{}/team/{name}:1", bastion.host())}}]).to_string();
+        let bundle = creator("1.0.0").edit_csv(|csv| csv["metadata"]["annotations"]["alm-examples"] = json!(examples));
+        bastion.select(&Catalog::new().bundle(bundle), "{name: app}");
+        assert_eq!(last_line(&cross(&bastion, name, "")).contains("operands unknown"), is_unknown);
+    }
+}
+
+#[test]
+fn a_whole_catalog_takes_them_and_they_follow_their_tag() {
+    let Some(bastion) = Bastion::with(&[("team/db:1", &Image::made_up("db"))]) else { return };
+    bastion.select(&Catalog::new().bundle(creator("1.0.0")).bundle(Bundle::new("other", "1.0.0")), "");
+    let give = |entry: &str| {
+        bastion.configure(&format!("operators: [{{catalog: 'HOST/catalogs/main:v1', packageOperands: [{entry}]}}]"))
+    };
+    give("{name: ap, operands: []}");
+    bastion.ferry("plan -c imageset.yaml").exits(2).stderr_has("did you mean `app`?");
+    give("{name: app, operands: [HOST/team/db:1]}");
+    cross(&bastion, "one", "").stdout_has("2 bundles").never_says("operands");
+
+    let rebuilt = Image::made_up("rebuilt");
+    bastion.upstream.push("team/db:1", &rebuilt);
+    let lock = bastion.planned("--since one");
+    let tagged =
+        Vec::from_iter(images(&lock, "team/db:1").into_iter().filter(|it| it.tag.is_some()).map(|it| it.digest));
+    assert_eq!(tagged, [rebuilt.digest()]);
+
+    give("{name: app, operands: [HOST/team/db:2]}");
+    let partly = cross(&bastion, "two", "--since one --skip-missing");
+    assert!(partly.stdout.contains("2 bundles") && last_line(&partly).contains("team/db:2"), "{partly}");
+}

@@ -157,7 +157,9 @@ fn verify_takes_the_payloads_word_for_what_a_release_needs() {
     let (Some((publisher, _)), Some(stranger)) = (Publisher::with_one_release(), Gpg::new_key()) else { return };
     let bastion = &publisher.bastion;
     publisher.ferry("mirror -c imageset.yaml file://out").succeeds();
-    bastion.ferry("verify out --allow-unsigned").succeeds().stderr_has("is not signed by Red Hat");
+    bastion.ferry("verify out --allow-unsigned").exits(11).stderr_has("is not signed by Red Hat");
+    let waived = bastion.ferry("verify out --allow-unsigned --ignore-release-signature").succeeds();
+    waived.stdout_has("a release has no proven signature");
     fs::write(bastion.path("other.asc"), stranger.public_key()).unwrap();
     bastion.ferry("verify out --allow-unsigned").env("OCP_SIGNATURE_VERIFICATION_PK", "other.asc").exits(11);
 

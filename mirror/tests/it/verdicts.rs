@@ -221,3 +221,71 @@ fn a_later_transfer_shows_what_is_new_in_full_and_the_rest_in_one_line_a_kind() 
     assert!(fs::read_to_string(bastion.path("two.html")).unwrap().contains("b.v1.0.0"));
     plan(&bastion, "--since one --json").succeeds().stdout_has("`b.v1.0.0` may need");
 }
+
+#[test]
+fn skip_missing_keeps_what_has_crossed() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let apps = || [app("1.0.0"), app("2.0.0").requires_package("db", ">=1.0.0").object(role("get"))];
+    let db = |version, verb| Bundle::new("db", version).object(role(verb));
+    bastion
+        .select(&catalog(apps().into_iter().chain([db("1.0.0", "get")])), "{name: app, minVersion: 1.0.0}, {name: db}");
+    cross(&bastion, "one", "");
+    let all = apps().into_iter().chain([db("1.0.0", "get"), db("2.0.0", "post")]);
+    bastion.select(&catalog(all), "{name: app, minVersion: 1.0.0}, {name: db}");
+    plan(&bastion, "--since one").exits(12).stderr_has("only for the clusters that have it");
+    let partly = cross(&bastion, "two", "--since one --skip-missing");
+    assert!(last_line(&partly).contains("left out: new installs of app.v2.0.0"), "{partly}");
+    assert!(bundle_names(&bastion.lock("two/ferry.lock")).contains(&"app.v2.0.0"));
+}
+
+#[test]
+fn a_bundle_that_the_config_names_is_chosen_in_any_spelling() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    for name in ["app.v1.0.0", "1.0.0", "v1.0.0"] {
+        let upstream = catalog([app("1.0.0").property("olm.deprecated", json!({})), app("2.0.0")]);
+        bastion.select(&upstream, &format!("{{name: app, bundles: [{{name: {name}}}, {{name: 2.0.0}}]}}"));
+        plan(&bastion, "").exits(12).stderr_has("olm.deprecated");
+    }
+}
+
+#[test]
+fn optional_objects_clash_where_their_api_is_known_to_be() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let monitor = |path| json!({"apiVersion": "monitoring.coreos.com/v1", "kind": "ServiceMonitor", "metadata": {"name": "metrics"}, "spec": {"endpoints": [{"path": path}]}});
+    let needy = app("1.0.0").requires_package("db", ">=1.0.0").object(monitor("/a"));
+    bastion.select(&catalog([needy, Bundle::new("db", "1.0.0").object(monitor("/b"))]), "{name: app}");
+    plan(&bastion, "").succeeds().stderr_has("ServiceMonitor/metrics");
+    plan(&bastion, "--openshift-version 4.18").exits(12).stderr_has("ServiceMonitor/metrics");
+}
+
+#[test]
+fn a_jump_from_an_older_version_is_judged_too() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let old = || {
+        [app("1.0.0").requires_package("db", ">=1.0.0"), app("2.0.0"), Bundle::new("db", "1.0.0").provides_api("Jar")]
+    };
+    bastion.select(&catalog(old()), "{name: app, minVersion: 1.0.0}");
+    cross(&bastion, "one", "");
+    let new = app("3.0.0").skips(&["1.0.0"]).provides_api("Jar");
+    bastion.select(&catalog(old().into_iter().chain([new])), "{name: app, minVersion: 1.0.0}");
+    plan(&bastion, "--since one").exits(12).stderr_has("from `app 1.0.0` to `app 3.0.0` would be held for good");
+}
+
+#[test]
+fn a_plan_with_warnings_and_no_news_keeps_its_content_id() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let route = json!({"apiVersion": "route.openshift.io/v1", "kind": "Route", "metadata": {"name": "web"}});
+    bastion.select(&catalog([app("1.0.0").object(route)]), "{name: app}");
+    cross(&bastion, "one", "");
+    bastion.mirror("two").line("--since one --full").succeeds();
+    assert_eq!(bastion.planned("--since two").content_id(), bastion.lock("two/ferry.lock").content_id());
+}
+
+#[test]
+fn a_guessed_name_on_a_blocked_host_is_a_gap() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    bastion.select(&catalog([app("1.0.0").env("REDIS_IMAGE", "redis:7")]), "{name: app}");
+    fs::write(bastion.path("registries.conf"), "[[registry]]\nlocation = 'docker.io'\nblocked = true\n").unwrap();
+    let planned = plan(&bastion, "").env("CONTAINERS_REGISTRIES_CONF", "registries.conf").succeeds();
+    planned.stdout_has("some named images not mirrored: app 1.0.0");
+}

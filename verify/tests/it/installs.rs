@@ -129,6 +129,7 @@ fn a_clusters_limits_are_judged_only_when_its_version_is_given() {
     transfer.verify("out --allow-unsigned --openshift-version 4.18").succeeds().never_says("warning");
     transfer.verify("out --allow-unsigned").succeeds().never_says("warning");
     transfer.verify("out --allow-unsigned --kube-version latest").exits(2);
+    transfer.verify("out --allow-unsigned --kube-version 4.18").exits(2).stderr_has("--openshift-version");
 }
 
 #[test]

@@ -280,6 +280,13 @@ pub struct Gap {
     pub reason: String,
 }
 
+impl Gap {
+    /// The name for a bundle that would not install, and stays because clusters may run it.
+    pub fn new_installs_of(bundle: &str) -> String {
+        format!("new installs of {bundle}")
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum GapKind {

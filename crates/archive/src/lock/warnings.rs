@@ -37,11 +37,11 @@ impl Warnings {
 
     /// One line for each kind of warning that is known, and then all else in full.
     pub fn abridge(&self, findings: impl IntoIterator<Item = Finding>) -> Vec<Finding> {
-        let (mut known, mut news) = (BTreeMap::<Code, Vec<String>>::new(), Vec::new());
+        let (mut known, mut news) = (BTreeMap::<Code, Vec<Finding>>::new(), Vec::new());
         for mut finding in findings {
             let is_known = |line: &str| self.known.contains(&key(&finding, line));
             if !finding.is_error() && lines(&finding).all(is_known) {
-                known.entry(finding.code).or_default().push(finding.message);
+                known.entry(finding.code).or_default().push(finding);
                 continue;
             }
             let (old, new): (Vec<_>, Vec<_>) = finding.causes.iter().cloned().partition(|line| is_known(line));
@@ -51,9 +51,13 @@ impl Warnings {
             }
             news.push(finding);
         }
-        let line = |(code, messages): (Code, Vec<String>)| {
-            let more = if messages.len() > 1 { format!(", and {} more", messages.len() - 1) } else { String::new() };
-            Finding::warning(code, format!("as before ({code}): {}{more}", messages[0].replace('\n', " ")))
+        let line = |(code, all): (Code, Vec<Finding>)| {
+            let more = match (all.len(), all[0].causes.len()) {
+                (1, 0 | 1) => String::new(),
+                (1, lines) => format!(" ({lines} lines in --json)"),
+                (all, _) => format!(", and {} more in --json", all - 1),
+            };
+            Finding::warning(code, format!("as before ({code}): {}{more}", all[0].message.replace('\n', " ")))
         };
         known.into_iter().map(line).chain(news).collect()
     }

@@ -109,6 +109,11 @@ impl Bundle {
         self.properties.iter().filter(move |property| property.kind == kind).map(|property| property.value.as_str())
     }
 
+    /// Whether an entry of the config's `bundles` means it: its name, or its version.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.version.to_string() == name.trim_start_matches('v')
+    }
+
     /// Whether its publisher has marked it `olm.deprecated`, which allows only upgrades away from it.
     pub fn is_forbidden(&self) -> bool {
         self.property("olm.deprecated").next().is_some()

@@ -260,8 +260,7 @@ impl<'a> Chooser<'a> {
     }
 
     fn take_named(&mut self, channels: &[&Channel], name: &str) {
-        let is_named =
-            |bundle: &Bundle| bundle.name == name || bundle.version.to_string() == name.trim_start_matches('v');
+        let is_named = |bundle: &Bundle| bundle.is_called(name);
         let mut known = BTreeSet::new();
         let mut is_found = self.was_carried(is_named);
         for channel in channels {

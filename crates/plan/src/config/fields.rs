@@ -153,7 +153,7 @@ impl<'a> Fields<'a> {
             let text = item.text().map(str::trim).filter(|text| !text.is_empty());
             if text.is_none() {
                 let message = format!("each item of `{key}` must be one value");
-                reader.fault(item.line, message, "quote it if it starts with `[` or `{`");
+                reader.fault(item.line, message, "write it with no key, and quote it if it starts with `[` or `{`");
             }
             Some(At { value: text?.to_owned(), line: item.line })
         })

@@ -79,6 +79,9 @@ pub struct Operator {
     pub skip_dependencies: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<Package>,
+    /// For packages that `packages` does not list. It selects nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub package_operands: Vec<PackageOperands>,
     /// The template's content, so that it crosses in the lock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_catalog_source_template: Option<serde_json::Map<String, serde_json::Value>>,
@@ -102,6 +105,12 @@ pub struct Package {
     /// The images that only the operator's code names. An empty list says that there are none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operands: Option<BTreeSet<Reference>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PackageOperands {
+    pub name: At<String>,
+    pub operands: BTreeSet<Reference>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -199,7 +208,12 @@ impl Operator {
     }
 
     pub fn operands(&self, package: &str) -> Option<&BTreeSet<Reference>> {
-        self.packages.iter().find(|entry| entry.name.value == package)?.operands.as_ref()
+        self.operand_lists().find(|(name, _)| name.value == package).map(|(_, operands)| operands)
+    }
+
+    fn operand_lists(&self) -> impl Iterator<Item = (&At<String>, &BTreeSet<Reference>)> {
+        let of_listed = self.packages.iter().filter_map(|entry| Some((&entry.name, entry.operands.as_ref()?)));
+        of_listed.chain(self.package_operands.iter().map(|entry| (&entry.name, &entry.operands)))
     }
 
     pub fn tag(&self) -> Option<&str> {

@@ -10,8 +10,8 @@ use regex::Regex;
 use super::fields::{Fields, Reader, checked, platforms, unique};
 use super::tree::{self, Node};
 use super::{
-    AdditionalImage, At, BlockedImage, Channel, Config, ExactBundle, ImageSource, Kind, Operator, Package, Versions,
-    helm, releases, template, v1,
+    AdditionalImage, At, BlockedImage, Channel, Config, ExactBundle, ImageSource, Kind, Operator, Package,
+    PackageOperands, Versions, helm, releases, template, v1,
 };
 
 const API_VERSION: &str = "mirror.openshift.io/v2alpha1";
@@ -126,6 +126,7 @@ fn operator(reader: &Reader, node: &Node) -> Option<Operator> {
     let keys = [
         "catalog",
         "packages",
+        "packageOperands",
         "full",
         "skipDependencies",
         "targetCatalog",
@@ -159,9 +160,14 @@ fn operator(reader: &Reader, node: &Node) -> Option<Operator> {
         full,
         skip_dependencies,
         packages,
+        package_operands: fields.list("packageOperands", package_operands),
         target_catalog_source_template: template,
         platforms,
     };
+    if !operator.package_operands.is_empty() {
+        let names = operator.operand_lists().map(|(name, _)| (&name.value, name.line));
+        unique(reader, "the package with operands", names, "join the two lists");
+    }
     v1::rename_catalog(reader, &fields, &mut operator);
     Some(operator)
 }
@@ -202,6 +208,13 @@ fn package(reader: &Reader, node: &Node) -> Option<Package> {
     }
     let operands = operands(reader, &fields);
     Some(Package { name: fields.text("name")?, default_channel, versions, channels, bundles, operands })
+}
+
+fn package_operands(reader: &Reader, node: &Node) -> Option<PackageOperands> {
+    let fields = reader.fields(node, "an entry of `packageOperands`", &["name", "operands"])?;
+    fields.require("name");
+    fields.require("operands");
+    Some(PackageOperands { operands: operands(reader, &fields)?, name: fields.text("name")? })
 }
 
 fn operands(reader: &Reader, fields: &Fields) -> Option<BTreeSet<Reference>> {

@@ -23,6 +23,7 @@ fn sample(kind: Kind) -> Value {
         "operators": [{
             "catalog": "oci:///srv/index", "targetCatalog": "a/b", "targetTag": "t", "skipDependencies": true,
             "targetCatalogSourceTemplate": template, "packages": packages, "platforms": platforms,
+            "packageOperands": [{"name": "r", "operands": ["a.io/db:1"]}],
         }],
         "additionalImages": [{"name": "a.io/x:1", "targetRepo": "y", "targetTag": "2"}],
         "platform": {

@@ -55,7 +55,7 @@ impl<'a> Stage<'a> {
                 let home = record.watched.first().unwrap_or(&self.name).clone();
                 self.create(resources, &home, !given.is_empty()).await?;
                 note(format_args!(
-                    "{package}: watching what {} start",
+                    "{package}: watching the workloads of {}",
                     ferry_report::count(self.result.created.len(), "resource")
                 ));
                 self.watch(&mut workloads).await?;

@@ -86,14 +86,14 @@ pub async fn operands(
 
 impl Rehearsed {
     pub fn judged(mut self) -> Self {
-        if self.problems.is_empty() && self.created.is_empty() && self.workloads.is_empty() {
-            self.problems.push("no resource was created and no workload appeared; give resources with -f".to_owned());
+        // It may only be waiting for something, such as a Secret.
+        if self.problems.is_empty() && self.workloads.is_empty() {
+            let advice = "no workload appeared; give resources with -f, or if it never creates any, set `operands: []`";
+            self.problems.push(advice.to_owned());
         }
         self.verdict = match () {
             () if self.operands.iter().any(|it| !it.mirrored) => Verdict::Lacking,
-            () if self.problems.is_empty() && (self.refused.is_empty() || !self.workloads.is_empty()) => {
-                Verdict::Complete
-            }
+            () if self.problems.is_empty() => Verdict::Complete,
             () => Verdict::Unknown,
         };
         self
@@ -103,11 +103,11 @@ impl Rehearsed {
         let lacking = Vec::from_iter(self.operands.iter().filter(|it| !it.mirrored).map(|it| &it.image));
         let verdict = match self.verdict {
             Verdict::Lacking => format!(
-                "the mirror lacks {} ({}); mirror again and rehearse again, as more may follow once they run",
+                "the mirror lacks {} ({}); add to its `operands`, mirror and rehearse again, as more may follow",
                 count(lacking.len(), "operand"),
                 some_of(&lacking, 3)
             ),
-            Verdict::Complete if self.workloads.is_empty() => "complete, as no workload appeared".to_owned(),
+
             Verdict::Complete => {
                 format!("complete: the mirror has every image of {}", count(self.workloads.len(), "workload"))
             }
@@ -123,7 +123,7 @@ impl Rehearsed {
     }
 }
 
-/// An entry of the config's `packages` for each package whose `operands` should change. Each has its whole list.
+/// An entry of the config's `packages` for each package whose `operands` should change, with those that it has asked for.
 pub fn config(results: &[Rehearsed]) -> String {
     let entry = |result: &Rehearsed| {
         let (name, operands) = (json!(result.package), &result.operands);
@@ -132,7 +132,7 @@ pub fn config(results: &[Rehearsed]) -> String {
             .map(|it| format!("\n    - {}{}", json!(it.image), if it.mirrored { " # in the mirror" } else { "" }));
         match () {
             () if operands.iter().any(|it| !it.mirrored || !it.listed) => {
-                format!("- name: {name}\n  operands:{}\n", String::from_iter(items))
+                format!("- name: {name}\n  operands: # beside any that the config has{}\n", String::from_iter(items))
             }
             () if operands.is_empty() && result.verdict == Verdict::Complete => {
                 format!("- name: {name}\n  operands: []\n")

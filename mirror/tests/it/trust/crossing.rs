@@ -58,7 +58,7 @@ fn everything_attached_crosses_and_the_usual_tools_find_it_inside() {
 }
 
 #[test]
-fn a_bundle_that_names_only_the_child_of_a_signed_index_is_warned_of() {
+fn a_bundle_that_names_only_the_child_of_a_signed_index_passes() {
     let Some(site) = Site::new() else { return };
     let (service, host) = (Sigstore::generate(), site.upstream.host());
     let (publisher, image) = (service.key_holder(), Image::multi_arch("app", &["linux/amd64", "linux/arm64"]));
@@ -71,6 +71,6 @@ fn a_bundle_that_names_only_the_child_of_a_signed_index_is_warned_of() {
     site.write("acme.pub", publisher.public_key_pem());
     site.write("policy.yaml", format!("{{default: accept, rules: [{{images: ['{host}/app'], keys: [acme.pub]}}]}}"));
     for output in [site.mirror("out").line("--policy policy.yaml").succeeds(), site.verify("out").succeeds()] {
-        output.says("will refuse alone 1.0.0").says(&child).never_says("will refuse both");
+        output.says("2 images signed by key").never_says("warning");
     }
 }
