@@ -194,8 +194,12 @@ impl<'a> Gatherer<'a> {
         needs.extend(join_all(from_bundle).await);
 
         let of_config = operands.iter().map(async |operand| {
-            // Nodes pull it by its tag, so it follows that as an additional image does.
-            let need = self.need(&operand.to_string(), operand, &BTreeMap::new(), format!("operand of {name}")).await;
+            // Nodes pull it by its tag, so it follows that for as long as upstream has it.
+            let (spelling, reason) = (operand.to_string(), format!("operand of {name}"));
+            let mut need = self.need(&spelling, operand, &BTreeMap::new(), reason.clone()).await;
+            if need.obstacle().is_some() && pins.contains_key(&spelling) {
+                need = self.need(&spelling, operand, pins, reason).await;
+            }
             Need { keeps_name: true, ..need }
         });
         for operand in join_all(of_config).await {

@@ -139,6 +139,8 @@ fn a_whole_catalog_takes_them_and_they_follow_their_tag() {
     let tagged =
         Vec::from_iter(images(&lock, "team/db:1").into_iter().filter(|it| it.tag.is_some()).map(|it| it.digest));
     assert_eq!(tagged, [rebuilt.digest()]);
+    bastion.upstream.delete(&format!("team/db@{}", rebuilt.digest()));
+    assert_eq!(images(&bastion.planned("--since one"), "team/db:1").len(), 1);
 
     give("{name: app, operands: [HOST/team/db:2]}");
     let partly = cross(&bastion, "two", "--since one --skip-missing");

@@ -29,6 +29,10 @@ impl Bundle {
     /// Makes `images` the bundle's `ferry.images`. Its own image and its related images become `NAME@DIGEST` where
     /// `images` has them, and the others in `images` are added to its related images.
     pub fn pin(&mut self, images: Images) {
+        // An operand's tag may have moved since the bundle was last pinned.
+        let moved = self.images.iter().flatten().filter(|(name, old)| images.get(*name).is_some_and(|new| new != *old));
+        let moved = BTreeSet::from_iter(moved.map(|(name, old)| pinned(name, old)));
+        self.related_images.retain(|related| !moved.contains(&related.image));
         let declared = self.related_images.iter_mut().map(|related| &mut related.image);
         for image in once(&mut self.image).chain(declared) {
             if let Some(digest) = images.get(image) {
