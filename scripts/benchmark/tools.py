@@ -35,7 +35,7 @@ class Ferry(Tool):
     def mirror(self, meter: Meter) -> None:
         key = self.job.keys / "ferry.key"
         # Other strings in real bundles name real registries, and the other tools are not given them either.
-        flags = ["--declared-only", "--sign-key", key]
+        flags = ["--declared-only", "--sign-key", str(key)]
         meter.run(["ferry", "mirror", "-c", self.job.imageset, f"file://{self.folder}/out", *flags])
 
     def verify(self, meter: Meter) -> None:

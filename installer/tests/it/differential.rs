@@ -2,7 +2,7 @@
 //!
 //! `FERRY_EVERY_OPERATOR=1` takes the whole corpus.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -57,14 +57,17 @@ fn real_bundles() {
     run.alone(3, |_| true);
     run.in_sets(if is_thorough() { 8 } else { 1 });
     assert!(run.finish()["installs applied"] >= 4);
-    if is_thorough() {
-        let run = Run::of_real(&packages, "--dependencies").unwrap();
-        let needy =
-            run.site.node.list("packages.ferry.airgap").into_iter().filter(|it| it["spec"]["requires"].is_array());
-        let needy = BTreeSet::from_iter(needy.map(|it| text(&it["spec"]["package"]).to_owned()));
-        run.alone(1, |package| needy.contains(package));
-        run.finish();
-    }
+}
+
+/// The only bundle of the corpus whose providers are in the corpus too.
+#[test]
+fn real_dependency() {
+    let Some(corpus) = corpus() else { return };
+    let packages = ["ndmspc-operator", "keycloak-operator"].map(|it| corpus.folder("histories").join(it));
+    let Some(run) = Run::of_real(&packages, "--dependencies") else { return };
+    run.alone(1, |package| package == "ndmspc-operator");
+    let counts = run.finish();
+    assert_eq!([counts["installs applied"], counts["updates applied"]], [1, 5]);
 }
 
 /// Only history can cross with a verdict of no.
@@ -98,7 +101,7 @@ fn made_up_faults() {
 }
 
 struct Run {
-    site: Site,
+    _site: Site,
     api: Api,
     /// What `verify --json` says of each bundle, by package and oldest first.
     verdicts: BTreeMap<String, Vec<Value>>,
@@ -156,7 +159,7 @@ impl Run {
             drop(api.call("POST", "/api/v1/namespaces", &json!({"metadata": {"name": name}})).unwrap())
         });
         site.node.wait_until("packages.ferry.airgap", |all| list(&all["items"]).len() == verdicts.len());
-        Some(Self { site, api, verdicts, counts: Mutex::default(), failures: Mutex::default() })
+        Some(Self { _site: site, api, verdicts, counts: Mutex::default(), failures: Mutex::default() })
     }
 
     fn finish(self) -> BTreeMap<&'static str, usize> {
