@@ -142,7 +142,8 @@ fn a_whole_catalog_takes_them_and_they_follow_their_tag() {
     bastion.upstream.delete(&format!("team/db@{}", rebuilt.digest()));
     assert_eq!(images(&bastion.planned("--since one"), "team/db:1").len(), 1);
 
-    give("{name: app, operands: [HOST/team/db:2]}");
+    bastion.upstream.push("team/db:3", &Image::made_up("newer"));
+    give("{name: app, operands: [HOST/team/db:2, HOST/team/db:3]}");
     let partly = cross(&bastion, "two", "--since one --skip-missing");
     assert!(partly.stdout.contains("2 bundles") && last_line(&partly).contains("team/db:2"), "{partly}");
 }
