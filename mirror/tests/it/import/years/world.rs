@@ -254,11 +254,13 @@ impl World {
             let content = CatalogImage::read(&archive, &catalog.mirrored.digest, Keep::Nothing).unwrap().catalog;
             let mut stranded = earlier.iter().flat_map(|earlier| model::stranded(earlier, &content)).peekable();
             if stranded.peek().is_some() {
-                let verified = self.bastion.ferry(format!("verify {folder} --allow-unsigned --base {base}")).run();
+                // The text names a version only in the first transfer that strands it.
+                let verified =
+                    self.bastion.ferry(format!("verify {folder} --allow-unsigned --base {base} --json")).run();
                 self.count("stranded");
-                if let Some(version) =
-                    stranded.find(|it| !verified.stdout.contains(it) && !verified.stderr.contains(it))
-                {
+                let report = verified.json();
+                let says = |version: &str| is_stranded_in(&report, version);
+                if let Some(version) = stranded.find(|it| !says(it)) {
                     return Err(format!("rule 4: {version} has no upgrade, and nothing says so\n{verified}"));
                 }
             }
@@ -540,4 +542,11 @@ impl World {
         self.count("sabotaged");
         if audit.code == Some(10) { Ok(()) } else { Err(format!("rule 6: {name} was gone\n{audit}")) }
     }
+}
+
+/// Whether a finding anywhere in `report` says so.
+fn is_stranded_in(report: &serde_json::Value, version: &str) -> bool {
+    let mut inner =
+        report.as_array().into_iter().flatten().chain(report.as_object().into_iter().flat_map(|it| it.values()));
+    report["code"] == "stranded" && report.to_string().contains(version) || inner.any(|it| is_stranded_in(it, version))
 }
