@@ -6,6 +6,7 @@ pub mod catalog;
 pub mod claims;
 pub mod crd_safety;
 pub mod facts;
+pub mod go_regex;
 pub mod images;
 pub mod json;
 pub mod range;

@@ -189,7 +189,7 @@ fn blocked_images_are_recorded_gaps_that_verify_only_warns_of() {
     bastion.select(&Catalog::new().bundle(Bundle::new("app", "1.0.0").related_image(&extra)), "{name: app}");
     bastion.mirror("first").succeeds();
 
-    bastion.configure("operators: [{catalog: 'HOST/catalogs/main:v1'}]\n  blockedImages: [{name: 'extra:1$'}]");
+    bastion.configure("operators: [{catalog: 'HOST/catalogs/main:v1'}]\n  blockedImages: [{name: '\\Qextra:\\E1$'}]");
     for (folder, flags) in [("fresh", ""), ("delta", "--since first --full")] {
         bastion.mirror(folder).line(flags).succeeds();
         assert_eq!(images(&bastion.lock(&format!("{folder}/ferry.lock")), "extra:1").len(), 0);

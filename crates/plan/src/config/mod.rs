@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 
 use ferry_archive::lock::Place;
 use ferry_oci::{Platform, Reference};
+use ferry_olm::go_regex::GoRegex;
 use ferry_olm::range::UserRange;
 use ferry_report::{Exit, Failure, Finding, OrFail};
-use regex::Regex;
 use serde::{Serialize, Serializer};
 
 pub use self::helm::{Chart, ChartRepository, Helm};
@@ -158,11 +158,11 @@ pub struct AdditionalImage {
 #[derive(Clone, Debug, Serialize)]
 pub struct BlockedImage {
     #[serde(serialize_with = "pattern_text")]
-    pub name: At<Regex>,
+    pub name: At<GoRegex>,
 }
 
-fn pattern_text<S: Serializer>(pattern: &At<Regex>, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(pattern.value.as_str())
+fn pattern_text<S: Serializer>(pattern: &At<GoRegex>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&pattern.value)
 }
 
 impl Config {
@@ -183,7 +183,7 @@ impl Config {
     }
 
     /// The `blockedImages` entry that matches an image, if any does.
-    pub fn blocker(&self, image: &Reference) -> Option<&At<Regex>> {
+    pub fn blocker(&self, image: &Reference) -> Option<&At<GoRegex>> {
         let image = image.to_string();
         self.blocked_images.iter().map(|blocked| &blocked.name).find(|pattern| pattern.value.is_match(&image))
     }

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use ferry_oci::Reference;
 use ferry_olm::range::{UserRange, parse_lenient_version};
 use ferry_report::{Code, Finding};
-use regex::Regex;
 
 use super::fields::{Fields, Reader, checked, platforms, unique};
 use super::tree::{self, Node};
@@ -282,7 +281,7 @@ fn additional_image(reader: &Reader, node: &Node) -> Option<AdditionalImage> {
 fn blocked_image(reader: &Reader, node: &Node) -> Option<BlockedImage> {
     let fields = reader.fields(node, "an entry of `blockedImages`", &["name"])?;
     fields.require("name");
-    Some(BlockedImage { name: fields.parsed("name", |text| Regex::new(text).map_err(|error| error.to_string()))? })
+    Some(BlockedImage { name: fields.parsed("name", str::parse)? })
 }
 
 fn repository(fields: &Fields, key: &str) -> Option<String> {
