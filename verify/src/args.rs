@@ -149,7 +149,7 @@ pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F)
     emit(&findings);
     if args.json { print_json(&report) } else { print(&report) }?;
     if let Some(path) = &args.report {
-        let written = fs::write(path, html::page(&report));
+        let written = ferry_report::write_output(path, html::page(&report).as_bytes());
         // The verdict on the archive matters more to a script than the page does.
         let exit = if report.exit() == Exit::Done { Exit::Failed } else { report.exit() };
         written.or_fail(exit, format_args!("cannot write the report `{}`", path.display()))?;

@@ -1,6 +1,6 @@
 //! Writing a small file whole or not at all.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -12,8 +12,24 @@ pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(stage_file(path, content, 0o666)?.persist(path).map(drop)?)
 }
 
-/// Puts `content` on the disk beside `path`, under a temporary name. The umask applies to `mode`.
-pub fn stage_file(path: &Path, content: &[u8], mode: u32) -> io::Result<NamedTempFile> {
+/// As [`replace_file`], for a path that the user gave. That may be a link, or a device such as `/dev/stdout`.
+pub fn write_output(path: &Path, content: &[u8]) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if !found.is_file() => fs::write(path, content),
+        _ => replace_file(path, content),
+    }
+}
+
+/// Fails if the name is taken. The umask applies to `mode`.
+pub fn create_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    let staged = stage_file(path, content, mode)?;
+    // The name is claimed first, since exFAT can neither link nor rename without replacing.
+    File::create_new(path)?;
+    staged.persist(path).map(drop).or_else(|failed| fs::remove_file(path).and(Err(failed.error)))
+}
+
+/// Puts `content` on the disk beside `path`, under a temporary name.
+fn stage_file(path: &Path, content: &[u8], mode: u32) -> io::Result<NamedTempFile> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
     let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;

@@ -1,8 +1,7 @@
 //! `ferry init`: a first config, with names that the catalog really has.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::OpenOptions;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use ferry_oci::Reference;
@@ -189,8 +188,12 @@ fn comment(text: impl AsRef<str>) -> String {
 }
 
 fn write(path: &Path, text: &str, overwrite: bool) -> Result<(), Failure> {
-    let file = OpenOptions::new().write(true).create(true).truncate(true).create_new(!overwrite).open(path);
-    match file.and_then(|mut file| file.write_all(text.as_bytes())) {
+    let content = text.as_bytes();
+    match if overwrite {
+        ferry_report::write_output(path, content)
+    } else {
+        ferry_report::create_file(path, content, 0o666)
+    } {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(exists(path)),
         written => written.or_fail(Exit::Failed, format_args!("cannot write `{}`", path.display())),
     }

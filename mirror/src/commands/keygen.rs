@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ferry_report::{Code, Exit, Failure, Finding, OrFail, next, shell_word, stage_file};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, create_file, next, shell_word};
 use ferry_trust::{PASSWORD_VARIABLE, SigningKey};
 use serde_json::json;
 
@@ -64,12 +64,6 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 
 /// Leaves both files or neither, and replaces nothing.
 fn write_pair(private: (&Path, &str), public: (&Path, &str)) -> io::Result<()> {
-    let staged_private = stage_file(private.0, private.1.as_bytes(), 0o600)?;
-    let staged_public = stage_file(public.0, public.1.as_bytes(), 0o644)?;
-    staged_private.persist_noclobber(private.0)?;
-    if let Err(failed) = staged_public.persist_noclobber(public.0) {
-        fs::remove_file(private.0)?;
-        return Err(failed.error);
-    }
-    Ok(())
+    create_file(private.0, private.1.as_bytes(), 0o600)?;
+    create_file(public.0, public.1.as_bytes(), 0o644).or_else(|error| fs::remove_file(private.0).and(Err(error)))
 }

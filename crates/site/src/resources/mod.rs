@@ -143,7 +143,7 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
     }
     files.insert("registries.conf".to_owned(), registries_conf(destination, &mirrors, insecure));
     for host in mirrors.keys().filter(|source| !source.contains('/')) {
-        files.insert(format!("containerd/{host}/hosts.toml"), hosts_toml(host, destination, &mirrors, insecure));
+        files.insert(format!("containerd/{}", hosts_path(host)), hosts_toml(host, destination, &mirrors, insecure));
     }
     Ok(files)
 }
@@ -174,9 +174,17 @@ fn registries_conf(destination: &Destination, mirrors: &BTreeMap<&str, Mirrors>,
     text
 }
 
+/// containerd looks for `HOST_PORT_` before `HOST:PORT`, and exFAT has no `:`.
+fn hosts_path(host: &str) -> String {
+    match host.rsplit_once(':') {
+        Some((name, port)) => format!("{name}_{port}_/hosts.toml"),
+        None => format!("{host}/hosts.toml"),
+    }
+}
+
 /// containerd maps whole hosts. It tries each `host` table in order, and then the source itself.
 fn hosts_toml(host: &str, destination: &Destination, mirrors: &BTreeMap<&str, Mirrors>, insecure: bool) -> String {
-    let mut text = format!("# For containerd: install as /etc/containerd/certs.d/{host}/hosts.toml\n");
+    let mut text = format!("# For containerd: install as /etc/containerd/certs.d/{}\n", hosts_path(host));
     for source in mirrors.keys().filter(|source| source.starts_with(&format!("{host}/"))) {
         text += &format!("# containerd cannot rename a repository, so check where {source} is: see registries.conf\n");
     }

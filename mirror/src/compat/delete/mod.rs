@@ -149,7 +149,7 @@ fn save(args: &Args, list: &List, config: &Path, workspace: &Path) -> Result<Pat
     let file = |name| workspace.join(WORKING_DIR).join("delete").join(format!("{name}{id}.yaml"));
     let (path, copy) = (file("delete-images"), file("delete-imageset-config"));
     list.save(&path)?;
-    let copied = std::fs::read(config).and_then(|bytes| std::fs::write(&copy, bytes));
+    let copied = std::fs::read(config).and_then(|bytes| ferry_report::replace_file(&copy, &bytes));
     copied.or_fail(Exit::Failed, format!("cannot write `{}`", copy.display())).map(|()| path)
 }
 
