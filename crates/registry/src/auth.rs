@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ferry_http::header::{self, HeaderMap, HeaderValue};
+use ferry_http::header::{HeaderMap, HeaderValue};
 use ferry_http::{Retry, Transport, lock};
 use tokio::time::Instant;
 
+use crate::challenge::Challenge;
 use crate::credentials::{Credentials, Login, Secret, ask_helper};
 use crate::token::{Service, Token, basic, bearer};
 use crate::{Error, ErrorKind, Result};
@@ -24,37 +25,6 @@ pub(crate) struct Access {
     pub actions: &'static str,
     /// The repository that a mount reads from.
     pub also_pull: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Challenge {
-    Basic,
-    Bearer { service: Service, scope: Option<String> },
-}
-
-impl Challenge {
-    /// Bearer is preferred where both are offered.
-    pub(crate) fn parse(headers: &HeaderMap) -> Option<Self> {
-        let values = headers.get_all(header::WWW_AUTHENTICATE).into_iter().filter_map(|value| value.to_str().ok());
-        let mut found = None;
-        for challenge in values.flat_map(|value| http_auth::ChallengeParser::new(value).map_while(Result::ok)) {
-            let param = |name: &str| {
-                let param = challenge.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
-                param.map(|(_, value)| value.to_unescaped())
-            };
-            match (challenge.scheme.to_ascii_lowercase().as_str(), param("realm")) {
-                ("bearer", Some(realm)) => {
-                    return Some(Self::Bearer {
-                        service: Service { realm, name: param("service") },
-                        scope: param("scope"),
-                    });
-                }
-                ("basic", _) => found = Some(Self::Basic),
-                _ => {}
-            }
-        }
-        found
-    }
 }
 
 /// What a credential helper said, and when.
@@ -236,19 +206,5 @@ impl Authenticator {
             }
             _ => error,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn finds_bearer_among_challenges_with_commas_in_values() {
-        let value = r#"Basic realm="a,b", Bearer realm="https://t/x",service="s",scope="repository:a:pull,push""#;
-        let headers = HeaderMap::from_iter([(header::WWW_AUTHENTICATE, HeaderValue::from_static(value))]);
-        let service = Service { realm: "https://t/x".into(), name: Some("s".into()) };
-        let scope = Some("repository:a:pull,push".to_owned());
-        assert_eq!(Challenge::parse(&headers), Some(Challenge::Bearer { service, scope }));
     }
 }

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 use tokio::time::{sleep, timeout};
 
-use crate::auth::Challenge;
+use crate::challenge::Challenge;
 use crate::{Error, ErrorKind, Result};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(20);

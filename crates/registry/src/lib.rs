@@ -10,6 +10,7 @@ mod attachments;
 mod auth;
 mod body_limit;
 mod bookmarks;
+mod challenge;
 mod client;
 mod copy;
 mod credentials;

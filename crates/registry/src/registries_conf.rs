@@ -1,13 +1,17 @@
 //! `registries.conf`: which registries are insecure, blocked, moved or mirrored.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
 };
 
 use ferry_report::{Code, Finding};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue, Deserializer},
+};
 
 use crate::{
     Error, Result,
@@ -19,6 +23,8 @@ pub(crate) struct RegistriesConf {
     /// By prefix, in lower case as the names are.
     rules: BTreeMap<String, Rule>,
     pub credential_helpers: Option<Vec<String>>,
+    /// What podman passes over in silence.
+    unused: Vec<Finding>,
 }
 
 /// A place to look for an image.
@@ -48,7 +54,7 @@ struct OldList {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+#[serde(default, rename_all = "kebab-case")]
 struct Rule {
     prefix: String,
     location: String,
@@ -56,18 +62,22 @@ struct Rule {
     blocked: bool,
     mirror_by_digest_only: bool,
     mirror: Vec<Mirror>,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
     #[serde(skip)]
     file: PathBuf,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[serde(rename_all = "kebab-case")]
 struct Mirror {
     location: String,
     #[serde(default)]
     insecure: bool,
     #[serde(default)]
     pull_from_mirror: Pull,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 /// The reads that a mirror serves.
@@ -97,7 +107,11 @@ impl RegistriesConf {
     }
 
     fn add(&mut self, path: &Path, text: &str) -> Result<(), String> {
-        let file: File = toml::from_str(text).map_err(|error| {
+        let read = |mut table: Spanned<DeTable>| {
+            lower_case(table.get_mut());
+            File::deserialize(Deserializer::from(table))
+        };
+        let file = DeTable::parse(text).and_then(read).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             format!("line {}: {}", before.matches('\n').count() + 1, error.message())
         })?;
@@ -110,6 +124,8 @@ impl RegistriesConf {
                 path.clone_into(&mut rule.file);
             }
         }
+        check_conflicts(&file.registry)?;
+        let mut prefixes = BTreeSet::new();
         for rule in file.registry {
             let mirrors = rule.mirror.iter().map(|mirror| &mirror.location);
             if let Some(url) = mirrors.chain([&rule.prefix, &rule.location]).find(|name| name.contains("://")) {
@@ -119,7 +135,21 @@ impl RegistriesConf {
             if prefix.is_empty() {
                 return Err("a [[registry]] has neither `prefix` nor `location`".to_owned());
             }
-            self.rules.insert(prefix.to_ascii_lowercase(), Rule { file: path.to_owned(), ..rule });
+            let mut unused = |what: String, hint: &str| {
+                let message = format!("{what} for `{prefix}` in `{}` is not applied", path.display());
+                self.unused.push(Finding::warning(Code::RuleUnused, message).hint(hint));
+            };
+            for key in rule.unknown.keys() {
+                unused(format!("`{key}` in the rule"), "podman knows no such key either; check its spelling");
+            }
+            for key in rule.mirror.iter().flat_map(|mirror| mirror.unknown.keys()) {
+                unused(format!("`{key}` in a mirror"), "a rule's own keys must come before its [[registry.mirror]]");
+            }
+            if prefixes.insert(prefix.to_ascii_lowercase()) {
+                self.rules.insert(prefix.to_ascii_lowercase(), Rule { file: path.to_owned(), ..rule });
+            } else {
+                unused("a second rule".to_owned(), "as in podman, the first rule of a file counts; join the two");
+            }
         }
         Ok(())
     }
@@ -135,8 +165,8 @@ impl RegistriesConf {
         matches.max_by_key(|(length, ..)| *length).map(|(_, rule, rest)| (rule, rest))
     }
 
-    /// Rules are looked up by repository, so those for one tag or digest never apply.
     pub(crate) fn warnings(&self) -> Vec<Finding> {
+        // Rules are looked up by repository, so those for one tag or digest never apply.
         let names_image = |prefix: &String| prefix.split_once('/').is_some_and(|(_, path)| path.contains([':', '@']));
         let warning = |(key, rule): (&String, &Rule)| {
             let prefix = [&rule.prefix, &rule.location].into_iter().find(|written| !written.is_empty()).unwrap_or(key);
@@ -145,7 +175,7 @@ impl RegistriesConf {
                 "give a prefix with no tag or digest; `blockedImages` in the config keeps one image out of a mirror",
             )
         };
-        self.rules.iter().filter(|(key, _)| names_image(key)).map(warning).collect()
+        self.rules.iter().filter(|(key, _)| names_image(key)).map(warning).chain(self.unused.clone()).collect()
     }
 
     pub(crate) fn is_insecure(&self, name: &str) -> bool {
@@ -172,6 +202,39 @@ impl RegistriesConf {
         let mirrors = rule.mirror.iter().filter(serves).map(|mirror| at(&mirror.location, mirror.insecure));
         mirrors.chain([at(&rule.location, rule.insecure)]).collect()
     }
+}
+
+/// podman reads `Blocked` as `blocked`.
+fn lower_case(table: &mut DeTable) {
+    fn within(value: &mut DeValue) {
+        match value {
+            DeValue::Table(table) => lower_case(table),
+            DeValue::Array(items) => items.iter_mut().for_each(|item| within(item.get_mut())),
+            _ => {}
+        }
+    }
+    for (mut key, mut value) in std::mem::take(table) {
+        key.get_mut().to_mut().make_ascii_lowercase();
+        within(value.get_mut());
+        table.insert(key, value);
+    }
+}
+
+/// Refuses what podman does: one file's rules for one location that disagree about it.
+fn check_conflicts(rules: &[Rule]) -> Result<(), String> {
+    let mut firsts = BTreeMap::new();
+    for rule in rules {
+        let name = if rule.location.is_empty() { &rule.prefix } else { &rule.location }.trim_end_matches('/');
+        let first: &Rule = firsts.entry(name).or_insert(rule);
+        for (key, differs) in
+            [("blocked", first.blocked != rule.blocked), ("insecure", first.insecure != rule.insecure)]
+        {
+            if differs {
+                return Err(format!("two rules for `{name}` disagree about `{key}`"));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The main file, then the drop-ins. The user's main file hides the system's files.
@@ -243,8 +306,17 @@ mod tests {
     }
 
     #[test]
-    fn a_misspelt_key_gets_its_line() {
-        let fault = conf("[[registry]]\nlocation = 'a.example'\ninsecur = true").err().unwrap();
-        assert!(fault.starts_with("line 3: unknown field `insecur`"), "{fault}");
+    fn a_wrong_value_gets_its_line() {
+        let fault = conf("[[registry]]\nlocation = 'a.example'\ninsecure = 'yes'").err().unwrap();
+        assert!(fault.starts_with("line 3: invalid type"), "{fault}");
+    }
+
+    #[test]
+    fn the_first_rule_of_the_last_file_counts() {
+        let rule = |location: &str| format!("[[registry]]\nprefix = 'a.lab'\nlocation = '{location}'\n");
+        let mut conf = conf(&rule("early.lab")).unwrap();
+        conf.add(Path::new("late.conf"), &(rule("first.lab") + &rule("second.lab"))).unwrap();
+        assert_eq!(conf.locations("a.lab/app", Pull::All)[0].name, "first.lab/app");
+        assert_eq!(conf.warnings()[0].message, "a second rule for `a.lab` in `late.conf` is not applied");
     }
 }

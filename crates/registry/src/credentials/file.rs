@@ -7,6 +7,7 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Login, Secret, canonical_host};
 use crate::{Error, Result};
@@ -17,10 +18,11 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub(super) struct AuthFile {
     auths: Option<BTreeMap<String, AuthEntry>>,
+    #[serde(rename = "credhelpers")]
     cred_helpers: Option<BTreeMap<String, String>>,
+    #[serde(rename = "credsstore")]
     creds_store: Option<String>,
 }
 
@@ -50,18 +52,25 @@ impl AuthFile {
         if !text.trim_start().starts_with('{') {
             return Err(invalid("it does not start with `{`".to_owned()));
         }
-        // serde's own message can quote a value, which may be a password.
-        let mut file: Self = serde_json::from_str(&text).map_err(|error| {
-            let fault = if error.is_data() { "a value of the wrong type or a repeated key" } else { "broken JSON" };
-            invalid(format!("{fault} at line {}, column {}", error.line(), error.column()))
+        // serde's own messages can quote a value, which may be a password.
+        let whole = serde_json::from_str(&text)
+            .map(as_go_reads)
+            .map_err(|error| invalid(format!("broken JSON at line {}, column {}", error.line(), error.column())))?;
+        let mut file = Self::deserialize(&whole).map_err(|_| {
+            let is_wrong = |key: &&str| {
+                let key = key.to_ascii_lowercase();
+                Self::deserialize(serde_json::json!({&key: whole[&key]})).is_err()
+            };
+            let key = ["auths", "credHelpers", "credsStore"].into_iter().find(is_wrong).unwrap_or_default();
+            invalid(format!("`{key}` has a value of the wrong type"))
         })?;
         if file.auths.is_none() {
-            if serde_json::from_str::<serde_json::Value>(&text).is_ok_and(|value| value["kind"] == "Secret") {
+            if whole["kind"] == "Secret" {
                 let hint = "save the decoded value of its `.dockerconfigjson` key";
                 return Err(invalid("it is a Kubernetes Secret".to_owned()).with_hint(hint));
             }
             // The old `.dockercfg` form has no `auths` around its entries.
-            file.auths = serde_json::from_str(&text).ok();
+            file.auths = serde_json::from_value(whole).ok();
         }
         Ok(file)
     }
@@ -114,6 +123,13 @@ impl AuthEntry {
         }
         Some(Some(Secret::Password { user: given(&self.username)?, password: given(&self.password)? }))
     }
+}
+
+/// For podman and Docker, the case of a field's name does not matter, and `null` is nothing.
+fn as_go_reads(value: Value) -> Value {
+    let Value::Object(fields) = value else { return value };
+    let given = fields.into_iter().filter(|(_, value)| !value.is_null());
+    given.map(|(key, value)| (key.to_ascii_lowercase(), as_go_reads(value))).collect()
 }
 
 /// `echo USER:PASSWORD | base64` wraps its output and encodes a line break, so both are dropped.

@@ -177,6 +177,6 @@ mod tests {
     #[test]
     fn a_broken_file_is_reported_without_its_content() {
         let error = AuthFile::parse(br#"{"auths": {"quay.io": "hunter2"}}"#, "`auth.json`").err().unwrap();
-        assert!(error.to_string().contains("line 1") && !error.to_string().contains("hunter2"), "{error}");
+        assert!(error.to_string().contains("`auths` has") && !error.to_string().contains("hunter2"), "{error}");
     }
 }

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ferry_testkit::{Auth, Image, PASSWORD, Proxy, Registry, RegistryOptions, Request, Response, Tls, USER, tool};
 use serde_json::json;
 
@@ -246,4 +247,47 @@ fn a_huge_login_file_is_refused_at_its_limit() {
     fs::File::create(bastion.path("auth.json")).unwrap().set_len(1 << 40).unwrap();
     let check = bastion.ferry(format!("check docker://{}/mirror --authfile auth.json", bastion.upstream.host()));
     check.exits(2).stderr_has("auth.json").stderr_has("the limit of 16");
+}
+
+#[test]
+fn reads_the_registries_conf_that_skopeo_reads() {
+    let Some((bastion, skopeo)) = Bastion::with(&[("app:1", &Image::made_up("app"))]).zip(tool("skopeo")) else {
+        return;
+    };
+    let host = bastion.upstream.host();
+    ask_for(&bastion, &format!("{host}/app:1"));
+    let (own, other) = (format!("[[registry]]\nlocation = '{host}'\n"), "[[registry]]\nlocation = 'b.invalid'\n");
+    for (conf, is_read, said) in [
+        (format!("{other}[[registry.mirror]]\nlocation = 'c.invalid'\nblocked = true"), true, "`blocked` in a mirror"),
+        (format!("{own}blockd = true"), true, "`blockd` in the rule"),
+        (format!("{own}Blocked = true"), false, "blocks"),
+        (format!("{other}blocked = true\n{other}"), false, "disagree about `blocked`"),
+        (format!("{other}{other}prefix = 'c.invalid'\ninsecure = true"), false, "disagree about `insecure`"),
+    ] {
+        let path = write(&bastion, "registries.conf", &conf);
+        let inspect = format!("inspect --raw --tls-verify=false docker://{host}/app:1");
+        assert_eq!(skopeo.clone().arg("--registries-conf").arg(&path).line(inspect).run().code == Some(0), is_read);
+        let plan = bastion.ferry("plan -c imageset.yaml").env("CONTAINERS_REGISTRIES_CONF", &path);
+        plan.exits(if is_read { 0 } else { 2 }).stderr_has(said);
+    }
+}
+
+#[test]
+fn reads_the_credentials_that_skopeo_reads() {
+    let options = RegistryOptions { tls: Tls::Off, auth: Auth::Token };
+    let (Some(bastion), Some(registry)) = (Bastion::with(&[]), Registry::with(options)) else { return };
+    let Some(skopeo) = tool("skopeo") else { return };
+    registry.push("app:1", &Image::made_up("app"));
+    let (host, auth) = (registry.host(), BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}")));
+    ask_for(&bastion, &format!("{host}/app:1"));
+    for content in [
+        format!(r#"{{"Auths": {{"{host}": {{"Auth": "{auth}"}}}}}}"#),
+        format!(r#"{{"auths": {{"b.invalid": null, "{host}": {{"auth": "{auth}"}}}}, "credHelpers": null}}"#),
+        format!(r#"{{"auths": {{}}, "auths": {{"{host}": {{"auth": "", "auth": "{auth}"}}}}}}"#),
+    ] {
+        let path = write(&bastion, "auth.json", content);
+        let inspect = format!("inspect --raw --tls-verify=false docker://{host}/app:1 --authfile");
+        skopeo.clone().line(inspect).arg(&path).succeeds();
+        bastion.ferry("plan -c imageset.yaml --authfile auth.json").succeeds();
+    }
 }
