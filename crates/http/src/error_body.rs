@@ -11,16 +11,20 @@ pub(crate) struct Reported {
 
 impl Reported {
     /// Beside the specification's form, Artifactory gives no code, Docker Hub's token service only `details`, and OAuth
-    /// `error` with `error_description`.
+    /// `error` with `error_description`. Quay has the reason in `detail.message`.
     pub(crate) fn read(body: &[u8]) -> Self {
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
         let errors = body["errors"].as_array().map(Vec::as_slice).unwrap_or_default();
         let first = errors.first().unwrap_or(&body);
-        let text = |keys: &[&str], most| {
-            let text = keys.iter().find_map(|key| first[key].as_str().filter(|text| !text.is_empty()))?;
+        let text = |within: &Value, keys: &[&str], most| {
+            let text = keys.iter().find_map(|key| within[key].as_str().filter(|text| !text.is_empty()))?;
             Some(text.chars().take(most).collect::<String>())
         };
-        let parts = [text(&["code", "error"], 60), text(&["message", "error_description", "details"], 300)];
+        let parts = [
+            text(first, &["code", "error"], 60),
+            text(first, &["message", "error_description", "details"], 300),
+            text(&first["detail"], &["message"], 300),
+        ];
         Self {
             codes: errors.iter().filter_map(|error| error["code"].as_str()).map(str::to_owned).collect(),
             words: Vec::from_iter(parts.into_iter().flatten()).join(": "),
@@ -39,6 +43,11 @@ mod tests {
             (r#"{"errors": [{"status": 403, "message": "blocked by policy"}]}"#, "blocked by policy", 0),
             (r#"{"details": "incorrect username or password"}"#, "incorrect username or password", 0),
             (r#"{"error": "invalid_grant", "error_description": "expired"}"#, "invalid_grant: expired", 0),
+            (
+                r#"{"errors": [{"code": "X", "message": "invalid", "detail": {"message": "why"}}]}"#,
+                "X: invalid: why",
+                1,
+            ),
             (r#"{"errors": [7]}"#, "", 0),
             ("<html>", "", 0),
         ] {

@@ -10,7 +10,7 @@ use crate::{Error, Options, Result};
 
 /// How long a host that is down is not asked again, so that all who wait for it fail at once.
 const DOWN_FOR: Duration = Duration::from_secs(3);
-/// Of the last 32 replies, this many 503s are a limit on requests and no accident.
+/// Of the last 32 replies, this many server errors are a sign of too many requests and no accident.
 const CROWDED: u32 = 8;
 
 pub(crate) struct Health {
@@ -28,8 +28,8 @@ struct State {
     /// When connecting first failed, since the last answer.
     unreachable_since: Option<Instant>,
     answers: u64,
-    /// A bit for each of the last replies, set for a 503.
-    turned_away: u32,
+    /// A bit for each of the last replies, set for a server's error.
+    failures: u32,
 }
 
 impl Health {
@@ -63,17 +63,18 @@ impl Health {
         let mut state = lock(&self.state);
         (state.pauses, state.unreachable_since) = (0, None);
         state.answers += 1;
-        state.turned_away <<= 1;
+        state.failures <<= 1;
     }
 
-    pub(crate) fn turned_away(&self) {
+    pub(crate) fn failed(&self) {
         let mut state = lock(&self.state);
-        state.turned_away = state.turned_away << 1 | 1;
+        state.failures = state.failures << 1 | 1;
     }
 
-    /// nginx and S3 say 503 where a registry would say 429.
+    /// nginx and S3 say 503 where a registry would say 429. Quay says 502 when its workers are busy, and 500 when its
+    /// database is.
     pub(crate) fn is_crowded(&self) -> bool {
-        lock(&self.state).turned_away.count_ones() >= CROWDED
+        lock(&self.state).failures.count_ones() >= CROWDED
     }
 
     /// How many requests have got an answer other than 429 or a server's error.

@@ -150,10 +150,7 @@ impl Host {
             }
             // While others get through, this request was only unlucky, and the host's pause is its wait.
             Err(error) if is_throttled(&error) && self.health.answers() > answers => Err(error.with_retry(Retry::Now)),
-            Err(error)
-                if error.status() == Some(503) && self.health.is_crowded() && self.health.answers() > answers =>
-            {
-                permit.throttled();
+            Err(error) if is_turned_away(&error) && self.health.is_crowded() && self.health.answers() > answers => {
                 drop(permit);
                 match error.retry() {
                     Retry::After(wait) if wait <= LONGEST_WAIT => sleep(wait.max(self.options.retry_delay)).await,
@@ -184,8 +181,13 @@ impl Host {
                 return Err(self.health.throttled(&self.name, error));
             }
             Err(ref error) if error.is_unreachable() => self.health.unreachable(error),
-            Err(ref error) if error.status() == Some(503) => self.health.turned_away(),
-            Err(ref error) if error.status().is_none_or(|status| status >= 500) => {}
+            Err(ref error) if error.status().is_some_and(|status| status >= 500) => {
+                self.health.failed();
+                if self.health.is_crowded() {
+                    permit.throttled();
+                }
+            }
+            Err(ref error) if error.status().is_none() => {}
             _ => {
                 permit.succeeded();
                 self.health.answered();
@@ -257,4 +259,9 @@ impl Host {
             error => self.auth.explain(error, &access.repository),
         }
     }
+}
+
+/// A proxy says this for a registry that has too much to do, and it is not about the request.
+fn is_turned_away(error: &Error) -> bool {
+    matches!(error.status(), Some(502..=504))
 }

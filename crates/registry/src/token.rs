@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use ferry_http::header::HeaderValue;
 use ferry_http::{Method, Outgoing, Transport, Url, host};
 use serde::Deserialize;
@@ -61,10 +61,18 @@ impl Service {
         let no_token = || Error::refused(format!("the token service at {host} sent no token"));
         let issued: Issued = serde_json::from_slice(&reply.bytes(TOKEN_LIMIT).await?).map_err(|_| no_token())?;
         let token = [issued.token, issued.access_token].into_iter().flatten().find(|token| !token.is_empty());
-        let life = issued.expires_in.and_then(|seconds| seconds.as_u64()).filter(|seconds| *seconds > 0).unwrap_or(60);
-        let renew_at = asked + Duration::from_secs(life.min(86_400)) * 3 / 4;
-        Ok(Token { header: bearer(&token.ok_or_else(no_token)?)?, renew_at })
+        let token = token.ok_or_else(no_token)?;
+        let life = issued.expires_in.and_then(|seconds| seconds.as_u64()).filter(|seconds| *seconds > 0);
+        let life = life.or_else(|| claimed_life(&token)).unwrap_or(60);
+        Ok(Token { header: bearer(&token)?, renew_at: asked + Duration::from_secs(life.min(86_400)) * 3 / 4 })
     }
+}
+
+/// Quay gives a token's life only in the token. Both times are the server's, so this machine's clock plays no part.
+fn claimed_life(token: &str) -> Option<u64> {
+    let claims: serde_json::Value =
+        serde_json::from_slice(&URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()?;
+    claims["exp"].as_u64()?.checked_sub(claims["iat"].as_u64()?).filter(|seconds| *seconds > 0)
 }
 
 fn request(mut url: Url, service: Option<&str>, scopes: &[String], secret: Option<&Secret>) -> Result<Outgoing> {
@@ -99,4 +107,17 @@ fn sensitive(value: String) -> Result<HeaderValue> {
     let mut value = HeaderValue::try_from(value).map_err(|_| Error::refused("a token holds control characters"))?;
     value.set_sensitive(true);
     Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_life_of_a_jwt_and_of_nothing_else() {
+        let life = |claims: &str| claimed_life(&format!("e30.{}.c2ln", URL_SAFE_NO_PAD.encode(claims)));
+        assert_eq!(life(r#"{"iat": 1700000000, "exp": 1700003600}"#), Some(3600));
+        assert_eq!([r#"{"iat": 9, "exp": 8}"#, r#"{"exp": 8}"#, "[]", "{"].map(life), [None; 4]);
+        assert_eq!(claimed_life("opaque"), None);
+    }
 }

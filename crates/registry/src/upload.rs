@@ -37,9 +37,12 @@ impl Session {
 
     /// Reads the answer to a GET of `location`. `0-0` is also how registries write "nothing".
     fn from_status(reply: &Reply, location: &Url) -> Option<Self> {
-        let last: u64 = reply.header("range")?.trim_start_matches("bytes=").strip_prefix("0-")?.parse().ok()?;
+        let (unit, end) = reply.header("range")?.split_once("0-")?;
+        let end: u64 = end.parse().ok()?;
+        // The specification has no unit here, and names the last byte. Quay writes a unit, and names the next.
+        let offset = if unit.is_empty() { end.saturating_add(1) } else { end };
         let location = reply.location().unwrap_or_else(|| location.clone());
-        (last > 0).then(|| Self { location, min_chunk: min_chunk(reply), offset: last.saturating_add(1) })
+        (end > 0).then(|| Self { location, min_chunk: min_chunk(reply), offset })
     }
 
     /// The request that ends the upload. The location's own query must stay as it is.

@@ -66,7 +66,10 @@ fn allowed<T>(result: Result<T>) -> Result<Option<T>> {
 async fn put_probe(repository: &Repository, manifest_type: &str, config_type: &str) -> Result<Manifest> {
     let (layer, bytes) = build::LayerBuilder::new(Vec::new()).finish()?;
     let rootfs = json!({"type": "layers", "diff_ids": [layer.diff_id]});
-    let config = build::canonical_json(json!({"architecture": "amd64", "os": "linux", "config": {}, "rootfs": rootfs}));
+    // Quay wants a history in a Docker image's config.
+    let history = [json!({"created": "1970-01-01T00:00:00Z"})];
+    let config = json!({"architecture": "amd64", "os": "linux", "config": {}, "rootfs": rootfs, "history": history});
+    let config = build::canonical_json(config);
     let layer_type = if manifest_type == media_type::OCI_MANIFEST {
         media_type::OCI_LAYER_GZIP
     } else {

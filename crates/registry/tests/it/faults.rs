@@ -117,7 +117,7 @@ async fn backs_off_to_what_a_registry_allows() {
     let Some(registry) = Registry::start() else { return };
     registry.push("team/app:1", &Image::made_up("app"));
     // Nothing pauses the host after a 503, so the first wait must outlast an answer.
-    for (status, retry_delay, most) in [(429, 2, 250), (503, 250, 1000)] {
+    for (status, retry_delay, most) in [(429, 2, 250), (502, 250, 1000), (503, 250, 1000)] {
         let (running, refused) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
         let refusals = refused.clone();
         let proxy = Proxy::start(&registry, move |request| {

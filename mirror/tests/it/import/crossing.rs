@@ -129,18 +129,23 @@ fn a_delta_finds_its_layers_in_the_repositories_of_any_earlier_import() {
 fn what_the_registry_collects_during_the_upload_is_sent_again() {
     let image = Image::made_up("app");
     let layer = top_layer(&image).0;
-    let fault = move |request: &ferry_testkit::Request| {
-        if request.is("PUT", "/app/manifests/") && request.repeat == 0 {
+    let detail = json!({"message": format!("Unknown blob `{layer}`")});
+    let quay = json!({"errors": [{"code": "MANIFEST_INVALID", "message": "manifest invalid", "detail": detail}]});
+    for refusal in [None, Some(quay.to_string())] {
+        let fault = move |request: &ferry_testkit::Request| {
+            if !request.is("PUT", "/app/manifests/") || request.repeat > 0 {
+                return request.forward();
+            }
             let mut collect = request.with_path(&format!("/v2/mirror/app/blobs/{layer}"));
             "DELETE".clone_into(&mut collect.method);
             assert_eq!(collect.forward().status, 202);
-        }
-        request.forward()
-    };
-    let Some(site) = Site::behind(&[("app:1", &image)], fault) else { return };
-    site.cross("a");
-    assert!(site.inside.pull("mirror/app:1").is_some());
-    assert_eq!(site.proxy.requests("PUT", &layer.hex()).len(), 2);
+            refusal.iter().fold(request.forward(), |response, body| response.body(body.as_str()))
+        };
+        let Some(site) = Site::behind(&[("app:1", &image)], fault) else { return };
+        site.cross("a");
+        assert!(site.inside.pull("mirror/app:1").is_some());
+        assert_eq!(site.proxy.requests("PUT", &layer.hex()).len(), 2);
+    }
 }
 
 #[test]

@@ -110,3 +110,23 @@ fn a_layer_over_64_mib_goes_in_chunks_unasked_and_whole_where_those_are_refused(
         assert_eq!(site.proxy.requests("PUT", "").iter().any(|put| put.body.len() > 64 << 20), is_whole);
     }
 }
+
+#[test]
+fn an_upload_goes_on_where_quay_says_that_it_stopped() {
+    let has_failed = AtomicBool::new(false);
+    let fault = move |request: &Request| {
+        if start(request) == Some(600_000) && !has_failed.swap(true, SeqCst) {
+            return Response::new(502);
+        }
+        let response = request.forward();
+        if !request.is("GET", "/uploads/") {
+            return response;
+        }
+        let last: u64 = response.headers["range"].strip_prefix("0-").unwrap().parse().unwrap();
+        response.header("range", &format!("bytes=0-{}", last + 1))
+    };
+    let Some(site) = Site::behind(&[("app:1", &Image::sized("large", 1_000_000))], fault) else { return };
+    site.mirror("a").succeeds();
+    site.import("a").line(CHUNKS).succeeds();
+    assert_eq!(starts(&site), [0, 300_000, 600_000, 600_000, 900_000]);
+}
