@@ -22,7 +22,7 @@ fn open<T: DeserializeOwned + Serialize>(name: &str) -> T {
     let object: T = serde_json::from_value(stored.clone()).unwrap();
     assert_eq!(json!(object), stored, "{name}");
 
-    let crd = api::crds().into_iter().find(|crd| crd["spec"]["names"]["kind"] == stored["kind"]).unwrap();
+    let crd = api::crds(None).into_iter().find(|crd| crd["spec"]["names"]["kind"] == stored["kind"]).unwrap();
     let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     assert_eq!(crd_safety::as_stored(schema, &stored), stored, "{name}");
     let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});

@@ -6,6 +6,9 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/ferry
 # Ours come first, so that kubectl matches the API server. crates/testkit searches in the same order.
 PATH=$CACHE/tools/bin:$CACHE/debian/usr/bin:$CACHE/debian/bin:$PATH:/usr/sbin:/sbin
+# FERRY_KUBE=1.29 chooses another Kubernetes.
+USUAL_KUBE=1.34
+PATH=$CACHE/kube-${FERRY_KUBE:-$USUAL_KUBE}/bin:$PATH
 PATH+=:$CACHE/linters/bin # last, because they bring a Python of their own
 
 # shellcheck disable=SC2034 # used by the scripts that source this one
@@ -24,9 +27,9 @@ sources() {
     etcd) echo unpack:etcd-server conda:etcd ;;
     busybox) echo unpack:busybox-static ;;
     cni-plugins) echo unpack:containernetworking-plugins ;;
-    kube-apiserver | kube-controller-manager | kube-scheduler) echo conda:kubernetes-server=1.34,kubernetes-client=1.34 ;;
-    kubelet | kube-proxy) echo conda:kubernetes-node=1.34 ;;
-    kubectl) echo conda:kubernetes-client=1.34 ;;
+    kube-apiserver | kube-controller-manager | kube-scheduler) echo "conda:kubernetes-server=$USUAL_KUBE,kubernetes-client=$USUAL_KUBE" ;;
+    kubelet | kube-proxy) echo "conda:kubernetes-node=$USUAL_KUBE" ;;
+    kubectl) echo "conda:kubernetes-client=$USUAL_KUBE" ;;
     helm) echo conda:kubernetes-helm ;;
     gpg) echo apt:gnupg ;;
     cosign) echo conda:cosign=3 ;;
@@ -148,6 +151,14 @@ need() {
     echo "Not on PATH, and not installed by apt, micromamba, mamba or conda: ${packages[*]}" >&2
     return 1
   }
+}
+
+# need_kube VERSION: installs that Kubernetes beside the usual one.
+need_kube() {
+  [[ $1 != "$USUAL_KUBE" && ! -x $CACHE/kube-$1/bin/kube-apiserver ]] || return 0
+  [[ -z ${FERRY_NO_INSTALL:-} ]] && conda_into "$CACHE/kube-$1" "kubernetes-server=$1" && return
+  echo "Kubernetes $1 is not installed in $CACHE/kube-$1" >&2
+  return 1
 }
 
 # Puts the workspace's binaries on PATH: those in FERRY_BIN, or else a fresh build.

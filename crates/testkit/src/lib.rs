@@ -41,7 +41,7 @@ pub use corpus::{Corpus, corpus};
 pub use cosign::{Cosign, CosignFormat, DeadProxy};
 pub use gpg::Gpg;
 pub use image::{Image, noise};
-pub use node::{Node, condition};
+pub use node::{Node, condition, kube_version};
 pub use pki::Pki;
 pub use program::{Output, Program, Running, binary, ferry};
 pub use proxy::{Proxy, Request, Response};

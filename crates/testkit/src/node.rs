@@ -8,6 +8,11 @@ use tempfile::TempDir;
 use crate::tool::{cache_home, repository_path, tool, unavailable};
 use crate::{Program, Registry, Running, eventually, http};
 
+/// The minor release of the tests' clusters.
+pub fn kube_version() -> String {
+    std::env::var("FERRY_KUBE").unwrap_or_else(|_| "1.34".to_owned())
+}
+
 /// A fresh cluster, taken down on drop. Starting one takes about ten seconds, so let one test cover much.
 pub struct Node {
     folder: TempDir,
@@ -43,7 +48,10 @@ impl Node {
     }
 
     fn script(&self, command: &str) -> Program {
-        Program::new(repository_path("scripts/node")).arg(command).arg(self.folder.path())
+        Program::new(repository_path("scripts/node"))
+            .env("FERRY_KUBE", kube_version())
+            .arg(command)
+            .arg(self.folder.path())
     }
 
     /// An admin's kubeconfig. That of a full node works only through [`Node::inside`].

@@ -11,6 +11,7 @@ mod status;
 mod uninstall;
 
 use clap::{Parser, Subcommand};
+use ferry_olm::facts::Release;
 use ferry_report::{Exit, Failure, OrFail};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -39,7 +40,11 @@ enum Command {
     Convert(convert::Args),
     /// Print the CustomResourceDefinitions
     #[command(after_help = "Example:\n  ferry-installer crds | kubectl apply --server-side -f -")]
-    Crds,
+    Crds {
+        /// Leave out what this version of Kubernetes lacks, such as 1.29
+        #[arg(long, value_name = "VERSION")]
+        kube_version: Option<Release>,
+    },
     /// Write this installer's image as an OCI archive
     Image(image::Args),
     /// Print the least RBAC with which a service account can install, update and remove an Extension
@@ -78,7 +83,7 @@ impl Command {
         let outcome = match self {
             Self::Bootstrap(args) => bootstrap::run(args).await,
             Self::Convert(args) => convert::run(args).await,
-            Self::Crds => print_yaml(&api::crds()),
+            Self::Crds { kube_version } => print_yaml(&api::crds(kube_version)),
             Self::Image(args) => image::run(args).await,
             Self::Permissions(args) => permissions::run(args).await,
             Self::Rehearse(args) => return rehearse::run(args).await,

@@ -134,7 +134,7 @@ async fn plan(cluster: &Cluster, namespace: Option<String>) -> Result<Plan, Erro
 
     let mut named = own_objects(namespace);
     named.extend(update_guard::ids());
-    named.extend(api::crds().iter().map(ObjectId::of));
+    named.extend(api::crds(None).iter().map(ObjectId::of));
     let roles = ObjectId::new("rbac.authorization.k8s.io/v1", "ClusterRole", None, "");
     named.extend(cluster.labelled(&roles, api::WITNESS_LABEL).await?.into_iter().map(|(id, _)| id));
     named.extend(observe::platform::unused_api(cluster).await?);

@@ -111,7 +111,8 @@ fn applies_the_installer() {
     assert_has(args("--require-service-account"), &["--require-service-account", "--leader-elect", r#""replicas":2"#]);
     assert_has(args(""), &["--require-service-account"]);
     assert!(!args("--require-service-account=false").contains("--require-service-account"));
-    site.node.apply(installer().line(format!("{bootstrap} --print --image a.invalid/b")).succeeds().stdout);
+    let print = format!("{bootstrap} --print --image a.invalid/b --kube-version {}", ferry_testkit::kube_version());
+    site.node.apply(installer().line(print).succeeds().stdout);
 
     // A login that was stored without the flag is held to the same rule.
     site.node.kubectl("annotate secret ferry-pull-secret -n ferry-system ferry.airgap/allow-push-login-").succeeds();

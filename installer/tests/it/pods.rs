@@ -24,7 +24,7 @@ impl Pods {
     pub fn start() -> Option<Self> {
         let node = Node::full()?;
         let mut pods = Self { site: Site { installer: None, mirror: node.registry(), node } };
-        pods.site.node.apply(installer().arg("crds").succeeds().stdout);
+        pods.site.node.apply(crate::site::crds());
         pods.site.node.apply(crate::platform::olm_s_operator_condition_crd());
         pods.start_installer();
         Some(pods)

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use ferry_testkit::{Bundle, Catalog, Node, Program, Registry, Running, Upstream, binary, condition};
+use ferry_testkit::{Bundle, Catalog, Node, Program, Registry, Running, Upstream, binary, condition, kube_version};
 use serde_json::{Value, json};
 
 /// The publishers' registry. It does not exist: all that it names has to come from the mirror.
@@ -22,6 +22,10 @@ pub fn share<T>(current: &Mutex<Weak<T>>, start: fn() -> Option<T>) -> Option<Ar
     Some(shared)
 }
 
+pub fn crds() -> String {
+    installer().line("crds --kube-version").arg(kube_version()).succeeds().stdout
+}
+
 pub fn installer() -> Program {
     binary("ferry-installer")
 }
@@ -35,7 +39,7 @@ impl Site {
 
     pub fn start() -> Option<Self> {
         let mut site = Self { installer: None, mirror: Registry::start()?, node: Node::api_only()? };
-        site.node.apply(installer().arg("crds").succeeds().stdout);
+        site.node.apply(crds());
         site.restart();
         Some(site)
     }

@@ -44,6 +44,9 @@ pub struct Args {
     /// How many pods run. One leads, and the others stand by [default: as before, or 2]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=9))]
     pub replicas: Option<u16>,
+    /// With --print: leave out what this version of Kubernetes lacks, such as 1.29
+    #[arg(long, value_name = "VERSION", requires = "print")]
+    pub kube_version: Option<ferry_olm::facts::Release>,
     /// The installer's namespace [default: as before, or ferry-system]
     #[arg(long)]
     pub namespace: Option<String>,

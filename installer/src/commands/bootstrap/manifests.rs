@@ -44,6 +44,8 @@ pub struct Setup {
     /// A policy with its keys in it.
     pub policy: Option<String>,
     pub replicas: u16,
+    /// The version of Kubernetes, if it is known.
+    pub kube: Option<ferry_olm::facts::Release>,
     pub require_service_account: bool,
     pub anonymous_catalogs: bool,
 }
@@ -74,7 +76,7 @@ impl Setup {
             let metadata = json!({"namespace": namespace, "name": name});
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
         };
-        let mut objects = api::crds();
+        let mut objects = api::crds(self.kube);
         if self.makes_namespace {
             let metadata = json!({"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
             objects.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));

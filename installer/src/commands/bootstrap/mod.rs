@@ -52,6 +52,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         had_ca_bundle: false,
         policy: policy.as_ref().map(Policy::to_document),
         replicas: args.replicas.unwrap_or(2),
+        kube: args.kube_version,
         require_service_account: args.require_service_account.unwrap_or(false),
         anonymous_catalogs: args.anonymous_catalogs.unwrap_or(false),
     };
@@ -60,6 +61,8 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let cluster = if args.print { None } else { Some(connect().await?) };
     let mut existing = None;
     if let Some(cluster) = &cluster {
+        let version = cluster.version().await.or_fail(Exit::Failed, "cannot read the cluster's version")?;
+        setup.kube = version.parse().ok();
         check_nodes(cluster, setup.architecture.as_deref()).await?;
         existing = Some(Existing::carry_over(cluster, &args, &mut setup).await?);
     }
