@@ -13,7 +13,7 @@ use crate::repository::found;
 use crate::{ByteStream, Error, ErrorKind, Repository, Result};
 
 /// Up to this size a blob costs round trips rather than bandwidth, so it is held in memory and many move at once.
-pub(crate) const SMALL_BLOB: u64 = 256 << 10;
+pub const SMALL_BLOB: u64 = 256 << 10;
 
 impl Repository {
     pub async fn has_blob(&self, digest: &Digest) -> Result<bool> {

@@ -32,6 +32,7 @@ mod upload;
 pub use attachments::{Attachment, earlier_referrer_lists, keep_alive_tag};
 pub use client::Client;
 pub use copy::{Blob, Copied, Need, Sink, Source, copy};
+pub use download::SMALL_BLOB;
 pub use endpoints::{StoreSource, store_error};
 pub use ferry_http::{ByteStream, Error, ErrorKind, Result};
 pub use options::{GivenLogin, Options, Settings, helm_config_dir, user_containers_path};

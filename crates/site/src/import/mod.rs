@@ -6,6 +6,7 @@
 
 mod commit;
 mod conflicts;
+mod first;
 mod mend;
 pub mod preflight;
 mod rounds;
@@ -132,6 +133,8 @@ pub struct Publication {
     upload: Upload,
     conflicts: Conflicts,
     no_base: Option<Finding>,
+    /// Whether it brings all its layers, to a site with no import.
+    is_first: bool,
 }
 
 impl Publication {
@@ -153,7 +156,8 @@ impl Publication {
             Conflicts::find(&site, options, &content, &placed),
         );
         let upload = Upload { blobs, source: Arc::new(ContentSource::new(content.clone(), layers)) };
-        Ok(Self { no_base: no_base?, conflicts: conflicts?, site, options, content, placed, upload })
+        let is_first = omitted.is_empty() && site.ledger.imports.is_empty();
+        Ok(Self { is_first, no_base: no_base?, conflicts: conflicts?, site, options, content, placed, upload })
     }
 
     /// Warnings, or the reasons for which the import must not begin. `others` are the caller's own.
@@ -166,7 +170,15 @@ impl Publication {
     pub async fn upload(&self) -> Result<Copied, Failure> {
         self.site.ledger.observer.warn(&self.objections([])?);
         preflight::check_registry(&self.site.ledger, &self.placed).await?;
-        self.upload.send(&self.site.ledger, &self.placed).await
+        let ledger = &self.site.ledger;
+        match self.is_first {
+            true => {
+                self.upload
+                    .send_through(Arc::new(first::FirstImport::new(ledger.client.clone())), ledger, &self.placed)
+                    .await
+            }
+            false => self.upload.send(ledger, &self.placed).await,
+        }
     }
 
     /// Gives the site back, as it is with this import.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferry_oci::Digest;
-use ferry_registry::{Blob, Copied, Source, copy};
+use ferry_registry::{Blob, Copied, Sink, Source, copy};
 use ferry_report::{Code, Exit, Failure, Finding, count};
 
 use super::commit::Committer;
@@ -20,11 +20,20 @@ pub struct Upload {
 
 impl Upload {
     pub async fn send(&self, ledger: &Ledger, images: &[Placed]) -> Result<Copied, Failure> {
+        self.send_through(Arc::new(ledger.client.clone()), ledger, images).await
+    }
+
+    pub(super) async fn send_through(
+        &self,
+        sink: Arc<dyn Sink>,
+        ledger: &Ledger,
+        images: &[Placed],
+    ) -> Result<Copied, Failure> {
         let label = format!("uploading {}", count(self.blobs.len(), "blob"));
         let step = ledger.observer.bytes(label, self.blobs.iter().map(|blob| blob.size).sum());
         let options = ledger.client.options();
         let blobs = placement::in_upload_order(&self.blobs, options.parallel_blobs);
-        let copied = copy(blobs, self.source.clone(), Arc::new(ledger.client.clone()), options, Some(&step)).await;
+        let copied = copy(blobs, self.source.clone(), sink, options, Some(&step)).await;
         if copied.failures.is_empty() {
             return Ok(copied);
         }

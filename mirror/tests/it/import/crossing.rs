@@ -166,6 +166,23 @@ fn a_dead_repository_changes_no_tag_and_a_second_run_sends_only_the_rest() {
 }
 
 #[test]
+fn a_first_import_stops_asking_for_small_blobs_and_its_second_run_does_not() {
+    let images = Vec::from_iter((0..100).map(|n| (format!("app:{n}"), Image::sized(&n.to_string(), 100))));
+    let (layer, failures) = (top_layer(&images[0].1).0.hex(), AtomicUsize::new(0));
+    let fault = move |request: &ferry_testkit::Request| {
+        let fails = request.is("PUT", &layer) && failures.fetch_add(1, SeqCst) == 0;
+        if fails { Response::new(403) } else { request.forward() }
+    };
+    let Some(site) = Site::behind(&Vec::from_iter(images.iter().map(|(name, it)| (name.as_str(), it))), fault) else {
+        return;
+    };
+    site.mirror("a").succeeds();
+    site.import("a").line("--parallel-layers 1").exits(1);
+    assert_eq!(site.proxy.requests("HEAD", "/mirror/app/blobs/").len(), 64);
+    assert_eq!(site.import("a").arg("--json").succeeds().json()["blobsUploaded"], 1);
+}
+
+#[test]
 fn a_large_import_sends_only_what_is_missing_and_keeps_the_image_whose_tag_it_takes() {
     let images = [("one", 63), ("two", 1)].map(|(name, tags)| (name, tags, Image::made_up(name)));
     let names =
