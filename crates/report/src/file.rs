@@ -9,14 +9,19 @@ use tempfile::NamedTempFile;
 
 /// Makes the folder if need be. A reader sees the old content or the new.
 pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    fs::create_dir_all(folder_of(path))?;
+    swap_in(path, content)
+}
+
+fn swap_in(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(stage_file(path, content, 0o666)?.persist(path).map(drop)?)
 }
 
-/// As [`replace_file`], for a path that the user gave. That may be a link, or a device such as `/dev/stdout`.
+/// As [`replace_file`], for a path that the user gave. Its folder must exist, and it may be a link or a device.
 pub fn write_output(path: &Path, content: &[u8]) -> io::Result<()> {
     match path.symlink_metadata() {
         Ok(found) if !found.is_file() => fs::write(path, content),
-        _ => replace_file(path, content),
+        _ => swap_in(path, content),
     }
 }
 
@@ -30,10 +35,12 @@ pub fn create_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 
 /// Puts `content` on the disk beside `path`, under a temporary name.
 fn stage_file(path: &Path, content: &[u8], mode: u32) -> io::Result<NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder_of(path))?;
     file.write_all(content)?;
     file.as_file().sync_all()?;
     Ok(file)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

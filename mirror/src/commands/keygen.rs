@@ -36,7 +36,8 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let password = SigningKey::password_from_environment();
     let key = SigningKey::generate()?;
     let encrypted = key.encrypt(password.as_deref().unwrap_or_default())?;
-    write_pair((&private, &encrypted), (&public, &key.public_key().to_pem()))
+    fs::create_dir_all(&args.out)
+        .and_then(|()| write_pair((&private, &encrypted), (&public, &key.public_key().to_pem())))
         .or_fail(Exit::Failed, format_args!("cannot write the keys to `{}`", args.out.display()))?;
 
     if password.is_none() {
