@@ -19,7 +19,7 @@ pub fn sync(path: &Path) -> io::Result<()> {
 
 /// Waits until the file's name is on the disk.
 pub fn sync_name(path: &Path) -> io::Result<()> {
-    sync(path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")))
+    sync(ferry_report::folder_of(path))
 }
 
 pub fn has_holes(dir: &Path) -> io::Result<bool> {

@@ -41,6 +41,7 @@ fn stage_file(path: &Path, content: &[u8], mode: u32) -> io::Result<NamedTempFil
     Ok(file)
 }
 
-fn folder_of(path: &Path) -> &Path {
+/// `.` for a bare name.
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

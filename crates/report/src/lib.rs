@@ -12,7 +12,7 @@ mod text;
 
 pub use code::Code;
 pub use failure::{Exit, Failure, OrFail};
-pub use file::{create_file, replace_file, write_output};
+pub use file::{create_file, folder_of, replace_file, write_output};
 pub use finding::{Finding, Severity, error_line};
 pub use input::{MAX_TEXT_BYTES, TextError, decode, decode_text, local_path, read_text};
 pub use observer::{Observer, Step};

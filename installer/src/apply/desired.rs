@@ -123,7 +123,7 @@ async fn admit(
     revision: &mut Revision,
     facts: &BundleFacts,
 ) -> Result<Vec<Problem>, Vec<Problem>> {
-    let kube = cluster.version().await.map_err(Problem::from)?.parse().ok();
+    let kube = cluster.version().await.map_err(Problem::from)?;
     let (mut faults, mut warnings) = (api::problems(&Reason::DoesNotRender, &facts.faults), Vec::new());
     for caution in facts.cautions(&facts::Cluster { kube, openshift: None }) {
         match caution.code {

@@ -92,16 +92,16 @@ impl Cluster {
         Self { acts_as: None, ..self.clone() }
     }
 
-    /// The API server's version, such as `v1.34.1`, or the one that it emulates.
-    pub async fn version(&self) -> Result<String, Error> {
+    /// The API server's version, or the one that it emulates. `None` if that is no version.
+    pub async fn version(&self) -> Result<Option<ferry_olm::facts::Release>, Error> {
         let text = self.send(Request::new("").get("version", &GetParams::default())?).await?;
         let info: Value = serde_json::from_str(&text)?;
         let built = info["gitVersion"].as_str().unwrap_or_default();
         Ok(match (info["emulationMajor"].as_str(), info["emulationMinor"].as_str()) {
             (Some(major), Some(minor)) if !minor.is_empty() && built.split('.').nth(1) != Some(minor) => {
-                format!("v{major}.{minor}")
+                format!("v{major}.{minor}").parse().ok()
             }
-            _ => built.to_owned(),
+            _ => built.parse().ok(),
         })
     }
 

@@ -17,7 +17,7 @@ pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Platform, Error>
         [&status["desired"], &status["history"][0]].into_iter().find_map(|it| text(&it["version"]).parse().ok())
     });
     Ok(Platform {
-        kube: cluster.version().await?.parse().ok(),
+        kube: cluster.version().await?,
         openshift,
         egress: egress(cluster, namespace).await?,
         has_operator_conditions: cluster.served(&operator_condition::any()).await?.is_some()

@@ -144,8 +144,12 @@ impl Run {
             .run();
         assert!(matches!(mirrored.code, Some(0 | 3)), "{mirrored}");
         mirrored.stdout.lines().filter(|line| line.starts_with("left out")).for_each(|line| eprintln!("{line}"));
-        let report =
-            ferry().line("verify out --allow-unsigned --kube-version 1.34 --json").dir(&work).succeeds().json();
+        let report = ferry()
+            .line("verify out --allow-unsigned --json --kube-version")
+            .arg(ferry_testkit::kube_version())
+            .dir(&work)
+            .succeeds()
+            .json();
         ferry().line(format!("import out docker://{}/m --allow-unsigned", site.mirror.host())).dir(&work).succeeds();
         site.node
             .apply(fs::read_to_string(Path::join(work.path(), "ferry-out/cluster-resources/catalogs.yaml")).unwrap());

@@ -189,11 +189,12 @@ fn comment(text: impl AsRef<str>) -> String {
 
 fn write(path: &Path, text: &str, overwrite: bool) -> Result<(), Failure> {
     let content = text.as_bytes();
-    match if overwrite {
+    let written = if overwrite {
         ferry_report::write_output(path, content)
     } else {
         ferry_report::create_file(path, content, 0o666)
-    } {
+    };
+    match written {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(exists(path)),
         written => written.or_fail(Exit::Failed, format_args!("cannot write `{}`", path.display())),
     }

@@ -171,14 +171,11 @@ impl Publication {
         self.site.ledger.observer.warn(&self.objections([])?);
         preflight::check_registry(&self.site.ledger, &self.placed).await?;
         let ledger = &self.site.ledger;
-        match self.is_first {
-            true => {
-                self.upload
-                    .send_through(Arc::new(first::FirstImport::new(ledger.client.clone())), ledger, &self.placed)
-                    .await
-            }
-            false => self.upload.send(ledger, &self.placed).await,
+        if !self.is_first {
+            return self.upload.send(ledger, &self.placed).await;
         }
+        let sink = Arc::new(first::FirstImport::new(ledger.client.clone()));
+        self.upload.send_through(sink, ledger, &self.placed).await
     }
 
     /// Gives the site back, as it is with this import.

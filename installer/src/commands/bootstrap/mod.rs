@@ -61,8 +61,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let cluster = if args.print { None } else { Some(connect().await?) };
     let mut existing = None;
     if let Some(cluster) = &cluster {
-        let version = cluster.version().await.or_fail(Exit::Failed, "cannot read the cluster's version")?;
-        setup.kube = version.parse().ok();
+        setup.kube = cluster.version().await.or_fail(Exit::Failed, "cannot read the cluster's version")?;
         check_nodes(cluster, setup.architecture.as_deref()).await?;
         existing = Some(Existing::carry_over(cluster, &args, &mut setup).await?);
     }
