@@ -10,18 +10,20 @@ use tempfile::NamedTempFile;
 /// Makes the folder if need be. A reader sees the old content or the new.
 pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     fs::create_dir_all(folder_of(path))?;
-    swap_in(path, content)
+    swap_in(path, content, 0o666)
 }
 
-fn swap_in(path: &Path, content: &[u8]) -> io::Result<()> {
-    Ok(stage_file(path, content, 0o666)?.persist(path).map(drop)?)
+fn swap_in(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    Ok(stage_file(path, content, mode)?.persist(path).map(drop)?)
 }
 
 /// As [`replace_file`], for a path that the user gave. Its folder must exist, and it may be a link or a device.
 pub fn write_output(path: &Path, content: &[u8]) -> io::Result<()> {
     match path.symlink_metadata() {
         Ok(found) if !found.is_file() => fs::write(path, content),
-        _ => swap_in(path, content),
+        // A private file stays private.
+        Ok(found) => swap_in(path, content, found.permissions().mode() & 0o777),
+        Err(_) => swap_in(path, content, 0o666),
     }
 }
 
@@ -44,4 +46,19 @@ fn stage_file(path: &Path, content: &[u8], mode: u32) -> io::Result<NamedTempFil
 /// `.` for a bare name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_output_that_was_private_stays_so() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("report.html");
+        create_file(&path, b"old", 0o600).unwrap();
+        write_output(&path, b"new").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
 }
