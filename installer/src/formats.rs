@@ -7,9 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::{self, Catalog, Extension, Installation};
-use crate::apply::certificates::ServingCert;
+use crate::apply::certificates::{OWN_SECRET, OWN_SERVICE, ServingCert};
 use crate::registry::settings::DEFAULT_NAMESPACE;
-use crate::serve::tls;
 
 fn sample(name: &str) -> Value {
     let path = ferry_testkit::repository_path(&format!("testdata/formats/cluster-v1/{name}.json"));
@@ -43,7 +42,7 @@ fn catalogs_extensions_and_records_lose_nothing() {
 fn certificates_are_kept_until_they_are_due() {
     let at = |time: &str| time.parse::<Timestamp>().unwrap();
     let webhook = ServingCert { namespace: "acme", service: "notes-service", secret: "notes-service-cert" };
-    let catalogs = ServingCert { namespace: DEFAULT_NAMESPACE, service: tls::SERVICE, secret: tls::SECRET };
+    let catalogs = ServingCert { namespace: DEFAULT_NAMESPACE, service: OWN_SERVICE, secret: OWN_SECRET };
     for (name, wanted) in [("webhook-tls", webhook), ("catalogs-tls", catalogs)] {
         let (stored, mut made) = (sample(name), Vec::new());
         assert_eq!(wanted.secret_id(), api::ObjectId::of(&stored));

@@ -90,7 +90,7 @@ pub async fn publish(
     (signed, origin): (SignedLock, Origin),
 ) -> Result<Published, Failure> {
     let site = site_to_fill(client, destination).await?;
-    let publication = Publication::plan(site, args.options(), content.clone(), layers, &BTreeSet::new()).await?;
+    let mut publication = Publication::plan(site, args.options(), content.clone(), layers, &BTreeSet::new()).await?;
     publication.objections(args.unwritable())?;
     client.keep_uploads_in(&args.out);
     let uploaded = publication.upload().await?;

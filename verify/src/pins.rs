@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use ferry_archive::lock::{Gap, GapKind, Lock};
+use ferry_archive::lock::{Gap, GapKind, KeepSourceHost, Lock};
 use ferry_oci::{Digest, Reference};
 use ferry_olm::catalog::Bundle;
 use ferry_olm::facts::BundleFacts;
@@ -15,6 +15,7 @@ pub(crate) struct Mirrored<'a> {
     references: HashSet<&'a Reference>,
     /// What each path and tag of the mirror will hold. Hosts share a path, so it may be another host's image.
     tags: HashMap<(&'a str, &'a str), Digest>,
+    hosts: KeepSourceHost,
     /// Declared images that are knowingly absent.
     gaps: HashMap<Reference, &'a Gap>,
 }
@@ -38,6 +39,7 @@ impl<'a> Mirrored<'a> {
             images: lock.images.iter().map(|image| (image.reference.bare(), image.digest)).collect(),
             references: lock.images.iter().map(|image| &image.reference).collect(),
             tags: lock.images.iter().filter_map(|it| Some(((&*it.path, it.tag.as_deref()?), it.digest))).collect(),
+            hosts: lock.keep_source_host(),
             gaps: gaps.filter_map(|gap| Some((gap.name.parse().ok()?, gap))).collect(),
         }
     }
@@ -56,7 +58,7 @@ impl<'a> Mirrored<'a> {
         if let Some(digest) = reference.digest() {
             return (!self.has(reference, digest)).then(|| "which is not mirrored".to_owned());
         }
-        let (path, tag) = (reference.repository(), reference.tag().unwrap_or("latest"));
+        let (path, tag) = (&*self.hosts.path(reference), reference.tag().unwrap_or("latest"));
         match self.tags.get(&(path, tag)) {
             Some(digest) if self.has(reference, *digest) => None,
             Some(_) => Some(format!("but `{path}:{tag}` in the mirror is an image from elsewhere")),
@@ -104,7 +106,7 @@ impl<'a> Mirrored<'a> {
     /// A bundle image outside any catalog has its tags looked up in the mirror.
     pub fn lacking_alone(&self, facts: &BundleFacts) -> Lacking {
         self.lacking(facts, false, |_, reference| {
-            let place = (reference.repository(), reference.tag().unwrap_or("latest"));
+            let place = (&*self.hosts.path(reference), reference.tag().unwrap_or("latest"));
             reference.digest().or_else(|| self.tags.get(&place).copied())
         })
     }

@@ -92,10 +92,16 @@ impl Error {
 
     /// The registry refused a manifest because it lacks a blob or a manifest that this one names.
     pub fn is_missing_reference(&self) -> bool {
-        // Quay has one code for every refused manifest, and tells them apart only in words.
-        let quay = ["Unknown blob", "Could not load config", "Could not find child manifest"];
+        // Quay has one code for every refused manifest, and tells them apart only in words. To a push by digest it says
+        // no more than "manifest invalid".
+        let quay = ["Unknown blob", "Could not load config", "Could not find child manifest", "manifest invalid)"];
         ["MANIFEST_BLOB_UNKNOWN", "BLOB_UNKNOWN"].iter().any(|code| self.has_code(code))
             || self.has_code("MANIFEST_INVALID") && quay.iter().any(|words| self.0.cause.contains(words))
+    }
+
+    /// The registry has the manifest, and its policy keeps it from clients.
+    pub fn is_withheld(&self) -> bool {
+        self.0.status == Some(StatusCode::PRECONDITION_FAILED)
     }
 
     /// The failure without the name of what was asked for, so that equal failures can be grouped.

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use crate::manifest::null_as_empty;
 use crate::{Digest, Manifest, Platform, Store, StoreError};
 
-const MAX_CONFIG_BYTES: u64 = 4 << 20;
+/// Quay removes the tags of an image with this label, after the time that it gives.
+pub const QUAY_EXPIRY_LABEL: &str = "quay.expires-after";
 
 #[derive(Clone, Debug, Default)]
 pub struct ImageConfig {
@@ -43,11 +44,13 @@ struct RootFs {
 }
 
 impl ImageConfig {
+    pub const MAX_BYTES: u64 = 4 << 20;
+
     /// The config of an image. An index has none, and gives an empty one.
     pub fn read(store: &dyn Store, image: &Manifest) -> Result<Self, StoreError> {
         let Some(config) = image.config() else { return Ok(Self::default()) };
         let invalid = |error| StoreError::Unreadable(config.digest, std::io::Error::other(error));
-        let json = serde_json::from_slice(&store.bytes(&config.digest, MAX_CONFIG_BYTES)?).map_err(invalid)?;
+        let json = serde_json::from_slice(&store.bytes(&config.digest, Self::MAX_BYTES)?).map_err(invalid)?;
         let Document { platform, config, rootfs } = Document::deserialize(&json).map_err(invalid)?;
         Ok(Self { platform, labels: config.labels, diff_ids: rootfs.diff_ids, json })
     }

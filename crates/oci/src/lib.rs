@@ -1,6 +1,7 @@
 //! OCI references, digests, manifests, layers and image building. Synchronous, and uses no network.
 
 pub mod build;
+pub mod carrier;
 mod config;
 mod digest;
 mod hash;
@@ -12,7 +13,7 @@ mod platform;
 mod reference;
 mod store;
 
-pub use config::ImageConfig;
+pub use config::{ImageConfig, QUAY_EXPIRY_LABEL};
 pub use digest::{Algorithm, Digest, DigestError};
 pub use hash::{Hasher, Mismatch, VerifyingReader};
 pub use manifest::{Descriptor, MAX_MANIFEST_BYTES, Manifest, ManifestError};

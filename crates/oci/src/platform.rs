@@ -19,6 +19,10 @@ pub struct Platform {
 pub struct PlatformError;
 
 impl Platform {
+    pub fn unknown() -> Self {
+        Self::new("unknown", "unknown")
+    }
+
     pub fn new(os: &str, architecture: &str) -> Self {
         Self { architecture: go_architecture(architecture).to_owned(), os: os.to_owned(), variant: None }
     }

@@ -15,7 +15,7 @@ use crate::catalog;
 use crate::claims::{self, Claim};
 use crate::images::{self, Found, Role};
 use crate::json::{self, list, text, texts};
-use crate::render::{self, Options, fields, kinds};
+use crate::render::{self, NewerField, Options, fields, kinds};
 
 /// What only OLM v0 creates. An operator that reads these may not work without it.
 const OLM_RESOURCES: [&str; 5] =
@@ -44,6 +44,11 @@ impl Release {
     /// An unknown patch version counts as high enough.
     pub fn is_below(self, other: Self) -> bool {
         (self.major, self.minor, self.patch.unwrap_or(u64::MAX)) < (other.major, other.minor, other.patch.unwrap_or(0))
+    }
+
+    /// Whether it is a Kubernetes before 1.N.
+    pub fn is_before_minor(self, minor: u64) -> bool {
+        self.is_below(Self { major: 1, minor, patch: None })
     }
 
     /// Whether an operator with this `olm.maxOpenShiftVersion` keeps a cluster from the minor release after `openshift`.
@@ -156,6 +161,8 @@ pub struct BundleFacts {
     #[serde(skip)]
     pub usable_modes: Vec<InstallMode>,
     #[serde(skip)]
+    pub newer_fields: Vec<NewerField>,
+    #[serde(skip)]
     pub claims: Vec<Claim>,
     /// The group and kind of each CRD that it ships.
     #[serde(skip)]
@@ -188,8 +195,9 @@ impl BundleFacts {
     pub fn of(bundle: &Bundle) -> Self {
         let images = images::find(bundle);
         let options = Options::trial(bundle);
-        let (objects, rendering) = render::render(bundle, &options)
+        let (mut objects, rendering) = render::render(bundle, &options)
             .map_or_else(|faults| (Vec::new(), faults), |done| (done.objects, done.warnings));
+        let newer_fields = objects.iter_mut().flat_map(|object| render::fit(object, None)).collect();
         let api = |spec: &Value| (text(&spec["group"]).to_owned(), text(&spec["names"]["kind"]).to_owned());
         let own_apis = BTreeSet::from_iter(bundle.crds().map(|crd| api(&crd["spec"])));
         let apis = objects.iter().map(|object| (json::group(object).to_owned(), json::kind(object).to_owned()));
@@ -214,6 +222,7 @@ impl BundleFacts {
             claims: objects.iter().filter_map(|object| Claim::of(object, &options.namespace)).collect(),
             foreign_apis: apis.filter(is_foreign).collect(),
             own_apis,
+            newer_fields,
             ..Self::default()
         };
         facts.with([bundle.warnings.clone(), images.findings, rendering].concat())
@@ -261,6 +270,12 @@ impl BundleFacts {
             let message = format!("`{name}` will not install on Kubernetes {kube}");
             cautions.push(Finding::warning(Code::KubeTooOld, message).cause(format!("its minKubeVersion is {min}")));
         }
+        let is_lacked = |field: &&NewerField| cluster.kube().is_some_and(|kube| kube.is_before_minor(field.since));
+        let lacked = Vec::from_iter(self.newer_fields.iter().filter(is_lacked).map(|field| &field.description));
+        if let Some(kube) = cluster.kube().filter(|_| !lacked.is_empty()) {
+            let message = format!("`{name}` has fields that Kubernetes {kube} lacks, and they are left out");
+            cautions.push(Finding::warning(Code::FieldTooNew, message).some_causes(lacked, 8));
+        }
         if let Some(openshift) = cluster.openshift
             && let Some(max) = limit_reached(&self.max_openshift_versions, openshift)
         {
@@ -273,7 +288,7 @@ impl BundleFacts {
         for api in &self.removed_apis {
             let RemovedApi { api_version, kind, removed_in_minor: minor, converted } = api;
             let message = match (cluster.kube(), converted) {
-                (Some(kube), _) if kube.is_below(Release { major: 1, minor: *minor, patch: None }) => continue,
+                (Some(kube), _) if kube.is_before_minor(*minor) => continue,
                 (Some(kube), false) => format!("`{name}` will not install on Kubernetes {kube}"),
                 (None, false) => format!("`{name}` will not install on Kubernetes 1.{minor} or later"),
                 (_, true) => {

@@ -92,6 +92,7 @@ impl UpstreamCatalog {
         mut pinned: Catalog,
         platforms: &[Platform],
         scratch: &DirStore,
+        lock_version: u32,
     ) -> Result<Mirrored, Failure> {
         for bundle in pinned.packages.values_mut().flat_map(|package| package.bundles.values_mut()) {
             Arc::make_mut(bundle).has_operands = operator.operands(&bundle.package).is_some();
@@ -104,7 +105,7 @@ impl UpstreamCatalog {
             let (layer, file) =
                 scratch.stage().and_then(|file| pinned.write_layer(file)).or_fail(Exit::Failed, &what)?;
             scratch.commit(file, &layer.descriptor.digest).or_fail(Exit::Failed, &what)?;
-            let built = rereading(|| source.rebuild(&*remote, &layer, &platforms))
+            let built = rereading(|| source.rebuild(&*remote, &layer, &platforms, lock_version < 3))
                 .map_err(|error| unreadable(&what, &error))?;
             built
                 .documents

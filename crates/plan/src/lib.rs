@@ -194,6 +194,7 @@ pub async fn plan(
 impl Planner<'_> {
     async fn draft(&self) -> Result<Draft, Failure> {
         let (mut draft, upstream) = (Draft::default(), self.upstream);
+        draft.placement.hosts = self.config.keep_source_host;
         draft.earlier = EarlierCatalog::all_of(self.lineage);
         draft.faults.warn(self.lineage.fresh_start());
         if let Some(base) = self.base() {

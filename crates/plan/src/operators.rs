@@ -254,7 +254,9 @@ impl<'a> Planner<'a> {
             bundles.extend(locked_bundle(kept, gathered));
         }
         catalog.pin(|bundle| gathered.get(&BundleId::of(bundle)).map(Gathered::pins));
-        let mirrored = source.mirror(operator, catalog, self.platforms, &self.upstream.scratch.files).await?;
+        let mirrored = source
+            .mirror(operator, catalog, self.platforms, &self.upstream.scratch.files, ferry_archive::lock::LOCK_VERSION)
+            .await?;
         if operator.catalog.layout.is_some() {
             let mut kept = mirrored.layers.iter().map(|(digest, size)| Descriptor::new("", *digest, *size));
             let incomplete = |fault: Unavailable| {

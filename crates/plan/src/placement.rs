@@ -1,9 +1,9 @@
-//! Where each image lands. Sources lose their host at the destination, so two of them can want one tag.
+//! Where each image lands. Sources usually lose their host at the destination, so two of them can want one tag.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferry_archive::lock::{Image, NeededBy, Place};
+use ferry_archive::lock::{Image, KeepSourceHost, NeededBy, Place};
 use ferry_oci::{Digest, Reference};
 use ferry_report::{Code, Finding};
 
@@ -38,12 +38,15 @@ struct Key {
 pub type Why = (NeededBy, String);
 
 #[derive(Default)]
-pub struct Placement(BTreeMap<Key, (Pinned, Claim, BTreeSet<Why>)>);
+pub struct Placement {
+    pub hosts: KeepSourceHost,
+    images: BTreeMap<Key, (Pinned, Claim, BTreeSet<Why>)>,
+}
 
 impl Placement {
     /// Adds an image at its own path and tag.
     pub fn add(&mut self, reference: &Reference, pinned: &Pinned, claim: Claim, why: Why) {
-        self.add_at(reference, pinned, (reference.repository(), reference.tag()), claim, why);
+        self.add_at(reference, pinned, (&self.hosts.path(reference), reference.tag()), claim, why);
     }
 
     pub fn add_at(
@@ -60,7 +63,8 @@ impl Placement {
             path: path.to_owned(),
             tag: tag.map(str::to_owned),
         };
-        let (held, strongest, reasons) = self.0.entry(key).or_insert_with(|| (pinned.clone(), claim, BTreeSet::new()));
+        let (held, strongest, reasons) =
+            self.images.entry(key).or_insert_with(|| (pinned.clone(), claim, BTreeSet::new()));
         // Entries of the config that ask for different platforms get them all.
         if held.tree.absent != pinned.tree.absent {
             Arc::make_mut(&mut held.tree).merge(&pinned.tree);
@@ -73,7 +77,7 @@ impl Placement {
     pub fn carry(&mut self, image: &Image, needed_by: BTreeSet<NeededBy>, pinned: &Pinned) {
         let is_listed = needed_by.contains(&NeededBy::AdditionalImages) || needed_by.contains(&NeededBy::Helm);
         let claim = if is_listed && image.tag.is_some() { Claim::Config } else { Claim::Earlier };
-        let wanted = image.reference.tag().filter(|_| image.path == image.reference.repository());
+        let wanted = image.reference.tag().filter(|_| image.path == self.hosts.path(&image.reference));
         let place = (&*image.path, image.tag.as_deref().or(wanted));
         // Every user and every phrase, each at least once.
         let phrases = image.reasons.iter().cloned().cycle().chain(std::iter::repeat(String::new()));
@@ -82,7 +86,7 @@ impl Placement {
     }
 
     pub fn pinned(&self) -> impl Iterator<Item = &Pinned> {
-        self.0.values().map(|(pinned, ..)| pinned)
+        self.images.values().map(|(pinned, ..)| pinned)
     }
 
     /// The lock's images, with every contested tag reported. The tags of `catalogs` are taken already.
@@ -96,7 +100,7 @@ impl Placement {
                 Some(((&*image.path, image.tag.as_deref()?), (&image.reference, image.digest, Claim::Config)))
             })
             .collect();
-        let mut by_strength: Vec<_> = self.0.iter().collect();
+        let mut by_strength: Vec<_> = self.images.iter().collect();
         by_strength.sort_by_key(|(_, (_, claim, _))| std::cmp::Reverse(*claim));
 
         let at_site = tag_holders(lineage);
@@ -149,15 +153,14 @@ fn contested(loser: &Key, claim: Claim, holder: &Reference) -> Option<Finding> {
     let place = format!("{}:{}", loser.path, loser.tag.as_deref()?);
     let message = format!("{holder} and {} are different images that would both land on `{place}`", loser.reference);
     Some(match claim {
-        Claim::Config => {
-            Finding::error(Code::TagClash, message).hint("give one of them a `targetRepo` or a `targetTag`")
-        }
+        Claim::Config => Finding::error(Code::TagClash, message)
+            .hint("give one of them a `targetRepo` or a `targetTag`, or set `keepSourceHost`"),
         Claim::Pulled => Finding::error(Code::TagClash, message)
             .cause("nodes pull the second by that tag, and would get the first")
-            .hint("name one of them by digest or by another tag, or mirror the two under different prefixes"),
+            .hint("name one of them by digest or by another tag, or set `keepSourceHost`"),
         _ => Finding::warning(Code::TagClash, message)
             .cause("the first gets the tag; the second crosses by its digest, which is how ferry-installer pulls it")
-            .hint("if nodes must pull the second by this tag, mirror it under another prefix"),
+            .hint("if nodes must pull the second by this tag, set `keepSourceHost`"),
     })
 }
 

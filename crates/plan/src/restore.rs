@@ -166,7 +166,9 @@ async fn rebuild_catalogs(upstream: &Upstream, lock: &Lock) -> Result<(), Failur
     for (((entry, operator), (source, _)), mut selected) in entries.zip(selection.catalogs) {
         let locked = by_id(entry.bundles.iter());
         selected.catalog.pin(|bundle| pins(bundle, &locked));
-        let rebuilt = source.mirror(operator, selected.catalog, &request.platforms, &upstream.scratch.files).await?;
+        let rebuilt = source
+            .mirror(operator, selected.catalog, &request.platforms, &upstream.scratch.files, lock.version)
+            .await?;
         if rebuilt.image.digest != entry.mirrored.digest {
             let message = format!("the lock alone does not give its mirrored catalog of {} again", entry.reference);
             return Err(Failure::new(

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use bytes::Bytes;
 use ferry_http::Method;
-use ferry_oci::{Digest, Manifest, media_type};
+use ferry_oci::{Descriptor, Digest, Manifest, Platform, carrier, media_type};
 use futures::future::{join_all, try_join, try_join_all};
 use serde_json::{Value, json};
 
@@ -24,6 +24,8 @@ pub struct Attachment {
     /// cosign's tag, such as `sha256-<hex>.sig`. A referrer has none.
     pub tag: Option<String>,
     pub manifest: Manifest,
+    /// What the registry has it as: its own digest, or that of its carrier.
+    pub stored: Digest,
 }
 
 /// A tag that keeps a registry from collecting `digest`. Without a suffix it would be the referrers fallback tag.
@@ -76,7 +78,7 @@ impl Repository {
         // Caches such as Harbor's and Quay's list only the tags that have been pulled, so a list proves absence only
         // on distribution, which is known by its lack of the route.
         let known =
-            if self.routes_referrers(subject).await { None } else { self.host.tag_cache.digest_tags(self).await };
+            if self.routes_referrers(subject).await { None } else { self.host.tag_cache.for_signatures(self).await };
         let known = &known;
         let read = |tag: String| async move {
             if known.as_ref().is_some_and(|tags| !tags.contains(&tag)) {
@@ -92,7 +94,13 @@ impl Repository {
         };
         let (tagged, referrers) = try_join(tagged, referrers).await?;
         let all = tagged.into_iter().flatten().chain(referrers.into_iter().map(|manifest| (None, manifest)));
-        Ok(all.map(|(tag, manifest)| Attachment { subject: *subject, tag, manifest }).collect())
+        let attachment = |(tag, stored): (_, Manifest)| Attachment {
+            subject: *subject,
+            tag,
+            stored: stored.digest(),
+            manifest: carrier::open(&stored).unwrap_or(stored),
+        };
+        Ok(all.map(attachment).collect())
     }
 
     /// Fetches what the API and the fallback tag list, sorted by digest.
@@ -130,7 +138,7 @@ impl Repository {
             struct Page {
                 // Required, yet Go writes an empty list as `null`.
                 #[serde(deserialize_with = "Option::deserialize")]
-                manifests: Option<Vec<ferry_oci::Descriptor>>,
+                manifests: Option<Vec<Descriptor>>,
             }
             let kind = if digests.is_empty() { ErrorKind::NotFound } else { ErrorKind::Refused };
             let page: Page =
@@ -182,7 +190,9 @@ impl Repository {
                 return Err(error.about(self.describe(&subject.as_tag())));
             }
         };
-        entries.push(json!(referrer.referrer_descriptor()));
+        // Quay 3.8 wants a platform for each entry.
+        let platform = self.host.is_quay().await?.then(Platform::unknown);
+        entries.push(json!(Descriptor { platform, ..referrer.referrer_descriptor() }));
         let index = Manifest::parse(referrer_list(&entries)).map_err(|error| Error::refused(error.to_string()))?;
         self.put(&index, Some(&subject.as_tag())).await.map(drop)
     }

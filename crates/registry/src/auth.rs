@@ -1,11 +1,12 @@
 //! Answers a registry's challenge: Basic, or Bearer with tokens kept for each set of scopes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ferry_http::header::{HeaderMap, HeaderValue};
 use ferry_http::{Retry, Transport, lock};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::challenge::Challenge;
@@ -18,6 +19,11 @@ const MAX_GRANTS: usize = 4096;
 /// What is refused this soon after it was obtained has not expired, so asking a helper again would not help.
 const FRESH: Duration = Duration::from_secs(10);
 
+/// Quay checks a password in its one worker, which is killed if it stays busy for 30 s.
+const PARALLEL_LOGINS: usize = 8;
+/// How many other repositories one token may cover. Proxies refuse a header over 8 KiB.
+const MAX_MOUNT_SOURCES: usize = 8;
+
 /// The rights that a request needs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Access {
@@ -26,6 +32,8 @@ pub(crate) struct Access {
     /// The repository that a mount reads from.
     pub also_pull: Option<String>,
 }
+
+pub(crate) const PUSH: &str = "pull,push";
 
 /// What a credential helper said, and when.
 type HelperAnswer = (Result<Option<Secret>>, Instant);
@@ -48,12 +56,53 @@ pub(crate) struct Authenticator {
     refused: Mutex<Option<(Option<Secret>, Error, Instant)>>,
     /// For the registries that this one redirects to.
     anonymous: Mutex<HashMap<Challenge, Token>>,
+    /// For each repository that will be pushed to, those that it will mount from. One token serves for all of that.
+    mount_sources: Mutex<HashMap<String, BTreeSet<String>>>,
+    logins: Semaphore,
 }
 
 impl Authenticator {
     pub(crate) fn new(host: &str, credentials: Arc<Credentials>) -> Self {
-        let (challenge, grants, helper_answers, refused, anonymous) = Default::default();
-        Self { host: host.to_owned(), credentials, challenge, grants, helper_answers, refused, anonymous }
+        let (challenge, grants, helper_answers, refused, anonymous, mount_sources) = Default::default();
+        let (host, logins) = (host.to_owned(), Semaphore::new(PARALLEL_LOGINS));
+        Self { host, credentials, challenge, grants, helper_answers, refused, anonymous, mount_sources, logins }
+    }
+
+    /// Both are repositories that will be pushed to.
+    pub(crate) fn expect_mount(&self, repository: &str, from: &str) {
+        let mut all = lock(&self.mount_sources);
+        let sources = all.entry(repository.to_owned()).or_default();
+        if sources.len() < MAX_MOUNT_SOURCES && sources.insert(from.to_owned()) {
+            lock(&self.grants).remove(&Access { repository: repository.to_owned(), actions: PUSH, also_pull: None });
+        }
+    }
+
+    /// The access whose token covers `access`.
+    fn covering(&self, access: &Access) -> Access {
+        let sources = lock(&self.mount_sources);
+        let is_covered = |from: &&String| sources.get(&access.repository).is_some_and(|it| it.contains(*from));
+        Access { also_pull: access.also_pull.as_ref().filter(|from| !is_covered(from)).cloned(), ..access.clone() }
+    }
+
+    fn scopes(&self, access: &Access) -> Vec<String> {
+        let Access { repository, actions, also_pull } = self.covering(access);
+        let mut scopes = vec![format!("repository:{repository}:{actions}")];
+        match (also_pull, lock(&self.mount_sources).get(&repository)) {
+            (Some(from), _) => scopes.push(format!("repository:{from}:pull")),
+            // Quay grants nothing on a repository that does not exist yet, unless a push is asked for.
+            (None, Some(sources)) if actions == PUSH => {
+                scopes.extend(sources.iter().map(|from| format!("repository:{from}:{PUSH}")))
+            }
+            _ => {}
+        }
+        scopes
+    }
+
+    pub(crate) fn service(&self) -> Option<Service> {
+        match &*lock(&self.challenge) {
+            Some(Challenge::Bearer { service, .. }) => Some(service.clone()),
+            _ => None,
+        }
     }
 
     pub(crate) fn challenged(&self, challenge: Challenge) {
@@ -70,8 +119,7 @@ impl Authenticator {
                 let grant = self.grant(access);
                 let mut grant = grant.lock().await;
                 if grant.token.as_ref().is_none_or(Token::is_due) {
-                    let mut scopes = vec![format!("repository:{}:{}", access.repository, access.actions)];
-                    scopes.extend(access.also_pull.iter().map(|from| format!("repository:{from}:pull")));
+                    let mut scopes = self.scopes(access);
                     let demanded = grant.demanded.iter().flat_map(|scopes| scopes.split(' '));
                     let extra: Vec<_> = demanded.filter(|scope| !scopes.iter().any(|own| own == scope)).collect();
                     scopes.extend(extra.into_iter().map(str::to_owned));
@@ -146,11 +194,12 @@ impl Authenticator {
     }
 
     fn grant(&self, access: &Access) -> Arc<tokio::sync::Mutex<Grant>> {
+        let access = self.covering(access);
         let mut grants = lock(&self.grants);
         if grants.len() >= MAX_GRANTS {
             grants.retain(|_, grant| Arc::strong_count(grant) > 1);
         }
-        grants.entry(access.clone()).or_default().clone()
+        grants.entry(access).or_default().clone()
     }
 
     /// Cloud helpers hand out passwords that expire. Returns whether there was an old answer to forget.
@@ -188,6 +237,7 @@ impl Authenticator {
         scopes: &[String],
         secret: Option<Secret>,
     ) -> Result<Token> {
+        let _turn = if secret.is_some() { self.logins.acquire().await.ok() } else { None };
         if let Some((_, error, _)) =
             lock(&self.refused).as_ref().filter(|(s, _, at)| *s == secret && at.elapsed() < FRESH)
         {

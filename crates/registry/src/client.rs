@@ -101,7 +101,7 @@ impl Client {
     pub async fn resolve(&self, reference: &Reference) -> Result<Digest> {
         let selector = &reference.selector();
         let by = if reference.digest().is_some() { By::Digest } else { By::Tag };
-        self.read(reference, by, |at| async move { at.head(selector).await }).await
+        self.read(reference, by, |at| async move { Ok(at.head(selector).await?.digest) }).await
     }
 
     /// A whole blob of at most `limit` bytes, checked against its digest.

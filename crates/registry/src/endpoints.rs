@@ -76,6 +76,16 @@ impl Sink for Client {
 }
 
 impl Client {
+    /// Makes each destination's token cover the mounts of these blobs too, which spares a login for each source.
+    pub fn expect_mounts(&self, blobs: &[Blob]) -> Result<()> {
+        for (first, rest) in blobs.iter().filter_map(|blob| blob.destinations.split_first()) {
+            for repository in self.repositories(rest)? {
+                repository.host.auth.expect_mount(repository.name.repository(), first.repository());
+            }
+        }
+        Ok(())
+    }
+
     /// Pushes an image or an index with all that it names, under the tag of `destination` if that has one.
     pub async fn push(&self, store: Arc<dyn Store>, digest: &Digest, destination: &Reference) -> Result<()> {
         let (root, reader) = (*digest, store.clone());

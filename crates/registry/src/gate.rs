@@ -24,6 +24,12 @@ struct State {
     round: u64,
 }
 
+impl State {
+    fn half(&self) -> usize {
+        self.limit.min(self.running) / 2
+    }
+}
+
 /// A place in a [`Gate`], given back when dropped.
 pub(crate) struct Permit {
     gate: Arc<Gate>,
@@ -57,11 +63,19 @@ impl Gate {
 
 impl Permit {
     pub(crate) fn throttled(&self) {
+        // A request that is refused on its own shows a limit on rate, which pauses meet and a queue of one does not.
+        self.set_limit(|state| if state.limit == 1 { self.gate.ceiling / 8 } else { state.half() });
+    }
+
+    /// Fewer than two would leave a server idle that is slow for another reason.
+    pub(crate) fn was_slow(&self) {
+        self.set_limit(|state| state.half().max(2).min(state.limit));
+    }
+
+    fn set_limit(&self, choose: impl FnOnce(&State) -> usize) {
         let mut state = lock(&self.gate.state);
         if state.round == self.round {
-            // A request that is refused on its own shows a limit on rate, which pauses meet and a queue of one does not.
-            let limit =
-                if state.limit == 1 { self.gate.ceiling / 8 } else { state.limit.min(state.running) / 2 }.max(1);
+            let limit = choose(&state).max(1);
             let excess = state.limit.saturating_sub(limit);
             state.debt += excess - self.gate.free.forget_permits(excess);
             (state.limit..limit).for_each(|_| self.gate.give_back(&mut state));
@@ -140,6 +154,18 @@ mod tests {
         permits.iter().for_each(Permit::throttled);
         drop(permits);
         assert_eq!(fill(&gate).len(), 4);
+    }
+
+    #[test]
+    fn slow_answers_halve_the_limit_down_to_two() {
+        let gate = Gate::new(16);
+        let limits = [(); 4].map(|()| {
+            let permits = fill(&gate);
+            permits.iter().for_each(Permit::was_slow);
+            drop(permits);
+            fill(&gate).len()
+        });
+        assert_eq!(limits, [8, 4, 2, 2]);
     }
 
     #[test]

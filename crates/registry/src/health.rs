@@ -13,6 +13,9 @@ const DOWN_FOR: Duration = Duration::from_secs(3);
 /// Of the last 32 replies, this many server errors are a sign of too many requests and no accident.
 const CROWDED: u32 = 8;
 
+/// An answer that takes longer than this, and this many times as long as the host's quickest, has stood in a queue.
+const SLOW: (Duration, u32) = (Duration::from_secs(1), 8);
+
 pub(crate) struct Health {
     retries: u32,
     retry_delay: Duration,
@@ -30,6 +33,7 @@ struct State {
     answers: u64,
     /// A bit for each of the last replies, set for a server's error.
     failures: u32,
+    quickest: Option<Duration>,
 }
 
 impl Health {
@@ -75,6 +79,14 @@ impl Health {
     /// database is.
     pub(crate) fn is_crowded(&self) -> bool {
         lock(&self.state).failures.count_ones() >= CROWDED
+    }
+
+    /// Takes note of how long a short request took.
+    pub(crate) fn is_slow(&self, took: Duration) -> bool {
+        let mut state = lock(&self.state);
+        let quickest = state.quickest.map_or(took, |quickest| quickest.min(took));
+        state.quickest = Some(quickest);
+        took > SLOW.0.max(quickest * SLOW.1)
     }
 
     /// How many requests have got an answer other than 429 or a server's error.

@@ -21,7 +21,8 @@ use crate::discover::discover;
 use crate::gate::{Gate, Permit};
 use crate::health::Health;
 use crate::tag_cache::TagCache;
-use crate::{Error, ErrorKind, Options, Result};
+use crate::write_turns::WriteTurns;
+use crate::{Error, ErrorKind, Options, Result, SMALL_BLOB};
 
 /// A host that has never answered is probably misspelt or out of reach, so connecting is tried for only this long.
 const FIRST_CONTACT: Duration = Duration::from_millis(500);
@@ -44,12 +45,15 @@ pub(crate) struct Host {
     options: Arc<Options>,
     unverified: Arc<AtomicBool>,
     transport: Transport,
-    auth: Authenticator,
+    pub auth: Authenticator,
     root: OnceCell<Url>,
     gates: [Arc<Gate>; 3],
     health: Health,
+    write_turns: WriteTurns,
     /// Whether the host has a route for referrers at all.
     pub routes_referrers: OnceCell<bool>,
+    /// Whether it has kept a manifest back for its policy.
+    has_withheld: AtomicBool,
     pub tag_cache: TagCache,
     pub body_limit: BodyLimit,
     fallback_turns: [tokio::sync::Mutex<()>; 32],
@@ -78,7 +82,9 @@ impl Host {
             root: OnceCell::new(),
             gates: [options.parallel_requests, options.parallel_blobs, options.parallel_blobs].map(Gate::new),
             health: Health::new(&options),
+            write_turns: WriteTurns::default(),
             routes_referrers: OnceCell::new(),
+            has_withheld: AtomicBool::new(false),
             tag_cache: TagCache::default(),
             body_limit: BodyLimit::new(options.chunk_size),
             fallback_turns: Default::default(),
@@ -99,6 +105,16 @@ impl Host {
     /// Whether the host was reached by plain HTTP or unverified TLS.
     pub(crate) async fn is_insecure(&self) -> Result<bool> {
         Ok(self.root().await?.scheme() == "http" || self.unverified.load(Relaxed))
+    }
+
+    /// No other registry has its token service at this path.
+    pub(crate) async fn is_quay(&self) -> Result<bool> {
+        self.root().await?;
+        Ok(self.auth.service().is_some_and(|service| service.realm.ends_with("/v2/auth")))
+    }
+
+    pub(crate) fn has_withheld(&self) -> bool {
+        self.has_withheld.load(Relaxed)
     }
 
     /// The URL of `/v2/`. The first caller finds the scheme and the challenge while the others wait.
@@ -125,6 +141,15 @@ impl Host {
     /// One try of a request. Any status but a success is an error, which says whether to try again.
     pub(crate) async fn send(&self, lane: Lane, access: &Access, request: Outgoing) -> Result<Reply> {
         self.exchange(lane, access, request, None).await
+    }
+
+    /// Sends a request that is not worth a second login if it is refused.
+    pub(crate) async fn tell(&self, access: &Access, mut request: Outgoing) -> Result<()> {
+        let _permit = self.gates[Lane::Short as usize].enter().await;
+        if request.url.origin() == self.root().await?.origin() {
+            request.authorization = self.auth.header(&self.transport, access).await?;
+        }
+        self.write_turns.take(&request, self.transport.send(request.clone())).await.map(drop)
     }
 
     /// As [`Self::send`], with a body that may be a stream.
@@ -171,7 +196,7 @@ impl Host {
         body: Option<Streamed>,
     ) -> Result<Reply> {
         self.health.ready().await?;
-        let outcome = match self.authorized(access, request, body).await {
+        let outcome = match self.authorized(permit, access, request, body).await {
             Ok(reply) if !reply.status().is_success() => Err(self.explain(access, reply).await),
             outcome => outcome,
         };
@@ -197,7 +222,13 @@ impl Host {
     }
 
     /// Sends a request with credentials, and once more with new ones if those are refused.
-    async fn authorized(&self, access: &Access, mut request: Outgoing, body: Option<Streamed>) -> Result<Reply> {
+    async fn authorized(
+        &self,
+        permit: &Permit,
+        access: &Access,
+        mut request: Outgoing,
+        body: Option<Streamed>,
+    ) -> Result<Reply> {
         let origin = self.root().await?.origin();
         let own = request.url.origin() == origin;
         if own {
@@ -206,8 +237,11 @@ impl Host {
         let (sent, streamed) = (request.authorization.clone(), body.is_some());
         let reply = match body {
             Some(body) => self.transport.send_streamed(request.clone(), body).await?,
-            None => self.transport.send(request.clone()).await?,
+            None => self.write_turns.take(&request, self.timed(permit, request.clone())).await?,
         };
+        if reply.status().is_server_error() && self.is_quay().await? {
+            self.write_turns.failed(&request);
+        }
         let is_own = own && reply.url().origin() == origin;
         let is_basic = sent.as_ref().is_some_and(|sent| sent.as_bytes().starts_with(b"Basic"));
         match reply.status() {
@@ -225,6 +259,16 @@ impl Host {
             return Err(refusal.with_retry(Retry::After(Duration::ZERO)));
         }
         if is_new { self.transport.send(request).await } else { Err(refusal) }
+    }
+
+    async fn timed(&self, permit: &Permit, request: Outgoing) -> Result<Reply> {
+        // Storing a large blob takes its time on an idle server too.
+        let (is_short, began) = (request.commits <= SMALL_BLOB, Instant::now());
+        let reply = self.transport.send(request).await?;
+        if is_short && self.health.is_slow(began.elapsed()) {
+            permit.was_slow();
+        }
+        Ok(reply)
     }
 
     /// The challenge of another host is not answered with this registry's credentials.
@@ -255,6 +299,10 @@ impl Host {
             // Docker Hub's quota lasts for hours.
             error if error.status() == Some(429) && spent && !wait_given => {
                 error.with_retry(Retry::After(Duration::MAX))
+            }
+            error if error.is_withheld() => {
+                self.has_withheld.store(true, Relaxed);
+                error.with_hint("the registry's policy forbids this; in Harbor, sign or scan the image, or change the project's settings")
             }
             error => self.auth.explain(error, &access.repository),
         }

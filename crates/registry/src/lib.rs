@@ -17,6 +17,7 @@ mod credentials;
 mod discover;
 mod download;
 mod endpoints;
+mod expiry;
 mod gate;
 mod health;
 mod host;
@@ -28,6 +29,7 @@ mod store;
 mod tag_cache;
 mod token;
 mod upload;
+mod write_turns;
 
 pub use attachments::{Attachment, earlier_referrer_lists, keep_alive_tag};
 pub use client::Client;

@@ -2,22 +2,27 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use ferry_http::{Method, Outgoing, Reply, Url, header};
-use ferry_oci::{Digest, MAX_MANIFEST_BYTES, Manifest, ManifestError, Reference, media_type};
+use ferry_oci::{Descriptor, Digest, MAX_MANIFEST_BYTES, Manifest, ManifestError, Reference, media_type};
 use ferry_report::Size;
 use serde::Deserialize;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
 
-use crate::auth::Access;
+use crate::auth::{Access, PUSH};
 use crate::bookmarks::Bookmarks;
 use crate::gate::Bandwidth;
 use crate::host::{Host, Lane};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, keep_alive_tag};
 
 /// For all pages of one list together: about 400,000 tags that are named after digests.
 const MAX_LIST_BYTES: u64 = 32 << 20;
 const MAX_PAGES: usize = 20_000;
+const QUAY_PAGE: usize = 50;
+const TAGS_CACHED_FOR: Duration = Duration::from_secs(120);
 
 /// Reads and writes one repository, with no mirror in between. Cloning is cheap.
 #[derive(Clone)]
@@ -27,6 +32,11 @@ pub struct Repository {
     pub(crate) bandwidth: Option<Arc<Bandwidth>>,
     pub(crate) bookmarks: Arc<Bookmarks>,
     pub(crate) pushing: bool,
+}
+
+pub(crate) struct Head {
+    pub digest: Digest,
+    is_index: bool,
 }
 
 impl Repository {
@@ -55,17 +65,75 @@ impl Repository {
         self.get_manifest(checked(tag)?, None).await
     }
 
-    /// The digest that `tag` points to, or `None` if there is no such tag.
+    /// The digest that was put under `tag`, or `None` if there is no such tag.
     pub async fn resolve_tag(&self, tag: &str) -> Result<Option<Digest>> {
-        found(self.head(checked(tag)?).await)
+        let Some(head) = found(self.head(checked(tag)?).await)? else { return Ok(None) };
+        Ok(Some(self.held_under(&head).await?.unwrap_or(head.digest)))
+    }
+
+    async fn held_under(&self, head: &Head) -> Result<Option<Digest>> {
+        if head.is_index { self.held_by(&head.digest).await } else { Ok(None) }
+    }
+
+    /// Whether there is such a tag, even if its manifest is withheld.
+    pub async fn has_tag(&self, tag: &str) -> Result<bool> {
+        self.exists(checked(tag)?).await
+    }
+
+    /// Whether a manifest that was pushed by digest stays for a time after it is deleted. Quay gives it a hidden tag.
+    pub async fn deletes_late(&self) -> Result<bool> {
+        self.host.is_quay().await
+    }
+
+    /// Whether this host has answered that its policy keeps a manifest from clients.
+    pub fn has_withheld(&self) -> bool {
+        self.host.has_withheld()
+    }
+
+    /// Whether it has, or can be told to at any time, as Harbor can.
+    pub fn may_withhold(&self) -> bool {
+        self.has_withheld() || self.host.auth.service().is_some_and(|it| it.name.as_deref() == Some("harbor-registry"))
     }
 
     pub async fn has_manifest(&self, digest: &Digest) -> Result<bool> {
-        Ok(found(self.head(&digest.to_string()).await)?.is_some())
+        self.exists(&digest.to_string()).await
+    }
+
+    async fn exists(&self, selector: &str) -> Result<bool> {
+        match found(self.head(selector).await) {
+            Err(error) if error.is_withheld() => Ok(true),
+            head => Ok(head?.is_some()),
+        }
     }
 
     /// Every tag, in the registry's order.
     pub async fn tags(&self) -> Result<Vec<String>> {
+        // distribution refuses an `n` above its own limit, which is not announced, so the registry chooses.
+        self.tags_at("tags/list").await
+    }
+
+    /// Whether a list of tags may be two minutes old, as Quay's is.
+    pub async fn caches_tags(&self) -> Result<bool> {
+        self.host.is_quay().await
+    }
+
+    /// Every tag, from a list that is newer than the tag `witness`. Quay caches a list for each size of page.
+    pub async fn tags_since(&self, witness: &str) -> Result<Vec<String>> {
+        let began = Instant::now();
+        while began.elapsed() < 2 * TAGS_CACHED_FOR {
+            for size in (1..=QUAY_PAGE).rev() {
+                let tags = self.tags_at(&format!("tags/list?n={size}")).await?;
+                if tags.iter().any(|tag| tag == witness) || !self.has_tag(witness).await? {
+                    return Ok(tags);
+                }
+            }
+            sleep(Duration::from_secs(5)).await;
+        }
+        Err(Error::new(ErrorKind::Unavailable, format!("the list of tags lacks `{witness}`, which exists"))
+            .about(&self.name))
+    }
+
+    async fn tags_at(&self, path: &str) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Page {
             tags: Option<Vec<Option<String>>>,
@@ -77,15 +145,23 @@ impl Repository {
             tags.extend(page.tags.into_iter().flatten().flatten().filter(|tag| ferry_oci::is_tag(tag)));
             Ok(())
         };
-        // distribution refuses an `n` above its own limit, which is not announced, so the registry chooses.
-        self.pages("tags/list", read).await.map_err(|error| error.about(&self.name))?;
+        self.pages(path, read).await.map_err(|error| error.about(&self.name))?;
         Ok(tags)
     }
 
     /// Stores a manifest, under `tag` if one is given. Its blobs and children must be there. A manifest with a subject
     /// is also entered in the fallback tag, where the registry has no referrers API.
     pub async fn put_manifest(&self, manifest: &Manifest, tag: Option<&str>) -> Result<()> {
-        let is_entered = self.put(manifest, tag).await?;
+        let is_entered = match (tag, self.host.is_quay().await?) {
+            (Some(tag), true) => self.put(&self.lasting(manifest, tag).await?, Some(tag)).await?,
+            // A referrer that first comes by digest gets a hidden tag for good, and keeps its subject from collection.
+            (None, true) if manifest.subject().is_some() => {
+                let tag = keep_alive_tag(&manifest.digest());
+                let is_new = !self.has_tag(&tag).await?;
+                self.put(manifest, is_new.then_some(&tag)).await?
+            }
+            _ => self.put(manifest, tag).await?,
+        };
         match manifest.subject() {
             Some(subject) if !is_entered => self.enter_referrer(&subject.digest, manifest).await,
             _ => Ok(()),
@@ -96,14 +172,38 @@ impl Repository {
     /// valid, so no blob is needed, and any other answer counts as yes.
     pub async fn check_media_type(&self, media_type: &str) -> Result<()> {
         let body = Bytes::from_static(br#"{"schemaVersion":2,"layers":"a probe"}"#);
+        match self.refusal_of(media_type, body).await? {
+            Some(error) if error.status() == Some(415) => Err(explain_refused_write(error).about(&self.name)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the registry refuses an OCI manifest for the type of its config or of its layer. The manifest that is
+    /// sent names no blob that exists, so only a refusal that names a type counts.
+    pub async fn refuses_types(&self, config: &str, layer: &str) -> Result<bool> {
+        let [config_part, layer_part] = [config, layer].map(|kind| Descriptor::of(kind, b"a probe"));
+        let body = json!({"schemaVersion": 2, "mediaType": media_type::OCI_MANIFEST, "config": config_part, "layers": [layer_part]});
+        let names_one = |error: Error| {
+            error.status() == Some(415) || [config, layer].iter().any(|kind| error.cause().contains(kind))
+        };
+        Ok(self.refusal_of(media_type::OCI_MANIFEST, body.to_string().into()).await?.is_some_and(names_one))
+    }
+
+    /// Sends a manifest that is not meant to stay. A registry may fail on one that is not whole, which is no answer.
+    async fn refusal_of(&self, media_type: &str, body: Bytes) -> Result<Option<Error>> {
         let digest = Digest::of(&body);
         let request = self.request(Method::PUT, &format!("manifests/{digest}")).await?.body(media_type, body);
-        match self.host.send(Lane::Short, &self.access("pull,push"), request).await.map(drop) {
-            Err(error) if error.status() == Some(415) => return Err(explain_refused_write(error).about(&self.name)),
-            Err(_) => {}
-            Ok(()) => _ = self.delete_manifest(&digest).await,
+        let attempt = || async {
+            match self.host.send(Lane::Short, &self.access(PUSH), request.clone()).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable && error.status() != Some(500) => Err(error),
+                answer => Ok(answer.err()),
+            }
+        };
+        let refusal = self.host.backoff().run(attempt).await?;
+        if refusal.is_none() {
+            let _ = self.delete_manifest(&digest).await;
         }
-        Ok(())
+        Ok(refusal)
     }
 
     /// Fails if the registry or the login allows no deleting. It asks to delete a manifest that cannot exist, and any
@@ -122,6 +222,13 @@ impl Repository {
 
     /// Removes only the tag. Many registries refuse this.
     pub async fn delete_tag(&self, tag: &str) -> Result<()> {
+        // Quay 3.8 deletes only by digest.
+        if self.host.is_quay().await?
+            && let Some(head) = found(self.head(checked(tag)?).await)?
+            && self.held_under(&head).await?.is_some()
+        {
+            return self.delete_manifest(&head.digest).await;
+        }
         self.delete(checked(tag)?).await
     }
 
@@ -141,7 +248,7 @@ impl Repository {
         let put = async {
             let request = self.request(Method::PUT, &format!("manifests/{selector}")).await?;
             let request = request.body(manifest.media_type(), manifest.bytes().clone());
-            let reply = self.call(&self.access("pull,push"), request).await.map_err(explain_refused_write)?;
+            let reply = self.call(&self.access(PUSH), request).await.map_err(explain_refused_write)?;
             match stated_digest(&reply) {
                 Some(stored) if stored.algorithm() == manifest.digest().algorithm() && stored != manifest.digest() => {
                     Err(Error::refused(format!(
@@ -172,21 +279,38 @@ impl Repository {
                 other => Error::refused(other.to_string()),
             })
         };
-        self.host.backoff().run(attempt).await.map_err(|error| error.about(self.describe(selector)))
+        match self.host.backoff().run(attempt).await {
+            Err(error) => Err(self.unread(selector, error).await),
+            read => read,
+        }
     }
 
-    pub(crate) async fn head(&self, selector: &str) -> Result<Digest> {
+    /// Artifactory may say 403 for a tag that does not exist. The list of tags tells that from a refused login.
+    async fn unread(&self, selector: &str, error: Error) -> Error {
+        let is_absent = error.status() == Some(403)
+            && ferry_oci::is_tag(selector)
+            && self.host.tag_cache.lacks(self, selector).await;
+        let absent =
+            || Error::new(ErrorKind::NotFound, format!("{} answered 403, and lists no such tag", self.host.name));
+        if is_absent { absent() } else { error }.about(self.describe(selector))
+    }
+
+    pub(crate) async fn head(&self, selector: &str) -> Result<Head> {
         let head =
             async { self.call(&self.access("pull"), self.manifest_request(Method::HEAD, selector).await?).await };
         let stated = match head.await {
-            Ok(reply) => selector.parse().ok().or(stated_digest(&reply)),
+            Ok(reply) => {
+                let is_index = reply.header("content-type").is_some_and(media_type::is_index);
+                selector.parse().ok().or(stated_digest(&reply)).map(|digest| Head { digest, is_index })
+            }
             Err(error) if error.status() == Some(405) => None,
-            Err(error) => return Err(error.about(self.describe(selector))),
+            Err(error) => return Err(self.unread(selector, error).await),
         };
-        match stated {
-            Some(digest) => Ok(digest),
-            None => Ok(self.get_manifest(selector, selector.parse().ok().as_ref()).await?.digest()),
+        if let Some(head) = stated {
+            return Ok(head);
         }
+        let manifest = self.get_manifest(selector, selector.parse().ok().as_ref()).await?;
+        Ok(Head { digest: manifest.digest(), is_index: manifest.is_index() })
     }
 
     /// Reads `path` and each page that `Link` leads to.
@@ -239,7 +363,7 @@ impl Repository {
     }
 
     pub(crate) fn access(&self, actions: &'static str) -> Access {
-        let actions = if self.pushing && actions == "pull" { "pull,push" } else { actions };
+        let actions = if self.pushing && actions == "pull" { PUSH } else { actions };
         Access { repository: self.name.repository().to_owned(), actions, also_pull: None }
     }
 

@@ -9,7 +9,7 @@ use ferry_oci::Digest;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
 
-use crate::auth::Access;
+use crate::auth::{Access, PUSH};
 use crate::body_limit::Cut;
 use crate::bookmarks::Bookmark;
 use crate::download::{SMALL_BLOB, paced, take};
@@ -81,15 +81,14 @@ impl Repository {
     pub async fn check_push(&self) -> Result<()> {
         let session = self.begin().await.map_err(|error| error.about(&self.name))?;
         // A registry that refuses purges the upload by itself later.
-        let cancel = Outgoing::new(Method::DELETE, session.location);
-        let _ = self.host.send(Lane::Short, &self.access("pull,push"), cancel).await;
+        let _ = self.host.tell(&self.access(PUSH), Outgoing::new(Method::DELETE, session.location)).await;
         Ok(())
     }
 
     /// Links a blob that `from`, on the same host, has.
     pub(crate) async fn mount(&self, digest: &Digest, from: &Repository) -> Mount {
         let from = from.name.repository();
-        let access = Access { also_pull: Some(from.to_owned()), ..self.access("pull,push") };
+        let access = Access { also_pull: Some(from.to_owned()), ..self.access(PUSH) };
         let mount = async {
             let mut request = self.request(Method::POST, "blobs/uploads/").await?;
             request.url.query_pairs_mut().append_pair("mount", &digest.to_string()).append_pair("from", from);
@@ -141,7 +140,7 @@ impl Repository {
     /// Only the registry knows how much has arrived. distribution 2 drops an upload whose request it got in part.
     async fn find_again(&self, bookmark: Option<&Bookmark<'_>>, size: u64) -> Result<Option<Session>> {
         let Some(location) = bookmark.and_then(Bookmark::location) else { return Ok(None) };
-        match self.call(&self.access("pull,push"), Outgoing::new(Method::GET, location.clone())).await {
+        match self.call(&self.access(PUSH), Outgoing::new(Method::GET, location.clone())).await {
             Ok(reply) => Ok(Session::from_status(&reply, location).filter(|session| session.offset <= size)),
             Err(error) if error.is_unreachable() && location.origin() == self.host.root().await?.origin() => Err(error),
             Err(_) => Ok(None),
@@ -172,13 +171,13 @@ impl Repository {
 
     async fn begin(&self) -> Result<Session> {
         let request = self.request(Method::POST, "blobs/uploads/").await?;
-        Session::from_reply(&self.call(&self.access("pull,push"), request).await.map_err(explain_refused_write)?)
+        Session::from_reply(&self.call(&self.access(PUSH), request).await.map_err(explain_refused_write)?)
     }
 
     async fn send_small(&self, session: &Session, digest: &Digest, size: u64, mut body: ByteStream) -> Result<()> {
         let content = take(&mut body, size + 1).await?.concat();
         let request = Outgoing { body: content.into(), ..session.closing(digest, size) };
-        self.host.send(Lane::Short, &self.access("pull,push"), request).await.map(drop)
+        self.host.send(Lane::Short, &self.access(PUSH), request).await.map(drop)
     }
 
     async fn send(&self, request: Outgoing, length: u64, bytes: ByteStream) -> Result<Reply> {
@@ -190,7 +189,7 @@ impl Repository {
             bytes
         };
         let body = Streamed { length, bytes: stream::once(start).flatten().boxed() };
-        let sent = self.host.exchange(Lane::Upload, &self.access("pull,push"), request, Some(body)).await;
+        let sent = self.host.exchange(Lane::Upload, &self.access(PUSH), request, Some(body)).await;
         self.host.body_limit.note(length, sent.as_ref().err());
         sent
     }
@@ -213,7 +212,7 @@ impl Repository {
             session.location = reply.location().unwrap_or(session.location);
             bookmark.iter_mut().for_each(|bookmark| bookmark.set(&session.location));
         }
-        self.call(&self.access("pull,push"), session.closing(digest, size)).await.map(drop)
+        self.call(&self.access(PUSH), session.closing(digest, size)).await.map(drop)
     }
 }
 

@@ -20,3 +20,26 @@ pub trait Step: Send + Sync {
     /// Takes back what has to be done again.
     fn go_back(&self, amount: u64);
 }
+
+/// Shows nothing.
+pub struct Silent;
+
+impl Observer for Silent {
+    fn items(&self, _: String, _: usize) -> Arc<dyn Step> {
+        Arc::new(Self)
+    }
+
+    fn bytes(&self, _: String, _: u64) -> Arc<dyn Step> {
+        Arc::new(Self)
+    }
+
+    fn note(&self, _: &str) {}
+
+    fn warn(&self, _: &[Finding]) {}
+}
+
+impl Step for Silent {
+    fn advance(&self, _: u64) {}
+
+    fn go_back(&self, _: u64) {}
+}

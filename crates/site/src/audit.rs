@@ -165,6 +165,9 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
     let (images, required): (Vec<_>, Vec<_>) = images.into_values().unzip();
     audit.images = images.len();
     let faults = check_images(ledger, &images, checks.hashes_blobs).await?;
+    audit.damage.extend(
+        survey::withheld(ledger, images.iter().zip(&required).filter_map(|(image, it)| it.then_some(image))).await?,
+    );
     for (fault, is_required) in faults.into_iter().zip(required).filter_map(|(fault, it)| Some((fault?, it))) {
         match is_required {
             true => audit.damage.push(fault),
@@ -268,7 +271,11 @@ async fn check_tags(site: &Site, retention: &Retention<'_>, deleted: &Deleted) -
         let (claims, holders) = (Vec::from_iter(claims.iter().filter(is_expected)), site.holders(name));
         let Some(settled) = holders.first().filter(|_| !claims.is_empty()) else { return Ok(None) };
         let (repository, tag) = name;
-        let found = site.ledger.resolve_tag(repository, tag).await?;
+        let found = match site.ledger.resolve_tag(repository, tag).await {
+            // That is reported for its image.
+            Err(error) if error.is_withheld() => return Ok(None),
+            found => found?,
+        };
         let Some(holder) = holders.iter().rfind(|holder| Some(holder.digest) == found) else {
             let now = found.map_or_else(|| "is gone".to_owned(), |found| format!("now points to {found}"));
             let finding = Finding::error(Code::TagChanged, format!("`{repository}:{tag}` {now}"));

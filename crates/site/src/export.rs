@@ -13,12 +13,12 @@ use futures::future::BoxFuture;
 
 use crate::audit::{Deleted, needs};
 use crate::import::{Upload, preflight};
-use crate::inventory::Image;
+use crate::inventory::{Image, Inventory};
 use crate::lease::Lease;
 use crate::ledger::{PRUNED, UNFINISHED};
 use crate::placement::{self, Placed};
 use crate::retention::{Reason, Retention};
-use crate::{Keep, Key, Ledger, OrExplain, Origin, SignedLock, Site, ask_all, graph, resources, survey};
+use crate::{Keep, Key, Ledger, OrExplain, Origin, SignedLock, Site, artifacts, ask_all, graph, resources, survey};
 
 const UNREADABLE: &str = "cannot read the registry that is exported";
 
@@ -142,11 +142,7 @@ fn trim(lock: &mut Lock, keys: &[Key], removed: &[Placed], left: &[Placed]) {
 
 /// Whether `target` can become a copy of `site`: it has no record of its own, and its paths come out the same.
 pub fn can_copy(site: &Site, target: &Ledger) -> bool {
-    let records = |ledger: &Ledger| {
-        let imports = ledger.imports.iter().map(|import| &import.image);
-        let images = imports.chain(ledger.removals.iter().map(|(_, image)| image));
-        HashSet::<_>::from_iter(images.flatten().map(Manifest::digest))
-    };
+    let records = |ledger: &Ledger| HashSet::<_>::from_iter(ledger.records().map(|(_, image)| image.digest()));
     records(target).is_subset(&records(&site.ledger))
         && (target.destination.prefix_depth() == site.ledger.destination.prefix_depth()
             || site.ledger.imports.iter().all(|it| it.record.max_nested_paths.is_none()))
@@ -172,18 +168,26 @@ pub async fn copy(site: &Site, target: &mut Ledger) -> Result<Copied, Failure> {
     });
     refuse_damage(ledger, lost.flat_map(|(_, image)| image.sources.first()))?;
 
-    let (count, records) = (images.len(), records(ledger));
+    let count = images.len();
     images.sort_by_key(|image| image.is_catalog);
-    images.extend(records);
+    images.extend(records(ledger));
     let source = Mirrored::source(ledger, &images);
     for image in &mut images {
         // On one host, blobs are then mounted from there.
         image.reference = image.repository.clone();
-        image.repository = target.destination.at(ledger.destination.below(&image.repository))?;
+        image.repository = match image.repository == *ledger.repository.name() {
+            true => target.repository.name().clone(),
+            false => target.destination.at(ledger.destination.below(&image.repository))?,
+        };
     }
-    preflight::check_registry(target, &images).await?;
+    // The records say how each manifest is stored, and are copied as they are.
+    let refused = preflight::check_registry(target, &Inventory::default(), &images).await?;
+    Failure::if_errors(Exit::Failed, artifacts::judge(&images, &refused, false)).map_err(|failure| {
+        let cure = artifacts::cure(&refused);
+        failure.hint(format!("export each stream with --stream, which leaves the history behind; or {cure}"))
+    })?;
     let upload = Upload { blobs: placement::blobs(&images), source };
-    let blobs = upload.send(target, &images).await?;
+    let blobs = upload.send(Arc::new(target.client.clone()), target, &images).await?;
 
     let lease = Lease::take(target, "export").await?;
     let work = async {
@@ -198,7 +202,11 @@ pub async fn copy(site: &Site, target: &mut Ledger) -> Result<Copied, Failure> {
         for import in ledger.imports.iter().filter(|import| import.unfinished && !is_unfinished(target, &import.tag)) {
             target.marks.set(&format!("{UNFINISHED}{}", import.tag), "").await.or_explain("cannot store a record")?;
         }
+        target.keep_readable(ledger.records()).await.or_explain("cannot store a record")?;
         upload.commit(target, records, &|_| true).await?;
+        for (tag, _) in records.last().into_iter().flat_map(|record| record.tags.last()) {
+            target.marks.announce(tag).await.or_explain("cannot store a record")?;
+        }
         for import in target.imports.iter().filter(|import| import.unfinished && !is_unfinished(ledger, &import.tag)) {
             target.marks.end(&format!("{UNFINISHED}{}", import.tag)).await.or_explain("cannot store a record")?;
         }
@@ -242,17 +250,12 @@ async fn as_it_is(ledger: &Ledger, key: &Key, known: &Image) -> ferry_registry::
     Ok(Some(Placed { is_catalog: known.is_catalog, is_sparse, ..image }))
 }
 
-fn records(ledger: &Ledger) -> Vec<Placed> {
-    let imports = ledger.imports.iter().map(|import| {
-        let mark = import.is_written_off.then(|| format!("{PRUNED}{}", import.tag));
-        (&import.image, Vec::from_iter(mark.into_iter().chain([import.tag.clone()])))
-    });
-    let removals = ledger.removals.iter().map(|(removal, image)| (image, vec![removal.tag()]));
+fn records(ledger: &Ledger) -> impl Iterator<Item = Placed> {
     let name = ledger.repository.name();
-    let placed = removals.chain(imports).filter_map(|(image, tags)| {
-        let image = image.clone()?;
-        let tags = tags.into_iter().map(|tag| (tag, image.digest())).collect();
-        Some(Placed { tags, ..Placed::untagged(name, &(name.clone(), image.digest()), vec![image]) })
-    });
-    placed.collect()
+    ledger.records().map(|(tag, image)| {
+        let is_written_off = ledger.imports.iter().any(|import| import.tag == tag && import.is_written_off);
+        let tags = is_written_off.then(|| format!("{PRUNED}{tag}")).into_iter().chain([tag]);
+        let tags = tags.map(|tag| (tag, image.digest())).collect();
+        Placed { tags, ..Placed::untagged(name, &(name.clone(), image.digest()), vec![image.clone()]) }
+    })
 }

@@ -24,6 +24,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(15);
 /// A writer that cannot renew stops well before another takes it for dead.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 const DEAD_AFTER_SECONDS: u64 = 90;
+const CACHED_PAUSE: Duration = Duration::from_secs(3);
 /// Whatever a mark asks for.
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
 const CANNOT: &str = "cannot keep other writers out of the registry";
@@ -33,20 +34,20 @@ const CANNOT: &str = "cannot keep other writers out of the registry";
 struct Writer {
     command: String,
     dead_after_seconds: u64,
-    process: Option<Process>,
 }
 
 impl Default for Writer {
     fn default() -> Self {
-        Self { command: "writer".to_owned(), dead_after_seconds: DEAD_AFTER_SECONDS, process: None }
+        Self { command: "writer".to_owned(), dead_after_seconds: DEAD_AFTER_SECONDS }
     }
 }
 
-/// Lets a later run on the same machine see at once that this one was killed.
-#[derive(PartialEq, Serialize, Deserialize)]
+/// Lets a later run on the same machine see at once that this one was killed. It stands in the writer's tag, which a
+/// registry lists even where it withholds the mark.
+#[derive(PartialEq)]
 struct Process {
     /// Equal for those that see the same processes: one boot, PID namespace and user.
-    view: Digest,
+    view: String,
     pid: u32,
     /// In ticks since the boot, as a PID is used again.
     started: u64,
@@ -58,10 +59,20 @@ impl Process {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
         let (namespace, own) = (fs::read_link("/proc/self/ns/pid").ok()?, fs::metadata("/proc/self").ok()?);
         let view = Digest::of(format!("{boot} {} {} {}", namespace.display(), own.dev(), own.uid()).as_bytes());
+        let view = view.hex()[..16].to_owned();
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
         fields.next().filter(|state| !["Z", "X"].contains(state))?;
         Some(Self { view, pid: stat.split(' ').next()?.parse().ok()?, started: fields.nth(18)?.parse().ok()? })
+    }
+
+    fn as_suffix(&self) -> String {
+        format!("-{}-{}-{}", self.view, self.pid, self.started)
+    }
+
+    fn of_tag(tag: &str) -> Option<Self> {
+        let [_, view, pid, started] = Vec::from_iter(tag.split('-'))[..] else { return None };
+        Some(Self { view: view.to_owned(), pid: pid.parse().ok()?, started: started.parse().ok()? })
     }
 
     fn has_ended(&self) -> bool {
@@ -80,26 +91,32 @@ pub struct Lease {
 impl Lease {
     /// Waits for as long as another writer lives. The ledger may have changed by then.
     pub async fn take(ledger: &Ledger, command: &str) -> Result<Self, Failure> {
-        let writer = Writer { command: command.to_owned(), process: Process::read("self"), ..Writer::default() };
+        let writer = Writer { command: command.to_owned(), ..Writer::default() };
+        let process = Process::read("self").as_ref().map(Process::as_suffix).unwrap_or_default();
         let note = serde_json::to_string(&writer).unwrap_or_default();
-        let mut others = Others { marks: &ledger.marks, seen: HashMap::new() };
+        let is_cached = ledger.repository.caches_tags().await.or_explain(CANNOT)?;
+        let mut others = Others { ledger, seen: HashMap::new() };
         let mut has_said = false;
         loop {
             let random = RandomState::new().hash_one(std::process::id());
-            let (tag, taken) = (format!("{WRITER}{random:016x}"), Instant::now());
+            let (tag, taken) = (format!("{WRITER}{random:016x}{process}"), Instant::now());
             ledger.marks.set(&tag, &note).await.or_explain(CANNOT)?;
-            if others.living(&tag).await.or_explain(CANNOT)?.is_none() {
+            ledger.marks.expect(Some(&tag)).await;
+            // Reading the mark back shows whether the registry withholds manifests, before any record is stored.
+            let (living, _) = futures::try_join!(others.living(&tag), ledger.marks.note(&tag)).or_explain(CANNOT)?;
+            let Some(command) = living else {
                 return Ok(Self { marks: ledger.marks.clone(), observer: ledger.observer, tag, taken });
-            }
+            };
             ledger.marks.end(&tag).await.or_explain(CANNOT)?;
+            if !std::mem::replace(&mut has_said, true) {
+                let rule = format!("one that is silent for {DEAD_AFTER_SECONDS} s counts as dead");
+                ledger.observer.note(&format!("waiting for another {command} in {}; {rule}", ledger.destination));
+            }
             // By chance, so that two who stepped back do not meet again.
             let pause = Duration::from_millis(100 + random % 900);
-            sleep(pause).await;
-            while let Some(command) = others.living(&tag).await.or_explain(CANNOT)? {
-                if !std::mem::replace(&mut has_said, true) {
-                    let rule = format!("one that is silent for {DEAD_AFTER_SECONDS} s counts as dead");
-                    ledger.observer.note(&format!("waiting for another {command} in {}; {rule}", ledger.destination));
-                }
+            // A cached list would hide the other's renewals. Only a new mark tells a new list, and Quay has few.
+            sleep(if is_cached { pause + CACHED_PAUSE } else { pause }).await;
+            while !is_cached && others.living(&tag).await.or_explain(CANNOT)?.is_some() {
                 sleep(pause).await;
             }
         }
@@ -118,6 +135,7 @@ impl Lease {
             Ok(_) if !self.marks.stands(&self.tag).await.or_explain(CANNOT)? => Err(lost("another took over")),
             outcome => outcome,
         };
+        self.marks.expect(None).await;
         for renewal in (renewals.max(2) - 1)..=renewals {
             let _ = self.marks.delete(&format!("{}.{renewal}", self.tag)).await;
         }
@@ -167,7 +185,7 @@ fn lost(cause: &str) -> Failure {
 }
 
 struct Others<'a> {
-    marks: &'a Marks,
+    ledger: &'a Ledger,
     /// Each writer's renewals, and since when they have been so.
     seen: HashMap<String, (BTreeSet<String>, Instant)>,
 }
@@ -175,10 +193,10 @@ struct Others<'a> {
 impl Others<'_> {
     /// The command of a writer that may be at work. The marks of the dead are ended.
     async fn living(&mut self, own: &str) -> ferry_registry::Result<Option<String>> {
-        let (asked, tags) = (Instant::now(), self.marks.tags().await?);
+        let (asked, tags) = (Instant::now(), self.ledger.marks.tags(&self.ledger.repository).await?);
         let mut living = None;
         for tag in Marks::listed(&tags, WRITER).filter(|tag| *tag != own && !tag[WRITER.len()..].contains('.')) {
-            let Some(note) = self.marks.note(tag).await? else { continue };
+            let Some(note) = self.ledger.marks.note(tag).await? else { continue };
             let writer: Writer = serde_json::from_str(&note).unwrap_or_default();
             let prefix = format!("{tag}.");
             let renewals: BTreeSet<_> = Marks::listed(&tags, &prefix).cloned().collect();
@@ -187,14 +205,14 @@ impl Others<'_> {
                 *seen = (renewals.clone(), Instant::now());
             }
             let patience = Duration::from_secs(writer.dead_after_seconds).min(LONGEST_SILENCE);
-            if asked.duration_since(seen.1) <= patience && !writer.process.as_ref().is_some_and(Process::has_ended) {
+            if asked.duration_since(seen.1) <= patience && !Process::of_tag(tag).is_some_and(|it| it.has_ended()) {
                 living = Some(writer.command);
                 continue;
             }
             for renewal in &renewals {
-                self.marks.delete(renewal).await?;
+                self.ledger.marks.delete(renewal).await?;
             }
-            self.marks.end(tag).await?;
+            self.ledger.marks.end(tag).await?;
         }
         Ok(living)
     }
@@ -208,7 +226,8 @@ mod tests {
     fn only_a_process_that_could_be_seen_from_here_is_known_to_have_ended() {
         let own = || Process::read("self").unwrap();
         assert!(!own().has_ended());
+        assert!(Process::of_tag(&format!("{WRITER}0123{}", own().as_suffix())) == Some(own()));
         assert!(Process { started: own().started + 1, ..own() }.has_ended());
-        assert!(!Process { started: own().started + 1, view: Digest::of(b"elsewhere"), ..own() }.has_ended());
+        assert!(!Process { started: own().started + 1, view: "elsewhere".to_owned(), ..own() }.has_ended());
     }
 }

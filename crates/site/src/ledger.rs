@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use ferry_archive::Transfer;
 use ferry_archive::lock::{Lock, MAX_LOCK_BYTES};
 use ferry_oci::{Digest, Manifest, MemoryStore, Reference};
 use ferry_registry::{Client, Repository, blocking};
@@ -14,10 +15,13 @@ use crate::marks::Marks;
 use crate::placement::{self, Placed};
 use crate::record::{self, MAX_RECORD_BYTES, Record, StoredTransfer};
 use crate::removal::{REMOVAL, Removal};
-use crate::{AT_ONCE, Destination, OrExplain, ask_all, is_absent_or_damaged, survey};
+use crate::repositories::is_refusal;
+use crate::{AT_ONCE, Destination, OrExplain, artifacts, ask_all, is_absent_or_damaged, record_copies};
 
 /// Below the prefix. Each import is the tag `NUMBER-CONTENT`, so none is ever overwritten and no clock decides the order.
-pub const LEDGER_PATH: &str = "ferry-imports";
+const LEDGER_PATH: &str = "ferry-imports";
+/// At the root of a registry whose names start with a project.
+const TWO_PART_PATH: &str = "ferry/imports";
 
 /// Before an import's tag, this makes the tag with which ferry 0.2 marked it as pruned.
 pub const PRUNED: &str = "pruned.";
@@ -68,9 +72,33 @@ impl Ledger {
         Self { repository: self.repository.for_push(), pushing: true, ..self }
     }
 
-    pub async fn open(mut self) -> Result<Self, Failure> {
-        self.refresh().await?;
-        Ok(self)
+    pub async fn open(self) -> Result<Self, Failure> {
+        let what = self.unusable();
+        let mut ledger = self.located().await.or_explain(what)?;
+        ledger.refresh().await?;
+        Ok(ledger)
+    }
+
+    fn unusable(&self) -> String {
+        format!("cannot use the registry `{}`", self.destination)
+    }
+
+    /// Chooses between the two repositories that a ledger can have at a registry's root.
+    pub(crate) async fn located(self) -> ferry_registry::Result<Self> {
+        let Some(name) = self.destination.at(TWO_PART_PATH).ok().filter(|_| self.destination.prefix().is_empty())
+        else {
+            return Ok(self);
+        };
+        let other = self.repository_of(&name)?;
+        let has_records = async |repository: &Repository| match self.marks.tags(repository).await {
+            Err(error) if is_refusal(&error) => Ok(false),
+            tags => tags.map(|tags| !tags.is_empty()),
+        };
+        let is_refused = async || self.pushing && self.repository.check_push().await.is_err_and(|it| is_refusal(&it));
+        if has_records(&self.repository).await? || !(has_records(&other).await? || is_refused().await) {
+            return Ok(self);
+        }
+        Ok(Self { marks: Marks::new(&other), repository: other, ..self })
     }
 
     /// A registry with no import is an error, since the prefix is probably wrong.
@@ -86,8 +114,8 @@ impl Ledger {
 
     /// Reads what is new, and returns whether there was anything.
     pub(crate) async fn refresh(&mut self) -> Result<bool, Failure> {
-        let what = format!("cannot use the registry `{}`", self.destination);
-        let tags = survey::tags(&self.repository).await.or_explain(&what)?;
+        let what = self.unusable();
+        let tags = self.marks.tags(&self.repository).await.or_explain(&what)?;
         let tags: BTreeSet<_> = tags.into_iter().filter(|tag| !tag.starts_with(WRITER)).collect();
         if tags == self.tags && !tags.iter().any(|tag| tag.starts_with(UNFINISHED)) {
             return Ok(false);
@@ -95,19 +123,19 @@ impl Ledger {
         let mut known: HashMap<_, _> = self.imports.drain(..).filter_map(|it| Some((it.tag, it.image?))).collect();
         known.extend(self.removals.drain(..).filter_map(|(removal, image)| Some((removal.tag(), image?))));
         let number = |tag: &str| tag.split_once('-')?.0.parse::<u32>().ok();
-        let marks: HashSet<_> = Marks::listed(&tags, UNFINISHED).collect();
-        let wanted = tags.iter().filter(|tag| number(tag).is_some() || tag.starts_with(REMOVAL) || marks.contains(tag));
+        let wanted = tags.iter().filter(|tag| number(tag).is_some() || tag.starts_with(REMOVAL));
         let read = async |tag: &String| match known.get(tag) {
             Some(image) => Ok(Some((tag.clone(), image.clone()))),
-            None => match self.repository.tagged_manifest(tag).await {
-                // Some registries go on listing a deleted tag.
-                Err(error) if error.is_not_found() => Ok(None),
-                read => read.map(|image| Some((tag.clone(), image))),
-            },
+            None => Ok(self.read_record(&tags, tag).await?.map(|image| (tag.clone(), image))),
         };
-        let images: Vec<_> = ask_all(wanted.map(read)).await.or_explain(&what)?.into_iter().flatten().collect();
+        // Some registries go on listing a deleted tag.
+        let stands =
+            async |tag: &String| Ok(self.repository.has_tag(tag).await?.then(|| tag[UNFINISHED.len()..].to_owned()));
+        let read = futures::try_join!(ask_all(wanted.map(read)), ask_all(Marks::listed(&tags, UNFINISHED).map(stands)));
+        let (images, unfinished) = read.or_explain(&what)?;
+        let (images, unfinished) =
+            (Vec::from_iter(images.into_iter().flatten()), HashSet::<_>::from_iter(unfinished.into_iter().flatten()));
 
-        let unfinished: HashSet<_> = images.iter().filter_map(|(tag, _)| tag.strip_prefix(UNFINISHED)).collect();
         for (tag, image) in &images {
             let unreadable = |fault| {
                 let message = format!("cannot read the record `{}:{tag}`", self.repository.name());
@@ -128,6 +156,35 @@ impl Ledger {
         self.imports.sort_by_key(|import| (import.number, import.record.time));
         self.tags = tags;
         Ok(true)
+    }
+
+    async fn read_record(&self, tags: &BTreeSet<String>, tag: &str) -> ferry_registry::Result<Option<Manifest>> {
+        match self.repository.tagged_manifest(tag).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) if error.is_withheld() => {
+                let hint = "lift the registry's policy for one import, which then stores copies that ferry can read";
+                record_copies::read(&self.repository, tags, tag).await?.ok_or_else(|| error.with_hint(hint)).map(Some)
+            }
+            read => read.map(Some),
+        }
+    }
+
+    /// Every stored record, with its tag.
+    pub(crate) fn records(&self) -> impl Iterator<Item = (String, &Manifest)> {
+        let removals = self.removals.iter().filter_map(|(removal, image)| Some((removal.tag(), image.as_ref()?)));
+        removals.chain(self.imports.iter().filter_map(|import| Some((import.tag.clone(), import.image.as_ref()?))))
+    }
+
+    /// Comes before `new` records are stored, so that none is ever there and cannot be read.
+    pub(crate) async fn keep_readable<'a>(
+        &'a self,
+        new: impl IntoIterator<Item = (String, &'a Manifest)>,
+    ) -> ferry_registry::Result<()> {
+        let repository = self.repository.clone().for_push();
+        for (tag, record) in self.records().chain(new).filter(|_| repository.may_withhold()) {
+            record_copies::store(&repository, &self.tags, &tag, record).await?;
+        }
+        Ok(())
     }
 
     /// The destination, with the depth of paths that the last import chose.
@@ -197,8 +254,15 @@ impl Ledger {
 
     /// Where an import put its images.
     pub(crate) fn placed(&self, import: &Import, stored: &StoredTransfer) -> Result<Vec<Placed>, Failure> {
-        let mut placed = placement::place(&stored.content(), &self.layout_of(import)?)?;
+        let mut placed = self.as_stored(import, &stored.content())?;
         placement::leave_tags(&mut placed, &import.record.tags_left, &self.destination);
+        Ok(placed)
+    }
+
+    /// The images of an import's content, in the layout and the forms that it gave them.
+    pub(crate) fn as_stored(&self, import: &Import, content: &Transfer) -> Result<Vec<Placed>, Failure> {
+        let mut placed = placement::place(content, &self.layout_of(import)?)?;
+        artifacts::carry(&mut placed, &import.record.carried)?;
         Ok(placed)
     }
 
@@ -230,14 +294,16 @@ impl Ledger {
     /// Stores a record's image, with those of its blobs that `store` has.
     pub(crate) async fn put(&self, tag: &str, image: &Manifest, store: &MemoryStore) -> ferry_registry::Result<()> {
         let repository = self.repository.clone().for_push();
+        self.keep_readable([(tag.to_owned(), image)]).await?;
         let put = async || {
             let blobs = image.blobs().filter_map(|blob| store.get(&blob.digest));
             try_join_all(blobs.map(|blob| repository.put_blob(blob))).await?;
             repository.put_manifest(image, Some(tag)).await
         };
         match put().await {
-            Err(error) if error.is_missing_reference() => put().await,
-            put => put,
+            Err(error) if error.is_missing_reference() => put().await?,
+            put => put?,
         }
+        self.marks.announce(tag).await
     }
 }

@@ -3,6 +3,7 @@
 //! The [`Ledger`] is what ferry has written down in the registry. A [`Site`] adds the inventory that follows from it,
 //! and knows the streams. One retention graph says what must stay, for [`prune`], [`delete`] and [`audit`].
 
+mod artifacts;
 pub mod audit;
 pub mod delete;
 mod destination;
@@ -22,8 +23,10 @@ pub mod probe;
 pub mod prune;
 pub mod queries;
 mod record;
+mod record_copies;
 mod releases;
 mod removal;
+mod repositories;
 pub mod resources;
 mod retention;
 mod streams;
@@ -38,8 +41,9 @@ pub use self::{
     explain::{OrExplain, grouped, is_absent_or_damaged},
     graph::{Component, Key, Kind, Offer},
     keep::Keep,
-    ledger::{Import, LEDGER_PATH, Ledger},
+    ledger::{Import, Ledger},
     record::{Origin, Record, SignedLock},
+    repositories::INSTALLER_PATH,
     streams::Site,
 };
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_archive::lock::{Image, Lock};
+use ferry_archive::lock::{Image, KeepSourceHost, Lock};
 use ferry_oci::{Reference, is_host, is_repository};
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ use crate::Destination;
 pub struct Rule {
     /// A host, or a repository with its host. The longest one that matches a name applies.
     pub source: String,
-    /// What stands for `source` below the prefix. It is empty for a host.
+    /// What stands for `source` below the prefix. For a host it is empty, unless paths keep their hosts.
     pub path: String,
     /// Some image is named by its tag.
     pub tags: bool,
@@ -24,9 +24,19 @@ impl Rule {
     pub fn is_valid(&self) -> bool {
         match self.source.split_once('/') {
             Some((host, repository)) => is_host(host) && is_repository(repository) && is_repository(&self.path),
-            None => is_host(&self.source) && self.path.is_empty(),
+            None => is_host(&self.source) && (self.path.is_empty() || is_repository(&self.path)),
         }
     }
+
+    /// Whether it leads where the rule for its host would.
+    fn is_usual(&self) -> bool {
+        self.source.parse().map_or(true, |name| !self.source.contains('/') || usual_paths(&name).contains(&self.path))
+    }
+}
+
+/// Without the host, and with it.
+pub fn usual_paths(original: &Reference) -> [String; 2] {
+    [false, true].map(|keeps| KeepSourceHost(keeps).path(original))
 }
 
 /// The rules for the images that nodes pull. Those are not charts, nor what has only a made-up host.
@@ -34,13 +44,17 @@ pub fn rules(lock: &Lock, destination: &Destination) -> BTreeSet<Rule> {
     let charts: BTreeSet<_> = lock.charts.iter().map(|chart| &chart.reference).collect();
     let is_pulled =
         |image: &&Image| !charts.contains(&image.reference) && !image.reference.host().ends_with(".invalid");
-    for_images(lock.images.iter().filter(is_pulled), destination)
+    for_images(lock.images.iter().filter(is_pulled), lock.keep_source_host(), destination)
 }
 
 /// One rule for each source host, and one for each repository that did not keep its path.
-fn for_images<'a>(images: impl Iterator<Item = &'a Image>, destination: &Destination) -> BTreeSet<Rule> {
+fn for_images<'a>(
+    images: impl Iterator<Item = &'a Image>,
+    hosts: KeepSourceHost,
+    destination: &Destination,
+) -> BTreeSet<Rule> {
     let paths: Vec<_> = images.map(|image| (image, destination.path(&image.path))).collect();
-    let renamed = paths.iter().filter(|(image, path)| path != image.reference.repository());
+    let renamed = paths.iter().filter(|(image, path)| *path != hosts.path(&image.reference));
     let renamed: BTreeSet<_> = renamed.map(|(image, _)| image.reference.name()).collect();
 
     let mut rules = BTreeMap::<_, bool>::new();
@@ -50,7 +64,8 @@ fn for_images<'a>(images: impl Iterator<Item = &'a Image>, destination: &Destina
         if at_and_above(&name).any(|above| renamed.contains(above)) {
             *rules.entry((name.clone(), path)).or_default() |= tags;
         }
-        *rules.entry((image.reference.host().to_owned(), String::new())).or_default() |= tags;
+        let host = image.reference.host();
+        *rules.entry((host.to_owned(), hosts.folder(host))).or_default() |= tags;
     }
     rules.into_iter().map(|((source, path), tags)| Rule { source, path, tags }).collect()
 }
@@ -75,17 +90,18 @@ pub fn merge<'a>(
     let sources = imports.iter().copied().flatten().map(|rule| rule.source.as_str());
     let repositories: BTreeSet<_> = sources.filter_map(|source| Some((source, source.split_once('/')?))).collect();
     let hidden = |rules: &&BTreeSet<Rule>| {
-        let own: BTreeSet<_> = rules.iter().map(|rule| rule.source.as_str()).collect();
-        let hidden = repositories.iter().filter(|(source, (host, _))| own.contains(host) && !own.contains(source));
-        Vec::from_iter(hidden.map(|(source, (_, path))| (*source, destination.path(path), false)))
+        let own: BTreeMap<_, _> = rules.iter().map(|rule| (rule.source.as_str(), &rule.path)).collect();
+        let hidden = repositories.iter().filter(|(source, _)| !own.contains_key(source));
+        Vec::from_iter(hidden.filter_map(|(source, (host, path))| {
+            Some((*source, destination.path(format!("{}/{path}", own.get(host)?).trim_start_matches('/')), false))
+        }))
     };
     let names: Vec<_> = originals.iter().map(|original| original.name()).collect();
     let covered: BTreeSet<_> = names.iter().flat_map(|name| at_and_above(name)).collect();
     let needed = imports.iter().take(1).flat_map(hidden).filter(|(source, ..)| covered.contains(source));
     let stated = imports.iter().flat_map(|rules| {
         // Bundles find their images at the usual path, so that comes before a renamed copy.
-        let (usual, renamed): (Vec<_>, Vec<_>) =
-            rules.iter().partition(|rule| rule.source.split_once('/').is_none_or(|(_, path)| path == rule.path));
+        let (usual, renamed): (Vec<_>, Vec<_>) = rules.iter().partition(|rule| rule.is_usual());
         usual.into_iter().chain(renamed).map(|rule| (rule.source.as_str(), rule.path.clone(), rule.tags))
     });
     let mut merged = BTreeMap::<_, Mirrors>::new();
@@ -98,6 +114,27 @@ pub fn merge<'a>(
         }
     }
     merged
+}
+
+/// Rules that repeat those of the hosts, for the namespace of each image that has no rule of its own.
+///
+/// oc-mirror writes a rule for each namespace, and a node follows only the longest that matches. OpenShift joins the
+/// rules of equal sources.
+pub fn for_namespaces<'a>(
+    mirrors: &BTreeMap<&str, Mirrors>,
+    originals: impl Iterator<Item = &'a Reference>,
+) -> BTreeMap<String, Mirrors> {
+    let mut rules = BTreeMap::<_, Mirrors>::new();
+    for original in originals {
+        let (name, host) = (original.name(), mirrors.get(original.host()));
+        let Some((host, (namespace, _))) = host.zip(original.repository().rsplit_once('/')) else { continue };
+        if at_and_above(&name).skip(1).all(|source| !mirrors.contains_key(source)) {
+            let places = || host.places.iter().map(|place| format!("{place}/{namespace}")).collect();
+            let rule = rules.entry(format!("{}/{namespace}", original.host()));
+            rule.or_insert_with(|| Mirrors { places: places(), tags: false }).tags |= original.tag().is_some();
+        }
+    }
+    rules
 }
 
 /// The sources whose rules match a name.
@@ -125,7 +162,8 @@ mod tests {
         let destination = "docker://in.example/m".parse().unwrap();
         let imports: Vec<Vec<Image>> =
             newest_first.iter().map(|images| images.iter().map(|entry| image(entry).unwrap()).collect()).collect();
-        let rules = Vec::from_iter(imports.iter().map(|images| for_images(images.iter(), &destination)));
+        let rules =
+            Vec::from_iter(imports.iter().map(|images| for_images(images.iter(), KeepSourceHost(false), &destination)));
         let merged = merge(
             &Vec::from_iter(&rules),
             &Vec::from_iter(imports[0].iter().map(|image| &image.reference)),

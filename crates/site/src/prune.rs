@@ -77,7 +77,8 @@ async fn run_retired(site: &Site, keep: &Keep, mut removal: Removal, deletes: bo
     keep_offered(site, &mut retention).await?;
     let images = site.inventory.images.iter();
     let sweeps = sweep::survey(&site.ledger, images, &retention, |key| !retention.images.contains_key(key)).await?;
-    let pruned = Pruned { deleted: deletes, warnings: keep.strangers(site), ..summarize(site, &retention, &sweeps) };
+    let mut pruned =
+        Pruned { deleted: deletes, warnings: keep.strangers(site), ..summarize(site, &retention, &sweeps) };
     if !deletes || (pruned.manifests == 0 && !removal.retires()) {
         return Ok(pruned);
     }
@@ -90,7 +91,7 @@ async fn run_retired(site: &Site, keep: &Keep, mut removal: Removal, deletes: bo
     let listed = listed.images.iter().filter(|(_, need)| need.is_required).map(|(key, _)| key);
     let listed = survey::present(&site.ledger, listed).await.or_explain(sweep::UNREADABLE)?;
     removal.store(&site.ledger, listed.into_iter()).await?;
-    sweeps.carry_out(&site.ledger).await?;
+    pruned.warnings.extend(sweeps.carry_out(&site.ledger).await?);
     Ok(pruned)
 }
 

@@ -9,7 +9,7 @@ use ferry_archive::Transfer;
 use ferry_archive::lock::{Lock, MAX_LOCK_BYTES, Place};
 use ferry_oci::build::{self, ImageBuilder, Layer, LayerBuilder};
 use ferry_oci::layers::{self, LayerError, Wanted};
-use ferry_oci::{Descriptor, Digest, Manifest, MemoryStore, Platform, Reference, Store};
+use ferry_oci::{Descriptor, Digest, ImageConfig, Manifest, MemoryStore, Platform, Reference, Store, carrier};
 use ferry_report::{Exit, Failure, OrFail};
 use ferry_trust::{PublicKey, SigningKey};
 use serde::de::DeserializeOwned;
@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Destination;
+use crate::artifacts::Forms;
 use crate::mirror_rules::{self, Rule};
 use crate::placement::Placed;
 use crate::releases::Releases;
@@ -53,6 +54,9 @@ pub struct Record {
     /// The tags of its lock that it did not set, since they had a newer image.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub tags_left: BTreeSet<Place>,
+    /// The registry refused these, so referrers that have one are in carriers.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub carried: Forms,
 }
 
 /// Where an import came from, and what was checked on the way in.
@@ -77,6 +81,9 @@ pub struct RecordedCatalog {
     pub tag: Option<String>,
     pub digest: Digest,
     pub bundles: usize,
+    /// Its image has no command, so OLM must bring its own server.
+    #[serde(default, rename = "filesOnly", skip_serializing_if = "std::ops::Not::not")]
+    pub has_only_files: bool,
 }
 
 impl RecordedCatalog {
@@ -152,13 +159,19 @@ impl StoredTransfer {
 }
 
 impl Record {
-    pub fn new(lock: &Lock, destination: &Destination, origin: Origin) -> Self {
+    pub fn new(Transfer { lock, store }: &Transfer, destination: &Destination, origin: Origin) -> Self {
+        let has_only_files = |digest| {
+            let config = store.image(digest).and_then(|image| ImageConfig::read(&**store, &image));
+            let is_empty = |command: &Value| command.as_array().is_none_or(Vec::is_empty);
+            config.is_ok_and(|config| ["Entrypoint", "Cmd"].iter().all(|key| is_empty(&config.json["config"][key])))
+        };
         let catalogs = lock.catalogs.iter().map(|catalog| RecordedCatalog {
             source: catalog.reference.with_digest(catalog.digest),
             path: destination.path(&catalog.mirrored.path),
             tag: catalog.mirrored.tag.clone(),
             digest: catalog.mirrored.digest,
             bundles: catalog.bundles.len(),
+            has_only_files: has_only_files(&catalog.mirrored.digest),
         });
         let now = jiff::Timestamp::now();
         Self {
@@ -172,6 +185,7 @@ impl Record {
             releases: Releases::of(lock, destination),
             max_nested_paths: destination.max_depth(),
             tags_left: BTreeSet::new(),
+            carried: Forms::new(),
         }
     }
 
@@ -194,8 +208,13 @@ impl Record {
         inventory: &[u8],
     ) -> Result<(Manifest, MemoryStore), Failure> {
         const WHAT: &str = "cannot build the record of this import";
-        let mut kept: BTreeSet<Digest> =
-            placed.iter().flat_map(|image| &image.manifests).map(Manifest::digest).collect();
+        // A lock can name a carrier too, if someone has copied one to its source by hand.
+        let original = |stored: &Manifest| {
+            carrier::open(stored)
+                .filter(|_| content.store.manifest(&stored.digest()).is_err())
+                .map_or(stored.digest(), |it| it.digest())
+        };
+        let mut kept: BTreeSet<Digest> = placed.iter().flat_map(|image| &image.manifests).map(original).collect();
         for original in content.lock.originals() {
             let manifests = original.attachment_manifests(&*content.store).or_fail(Exit::Damaged, WHAT)?;
             let blobs = manifests.iter().flat_map(Manifest::blobs).map(|blob| blob.digest);

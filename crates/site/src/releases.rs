@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_archive::lock::{Lock, PAYLOAD_PATH};
+use ferry_archive::lock::Lock;
 use ferry_oci::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ impl Releases {
         let graph = lock.graph.as_ref().map(|graph| &graph.mirrored);
         Self {
             signatures: signed.map(|release| (release.digest, release.signatures.iter().cloned().collect())).collect(),
-            payloads: graph.map(|_| destination.path(PAYLOAD_PATH)),
+            payloads: graph.map(|_| destination.path(&lock.release_paths().releases)),
             graph_image: graph
                 .map(|image| format!("{}:{}", destination.path(&image.path), image.tag.as_deref().unwrap_or("latest"))),
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferry_oci::{Digest, Manifest, Reference};
 use ferry_registry::{Blob, ByteStream, Client, Error, ErrorKind, Need, Repository, Result, Sink, Source, copy};
-use ferry_report::{Failure, count};
+use ferry_report::{Code, Failure, Finding, count, some_of};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
@@ -64,6 +64,7 @@ pub async fn absent(ledger: &Ledger, wanted: BTreeSet<(Part, bool)>) -> Result<B
             false => repository.has_blob(&digest).await?,
             true => match repository.manifest(&digest).await {
                 Err(error) if is_absent_or_damaged(&error) => false,
+                Err(error) if error.is_withheld() => true,
                 read => read.map(|_| true)?,
             },
         };
@@ -83,7 +84,11 @@ pub async fn untagged(
 ) -> Result<Vec<Vec<String>>, Failure> {
     let check = async |image: &Placed, (tag, digest): &(String, Digest)| {
         let repository = ledger.repository_of(&image.repository)?;
-        let found = match repository.resolve_tag(tag).await? {
+        let found = match repository.resolve_tag(tag).await {
+            Err(error) if error.is_withheld() => return Ok(None),
+            found => found?,
+        };
+        let found = match found {
             None => return Ok(Some(format!("the tag `{tag}` is gone"))),
             // Another import may have brought another SBOM.
             Some(found) if found == *digest || (*digest != image.digest && !signatures::is_list(tag)) => {
@@ -106,6 +111,24 @@ pub async fn untagged(
     ask_all(images.iter().map(of_image)).await.or_explain("cannot read the registry's tags")
 }
 
+/// An error that lists the images which the registry has and keeps from clusters.
+pub async fn withheld<'a>(
+    ledger: &Ledger,
+    images: impl IntoIterator<Item = &'a Placed>,
+) -> Result<Option<Finding>, Failure> {
+    let look = async |image: &'a Placed| match ledger.repository_of(&image.repository)?.manifest(&image.digest).await {
+        Err(error) if error.is_withheld() => Ok(Some((image, error))),
+        Err(error) if !is_absent_or_damaged(&error) => Err(error),
+        _ => Ok(None),
+    };
+    let looks = images.into_iter().filter(|_| ledger.repository.has_withheld()).map(look);
+    let found = Vec::from_iter(ask_all(looks).await.or_explain("cannot read the registry")?.into_iter().flatten());
+    Ok(found.first().map(|(_, error)| {
+        let finding = error.finding(format!("the registry has {} that it will not serve", count(found.len(), "image")));
+        Finding { code: Code::ImageWithheld, ..finding }.cause(some_of(found.iter().map(|(it, _)| &it.reference), 20))
+    }))
+}
+
 /// An image as the registry has it, with its platforms and attachments but no tag of its own. It has no manifest if
 /// it is not there.
 pub async fn read_image(ledger: &Ledger, original: &Reference, key: &Key) -> Result<Placed> {
@@ -120,7 +143,7 @@ pub async fn read_image(ledger: &Ledger, original: &Reference, key: &Key) -> Res
         let attached = repository.attachments(&next).await?;
         tags.extend(attached.iter().filter_map(|each| Some((each.tag.clone()?, each.manifest.digest()))));
         let children = manifest.children().iter().map(|child| child.digest);
-        let related = children.chain(attached.iter().map(|each| each.manifest.digest()));
+        let related = children.chain(attached.iter().map(|each| each.stored));
         pending.extend(related.filter(|digest| seen.insert(*digest)));
         manifests.push(manifest);
     }
@@ -144,9 +167,10 @@ pub async fn unlisted(client: &Client, images: &[Placed]) -> Result<BTreeSet<Par
     let look = async |((name, subject), mut wanted): (Part, BTreeSet<Digest>)| {
         let listed = match client.attachments(&name, &subject).await {
             Err(error) if is_absent_or_damaged(&error) => Vec::new(),
+            Err(error) if error.is_withheld() => return Ok(Vec::new()),
             listed => listed?,
         };
-        wanted.retain(|referrer| listed.iter().all(|found| found.manifest.digest() != *referrer));
+        wanted.retain(|referrer| listed.iter().all(|found| found.stored != *referrer));
         Ok(wanted.into_iter().map(|referrer| (name.clone(), referrer)).collect::<Vec<_>>())
     };
     let looked: Result<Vec<_>> = stream::iter(referrers).map(look).buffer_unordered(AT_ONCE).try_concat().await;

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ferry_oci::{Digest, Manifest, Reference};
 use ferry_registry::{Repository, Result, earlier_referrer_lists, keep_alive_tag};
-use ferry_report::{Code, Exit, Failure, Finding, Step, count};
-use futures::future::try_join_all;
+use ferry_report::{Code, Exit, Failure, Finding, Step, count, some_of};
+
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::inventory::Image;
 use crate::retention::Retention;
-use crate::{Key, Ledger, OrExplain, survey};
+use crate::{Key, Ledger, OrExplain, ask_all, survey};
 
 pub const UNREADABLE: &str = "cannot read the registry, so nothing was deleted";
 /// So many repositories are in hand at once, and so many manifests of each.
@@ -31,6 +31,8 @@ struct Holdings<'a> {
 struct Sweep<'a> {
     /// In the order of deleting: whatever names a manifest goes before it.
     manifests: Vec<Digest>,
+    /// Those of them that have a subject.
+    referrers: Vec<Digest>,
     /// The tags on those manifests.
     tags: HashSet<(String, Digest)>,
     /// The tags on all others.
@@ -95,9 +97,10 @@ impl<'a> Sweeps<'a> {
     }
 
     /// Catalogs go first and then bundles, releases and charts, so that none is left whose images have gone.
-    pub async fn carry_out(&self, ledger: &Ledger) -> Result<(), Failure> {
+    /// Returns warnings.
+    pub async fn carry_out(&self, ledger: &Ledger) -> Result<Vec<Finding>, Failure> {
         if self.manifests() == 0 {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let step = ledger.observer.items(format!("deleting {}", count(self.manifests(), "manifest")), self.manifests());
         let rank = |(_, image): &Entry<'_>| match image {
@@ -113,7 +116,7 @@ impl<'a> Sweeps<'a> {
             let done: Result<Vec<_>> = done.buffer_unordered(crate::AT_ONCE).try_concat().await;
             findings.extend(done.or_explain("cannot delete")?);
         }
-        Failure::if_errors(Exit::Failed, findings).map(drop)
+        Failure::if_errors(Exit::Failed, findings)
     }
 }
 
@@ -125,6 +128,7 @@ struct Present {
     children: HashMap<Digest, Vec<Digest>>,
     /// For each list of unneeded referrers, the lists that it replaced and that still exist.
     replaced: HashMap<Digest, Vec<Digest>>,
+    referrers: HashSet<Digest>,
 }
 
 impl Present {
@@ -138,7 +142,7 @@ impl Present {
         let lists_unneeded = |list: &&Manifest| {
             !unneeded.contains(&list.digest()) && list.children().iter().all(|entry| unneeded.contains(&entry.digest))
         };
-        let (mut children, mut replaced) = (HashMap::new(), HashMap::new());
+        let (mut children, mut replaced, mut referrers) = (HashMap::new(), HashMap::new(), HashSet::new());
         // What is kept stays with all below it, so it need not be read.
         let mut asked: HashSet<_> = digests_of(&holdings.kept).collect();
         // Nor need an image that a tag shows to be there: whoever reaches it keeps all its manifests.
@@ -158,11 +162,12 @@ impl Present {
             let below = |manifest: &Manifest| Vec::from_iter(manifest.children().iter().map(|child| child.digest));
             pending = manifests.iter().flat_map(below).collect();
             children.extend(manifests.iter().map(|manifest| (manifest.digest(), below(manifest))));
+            referrers.extend(manifests.iter().filter(|manifest| manifest.subject().is_some()).map(Manifest::digest));
             for list in manifests.iter().filter(|manifest| manifest.is_index()).filter(lists_unneeded) {
                 replaced.insert(list.digest(), existing(repository, earlier_referrer_lists(list)).await?);
             }
         }
-        Ok(Self { tags, children, replaced })
+        Ok(Self { tags, children, replaced, referrers })
     }
 
     fn closure(&self, mut pending: Vec<Digest>) -> HashSet<Digest> {
@@ -177,7 +182,7 @@ impl Present {
 }
 
 async fn existing(repository: &Repository, digests: Vec<Digest>) -> Result<Vec<Digest>> {
-    let answers = try_join_all(digests.iter().map(|digest| repository.has_manifest(digest))).await?;
+    let answers = ask_all(digests.iter().map(|digest| repository.has_manifest(digest))).await?;
     Ok(digests.into_iter().zip(answers).filter_map(|(digest, exists)| exists.then_some(digest)).collect())
 }
 
@@ -238,6 +243,7 @@ fn decide<'a>(holdings: &Holdings<'a>, present: &Present) -> Sweep<'a> {
         sweep.deleted.extend(going.contains(&key.1).then_some(entry));
         sweep.manifests.extend(going);
     }
+    sweep.referrers = sweep.manifests.iter().copied().filter(|it| present.referrers.contains(it)).collect();
     let going: HashSet<_> = sweep.manifests.iter().collect();
     let (tags, others): (Vec<_>, Vec<_>) = present.tags.iter().cloned().partition(|(_, digest)| going.contains(digest));
     (sweep.tags, sweep.other_tags) = (tags.into_iter().collect(), others.into_iter().map(|(tag, _)| tag).collect());
@@ -259,9 +265,26 @@ impl Sweep<'_> {
         }
 
         let (name, mut findings) = (repository.name(), Vec::new());
-        for ((_, digest), _) in &self.deleted {
-            let finding = Finding::error(Code::NotDeleted, format!("the registry still has {name}@{digest}"));
-            findings.extend(repository.has_manifest(digest).await?.then_some(finding));
+        let images = existing(repository, self.deleted.iter().map(|(key, _)| key.1).collect()).await?;
+        if !images.is_empty() {
+            let message = format!("the registry still has {name}@{}", some_of(&images, 3));
+            findings.push(match repository.deletes_late().await? {
+                true => {
+                    Finding::warning(Code::NotDeleted, message).cause("Quay keeps an image for an hour after its push")
+                }
+                false => Finding::error(Code::NotDeleted, message),
+            });
+        }
+        let referrers = existing(repository, self.referrers.clone()).await?;
+        if !referrers.is_empty() {
+            let message = format!(
+                "`{name}` keeps {} for good, with the images that they refer to",
+                count(referrers.len(), "referrer")
+            );
+            findings.push(Finding::warning(Code::NotDeleted, message).cause(some_of(&referrers, 3)).hint(
+                "Quay does so with a referrer that was first pushed by digest. To free the space, delete the repository \
+                 in Quay, and import its archives again",
+            ));
         }
         let left: HashSet<_> = survey::tags(repository).await?.into_iter().collect();
         let lost = self.other_tags.iter().filter(|tag| !left.contains(*tag));

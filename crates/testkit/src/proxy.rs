@@ -47,6 +47,11 @@ pub struct Response {
 impl Proxy {
     /// `handle` answers each request, usually with [`Request::forward`]. The registry must speak plain HTTP.
     pub fn start(registry: &Registry, handle: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
+        Self::before(registry.host(), handle)
+    }
+
+    /// As [`Self::start`], for any server.
+    pub fn before(host: &str, handle: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self {
             host: listener.local_addr().unwrap().to_string(),
@@ -54,7 +59,7 @@ impl Proxy {
             stopped: Arc::default(),
             body_limit: Arc::new(u64::MAX.into()),
         };
-        let shared = Arc::new((registry.host().to_owned(), proxy.seen.clone(), handle, proxy.body_limit.clone()));
+        let shared = Arc::new((host.to_owned(), proxy.seen.clone(), handle, proxy.body_limit.clone()));
         let stopped = proxy.stopped.clone();
         thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !stopped.load(Relaxed)) {

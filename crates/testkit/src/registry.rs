@@ -139,19 +139,12 @@ impl Registry {
 
     /// A file with the login, for `REGISTRY_AUTH_FILE`. Its folder serves as `DOCKER_CONFIG`.
     pub fn auth_file(&self) -> PathBuf {
-        self.write_login("config.json", USER)
+        write_login(self.folder.path().join("config.json"), self.host(), USER)
     }
 
     /// Like [`Self::auth_file`], with a login that may only pull. Only a registry with tokens knows it.
     pub fn pull_auth_file(&self) -> PathBuf {
-        self.write_login("pull.json", READER)
-    }
-
-    fn write_login(&self, file: &str, user: &str) -> PathBuf {
-        let path = self.folder.path().join(file);
-        let auth = BASE64_STANDARD.encode(format!("{user}:{PASSWORD}"));
-        fs::write(&path, json!({"auths": {self.host(): {"auth": auth}}}).to_string()).unwrap();
-        path
+        write_login(self.folder.path().join("pull.json"), self.host(), READER)
     }
 
     /// The file in which it keeps a blob or manifest, for tests that damage or remove one.
@@ -255,4 +248,10 @@ impl Registry {
 fn split(name: &str) -> (&str, Option<&str>) {
     let selector = name.split_once('@').or(name.split_once(':')).map(|(_, selector)| selector);
     (name.split([':', '@']).next().unwrap(), selector)
+}
+
+pub(crate) fn write_login(path: PathBuf, host: &str, user: &str) -> PathBuf {
+    let auth = BASE64_STANDARD.encode(format!("{user}:{PASSWORD}"));
+    fs::write(&path, json!({"auths": {host: {"auth": auth}}}).to_string()).unwrap();
+    path
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const PAYLOAD_LAYER: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
 pub(crate) const ENVELOPE_LAYER: &str = "application/vnd.dsse.envelope.v1+json";
-pub(crate) const BUNDLE_LAYER: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
+pub const BUNDLE_LAYER: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
 /// The referrer's artifact type, and the media type of its layers.
 pub(crate) const OPENPGP_LAYER: &str = "application/vnd.ferry.openpgp-signature.v1";
 /// What the media types of all bundle versions start with.

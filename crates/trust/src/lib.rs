@@ -19,7 +19,7 @@ mod verdict;
 
 pub use blob::{Blob, BlobSigner, verify_blob};
 pub use check::Image;
-pub use format::{Format, is_signature_layer};
+pub use format::{BUNDLE_LAYER, Format, is_signature_layer};
 pub use openpgp::{OpenPgpClaim, lookaside_path, openpgp_layers};
 pub use policy::Policy;
 pub use policy::scope::covering as covering_scopes;

@@ -6,9 +6,6 @@ use serde_json::{Value, json};
 
 use super::{AvailableExtension, Catalog, Extension, Installation, Package};
 
-/// Kubernetes 1.29 refuses a CRD with `selectableFields`, and 1.30 drops them.
-const SELECTS_FIELDS: Release = Release { major: 1, minor: 31, patch: None };
-
 /// The CustomResourceDefinitions of this API, for a version of Kubernetes or else the newest.
 pub fn crds(kube: Option<Release>) -> Vec<Value> {
     let mut extension = json!(Extension::crd());
@@ -25,9 +22,7 @@ pub fn crds(kube: Option<Release>) -> Vec<Value> {
     let mut available = json!(AvailableExtension::crd());
     // With no status subresource, one write sets the whole object.
     available["spec"]["versions"][0]["subresources"] = json!({});
-    let mut package = Package::crd();
-    if kube.is_some_and(|kube| kube.is_below(SELECTS_FIELDS)) {
-        package.spec.versions.iter_mut().for_each(|version| version.selectable_fields = None);
-    }
-    vec![catalog, extension, json!(Installation::crd()), json!(package), available]
+    let mut crds = vec![catalog, extension, json!(Installation::crd()), json!(Package::crd()), available];
+    crds.iter_mut().for_each(|crd| drop(ferry_olm::render::fit(crd, kube)));
+    crds
 }

@@ -50,6 +50,7 @@ pub enum Reason {
     InvalidSpec,
     KubernetesTooOld,
     Loaded,
+    MadeForNewerKubernetes,
     MadeForOlderKubernetes,
     MaxOpenShiftVersion,
     MayNeedOLM,

@@ -16,6 +16,10 @@ use serde_json::{Value, json};
 use crate::api::{ObjectId, Problem, Reason, short_hash};
 use crate::decide::objects::pods::pod_template;
 
+/// The installer's own Service, and the Secret with its certificate.
+pub const OWN_SERVICE: &str = "ferry-catalogs";
+pub const OWN_SECRET: &str = "ferry-catalogs-tls";
+
 const LIFETIME: SignedDuration = SignedDuration::from_hours(730 * 24);
 /// Half the lifetime, so that a cluster that was switched off for months wakes with a valid certificate.
 const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(365 * 24);

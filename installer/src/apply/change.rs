@@ -22,6 +22,7 @@ use crate::decide::objects::managed::owned_fields;
 use crate::decide::objects::owner::Owner;
 use crate::decide::platform::Platform;
 use crate::decide::snapshot::Operator;
+use crate::decide::tenants::audience::Audience;
 use crate::registry::bundles::{Bundles, Fetched};
 use crate::registry::settings::Settings;
 
@@ -186,9 +187,9 @@ impl Planner<'_> {
             problems.extend(account.lacks(name, &self.needs(target, &change).await?).await.map_err(Problem::from)?);
         }
         if !purpose.is_repair() {
-            let watched = &change.desired.watched;
-            problems
-                .extend(tenant_policies::preflight(cluster, name, spec, watched, change.new_crds(record)).await.err());
+            let (audience, crds) =
+                (Audience::of(spec, &change.desired.watched), Vec::from_iter(change.new_crds(record)));
+            problems.extend(tenant_policies::preflight((cluster, self.namespace), name, &audience, &crds).await.err());
         }
         if owns_all {
             problems.extend(self.plan_crds(target, &mut change, purpose).await);

@@ -18,7 +18,7 @@ use crate::sync::locked;
 
 /// `HASH/FIELDS`: a hash of the object as it was written, and how many fields its [`PARTS`] had.
 const STAMP: &str = "ferry.airgap/stamp";
-const PARTS: [&str; 2] = ["spec", "status"];
+const PARTS: [&str; 3] = ["spec", "status", "webhooks"];
 /// For all objects of one kind together. There may be thousands, and operators' objects are more urgent.
 const PARALLEL_WRITES: usize = 4;
 
@@ -200,7 +200,12 @@ impl Derived {
             object["metadata"]["ownerReferences"] =
                 json!([{"apiVersion": API_VERSION, "kind": source.kind, "name": source.name, "uid": source.uid}]);
         }
-        let fields: usize = PARTS.iter().filter_map(|part| object[part].as_object()).map(serde_json::Map::len).sum();
+        let fields: usize = PARTS
+            .iter()
+            .filter_map(|part| {
+                object[part].as_object().map(serde_json::Map::len).or(object[part].as_array().map(Vec::len))
+            })
+            .sum();
         let hash = short_hash(object);
         object["metadata"]["annotations"][STAMP] = json!(format!("{hash}/{fields}"));
         u64::from_str_radix(&hash, 16).ok()
@@ -237,5 +242,5 @@ fn fields_of(metadata: &ObjectMeta, ours: bool) -> usize {
     let entries = entries.filter(|entry| (entry.manager.as_deref() == Some(MANAGER)) == ours);
     let sets = entries.filter_map(|entry| entry.fields_v1.as_ref());
     let parts = sets.flat_map(|set| PARTS.iter().filter_map(|part| set.0[format!("f:{part}")].as_object()));
-    parts.flat_map(serde_json::Map::keys).filter(|key| key.starts_with("f:")).count()
+    parts.flat_map(serde_json::Map::keys).filter(|key| *key != ".").count()
 }

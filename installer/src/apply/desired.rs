@@ -81,12 +81,14 @@ pub async fn objects(
         blocking(move || (render::render(&bundle, &options), judge.then(|| BundleFacts::of(&bundle)))).await;
     let Rendered { mut objects, certificates, watched, .. } =
         rendered.map_err(|faults| api::problems(&Reason::DoesNotRender, &faults))?;
+    let kube = cluster.version().await.map_err(Problem::from)?;
     let warnings = match facts {
-        Some(facts) => admit(cluster, registries, settings, revision, &facts).await?,
+        Some(facts) => admit(kube, registries, settings, revision, &facts).await?,
         None => Vec::new(),
     };
     let content = |object| Some((ObjectId::of(object), claims::shared_content(object)?.hex()[..16].to_owned()));
     let contents = objects.iter().filter_map(content).collect();
+    objects.iter_mut().for_each(|object| drop(render::fit(object, kube)));
     pins::rewrite(revision, &mut objects)?;
     objects.iter_mut().for_each(edits::mark);
     let about = about.with_mirrored_examples(&objects);
@@ -117,17 +119,17 @@ pub async fn objects(
 
 /// Lists all that keeps a version out of this cluster, or else its warnings.
 async fn admit(
-    cluster: &Cluster,
+    kube: Option<facts::Release>,
     registries: &Registries,
     settings: &Settings,
     revision: &mut Revision,
     facts: &BundleFacts,
 ) -> Result<Vec<Problem>, Vec<Problem>> {
-    let kube = cluster.version().await.map_err(Problem::from)?;
     let (mut faults, mut warnings) = (api::problems(&Reason::DoesNotRender, &facts.faults), Vec::new());
     for caution in facts.cautions(&facts::Cluster { kube, openshift: None }) {
         match caution.code {
             Code::KubeTooOld => faults.push(Problem::new(Reason::KubernetesTooOld, caution.one_line())),
+            Code::FieldTooNew => warnings.push(Problem::new(Reason::MadeForNewerKubernetes, caution.one_line())),
             Code::MayNeedOlm => warnings.push(Problem::new(Reason::MayNeedOLM, caution.one_line())),
             Code::ImageAssembled => warnings.push(Problem::new(Reason::OperandsUnknown, caution.one_line())),
             _ => warnings.push(Problem::new(Reason::MadeForOlderKubernetes, caution.one_line())),

@@ -3,32 +3,39 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use ferry_olm::json::text;
 use kube::ResourceExt;
 use kube::runtime::reflector::{ObjectRef, Store};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::certificates::{OWN_SECRET, OWN_SERVICE};
 use super::derived::{Derived, Parent, Template};
 use super::guard::{self, Cause};
 use super::record::store::Records;
 use crate::api::{Extension, ExtensionSpec, ObjectId, Problem, Reason, Record};
 use crate::cluster::{Cluster, Error};
 use crate::decide::tenants::audience::Audience;
-use crate::decide::tenants::policy::{self, policy_ids};
+use crate::decide::tenants::policy::{self, Means, REFUSAL_PATH, policy_ids};
+
+/// Before this, an API server takes the `matchConditions` of a webhook and drops them.
+const MATCH_CONDITIONS_SINCE: u64 = 28;
 
 pub struct TenantPolicies {
     cluster: Cluster,
     extensions: Store<Extension>,
     records: Arc<Records>,
-    /// The policies, and their bindings.
-    pub kinds: [Arc<Derived>; 2],
+    /// The installer's own.
+    namespace: String,
+    /// Those of [`policy_ids`].
+    pub kinds: [Arc<Derived>; 3],
     /// Held while a policy is worked out and written, so that an older one never follows a newer.
     writing: tokio::sync::Mutex<()>,
 }
 
 impl TenantPolicies {
-    pub fn new(cluster: Cluster, extensions: Store<Extension>, records: Arc<Records>) -> Self {
+    pub fn new(cluster: Cluster, namespace: String, extensions: Store<Extension>, records: Arc<Records>) -> Self {
         let kinds = policy_ids("").map(|like| Arc::new(Derived::new(like)));
-        Self { cluster, extensions, records, kinds, writing: tokio::sync::Mutex::default() }
+        Self { cluster, namespace, extensions, records, kinds, writing: tokio::sync::Mutex::default() }
     }
 
     /// An Extension with its own record.
@@ -38,10 +45,10 @@ impl TenantPolicies {
     }
 
     /// For the CRDs that are on record, whether or not they exist yet.
-    fn wanted(&self, name: &str, spec: &ExtensionSpec, record: &Record) -> Option<[Value; 2]> {
+    async fn wanted(&self, name: &str, spec: &ExtensionSpec, record: &Record) -> Result<[Option<Value>; 3], Error> {
         let operators = policy::operators(name, &self.extensions.state(), &self.records.all());
-        let ids = record.inventory.iter().map(|entry| &entry.id);
-        policy::objects(name, &Audience::of(spec, &record.watched), ids, &operators)
+        let ids = Vec::from_iter(record.inventory.iter().map(|entry| &entry.id));
+        objects((&self.cluster, &self.namespace), name, &Audience::of(spec, &record.watched), &ids, &operators).await
     }
 
     /// Brings an Extension's policy up to date.
@@ -51,7 +58,7 @@ impl TenantPolicies {
         let found = self.find(name).filter(|(it, record)| it.has_finalizer() && !record.inventory.is_empty());
         let Some((extension, record)) = found else { return Ok(()) };
         let parent = Parent { kind: "Extension", name, uid: &extension.uid().unwrap_or_default() };
-        let objects = self.wanted(name, &extension.spec, &record).map(|both| both.map(Some)).unwrap_or_default();
+        let objects = self.wanted(name, &extension.spec, &record).await?;
         for (kind, object) in self.kinds.iter().zip(objects) {
             kind.sync(&self.cluster, &parent, object.map(Template::in_cluster).into_iter()).await?;
         }
@@ -63,9 +70,9 @@ impl TenantPolicies {
         let _turn = self.writing.lock().await;
         let parent =
             Parent { kind: "Extension", name: &extension.name_any(), uid: &extension.uid().unwrap_or_default() };
-        let objects = self.wanted(parent.name, &extension.spec, record).into_iter().flatten();
-        for (kind, object) in self.kinds.iter().zip(objects) {
-            required(&extension.spec, &object, kind.put(&self.cluster, &parent, object.clone()).await)?;
+        let objects = self.wanted(parent.name, &extension.spec, record).await?;
+        for (kind, object) in self.kinds.iter().zip(objects).filter_map(|(kind, object)| Some((kind, object?))) {
+            required(&object, kind.put(&self.cluster, &parent, object.clone()).await)?;
         }
         Ok(())
     }
@@ -80,31 +87,50 @@ impl TenantPolicies {
     }
 }
 
-/// Refuses the new CRDs among `ids` if the API server would not take the policy that keeps tenants from them.
-pub async fn preflight(
-    cluster: &Cluster,
+/// By the means that the cluster has. With none, they are a policy, which cannot be written.
+async fn objects(
+    (cluster, namespace): (&Cluster, &str),
     name: &str,
-    spec: &ExtensionSpec,
-    watched: &[String],
-    ids: impl Iterator<Item = &ObjectId>,
+    audience: &Audience,
+    ids: &[&ObjectId],
+    operators: &BTreeSet<String>,
+) -> Result<[Option<Value>; 3], Error> {
+    let by = |means| policy::objects(name, audience, ids.iter().copied(), operators, &means);
+    let usual = by(Means::Policy);
+    let Some(policy) = &usual[0] else { return Ok(usual) };
+    if cluster.served(&ObjectId::of(policy)).await?.is_some()
+        || cluster.version().await?.is_none_or(|kube| kube.is_before_minor(MATCH_CONDITIONS_SINCE))
+    {
+        return Ok(usual);
+    }
+    let authority = cluster.get::<Value>(&ObjectId::new("v1", "Secret", Some(namespace), OWN_SECRET)).await?;
+    let service = json!({"namespace": namespace, "name": OWN_SERVICE, "path": format!("{REFUSAL_PATH}/{name}")});
+    let authority = authority.as_ref().map_or("", |secret| text(&secret["data"]["ca.crt"]));
+    Ok(by(Means::Webhook(json!({"service": service, "caBundle": authority}))))
+}
+
+/// Refuses the new CRDs among `ids` if the API server would not take what keeps tenants from them.
+pub async fn preflight(
+    (cluster, namespace): (&Cluster, &str),
+    name: &str,
+    audience: &Audience,
+    ids: &[&ObjectId],
 ) -> Result<(), Problem> {
-    for object in policy::objects(name, &Audience::of(spec, watched), ids, &BTreeSet::new()).into_iter().flatten() {
-        required(spec, &object, cluster.dry_run(&object).await.map(drop))?;
+    for object in objects((cluster, namespace), name, audience, ids, &BTreeSet::new()).await?.into_iter().flatten() {
+        required(&object, cluster.dry_run(&object).await.map(drop))?;
     }
     Ok(())
 }
 
-fn required(spec: &ExtensionSpec, object: &Value, written: Result<(), Error>) -> Result<(), Problem> {
+fn required(object: &Value, written: Result<(), Error>) -> Result<(), Problem> {
     let Err(error) = written else { return Ok(()) };
     let cause = match Problem::from(error) {
-        // Nobody asked for a line, and resources that the operator does not watch do nothing.
-        cause if cause.reason == Reason::APINotServed && spec.visible_in.is_none() => return Ok(()),
         cause if cause.reason == Reason::APIError => return Err(cause.on(ObjectId::of(object))),
         cause => cause.message,
     };
     let message = format!(
         "it cannot be written, so tenants everywhere could create the operator's resources: {}. Let the installer \
-         write it, which takes Kubernetes 1.30, or set spec.visibleIn to {{}} to allow them.",
+         write it, which takes Kubernetes 1.{MATCH_CONDITIONS_SINCE}, or set spec.visibleIn to {{}} to allow them.",
         cause.trim_end_matches('.')
     );
     Err(Problem::new(Reason::TenantsNotSetUp, message).on(ObjectId::of(object)))

@@ -78,6 +78,8 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         }
     }
     let policies = tenant_policies(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
+    let kinds = BTreeSet::from_iter(policies.iter().map(|policy| ObjectId::of(policy).kind.to_lowercase()));
+    let kinds = Vec::from_iter(kinds.into_iter().rev()).join(",");
     let policies = BTreeSet::from_iter(policies.iter().map(|policy| ObjectId::of(policy).name));
     let names = Vec::from_iter(objects.iter().map(ObjectId::to_string));
     if args.json {
@@ -107,7 +109,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     }
     for name in &policies {
         let name = ferry_report::shell_word(name);
-        note(format_args!("  kubectl delete validatingadmissionpolicybinding,validatingadmissionpolicy {name}"));
+        note(format_args!("  kubectl delete {kinds} {name}"));
     }
     if !names.is_empty() {
         ferry_report::next(if args.dry_run {

@@ -143,7 +143,8 @@ impl Standby {
 
         let [packages, available] =
             ["Package", "AvailableExtension"].map(|kind| Arc::new(Derived::new(ObjectId::ferry(kind, ""))));
-        let policies = Arc::new(TenantPolicies::new(cluster.clone(), extensions.clone(), records.clone()));
+        let policies =
+            Arc::new(TenantPolicies::new(cluster.clone(), namespace.clone(), extensions.clone(), records.clone()));
         watch_derived(&cluster, &packages, &package_queue);
         policies.kinds.iter().chain([&available]).for_each(|kind| watch_derived(&cluster, kind, &tenant_queue));
 

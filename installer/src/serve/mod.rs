@@ -8,17 +8,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use crate::cluster::Cluster;
 use crate::controllers::catalog::CatalogStore;
 use crate::controllers::manager::Replica;
 use crate::controllers::metrics;
+use crate::decide::tenants::policy::{REFUSAL_PATH, refusal};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -41,8 +43,18 @@ pub async fn catalogs(
         let authorizer = Arc::new(access::Authorizer::new(cluster.clone()));
         routes = routes.layer(axum::middleware::from_fn_with_state(authorizer, access::require_token));
     }
+    let routes = routes.merge(Router::new().route(&format!("{REFUSAL_PATH}/{{extension}}"), post(refuse)));
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
+}
+
+/// The API server asks only about what it is to refuse.
+async fn refuse(Path(extension): Path<String>, review: String) -> impl IntoResponse {
+    let review: Value = serde_json::from_str(&review).unwrap_or_default();
+    let status = json!({"code": 403, "reason": "Forbidden", "message": refusal(&extension)});
+    let response = json!({"uid": review["request"]["uid"], "allowed": false, "status": status});
+    let answer = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    ([(CONTENT_TYPE, "application/json")], answer.to_string())
 }
 
 /// A replica that stands by is ready too: it serves the catalogs.

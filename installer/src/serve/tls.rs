@@ -17,12 +17,10 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use crate::api::{ObjectId, Problem, Reason};
-use crate::apply::certificates::ServingCert;
+use crate::apply::certificates::{OWN_SECRET, OWN_SERVICE, ServingCert};
 use crate::cluster::Cluster;
 use crate::sync::locked;
 
-pub const SERVICE: &str = "ferry-catalogs";
-pub const SECRET: &str = "ferry-catalogs-tls";
 /// Holds the authority alone, for clients that may not read the Secret.
 pub const CA_CONFIG_MAP: &str = "ferry-catalogs-ca";
 
@@ -49,7 +47,7 @@ impl Certificate {
 
     /// Of two replicas that issue one at once, the second fails to store it, and reads the first's next time.
     async fn try_refresh(&self, cluster: &Cluster, namespace: &str) -> Result<(), Problem> {
-        let wanted = ServingCert { namespace, service: SERVICE, secret: SECRET };
+        let wanted = ServingCert { namespace, service: OWN_SERVICE, secret: OWN_SECRET };
         let (live, mut made) = (cluster.get::<Value>(&wanted.secret_id()).await?, Vec::new());
         wanted.provide(&mut made, live.as_ref(), Timestamp::now())?;
         let mut secret = made.pop().unwrap_or_default();

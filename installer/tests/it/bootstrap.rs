@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ferry_testkit::{Auth, Image, Registry, RegistryOptions, Tls};
+use ferry_testkit::{Auth, Emulated, Image, Profile, Registry, RegistryOptions, Tls, ferry};
 use serde_json::json;
 
 use crate::site::{Site, UPSTREAM, assert_has, installer, ready};
@@ -23,6 +23,17 @@ fn wrong_arguments_are_named_before_anything_is_contacted() {
     refused("docker://a.invalid/mirror --ca-file key.pem", "private key");
     refused("docker://a.invalid/mirror --pull-secret helper.json", "no login");
     refused("docker://a.invalid/mirror --policy missing.yaml", "missing.yaml");
+}
+
+#[test]
+fn keeps_to_the_depth_of_paths_that_an_import_recorded() {
+    let Some(registry) = Registry::start() else { return };
+    let (quay, work) = (Emulated::start(&registry, Profile::FlatQuay), tempfile::tempdir().unwrap());
+    let (image, site) = (registry.push("app:1", &Image::made_up("app")), format!("docker://{}/mirror", quay.host()));
+    let config = json!({"kind": "ImageSetConfiguration", "mirror": {"additionalImages": [{"name": image}]}});
+    fs::write(work.path().join("imageset.yaml"), config.to_string()).unwrap();
+    ferry().line(format!("mirror -c imageset.yaml {site} --max-nested-paths 2")).dir(&work).succeeds();
+    installer().line(format!("bootstrap {site} --print")).succeeds().stdout_has("/mirror/ferry-installer:");
 }
 
 #[test]

@@ -98,6 +98,9 @@ fn answers_catalogd_queries() {
     let Some(head) = head else { return };
     assert_has(&head.stdout, &["200 OK", "application/jsonl", "content-encoding: gzip"]);
 
+    let refusal = format!("{}/not-available/x", base.split("/catalogs/").next().unwrap());
+    let refusal = curl(site, &refusal, &["-d", r#"{"request": {"uid": "7"}}"#]).unwrap();
+    refusal.stdout_has(r#""allowed":false"#).stdout_has(r#""uid":"7""#).stdout_has("Extension x is not available");
     let ask = |path: &str, options: &[&str]| curl(site, &format!("{base}{path}"), options).unwrap().stdout;
     let code_with = |path, header: &str| ask(path, &["-o", "body", "-w", "%{http_code}", "-H", header]);
     for path in ["/api/v1/all", "/api/v1/metas?package=maps", "-unknown/api/v1/all"] {

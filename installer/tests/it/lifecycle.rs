@@ -1,9 +1,10 @@
 //! What an admin sees of an operator, and what guards its data.
 
-use ferry_testkit::{Bundle, Image, condition};
+use ferry_olm::facts::Release;
+use ferry_testkit::{Bundle, Image, condition, kube_version};
 use serde_json::{Value, json};
 
-use crate::site::{Site, UPSTREAM, assert_has, problems, ready, resource};
+use crate::site::{Site, UPSTREAM, assert_has, deployment, problems, ready, resource};
 
 #[test]
 fn presents_the_operator() {
@@ -181,4 +182,23 @@ fn kept_finalizers() {
     site.node.kubectl("delete trunk kept -n attic --wait=false").succeeds();
     site.node.kubectl(warning.split_once("kubectl ").unwrap().1.replace('\'', "")).succeeds();
     site.node.wait_gone("trunk/kept -n attic");
+}
+
+#[test]
+fn leaves_out_fields_that_the_cluster_lacks() {
+    let Some(site) = &Site::shared() else { return };
+    let profile = json!({"appArmorProfile": {"type": "RuntimeDefault"}, "runAsUser": 7});
+    site.offer(
+        "armored",
+        [ready("armored", "1.0.0")
+            .edit_csv(|csv| deployment(csv)["template"]["spec"]["securityContext"] = profile.clone())],
+    );
+    site.extension("armored", json!({}));
+    let (extension, kept) = (site.wait_for("armored", "Installed"), site.pod("armored")["securityContext"].take());
+    if kube_version().parse::<Release>().unwrap().is_before_minor(30) {
+        assert_eq!(kept, json!({"runAsUser": 7}));
+        assert_has(&extension["status"], &["MadeForNewerKubernetes", "securityContext.appArmorProfile"]);
+    } else {
+        assert_eq!(kept, profile);
+    }
 }

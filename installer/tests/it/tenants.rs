@@ -26,7 +26,12 @@ fn try_create(site: &Site, user: &str, object: &Value) -> Output {
 pub fn creating_says(site: &Site, user: &str, object: &Value, words: &str) {
     eventually(&format!("{user} to be told `{words}`"), || {
         let output = try_create(site, user, object);
-        if output.stdout.contains(words) || output.stderr.contains(words) { Ok(()) } else { Err(output) }
+        // Before Kubernetes 1.30, with no installer in the cluster, only a webhook's name has the words.
+        if output.stdout.contains(words) || output.stderr.replace('-', " ").contains(words) {
+            Ok(())
+        } else {
+            Err(output)
+        }
     });
 }
 
@@ -39,7 +44,7 @@ fn wait_until_shown_in(site: &Site, name: &str, namespaces: &[&str]) {
 }
 
 const CREATED: &str = "data created";
-pub const UNAVAILABLE: &str = "is not available in this namespace";
+pub const UNAVAILABLE: &str = "not available in this namespace";
 
 #[test]
 fn follow_labels() {
@@ -114,6 +119,16 @@ fn default_to_the_watched_namespaces() {
     wait_until_shown_in(site, "dairy", &["dairy"]);
     creating_says(site, "edit", &resource("Cheese", "green"), UNAVAILABLE);
     creating_says(site, "edit", &resource("Cheese", "dairy"), CREATED);
+    creating_says(site, "root --as-group system:masters", &resource("Cheese", "green"), CREATED);
+    let no_team = json!({"key": "team", "operator": "DoesNotExist"});
+    site.extension(
+        "dairy",
+        json!({"visibleIn": {"matchLabels": {"kubernetes.io/metadata.name": "green"}, "matchExpressions": [no_team]}}),
+    );
+    creating_says(site, "edit", &resource("Cheese", "green"), CREATED);
+    creating_says(site, "edit", &resource("Cheese", "dairy"), UNAVAILABLE);
+    site.node.kubectl("label namespace green team=green").succeeds();
+    creating_says(site, "edit", &resource("Cheese", "green"), UNAVAILABLE);
 
     site.extension("mill", json!({}));
     site.wait_for("mill", "Installed");

@@ -157,7 +157,7 @@ impl Job<'_> {
     }
 
     async fn import(&self, archive: &Arc<Archive>, report: &Report) -> Result<Published, Failure> {
-        let (args, publication) = (self.args, self.plan(archive).await?);
+        let (args, mut publication) = (self.args, self.plan(archive).await?);
         let uploaded = match publication.upload().await {
             Err(failure) if failure.exit != Exit::Damaged => return Err(failure),
             uploaded => uploaded,

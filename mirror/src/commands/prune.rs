@@ -85,6 +85,9 @@ fn lines(pruned: &Pruned) -> Vec<String> {
     let (images, manifests) = (count(pruned.images.len(), "image"), count(pruned.manifests, "manifest"));
     lines.push(match pruned.manifests {
         0 => "nothing to prune".to_owned(),
+        _ if pruned.warnings.iter().any(|warning| warning.code == Code::NotDeleted) => {
+            format!("{delete} {images} ({manifests}), but the registry keeps some of that")
+        }
         _ => format!(
             "{delete} {images} ({manifests}); the registry's garbage collection can then free {}",
             Size(pruned.bytes)

@@ -1,7 +1,7 @@
 //! The config beside `--from`. oc-mirror publishes the part of an archive that it selects, but a signed archive is
 //! judged and imported only as a whole.
 
-use ferry_archive::lock::Lock;
+use ferry_archive::lock::{Lock, NeededBy};
 use ferry_plan::Request;
 use ferry_plan::config::{Config, Operator, Package};
 use ferry_report::{Code, Exit, Failure, Finding};
@@ -23,7 +23,8 @@ pub fn check(config: &Config, lock: &Lock) -> Result<Option<Finding>, Failure> {
         // The images of a release are blocked by their place too.
         let place = format!("/{}", image.place());
         let by_place = config.blocked_images.iter().map(|it| &it.name).find(|it| it.value.is_match(&place));
-        let is_of_release = image.path != image.reference.repository() && image.path.starts_with("openshift/release");
+        let is_of_release =
+            image.needed_by.iter().any(|user| matches!(user, NeededBy::Platform | NeededBy::Release(_)));
         let blocker = config.blocker(&image.reference).or(by_place.filter(|_| is_of_release));
         unwanted
             .extend(blocker.map(|pattern| format!("{}, which {} blocks", image.reference, config.place(pattern.line))));

@@ -18,6 +18,7 @@ mod packages;
 mod plan;
 mod publisher;
 mod real_operators;
+mod registries;
 mod releases;
 mod resume;
 mod serve;

@@ -209,6 +209,15 @@ fn architectures_platforms_and_a_named_release() {
     assert!(versions(&lock) == ["4.18.1 multi"] && lock.images.iter().all(|image| image.absent.is_empty()));
     let lock = publisher.planned("channels: [{name: stable-4.18}], platforms: [{os: linux, architecture: arm64}]");
     assert_eq!(Vec::from_iter(lock.images.iter().map(|image| image.absent.len())), [1, 1]);
+    publisher.graph_data("name: stable-4.18", 1);
+    let lock = publisher
+        .planned("graph: true, channels: [{name: stable-4.18}], platforms: [{os: linux, architecture: amd64}]");
+    let lacks = |path| lock.images.iter().find(|image| image.path == path).unwrap().absent.len();
+    assert_eq!(
+        (lacks("openshift/release-images"), lacks("openshift/release")),
+        (0, 1),
+        "the update service reads the last child"
+    );
     publisher.ask(&format!("{channel}, platforms: [{{os: linux, architecture: arm64}}]"));
     publisher.ferry(PLAN).exits(12).stderr_has("no KubeVirt image for arm64");
     assert_eq!(versions(&publisher.planned("channels: [{name: stable-4.18, type: okd}]")), ["4.18.1 amd64"]);
@@ -286,4 +295,19 @@ fn a_lock_gives_its_graph_image_again() {
     let graph = inside.pull("openshift/graph-image:latest").map(|image| image.digest());
     assert_eq!(graph, Some(lock_file::load(&bastion.path("ferry.lock")).unwrap().graph.unwrap().mirrored.digest));
     publisher.ferry(format!("audit docker://{}", inside.host())).succeeds();
+}
+
+#[test]
+fn releases_land_where_the_config_says() {
+    let (Some((publisher, payload)), Some(inside)) = (Publisher::with_one_release(), Registry::start()) else { return };
+    publisher.graph_data("name: stable-4.18", 1);
+    publisher.ask("graph: true, channels: [{name: stable-4.18}], targetRepos: {releases: ocp/all, components: ocp/all, graph: ocp/graph}");
+    publisher.ferry("mirror -c imageset.yaml file://out").succeeds();
+    publisher.ferry(format!("import out docker://{}/m --allow-unsigned", inside.host())).succeeds();
+    assert_eq!(inside.repositories(), ["m/ferry-imports", "m/ocp/all", "m/ocp/graph"]);
+    assert_eq!(inside.digest("m/ocp/all:4.18.1-x86_64"), Some(payload.digest()));
+    let file =
+        |name: &str| fs::read_to_string(publisher.bastion.path("ferry-out/cluster-resources").join(name)).unwrap();
+    assert!(["/m/ocp/all", "/m/ocp/graph:latest"].iter().all(|place| file("updateService.yaml").contains(place)));
+    assert_eq!(file("idms-oc-mirror.yaml").matches("/m/ocp/all").count(), 2);
 }

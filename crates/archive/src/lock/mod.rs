@@ -6,6 +6,7 @@
 mod fingerprint;
 mod json;
 mod migrate;
+mod paths;
 mod stream;
 mod walk;
 mod warnings;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::fingerprint::{BundlePrint, CatalogPrint, Entries, Fingerprint};
 pub use self::json::LockError;
+pub use self::paths::{KeepSourceHost, ReleasePaths};
 pub use self::stream::{Stream, StreamId};
 pub use self::warnings::Warnings;
 use crate::SetId;
@@ -26,11 +28,6 @@ use crate::SetId;
 pub const LOCK_VERSION: u32 = 3;
 /// Room for about 200,000 images.
 pub const MAX_LOCK_BYTES: u64 = 256 << 20;
-
-/// Where the payloads of releases land, below the prefix.
-pub const PAYLOAD_PATH: &str = "openshift/release-images";
-pub const COMPONENT_PATH: &str = "openshift/release";
-pub const GRAPH_PATH: &str = "openshift/graph-image";
 
 /// Always the whole content, never only a delta. It holds no time, path or secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -67,6 +67,14 @@ impl ImageBuilder {
         self
     }
 
+    #[must_use]
+    pub fn without_label(mut self, key: &str) -> Self {
+        if let Some(Value::Object(labels)) = self.runtime.get_mut("Labels") {
+            labels.remove(key);
+        }
+        self
+    }
+
     /// Annotates the manifest.
     #[must_use]
     pub fn annotation(mut self, key: &str, value: &str) -> Self {

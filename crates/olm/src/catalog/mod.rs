@@ -34,7 +34,7 @@ pub use model::{Catalog, Channel, Deprecations, Entry, Package};
 pub use query::Query;
 pub use rebuild::{MirroredImage, SOURCE_DIGEST_ANNOTATION};
 pub use spool::{Keep, Raw};
-pub use write::{Images, without_scheme};
+pub use write::{CONFIGS, Images, without_scheme};
 
 pub(crate) use metadata::csv_metadata;
 pub(crate) use validate::graph_faults;

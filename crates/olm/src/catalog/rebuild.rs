@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use ferry_oci::build::{self, ImageBuilder, Layer};
-use ferry_oci::{Descriptor, Digest, ImageConfig, Manifest, Platform, Store, layers};
+use ferry_oci::{Descriptor, Digest, ImageConfig, Manifest, Platform, QUAY_EXPIRY_LABEL, Store, layers};
 use serde_json::Value;
 
 use super::image::wanted;
@@ -33,13 +33,17 @@ impl CatalogImage {
     ///
     /// `store` is the source's. Besides manifests and configs, the layers of other platforms are read from it that
     /// stand where the first platform has a layer to drop.
+    ///
+    /// The label that makes Quay remove an image is dropped, unless it `keeps_expiry` to get the digest of an old lock.
     pub fn rebuild(
         &self,
         store: &dyn Store,
         content: &Layer,
         platforms: &[Platform],
+        keeps_expiry: bool,
     ) -> Result<MirroredImage, LoadError> {
         let mut rebuild = Rebuild {
+            keeps_expiry,
             source: self,
             store,
             content,
@@ -57,6 +61,7 @@ struct Rebuild<'a> {
     source: &'a CatalogImage,
     store: &'a dyn Store,
     content: &'a Layer,
+    keeps_expiry: bool,
     /// Whether a layer holds only the old catalog or its cache.
     is_stale: HashMap<Digest, bool>,
     documents: BTreeMap<Digest, Vec<u8>>,
@@ -100,6 +105,7 @@ impl Rebuild<'_> {
                 image = image.layer(layer);
             }
         }
+        let image = if self.keeps_expiry { image } else { image.without_label(QUAY_EXPIRY_LABEL) };
         let image = image
             .layer(self.content.clone())
             .label(CONFIGS_LABEL, &format!("/{CONFIGS}"))

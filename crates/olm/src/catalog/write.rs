@@ -21,7 +21,7 @@ use crate::render::is_label;
 pub type Images = BTreeMap<String, Digest>;
 
 /// The catalog's folder in the images that ferry builds.
-pub(super) const CONFIGS: &str = "configs";
+pub const CONFIGS: &str = "configs";
 
 type Blobs<'a> = Box<dyn Iterator<Item = io::Result<String>> + 'a>;
 

@@ -4,12 +4,14 @@
 //! repeated list keys pass. Published bundles rely on both, and server-side apply refuses both.
 
 use std::collections::{HashMap, HashSet};
+use std::str::Split;
 use std::sync::LazyLock;
 
 use ferry_report::{Code, Finding};
 use serde_json::Value;
 
 use crate::bundle::scalar_text;
+use crate::facts::Release;
 use crate::json::{self, text};
 
 enum Shape {
@@ -54,26 +56,64 @@ impl Shape {
     }
 }
 
-static TYPES: LazyLock<HashMap<&str, HashMap<&str, Shape>>> = LazyLock::new(|| {
-    let lines = include_str!("fields.txt").lines().filter(|line| !line.starts_with('#'));
-    let fields = |line: &'static str| {
-        line.split(' ').filter_map(|field| field.split_once(':')).map(|(k, v)| (k, Shape::parse(v))).collect()
+struct Field {
+    shape: Shape,
+    /// Kubernetes 1.N is the first that has it. 0 for one that all have.
+    since: u64,
+}
+
+fn table(text: &'static str) -> impl Iterator<Item = (&'static str, Split<'static, char>)> {
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    lines.filter_map(|line| line.split_once(' ').or(Some((line, "")))).map(|(first, rest)| (first, rest.split(' ')))
+}
+
+static TYPES: LazyLock<HashMap<&str, HashMap<&str, Field>>> = LazyLock::new(|| {
+    let newer = table(include_str!("newer_fields.txt"));
+    let newer =
+        newer.flat_map(|(minor, fields)| fields.filter_map(|it| Some((it.rsplit_once('.')?, minor.parse().ok()?))));
+    let newer: HashMap<_, u64> = newer.collect();
+    let of_type = |(name, fields): (&'static str, Split<'static, char>)| {
+        let field = |(key, shape)| {
+            (key, Field { shape: Shape::parse(shape), since: newer.get(&(name, key)).copied().unwrap_or(0) })
+        };
+        (name, fields.filter_map(|field| field.split_once(':')).map(field).collect())
     };
-    lines.map(|line| (line.split(' ').next().unwrap_or_default(), fields(line))).collect()
+    table(include_str!("fields.txt")).map(of_type).collect()
 });
+
+/// A field of an object that old versions of Kubernetes lack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewerField {
+    /// Kubernetes 1.N is the first that has it.
+    pub since: u64,
+    /// Names the object and the field.
+    pub description: String,
+}
+
+/// Lists the fields that some Kubernetes lacks, and drops those that `kube` does.
+pub fn fit(object: &mut Value, kube: Option<Release>) -> Vec<NewerField> {
+    let (label, mut pass) = (json::label(object), Pass { kube, ..Pass::default() });
+    pass.object(object);
+    let newer = |note: Note| match note.kind {
+        Kind::Newer(since) => Some(NewerField { since, description: format!("{label}: {}", note.line()) }),
+        _ => None,
+    };
+    pass.notes.into_iter().filter_map(newer).collect()
+}
 
 /// Drops nulls, unknown fields and repeated list keys, and quotes what should be a string.
 /// Of other kinds than the table's, only the metadata is looked at.
 pub(crate) fn conform(object: &mut Value, findings: &mut Vec<Finding>) {
     let label = json::label(object);
     let mut pass = Pass::default();
-    match TYPES.get_key_value(format!("{}/{}", text(&object["apiVersion"]), json::kind(object)).as_str()) {
-        Some((&name, _)) => pass.value(object, &Shape::Struct { name, or_other: false }),
-        None => pass.field("metadata", json::slot(object, &["metadata"]), &Shape::parse("meta.ObjectMeta")),
-    }
+    pass.object(object);
     let (mut wrong, mut dropped) = (Vec::new(), Vec::new());
     for note in pass.notes {
-        if note.is_fault { wrong.push(note.line()) } else { dropped.push(note.line()) }
+        match note.kind {
+            Kind::Wrong => wrong.push(note.line()),
+            Kind::Dropped => dropped.push(note.line()),
+            Kind::Newer(_) => {}
+        }
     }
     let wrong = (Finding::error(Code::ObjectInvalid, format!("{label} is not valid")), wrong);
     let dropped = (Finding::warning(Code::FieldDropped, format!("{label} has fields that are left out")), dropped);
@@ -86,7 +126,7 @@ pub(crate) fn conform(object: &mut Value, findings: &mut Vec<Finding>) {
 pub(super) fn misfits(path: &str, mut value: Value, shape: &'static str) -> Vec<String> {
     let mut pass = Pass::default();
     pass.field(path, &mut value, &Shape::parse(shape));
-    pass.notes.into_iter().map(Note::line).collect()
+    pass.notes.into_iter().filter(|note| !matches!(note.kind, Kind::Newer(_))).map(Note::line).collect()
 }
 
 const MAX_CAUSES: usize = 8;
@@ -95,7 +135,14 @@ struct Note {
     /// Innermost step first. It is built on the way back up, so a clean object costs no path.
     path: Vec<String>,
     what: String,
-    is_fault: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Wrong,
+    Dropped,
+    Newer(u64),
 }
 
 impl Note {
@@ -108,11 +155,20 @@ impl Note {
 #[derive(Default)]
 struct Pass {
     notes: Vec<Note>,
+    /// What it lacks is dropped.
+    kube: Option<Release>,
 }
 
 impl Pass {
-    fn note(&mut self, step: Option<String>, what: String, is_fault: bool) {
-        self.notes.push(Note { path: step.into_iter().collect(), what, is_fault });
+    fn object(&mut self, object: &mut Value) {
+        match TYPES.get_key_value(format!("{}/{}", text(&object["apiVersion"]), json::kind(object)).as_str()) {
+            Some((&name, _)) => self.value(object, &Shape::Struct { name, or_other: false }),
+            None => self.field("metadata", json::slot(object, &["metadata"]), &Shape::parse("meta.ObjectMeta")),
+        }
+    }
+
+    fn note(&mut self, step: Option<String>, what: String, kind: Kind) {
+        self.notes.push(Note { path: step.into_iter().collect(), what, kind });
     }
 
     fn below(&mut self, step: impl Fn() -> String, value: &mut Value, shape: &Shape) {
@@ -146,9 +202,12 @@ impl Pass {
                 let Some(fields) = TYPES.get(name) else { return };
                 map.retain(|key, value| match fields.get(key.as_str()) {
                     _ if value.is_null() => false,
-                    Some(shape) => {
+                    Some(Field { shape, since }) => {
+                        if *since > 0 {
+                            self.note(Some(format!(".{key}")), format!("came with 1.{since}"), Kind::Newer(*since));
+                        }
                         self.field(key, value, shape);
-                        true
+                        self.kube.is_none_or(|kube| !kube.is_before_minor(*since))
                     }
                     None => {
                         let near = ferry_report::nearest(key, fields.keys().copied());
@@ -156,14 +215,14 @@ impl Pass {
                         self.note(
                             Some(format!(".{key}")),
                             format!("is not a field that Kubernetes knows{hint}"),
-                            false,
+                            Kind::Dropped,
                         );
                         false
                     }
                 });
             }
             (Shape::Struct { or_other: true, .. }, _) => {}
-            _ => self.note(None, format!("must be {}", shape.noun()), true),
+            _ => self.note(None, format!("must be {}", shape.noun()), Kind::Wrong),
         }
     }
 
@@ -183,7 +242,7 @@ impl Pass {
             let identity = keys.iter().map(|key| part(item, key)).collect::<Vec<_>>().join("/");
             let is_new = seen.insert(identity.clone());
             if !is_new {
-                self.note(None, format!("has `{identity}` twice, and the last one counts"), false);
+                self.note(None, format!("has `{identity}` twice, and the last one counts"), Kind::Dropped);
             }
             is_new
         });

@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 
 pub use config::Config;
 pub(crate) use crd::to_v1 as crd_to_v1;
+pub use fields::{NewerField, fit};
 pub(crate) use names::{is_label, is_subdomain};
 
 use crate::bundle::{Bundle, Csv, InstallMode};

@@ -147,3 +147,11 @@ fn validation_lists_errors_and_lint_together() {
         assert!(said.contains(expected), "{said}");
     }
 }
+
+#[test]
+fn a_field_that_the_cluster_lacks_is_a_caution() {
+    let service = "apiVersion: v1\nkind: Service\nmetadata: {name: s}\nspec: {trafficDistribution: PreferClose, ports: [{port: 80}]}";
+    let bundle = bundle(&csv(), service);
+    assert_eq!(cautions(&bundle, cluster(Some("1.29"), None)), ["field-too-new"]);
+    assert_eq!(cautions(&bundle, cluster(Some("1.30"), None)), [""; 0]);
+}

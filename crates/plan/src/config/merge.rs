@@ -73,6 +73,13 @@ impl Merger {
     fn add(&mut self, new: Config) {
         let all = &mut self.all;
         let mut conflicts = Vec::new();
+        match &all.files[..] {
+            [(_, first), .., (_, last)] if all.keep_source_host != new.keep_source_host => {
+                let message = format!("{last}: `keepSourceHost` is given differently in {first}");
+                self.findings.push(Finding::error(Code::Config, message).hint("make the two the same"));
+            }
+            _ => all.keep_source_host = new.keep_source_host,
+        }
         all.archive_size = all.archive_size.into_iter().chain(new.archive_size).min();
         all.additional_images.extend(new.additional_images);
         all.blocked_images.extend(new.blocked_images);

@@ -13,7 +13,7 @@ mod v1;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use ferry_archive::lock::Place;
+use ferry_archive::lock::{KeepSourceHost, Place};
 use ferry_oci::{Platform, Reference};
 use ferry_olm::go_regex::GoRegex;
 use ferry_olm::range::UserRange;
@@ -54,6 +54,8 @@ pub struct Config {
     pub additional_images: Vec<AdditionalImage>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocked_images: Vec<BlockedImage>,
+    #[serde(skip_serializing_if = "KeepSourceHost::is_off")]
+    pub keep_source_host: KeepSourceHost,
 }
 
 /// A value and the line that gives it.

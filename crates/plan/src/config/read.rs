@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ferry_archive::lock::KeepSourceHost;
 use ferry_oci::Reference;
 use ferry_olm::range::{UserRange, parse_lenient_version};
 use ferry_report::{Code, Finding};
@@ -93,14 +94,15 @@ fn root(reader: &Reader, node: &Node, kind: Kind) -> Option<Config> {
 }
 
 fn content(reader: &Reader, section: At<&Node>, kind: Kind) -> Option<Config> {
-    let keys = ["operators", "additionalImages", "platform", "helm", "samples", "blockedImages"];
+    let keys = ["operators", "additionalImages", "platform", "helm", "samples", "keepSourceHost", "blockedImages"];
     let fields = match kind {
         Kind::Mirror => reader.fields(section.value, "`mirror`", &keys),
         Kind::Delete => reader.fields(section.value, "`delete`", &keys[..keys.len() - 1]),
     }?;
     fields.without_effect("samples", "oc-mirror ignores it too", "list the images under `additionalImages`");
     let filled = |key| fields.entry(key).filter(|entry| entry.value.text() != Some(""));
-    let config = Config {
+    let mut config = Config {
+        keep_source_host: KeepSourceHost(fields.flag("keepSourceHost")),
         platform: filled("platform").and_then(|entry| releases::section(reader, entry)),
         helm: filled("helm").and_then(|entry| helm::section(reader, entry.value)).unwrap_or_default(),
         operators: fields.list("operators", operator),
@@ -108,6 +110,10 @@ fn content(reader: &Reader, section: At<&Node>, kind: Kind) -> Option<Config> {
         blocked_images: fields.list("blockedImages", blocked_image),
         ..Config::default()
     };
+    let hosts = config.keep_source_host;
+    let with_host = |source: &ImageSource| (hosts.0 && source.layout.is_none()).then(|| hosts.path(&source.value));
+    config.operators.iter_mut().for_each(|it| it.target_catalog = it.target_catalog.take().or(with_host(&it.catalog)));
+    config.additional_images.iter_mut().for_each(|it| it.target_repo = it.target_repo.take().or(with_host(&it.name)));
     let names_images = !config.operators.is_empty() || !config.additional_images.is_empty();
     if !names_images && config.platform.is_none() && config.helm.is_empty() && !reader.has_errors() {
         let hint = "add `operators`, `additionalImages`, `platform` or `helm`";
@@ -284,7 +290,7 @@ fn blocked_image(reader: &Reader, node: &Node) -> Option<BlockedImage> {
     Some(BlockedImage { name: fields.parsed("name", str::parse)? })
 }
 
-fn repository(fields: &Fields, key: &str) -> Option<String> {
+pub(super) fn repository(fields: &Fields, key: &str) -> Option<String> {
     checked(fields, key, ferry_oci::is_repository, "write a path such as `team/name`, in lower case and with no tag")
 }
 

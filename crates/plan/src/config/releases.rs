@@ -1,5 +1,6 @@
 //! The `platform` section: OpenShift and OKD releases.
 
+use ferry_archive::lock::ReleasePaths;
 use ferry_oci::{Platform, Reference};
 use ferry_olm::range::{Version, parse_version};
 use ferry_report::{Code, Finding};
@@ -7,6 +8,7 @@ use serde::Serialize;
 
 use super::At;
 use super::fields::{Fields, Reader, platforms, unique};
+use super::read::repository;
 use super::source::reference;
 use super::tree::Node;
 
@@ -33,6 +35,8 @@ pub struct Releases {
     pub graph: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub kube_virt_container: bool,
+    #[serde(skip_serializing_if = "ReleasePaths::is_default")]
+    pub target_repos: ReleasePaths,
     /// From `--ignore-release-signature`, and only with `release`.
     #[serde(skip)]
     pub ignore_signature: bool,
@@ -73,7 +77,7 @@ impl Releases {
 }
 
 pub(super) fn section(reader: &Reader, At { value: node, line }: At<&Node>) -> Option<Releases> {
-    let keys = ["channels", "architectures", "platforms", "release", "graph", "kubeVirtContainer"];
+    let keys = ["channels", "architectures", "platforms", "release", "graph", "kubeVirtContainer", "targetRepos"];
     let fields = reader.fields(node, "`platform`", &keys)?;
     let mut channels = fields.list("channels", channel);
     let names = channels.iter().map(|channel| (&channel.name.value, channel.name.line));
@@ -109,8 +113,23 @@ pub(super) fn section(reader: &Reader, At { value: node, line }: At<&Node>) -> O
         release,
         graph,
         kube_virt_container,
+        target_repos: fields.entry("targetRepos").and_then(|entry| target_repos(reader, entry)).unwrap_or_default(),
         ignore_signature: false,
     })
+}
+
+fn target_repos(reader: &Reader, At { value: node, line }: At<&Node>) -> Option<ReleasePaths> {
+    let fields = reader.fields(node, "`targetRepos`", &["releases", "components", "graph"])?;
+    let usual = ReleasePaths::default();
+    let paths = ReleasePaths {
+        releases: repository(&fields, "releases").unwrap_or(usual.releases),
+        components: repository(&fields, "components").unwrap_or(usual.components),
+        graph: repository(&fields, "graph").unwrap_or(usual.graph),
+    };
+    if paths.releases == paths.graph {
+        reader.fault(line, "the graph image cannot share a repository with the releases", "give it another");
+    }
+    Some(paths)
 }
 
 fn architecture(reader: &Reader, node: &Node) -> Option<String> {

@@ -28,8 +28,10 @@ fn sample(kind: Kind) -> Value {
         "additionalImages": [{"name": "a.io/x:1", "targetRepo": "y", "targetTag": "2"}],
         "platform": {
             "architectures": ["arm64"], "graph": true, "kubeVirtContainer": true,
+            "targetRepos": {"releases": "ocp/all", "components": "ocp/all", "graph": "ocp/graph"},
             "channels": [{"name": "stable-4.18", "type": "okd", "minVersion": "4.18.1", "shortestPath": true}],
         },
+        "keepSourceHost": true,
         "helm": {
             "repositories": [{"name": "r", "url": "oci://a.io/charts", "charts": [chart]}],
             "local": [{"name": "l", "path": "l.tgz"}],

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ferry_archive::lock::{GRAPH_PATH, Graph, Image, Lock};
+use ferry_archive::lock::{Graph, Image, Lock};
 use ferry_oci::build::{self, ImageBuilder, Layer, LayerBuilder};
 use ferry_oci::layers::{self, LayerError, Wanted};
 use ferry_oci::{Descriptor, Digest, ImageConfig, Manifest, MemoryStore, Platform, Reference, media_type};
@@ -87,7 +87,7 @@ async fn on_base(
         size: small.values().map(|content| content.len() as u64).chain(layers.values().copied()).sum(),
         reasons: vec!["graph image for the update service, built on this base".to_owned()],
         needed_by: Default::default(),
-        path: GRAPH_PATH.to_owned(),
+        path: section.target_repos.graph.clone(),
         tag: Some("latest".to_owned()),
         absent: Default::default(),
         attachments: Vec::new(),

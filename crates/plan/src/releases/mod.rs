@@ -1,4 +1,4 @@
-//! The `platform` section: releases with their signatures and components, on the paths that oc-mirror gives them.
+//! The `platform` section: releases with their signatures and components.
 
 mod boot;
 mod choice;
@@ -7,7 +7,7 @@ mod open;
 mod services;
 mod updates;
 
-use ferry_archive::lock::{COMPONENT_PATH, NeededBy, PAYLOAD_PATH};
+use ferry_archive::lock::{NeededBy, ReleasePaths};
 use ferry_oci::is_tag;
 use ferry_report::{Code, Exit, Finding, count};
 use ferry_verify::ReleaseKeys;
@@ -62,7 +62,7 @@ impl Planner<'_> {
                     let reason = draft.skip(&title, reason);
                     draft.faults.warn([left_out.cause(reason)]);
                 }
-                (None, Ok(opened)) => add(opened, draft),
+                (None, Ok(opened)) => add(opened, &section.target_repos, draft),
                 (None, Err(Unopened::Blocked(gap))) => {
                     draft.faults.warn([left_out.cause(&gap.reason)]);
                     draft.gaps.insert(gap);
@@ -96,12 +96,16 @@ fn obstacle(opened: &Result<Opened, Unopened>) -> Option<String> {
     }
 }
 
-fn add(Opened { release, payload, tag, listing, components, warning }: Opened, draft: &mut Draft) {
+fn add(
+    Opened { release, payload, tag, listing, components, warning }: Opened,
+    paths: &ReleasePaths,
+    draft: &mut Draft,
+) {
     let reason = format!("payload of release {} ({})", release.version, release.architecture);
     let (why, user) = ((NeededBy::Platform, reason), NeededBy::Release(release.digest));
-    draft.placement.add_at(&release.reference, &payload, (PAYLOAD_PATH, Some(&tag)), Claim::Decorative, why);
+    draft.placement.add_at(&release.reference, &payload, (&paths.releases, Some(&tag)), Claim::Decorative, why);
     for (tag, need) in &components {
-        let place = (COMPONENT_PATH, Some(tag.as_str()).filter(|tag| is_tag(tag)));
+        let place = (paths.components.as_str(), Some(tag.as_str()).filter(|tag| is_tag(tag)));
         match need.pinned() {
             Some(pinned) => {
                 draft.placement.add_at(&need.reference, pinned, place, Claim::Decorative, (user, need.reason.clone()))

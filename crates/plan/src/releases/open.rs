@@ -14,7 +14,7 @@ use ferry_verify::{Payload, PayloadError, ReleaseKeys};
 use futures::future::join_all;
 
 use super::choice::Chosen;
-use super::{COMPONENT_PATH, PAYLOAD_PATH, asked_architectures, boot, services};
+use super::{asked_architectures, boot, services};
 use crate::Planner;
 use crate::config::Releases;
 use crate::gather::{Gatherer, Need, Outcome};
@@ -73,7 +73,7 @@ impl Planner<'_> {
         gatherer: &Gatherer<'_>,
     ) -> Result<Opened, Unopened> {
         let own = gatherer.need(&chosen.payload.to_string(), &chosen.payload, &BTreeMap::new(), String::new()).await;
-        let pinned = match own.outcome {
+        let mut pinned = match own.outcome {
             Outcome::Pinned(pinned) => pinned,
             Outcome::Gap(gap) => return Err(Unopened::Blocked(gap)),
             Outcome::Unavailable(fault) => return Err(fault.into()),
@@ -88,10 +88,18 @@ impl Planner<'_> {
         let reference =
             named.and_then(|tag| chosen.payload.with_tag(tag).ok()).unwrap_or_else(|| chosen.payload.clone());
         let reference = reference.with_digest(pinned.digest);
-        if let Some(gap) = self.blocked(&reference, PAYLOAD_PATH, &tag) {
+        if let Some(gap) = self.blocked(&reference, &section.target_repos.releases, &tag) {
             return Err(Unopened::Blocked(gap));
         }
 
+        if section.graph {
+            // The update service reads the last child of each payload, and drops a release whose child is absent.
+            let index = self.upstream.manifest(&chosen.payload, pinned.digest).await?;
+            if let Some(last) = index.children().last().filter(|last| pinned.tree.absent.contains(&last.digest)) {
+                let last = self.upstream.pin(&chosen.payload.with_digest(last.digest), &[]).await?;
+                Arc::make_mut(&mut pinned.tree).merge(&last.tree);
+            }
+        }
         let (digest, absent) = (pinned.digest, pinned.tree.absent.clone());
         let payload = self.read_payload(chosen, &pinned, move |store| Payload::read(store, &digest, &absent)).await?;
         let (version, architecture) = match &chosen.listed {
@@ -115,7 +123,12 @@ impl Planner<'_> {
         }
         let title = &format!("release {version} ({architecture})");
         let pin = |(name, image): (String, Reference)| {
-            self.component(gatherer, format!("{tag}-{name}"), image, format!("component {name} of {title}"))
+            self.component(
+                gatherer,
+                (&section.target_repos.components, format!("{tag}-{name}")),
+                image,
+                format!("component {name} of {title}"),
+            )
         };
         let components = join_all(components.into_iter().map(pin)).await;
 
@@ -136,12 +149,12 @@ impl Planner<'_> {
     async fn component(
         &self,
         gatherer: &Gatherer<'_>,
-        tag: String,
+        (path, tag): (&str, String),
         reference: Reference,
         reason: String,
     ) -> (String, Need) {
         let spelling = reference.to_string();
-        let need = match self.blocked(&reference, COMPONENT_PATH, &tag) {
+        let need = match self.blocked(&reference, path, &tag) {
             Some(gap) => {
                 Need { spelling, reference, reason, earlier: None, keeps_name: false, outcome: Outcome::Gap(gap) }
             }

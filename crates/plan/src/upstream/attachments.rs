@@ -89,7 +89,12 @@ impl Upstream {
                 .iter()
                 .try_for_each(|blob| self.write(&Digest::of(blob), blob))
                 .map_err(|fault| fault.error)?;
-            found.push(ferry_registry::Attachment { subject, tag: None, manifest: wrapped.manifest });
+            found.push(ferry_registry::Attachment {
+                subject,
+                tag: None,
+                stored: wrapped.manifest.digest(),
+                manifest: wrapped.manifest,
+            });
         }
         Ok(found)
     }

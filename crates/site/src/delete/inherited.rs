@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_archive::lock::{self, COMPONENT_PATH, GRAPH_PATH, PAYLOAD_PATH, Place};
+use ferry_archive::lock::{self, Place, ReleasePaths};
 use ferry_oci::{Digest, Platform, Reference};
 use ferry_olm::catalog::{Bundle, Catalog, CatalogImage, Keep, LoadError};
 use ferry_registry::{ErrorKind, blocking, keep_alive_tag};
@@ -41,8 +41,9 @@ pub async fn add_to(contents: &mut Contents<'_>, catalog_paths: &[&str]) -> Resu
 impl Finder<'_> {
     /// A component's tag starts with its payload's.
     async fn releases(&self, contents: &mut Contents<'_>) -> Result<(), Failure> {
-        let payloads = self.tagged(PAYLOAD_PATH, |tag| !tag.starts_with("sha256-")).await?;
-        let graph = self.tagged(GRAPH_PATH, |tag| tag == "latest").await?.pop();
+        let paths = ReleasePaths::default();
+        let payloads = self.tagged(&paths.releases, |tag| !tag.starts_with("sha256-")).await?;
+        let graph = self.tagged(&paths.graph, |tag| tag == "latest").await?.pop();
         let graph = graph.filter(|graph| !contents.is_imported(&graph.key)).map(|graph| inherit(contents, graph));
         let theirs: Vec<_> =
             payloads.into_iter().filter(|payload| contents.components.iter().all(|it| it.own != payload.key)).collect();
@@ -52,7 +53,7 @@ impl Finder<'_> {
         };
         let mut needs = vec![BTreeSet::new(); theirs.len()];
         if !theirs.is_empty() {
-            for component in self.tagged(COMPONENT_PATH, |tag| owner(tag).is_some()).await? {
+            for component in self.tagged(&paths.components, |tag| owner(tag).is_some()).await? {
                 if let Some((_, at)) = component.tag.as_deref().and_then(owner) {
                     needs[at].insert(inherit(contents, component));
                 }

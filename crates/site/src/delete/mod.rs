@@ -175,7 +175,7 @@ impl<'a> Contents<'a> {
             let mut removal = Removal::new(ledger, true);
             removal.pruned = touched.map(|import| import.number).collect();
             removal.store(ledger, images.keys()).await?;
-            sweeps.carry_out(ledger).await?;
+            ledger.observer.warn(&sweeps.carry_out(ledger).await?);
         }
         Ok(Deletion { images, spared, warnings })
     }

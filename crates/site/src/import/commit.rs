@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use ferry_oci::{Digest, Manifest};
+use ferry_oci::{Digest, Manifest, QUAY_EXPIRY_LABEL};
 use ferry_registry::{Blob, Error, ErrorKind, Repository, Result, copy, keep_alive_tag};
 use ferry_report::{Code, Failure, Finding, Step};
 use futures::future::join_all;
@@ -103,6 +103,18 @@ impl Committer<'_> {
             // Every lane runs to its end, so that none stops between moving a tag and warning of it.
             join_all(round.into_values().map(|lane| put_in_turn(lane))).await.into_iter().collect::<Result<()>>()?;
         }
+        if let Some(top) = image.manifests.iter().find(|it| it.digest() == image.digest)
+            && repository.may_expire(top).await?
+        {
+            let finding =
+                Finding::warning(Code::ImageExpires, format!("Quay will remove `{}` by itself", image.reference))
+                    .cause(format!("each of its platforms has the label `{QUAY_EXPIRY_LABEL}`"))
+                    .hint(format!(
+                        "in Quay's page for `{}`, change the expiration of its tags to never",
+                        image.repository
+                    ));
+            self.warnings.borrow_mut().push(finding);
+        }
         Ok(())
     }
 }
@@ -117,6 +129,10 @@ async fn add_to_list(
 ) -> Result<bool> {
     let old = match repository.tagged_manifest(tag).await {
         Err(error) if error.is_not_found() => return repository.put_manifest(new, Some(tag)).await.map(|()| true),
+        // It may have signatures that were made on the inside.
+        Err(error) if error.is_withheld() => {
+            return set_tag(repository, &keep_alive_tag(&new.digest()), new, keeping).await.map(|_| true);
+        }
         Err(error) if is_unusable(&error) => return Ok(false),
         read => read?,
     };
@@ -149,7 +165,12 @@ async fn set_tag(
     manifest: &Manifest,
     keeping: &Mutex<()>,
 ) -> Result<Option<Manifest>> {
-    let before = match repository.resolve_tag(tag).await? {
+    let current = match repository.resolve_tag(tag).await {
+        // No cluster can pull what it holds, and ferry cannot keep that.
+        Err(error) if error.is_withheld() => None,
+        current => current?,
+    };
+    let before = match current {
         // Registries with immutable tags refuse even a write that changes nothing.
         Some(current) if current == manifest.digest() => return Ok(None),
         Some(current) => {
@@ -169,7 +190,7 @@ async fn keep_alive(repository: &Repository, digest: &Digest) -> Result<Option<M
         read => read?,
     };
     let tag = keep_alive_tag(digest);
-    if repository.resolve_tag(&tag).await?.is_none() {
+    if !repository.has_tag(&tag).await? {
         match repository.put_manifest(&manifest, Some(&tag)).await {
             Err(error) if error.is_missing_reference() => {}
             put => put?,

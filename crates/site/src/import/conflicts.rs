@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use ferry_archive::Transfer;
 use ferry_archive::lock::{BundleName, Catalog, Lock, NeededBy, Place, Removal};
-use ferry_oci::{Digest, Manifest, Reference};
+use ferry_oci::{Digest, ImageConfig, Manifest, Reference};
 use ferry_olm::catalog::{CatalogImage, Keep};
 use ferry_olm::range::parse_lenient_version;
 use ferry_registry::{Repository, blocking};
@@ -95,6 +95,14 @@ impl Conflicts {
         conflicts.findings.extend(removals(&content.lock));
         Ok(conflicts)
     }
+}
+
+/// A tag whose image is withheld is taken to be where ferry left it.
+fn or_recorded(
+    current: ferry_registry::Result<Option<Digest>>,
+    recorded: Option<Digest>,
+) -> ferry_registry::Result<Option<Digest>> {
+    current.or_else(|error| recorded.filter(|_| error.is_withheld()).map(Some).ok_or(error))
 }
 
 fn allowed(finding: Finding) -> Finding {
@@ -265,7 +273,9 @@ impl Arrival<'_> {
     ) -> ferry_registry::Result<Option<TagConflict>> {
         let repository = self.site.ledger.repository_of(&image.repository)?;
         let targets = &self.site.inventory.tags[&(image.repository.clone(), tag.to_owned())];
-        let Some(current) = repository.resolve_tag(tag).await?.filter(|it| *it != image.digest) else {
+        let recorded = targets.last().map(|target| target.digest);
+        let Some(current) = or_recorded(repository.resolve_tag(tag).await, recorded)?.filter(|it| *it != image.digest)
+        else {
             return Ok(None);
         };
         // A tag that was moved by hand is judged by where it ought to be.
@@ -320,14 +330,14 @@ impl Arrival<'_> {
         let (store, digest) = (self.content.store.clone(), image.digest);
         let read = blocking(move || {
             let config = store.image(&digest).ok()?.config()?.digest;
-            Some((config, store.bytes(&config, MAX_CONFIG_BYTES).ok()))
+            Some((config, store.bytes(&config, ImageConfig::MAX_BYTES).ok()))
         });
         match read.await? {
             (_, Some(config)) => created_in(&config),
             // A delta leaves out what the registry has.
             (config, None) => {
                 let repository = self.site.ledger.repository_of(&image.repository).ok()?;
-                created_in(&repository.read_blob(&config, MAX_CONFIG_BYTES).await.ok()?)
+                created_in(&repository.read_blob(&config, ImageConfig::MAX_BYTES).await.ok()?)
             }
         }
     }
@@ -343,7 +353,9 @@ impl Arrival<'_> {
         }
         let current = match &place.tag {
             Some(tag) => {
-                ledger.resolve_tag(&name, tag).await.or_explain(format!("cannot read the catalog `{shown}`"))?
+                let current =
+                    or_recorded(ledger.resolve_tag(&name, tag).await, state.map(|state| state.recorded.digest));
+                current.or_explain(format!("cannot read the catalog `{shown}`"))?
             }
             // No tag moves, but its Catalog object replaces that of the last one without a tag.
             None => state.map(|state| state.recorded.digest),
@@ -463,14 +475,12 @@ impl Arrival<'_> {
     }
 }
 
-const MAX_CONFIG_BYTES: u64 = 4 << 20;
-
 async fn created(repository: &Repository, digest: Digest) -> Option<jiff::Timestamp> {
     let mut manifest: Manifest = repository.manifest(&digest).await.ok()?;
     if let Some(child) = manifest.preferred_child().map(|child| child.digest) {
         manifest = repository.manifest(&child).await.ok()?;
     }
-    created_in(&repository.read_blob(&manifest.config()?.digest, MAX_CONFIG_BYTES).await.ok()?)
+    created_in(&repository.read_blob(&manifest.config()?.digest, ImageConfig::MAX_BYTES).await.ok()?)
 }
 
 /// Reproducible builds give a fixed day of the last century, which says nothing.

@@ -23,7 +23,7 @@ pub async fn mend(mut site: Site, content: Transfer, layers: Arc<dyn Source>) ->
     }
     let source = Arc::new(ContentSource::new(content.clone(), layers));
     let upload = Upload { blobs: placement::blobs(&lost), source };
-    drop(upload.send(&site.ledger, &lost).await?);
+    drop(upload.send(Arc::new(site.ledger.client.clone()), &site.ledger, &lost).await?);
     let lease = Lease::take(&site.ledger, "import").await?;
     let work = async {
         site.refresh().await?;
@@ -37,7 +37,7 @@ async fn lost_images(site: &Site, content: &Transfer) -> Result<Vec<Placed>, Fai
     let (ledger, id) = (&site.ledger, content.lock.content_id());
     let Some(import) = ledger.imports.iter().rfind(|import| import.record.content == id) else { return Ok(Vec::new()) };
     let (retention, deleted) = (needs(site, &Keep::default()).await?, Deleted::read(ledger).await?);
-    let mut images = placement::place(content, &ledger.layout_of(import)?)?;
+    let mut images = ledger.as_stored(import, content)?;
     images.retain(|image| {
         retention.images.get(&image.key()).is_some_and(|need| need.is_required) && !deleted.since(import, &image.key())
     });

@@ -19,13 +19,14 @@ use std::sync::Arc;
 
 use ferry_archive::Transfer;
 use ferry_archive::lock::Lock;
-use ferry_oci::{Digest, Reference};
-use ferry_registry::{Copied, Source, blocking};
+use ferry_oci::{Digest, MemoryStore, Reference};
+use ferry_registry::{Copied, Sink, Source, blocking};
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use serde::Serialize;
 
 use self::conflicts::Conflicts;
 use self::source::ContentSource;
+use crate::artifacts::{self, Forms};
 use crate::lease::Lease;
 use crate::ledger::UNFINISHED;
 use crate::placement::{self, Placed};
@@ -97,7 +98,7 @@ impl Site {
     /// Adds an import to the model alone, to show what the site would be.
     pub fn suppose(&mut self, content: &Transfer, max_nested_paths: Option<u8>) -> Result<(), Failure> {
         self.lay_out(max_nested_paths)?;
-        let record = Record::new(&content.lock, &self.ledger.destination, Origin::default());
+        let record = Record::new(content, &self.ledger.destination, Origin::default());
         let placed = placement::place(content, &self.ledger.destination)?;
         self.add(Import { unfinished: false, ..self.next_import(record) }, &content.lock, &placed);
         Ok(())
@@ -135,6 +136,8 @@ pub struct Publication {
     no_base: Option<Finding>,
     /// Whether it brings all its layers, to a site with no import.
     is_first: bool,
+    /// What the registry refuses, and the warnings of that. Both are known once the upload begins.
+    refused: (Forms, Vec<Finding>),
 }
 
 impl Publication {
@@ -150,6 +153,7 @@ impl Publication {
         let (copy, destination) = (content.clone(), site.ledger.destination.clone());
         let placed = blocking(move || placement::place(&copy, &destination)).await?;
         let mut blobs = placement::blobs(&placed);
+        site.ledger.client.expect_mounts(&blobs).or_explain("cannot use the registry")?;
         preflight::add_oc_mirror_places(&site.ledger.destination, &mut blobs);
         let (no_base, conflicts) = futures::join!(
             preflight::check_base(&site, &content.lock, omitted, &mut blobs, &placed),
@@ -157,7 +161,17 @@ impl Publication {
         );
         let upload = Upload { blobs, source: Arc::new(ContentSource::new(content.clone(), layers)) };
         let is_first = omitted.is_empty() && site.ledger.imports.is_empty();
-        Ok(Self { is_first, no_base: no_base?, conflicts: conflicts?, site, options, content, placed, upload })
+        Ok(Self {
+            refused: Default::default(),
+            is_first,
+            no_base: no_base?,
+            conflicts: conflicts?,
+            site,
+            options,
+            content,
+            placed,
+            upload,
+        })
     }
 
     /// Warnings, or the reasons for which the import must not begin. `others` are the caller's own.
@@ -167,15 +181,27 @@ impl Publication {
         Failure::if_errors(exit, findings.collect())
     }
 
-    pub async fn upload(&self) -> Result<Copied, Failure> {
-        self.site.ledger.observer.warn(&self.objections([])?);
-        preflight::check_registry(&self.site.ledger, &self.placed).await?;
-        let ledger = &self.site.ledger;
-        if !self.is_first {
-            return self.upload.send(ledger, &self.placed).await;
+    pub async fn upload(&mut self) -> Result<Copied, Failure> {
+        let Site { ledger, inventory } = &self.site;
+        ledger.observer.warn(&self.objections([])?);
+        let refused = preflight::check_registry(ledger, inventory, &self.placed).await?;
+        let warnings = Failure::if_errors(Exit::Failed, artifacts::judge(&self.placed, &refused, true))?;
+        ledger.observer.warn(&warnings);
+        if !refused.is_empty() {
+            artifacts::carry(&mut self.placed, &refused)?;
+            let known = std::mem::replace(&mut self.upload.blobs, placement::blobs(&self.placed));
+            for blob in &mut self.upload.blobs {
+                if let Ok(at) = known.binary_search_by_key(&blob.digest, |it| it.digest) {
+                    blob.sources.clone_from(&known[at].sources);
+                }
+            }
+            ledger.client.expect_mounts(&self.upload.blobs).or_explain("cannot use the registry")?;
         }
-        let sink = Arc::new(first::FirstImport::new(ledger.client.clone()));
-        self.upload.send_through(sink, ledger, &self.placed).await
+        self.refused = (refused, warnings);
+        let client = ledger.client.clone();
+        let sink: Arc<dyn Sink> =
+            if self.is_first { Arc::new(first::FirstImport::new(client)) } else { Arc::new(client) };
+        self.upload.send(sink, ledger, &self.placed).await
     }
 
     /// Gives the site back, as it is with this import.
@@ -187,7 +213,7 @@ impl Publication {
     ) -> Result<(Site, Imported), Failure> {
         let lease = Lease::take(&self.site.ledger, "import").await?;
         let mut warnings = lease.hold(self.commit_alone(signed, origin)).await?;
-        warnings.extend(self.conflicts.findings);
+        warnings.extend(self.conflicts.findings.into_iter().chain(self.refused.1));
         let (site, at) = (self.site, self.placed.partition_point(|image| !image.is_catalog));
         let position = site.ledger.imports.len() - 1;
         let Import { number, record, .. } = &site.ledger.imports[position];
@@ -216,8 +242,9 @@ impl Publication {
             self.site.ledger.observer.warn(&Failure::if_errors(Exit::Failed, new)?);
         }
         origin.allowed.extend(self.options.allow_removal.then(|| ALLOW_REMOVAL.to_owned()));
-        let mut record = Record::new(&self.content.lock, &self.site.ledger.destination, origin);
+        let mut record = Record::new(&self.content, &self.site.ledger.destination, origin);
         record.tags_left.clone_from(&self.conflicts.tags_left);
+        record.carried.clone_from(&self.refused.0);
         placement::leave_tags(&mut self.placed, &record.tags_left, &self.site.ledger.destination);
         if !self.site.resumes(&record) {
             self.store_record(record, signed).await?;
@@ -240,7 +267,12 @@ impl Publication {
     async fn store_record(&mut self, record: Record, signed: SignedLock) -> Result<(), Failure> {
         let import = self.site.next_import(record.clone());
         let (number, tag) = (import.number, import.tag.clone());
-        let earlier = self.site.ledger.imports.last().filter(|last| last.record.content == record.content);
+        let earlier = self
+            .site
+            .ledger
+            .imports
+            .last()
+            .filter(|last| last.record.content == record.content && last.record.carried == record.carried);
         let earlier = earlier.and_then(|last| last.image.clone());
         self.site.add(import, &self.content.lock, &self.placed);
 
@@ -259,7 +291,7 @@ impl Publication {
         // Importing the same again sends no blob: the earlier inventory lacks only this record.
         let again = earlier.and_then(|earlier| crate::record::with_layers_of(&image, &earlier));
         let image = match again {
-            Some(again) if ledger.repository.put_manifest(&again, Some(&tag)).await.is_ok() => again,
+            Some(again) if ledger.put(&tag, &again, &MemoryStore::new()).await.is_ok() => again,
             _ => ledger.put(&tag, &image, &store).await.or_explain(CANNOT_STORE).map(|()| image)?,
         };
         ledger.imports.last_mut().into_iter().for_each(|import| import.image = Some(image.clone()));

@@ -8,7 +8,9 @@ use ferry_registry::{Blob, ErrorKind, Repository};
 use ferry_report::{Code, Exit, Failure, Finding, Size, count, some_of};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::{AT_ONCE, Destination, Ledger, OrExplain, Site, placement::Placed};
+use crate::artifacts::{self, Forms};
+use crate::inventory::Inventory;
+use crate::{AT_ONCE, Destination, Ledger, OrExplain, Site, placement::Placed, repositories};
 
 /// Tells blobs where imports put them, the newest first, so that they are mounted from there and not sent again.
 fn add_earlier_places(site: &Site, blobs: &mut [Blob], is_wanted: impl Fn(&Digest) -> bool, most: usize) {
@@ -95,13 +97,18 @@ async fn absent(ledger: &Ledger, blobs: &[Blob], wanted: &BTreeSet<Digest>) -> R
     Ok(absent.or_explain("cannot look for the base of this delta")?.into_iter().flatten().collect())
 }
 
-/// Proves that the registry takes what is coming, before hours go into the upload.
-pub(crate) async fn check_registry(ledger: &Ledger, placed: &[Placed]) -> Result<(), Failure> {
-    let deepest = placed.iter().map(|image| &image.repository).max_by_key(|name| name.repository().split('/').count());
-    let deep = async {
-        let Some(name) = deepest else { return Ok(()) };
-        ledger.repository_of(name)?.check_push().await
-    };
+/// Proves that the registry takes what is coming, before hours go into the upload. Returns the forms of artifacts that
+/// it refuses. The repositories of `known` images have taken pushes before.
+pub(crate) async fn check_registry(ledger: &Ledger, known: &Inventory, placed: &[Placed]) -> Result<Forms, Failure> {
+    let own = ledger.repository.name();
+    let old: BTreeSet<_> = known.images.keys().map(|(name, _)| name).collect();
+    let new = placed.iter().map(|image| &image.repository).filter(|name| !old.contains(name) && *name != own);
+    let mut names: BTreeSet<_> = new.cloned().collect();
+    let cannot_push = format!("cannot push to `{}`", ledger.destination);
+    match ledger.repository.check_push().await {
+        Err(error) if error.has_code("NAME_UNKNOWN") => _ = names.insert(own.clone()),
+        pushed => pushed.or_explain(&cannot_push)?,
+    }
     let docker = async {
         let mut manifests = placed.iter().flat_map(|image| &image.manifests);
         match manifests.any(|manifest| manifest.media_type() == media_type::DOCKER_MANIFEST) {
@@ -109,17 +116,16 @@ pub(crate) async fn check_registry(ledger: &Ledger, placed: &[Placed]) -> Result
             false => Ok(()),
         }
     };
-    let (shallow, deep, docker) = futures::join!(ledger.repository.check_push(), deep, docker);
-    shallow.or_explain(format!("cannot push to `{}`", ledger.destination))?;
-    deep.or_explain(format!("cannot push to every repository below `{}`", ledger.destination)).map_err(|failure| {
-        failure
-            .hint("if the registry limits the depth of paths, pass --max-nested-paths; `ferry check` finds the limit")
-    })?;
+    let forms = artifacts::refused(&ledger.repository, artifacts::forms_in(placed));
+    let (refusing, docker, forms) = futures::join!(repositories::refusing(ledger, names), docker, forms);
+    let refusal = async { repositories::explain(ledger, &refusing?).await }.await.or_explain(cannot_push)?;
+    Failure::if_errors(Exit::Failed, Vec::from_iter(refusal))?;
+    let forms = forms.or_explain("cannot probe the registry")?;
     docker.or_explain(format!("`{}` refuses the Docker images of this transfer", ledger.destination.host()))?;
 
     let sparse: Vec<_> = placed.iter().filter(|image| image.is_sparse).map(|image| &image.reference).collect();
     if sparse.is_empty() || takes_sparse_indexes(&ledger.repository).await.or_explain("cannot probe the registry")? {
-        return Ok(());
+        return Ok(forms);
     }
     let finding = Finding::error(
         Code::SparseRefused,

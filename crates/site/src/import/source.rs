@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ferry_archive::Transfer;
+use ferry_oci::{MemoryStore, Overlay, carrier};
 use ferry_registry::{Blob, ByteStream, Source, StoreSource};
 use futures::future::BoxFuture;
 
@@ -15,7 +16,9 @@ pub struct ContentSource {
 
 impl ContentSource {
     pub fn new(content: Transfer, large: Arc<dyn Source>) -> Self {
-        Self { small: StoreSource(content.store.clone()), content, large }
+        let own = MemoryStore::new();
+        own.add(carrier::CONFIG);
+        Self { small: StoreSource(Arc::new(Overlay(vec![Arc::new(own), content.store.clone()]))), content, large }
     }
 
     fn is_layer(&self, blob: &Blob) -> bool {

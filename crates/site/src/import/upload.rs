@@ -19,16 +19,7 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub async fn send(&self, ledger: &Ledger, images: &[Placed]) -> Result<Copied, Failure> {
-        self.send_through(Arc::new(ledger.client.clone()), ledger, images).await
-    }
-
-    pub(super) async fn send_through(
-        &self,
-        sink: Arc<dyn Sink>,
-        ledger: &Ledger,
-        images: &[Placed],
-    ) -> Result<Copied, Failure> {
+    pub async fn send(&self, sink: Arc<dyn Sink>, ledger: &Ledger, images: &[Placed]) -> Result<Copied, Failure> {
         let label = format!("uploading {}", count(self.blobs.len(), "blob"));
         let step = ledger.observer.bytes(label, self.blobs.iter().map(|blob| blob.size).sum());
         let options = ledger.client.options();
@@ -71,7 +62,12 @@ impl Upload {
             });
             Failure::if_errors(Exit::Failed, findings.collect()).map(drop)
         };
-        let (outcome, warnings) = (outcome.await, warnings.take());
+        let (mut outcome, mut warnings) = (outcome.await, warnings.take());
+        if outcome.is_ok() {
+            outcome = survey::withheld(ledger, images)
+                .await
+                .map(|finding| warnings.extend(finding.map(Finding::into_warning)));
+        }
         ledger.observer.warn(&warnings);
         outcome.map(|()| warnings)
     }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ferry_olm::catalog::CONFIGS;
+use ferry_olm::json::slot;
 use serde_json::{Map, Value, json};
 
 use crate::mirror_rules::Mirrors;
@@ -24,7 +26,7 @@ pub fn ferry_catalog(
     json!({"apiVersion": "ferry.airgap/v1", "kind": "Catalog", "metadata": {"name": name}, "spec": spec})
 }
 
-pub fn catalog_source(name: &str, image: &str, template: &Map<String, Value>) -> Value {
+pub fn catalog_source(name: &str, image: &str, template: &Map<String, Value>, has_only_files: bool) -> Value {
     let section = |key| template.get(key).and_then(Value::as_object).cloned().unwrap_or_default();
     let (mut metadata, mut spec) = (section("metadata"), Value::Object(section("spec")));
     // A template that was saved from a cluster has fields that only the server may set.
@@ -33,6 +35,10 @@ pub fn catalog_source(name: &str, image: &str, template: &Map<String, Value>) ->
     metadata.insert("namespace".to_owned(), "openshift-marketplace".into());
     spec["sourceType"] = "grpc".into();
     spec["image"] = image.into();
+    if has_only_files {
+        // Otherwise its pod fails, and OLM then resolves nothing from any catalog.
+        *slot(&mut spec, &["grpcPodConfig", "extractContent", "catalogDir"]) = format!("/{CONFIGS}").into();
+    }
     // The publisher's cache describes other content, and opm would refuse to start with it.
     if let Some(Value::Object(extract)) = spec.pointer_mut("/grpcPodConfig/extractContent") {
         extract.remove("cacheDir");

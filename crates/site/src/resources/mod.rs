@@ -80,7 +80,8 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
         let rules = Vec::from_iter(order.filter_map(|at| Some(&imports.get(at)?.record.mirrors)));
         let since = site.inventory.images.iter().filter(|(_, image)| image.last >= first);
         let usual = since.flat_map(|((name, _), image)| {
-            image.sources.iter().filter(move |it| destination.path(it.repository()) == destination.below(name))
+            let is_here = move |path: &String| destination.path(path) == destination.below(name);
+            image.sources.iter().filter(move |it| mirror_rules::usual_paths(it).iter().any(is_here))
         });
         mirror_rules::merge(&rules, &Vec::from_iter(usual), destination)
     };
@@ -109,16 +110,26 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
         let is_polled = template.get("spec").is_some_and(|spec| spec["updateStrategy"]["registryPoll"].is_object());
         let tag = place.tag.as_ref().filter(|_| for_olm.is_some() || is_polled);
         let image = tag.map_or(image, |tag| format!("{destination}/{}:{tag}", place.path));
-        add(&format!("cs-{}.yaml", names.olm), catalogs::catalog_source(&names.olm, &image, template));
+        add(
+            &format!("cs-{}.yaml", names.olm),
+            catalogs::catalog_source(&names.olm, &image, template, state.recorded.has_only_files),
+        );
         add(&format!("cc-{}.yaml", names.olm), catalogs::cluster_catalog(&names.olm, &image));
     }
     // The files have oc-mirror's names, which scripts know. The objects do not, so that its rules stay.
     let name = names::for_destination(&destination.to_string());
+    let pulled = site.inventory.images.values().filter(|image| !image.is_catalog).flat_map(|image| &image.sources);
+    let namespaces = mirror_rules::for_namespaces(&mirrors, pulled);
+    let for_openshift: BTreeMap<_, _> = mirrors
+        .iter()
+        .map(|(source, it)| (*source, it))
+        .chain(namespaces.iter().map(|(source, it)| (&**source, it)))
+        .collect();
     for (file, kind, field, only_tags) in [
         ("idms-oc-mirror.yaml", "ImageDigestMirrorSet", "imageDigestMirrors", false),
         ("itms-oc-mirror.yaml", "ImageTagMirrorSet", "imageTagMirrors", true),
     ] {
-        let wanted = mirrors.iter().filter(|(_, mirrors)| mirrors.tags || !only_tags);
+        let wanted = for_openshift.iter().filter(|(_, mirrors)| mirrors.tags || !only_tags);
         let entries: Vec<_> =
             wanted.map(|(source, mirrors)| json!({"source": source, "mirrors": mirrors.places})).collect();
         if !entries.is_empty() {
@@ -143,7 +154,7 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
     }
     files.insert("registries.conf".to_owned(), registries_conf(destination, &mirrors, insecure));
     for host in mirrors.keys().filter(|source| !source.contains('/')) {
-        files.insert(format!("containerd/{}", hosts_path(host)), hosts_toml(host, destination, &mirrors, insecure));
+        files.insert(format!("containerd/{}", hosts_path(host)), hosts_toml(host, &mirrors, insecure));
     }
     Ok(files)
 }
@@ -183,15 +194,16 @@ fn hosts_path(host: &str) -> String {
 }
 
 /// containerd maps whole hosts. It tries each `host` table in order, and then the source itself.
-fn hosts_toml(host: &str, destination: &Destination, mirrors: &BTreeMap<&str, Mirrors>, insecure: bool) -> String {
+fn hosts_toml(host: &str, mirrors: &BTreeMap<&str, Mirrors>, insecure: bool) -> String {
     let mut text = format!("# For containerd: install as /etc/containerd/certs.d/{}\n", hosts_path(host));
     for source in mirrors.keys().filter(|source| source.starts_with(&format!("{host}/"))) {
         text += &format!("# containerd cannot rename a repository, so check where {source} is: see registries.conf\n");
     }
-    let root = format!("{}/v2/{}", destination.host(), destination.prefix());
+
     let schemes: &[_] = if insecure { &[("https", "skip_verify = true\n"), ("http", "")] } else { &[("https", "")] };
-    for (scheme, extra) in schemes {
-        let url = format!("{scheme}://{}", root.trim_end_matches('/'));
+    let places = mirrors.get(host).into_iter().flat_map(|mirrors| &mirrors.places);
+    for (place, (scheme, extra)) in places.flat_map(|place| schemes.iter().map(move |scheme| (place, scheme))) {
+        let url = format!("{scheme}://{}", format!("{place}/").replacen('/', "/v2/", 1).trim_end_matches('/'));
         text += &format!("\n[host.\"{url}\"]\ncapabilities = [\"pull\", \"resolve\"]\noverride_path = true\n{extra}");
     }
     text

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 pub struct Args {
     /// The registry that `ferry import` loads
     #[arg(value_name = "docker://HOST/PREFIX")]
-    pub registry: String,
+    pub registry: ferry_site::Destination,
     /// Push the image, but print the objects in place of applying them
     #[arg(long)]
     pub print: bool,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use ferry_oci::build::{ImageBuilder, executable_layer};
 use ferry_oci::{Digest, MemoryStore, Platform, Reference};
 use ferry_registry::{Client, ErrorKind, Options, Settings};
-use ferry_report::{Code, Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, Silent};
+use ferry_site::{Destination, INSTALLER_PATH, Ledger};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
@@ -82,6 +83,16 @@ impl Pusher {
         findings
     }
 
+    /// With the limit on the depth of paths that the last import recorded. If no login can read that, the push says why.
+    pub async fn laid_out(&self, site: Destination) -> Destination {
+        for client in [&self.with_pull_secret, &self.machine] {
+            if let Ok(laid_out) = async { Ledger::empty(client, &site, &Silent)?.open().await?.laid_out() }.await {
+                return laid_out;
+            }
+        }
+        site
+    }
+
     /// Pushes the image to `destination`, and returns its name with its digest.
     pub async fn push(&self, destination: &Reference) -> Result<Reference, Failure> {
         let (store, digest) = blocking(pack).await?;
@@ -116,6 +127,10 @@ impl Pusher {
         }
         Ok(image)
     }
+}
+
+pub fn name_in(site: &Destination) -> Result<Reference, Failure> {
+    site.name(INSTALLER_PATH)?.with_tag(env!("CARGO_PKG_VERSION")).or_fail(Exit::Failed, "the version is no tag")
 }
 
 pub fn pack() -> Result<(MemoryStore, Digest), Failure> {

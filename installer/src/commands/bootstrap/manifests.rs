@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::api::{self, ObjectId};
+use crate::apply::certificates::{OWN_SECRET, OWN_SERVICE};
 use crate::cluster::election::LEASE;
 use crate::decide::objects::pull_secret;
 use crate::decide::tenants::available;
@@ -55,7 +56,7 @@ pub fn own_objects(namespace: &str) -> Vec<ObjectId> {
     let usual = Setup { namespace: namespace.to_owned(), ..Setup::default() }.objects();
     let usual = usual.iter().rev().map(ObjectId::of).filter(|id| !id.is_crd());
     let config_maps = [CA_BUNDLE, SIGNATURE_POLICY, tls::CA_CONFIG_MAP].map(|name| ("v1", "ConfigMap", name));
-    let secrets = [PULL_SECRET, tls::SECRET].map(|name| ("v1", "Secret", name));
+    let secrets = [PULL_SECRET, OWN_SECRET].map(|name| ("v1", "Secret", name));
     let others = config_maps.into_iter().chain(secrets).chain([("coordination.k8s.io/v1", "Lease", LEASE)]);
     usual.chain(others.map(|(version, kind, name)| ObjectId::new(version, kind, Some(namespace), name))).collect()
 }
@@ -101,7 +102,7 @@ impl Setup {
         }));
         objects.extend([
             available::view_role(),
-            self.service(tls::SERVICE, "https", 443, CATALOG_PORT),
+            self.service(OWN_SERVICE, "https", 443, CATALOG_PORT),
             self.service(METRICS_SERVICE, "metrics", READY_PORT, READY_PORT),
             json!({
                 "apiVersion": "policy/v1", "kind": "PodDisruptionBudget",
@@ -112,6 +113,7 @@ impl Setup {
         ]);
         for object in objects.iter_mut().filter(|object| !ObjectId::of(object).is_crd()) {
             object["metadata"]["labels"][NAME_LABEL] = json!(NAME);
+            ferry_olm::render::fit(object, self.kube);
         }
         objects
     }
@@ -130,7 +132,7 @@ impl Setup {
         let usual = format!(
             "run --namespace {namespace} --leader-elect --ready-address :{READY_PORT} \
              --catalog-address :{CATALOG_PORT} --catalog-url https://{}.{namespace}.svc",
-            tls::SERVICE
+            OWN_SERVICE
         );
         usual
             .split(' ')

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use ferry_oci::{Platform, Reference};
+use ferry_oci::Platform;
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, note};
 use ferry_trust::Policy;
 use kube::api::ListParams;
@@ -29,7 +29,8 @@ use manifests::Setup;
 pub use args::Args;
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let (mirror, destination) = destination(&args.registry)?;
+    let site = args.registry.clone();
+    let (mirror, destination) = (site.to_string(), image::name_in(&site)?);
     let timeout = api::duration("--timeout", Some(&args.timeout), Duration::ZERO);
     let timeout = timeout.map_err(|problem| Failure::message(Exit::Usage, problem.message))?;
     let mut images = vec![destination.clone()];
@@ -80,7 +81,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     }
     existing.iter().try_for_each(|existing| existing.check_overwrites(&setup))?;
     if args.image.is_none() {
-        let image = pusher.push(&destination).await?;
+        let image = pusher.push(&image::name_in(&pusher.laid_out(site).await)?).await?;
         note(format!("Pushed {image}"));
         ferry_report::emit(&pusher.lacking_in_cluster(&setup, &image).await);
         setup.image = image.to_string();
@@ -121,14 +122,6 @@ fn push_login(what: &str, refusal: &Refusal) -> Failure {
              --allow-push-login skips the check",
         ),
     }
-}
-
-/// `HOST/PREFIX`, and the name of the installer's image below it.
-fn destination(url: &str) -> Result<(String, Reference), Failure> {
-    let wrong = || Failure::message(Exit::Usage, format!("`{url}` is not of the form docker://HOST/PREFIX"));
-    let mirror = url.strip_prefix("docker://").ok_or_else(wrong)?.trim_end_matches('/');
-    let name = format!("{mirror}/ferry/installer:{}", env!("CARGO_PKG_VERSION"));
-    Ok((mirror.to_owned(), name.parse().ok().filter(|_| Reference::names_host(&name)).ok_or_else(wrong)?))
 }
 
 fn read(path: &Path) -> Result<String, Failure> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -67,6 +68,21 @@ impl Audience {
 
     pub fn includes(&self, labels: &BTreeMap<String, String>) -> bool {
         self.0.matches(labels)
+    }
+
+    /// Label selectors, of which one or more match each namespace that it does not include.
+    pub fn complement(&self) -> Vec<Value> {
+        let opposite = |expression| match expression {
+            Expression::In(_, values) if values.is_empty() => None,
+            Expression::Equal(key, value) => Some(Expression::NotIn(key, [value].into())),
+            Expression::In(key, values) => Some(Expression::NotIn(key, values)),
+            Expression::NotEqual(key, value) => Some(Expression::In(key, [value].into())),
+            Expression::NotIn(key, values) => Some(Expression::In(key, values)),
+            Expression::Exists(key) => Some(Expression::DoesNotExist(key)),
+            Expression::DoesNotExist(key) => Some(Expression::Exists(key)),
+        };
+        let selector = |expression| json!(LabelSelector::from(Selector::from_iter(opposite(expression))));
+        self.0.clone().into_iter().map(selector).collect()
     }
 
     /// [`Self::includes`] in CEL, over the map `labels`. JSON's strings and lists are CEL's too.

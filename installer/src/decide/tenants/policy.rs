@@ -16,44 +16,76 @@ const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 const IS_CLUSTER_WIDE: &str =
     "authorizer.group(request.resource.group).resource(request.resource.resource).check('create').allowed()";
 
-/// An Extension's policy, and its binding.
-pub fn policy_ids(extension: &str) -> [ObjectId; 2] {
-    ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]
+/// Where the installer answers for [`Means::Webhook`].
+pub const REFUSAL_PATH: &str = "/not-available";
+
+/// How a cluster can refuse a request.
+pub enum Means {
+    Policy,
+    /// Before Kubernetes 1.30. The API server lets through what is allowed, and sends only the rest to this client
+    /// config, which refuses all. So nothing changes while the installer is down, but for the refusal's words.
+    Webhook(Value),
+}
+
+/// An Extension's policy, its binding, and the webhook that stands in for both.
+pub fn policy_ids(extension: &str) -> [ObjectId; 3] {
+    ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ValidatingWebhookConfiguration"]
         .map(|kind| ObjectId::new(API_VERSION, kind, None, &format!("ferry-tenants.{extension}")))
 }
 
-/// The objects of [`policy_ids`], if the CRDs among `ids` need a line drawn. `operators` are users who pass in any case.
+pub fn refusal(extension: &str) -> String {
+    format!(
+        "Extension {extension} is not available in this namespace. `kubectl get availableextensions` lists those that \
+         are; a cluster admin can change its spec.visibleIn."
+    )
+}
+
+/// The objects of [`policy_ids`] that draw a line around the CRDs among `ids`. `operators` are users who pass in any case.
 pub fn objects<'a>(
     extension: &str,
     audience: &Audience,
     ids: impl Iterator<Item = &'a ObjectId>,
     operators: &BTreeSet<String>,
-) -> Option<[Value; 2]> {
+    means: &Means,
+) -> [Option<Value>; 3] {
     let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
     for (plural, group) in ids.filter(|id| id.is_crd()).filter_map(|crd| crd.name.split_once('.')) {
         groups.entry(group).or_default().insert(plural);
     }
     if groups.is_empty() || audience.is_everyone() {
-        return None;
+        return Default::default();
     }
     // What exists can still be changed and deleted, so that a namespace that loses its label strands nothing.
     let rule = |(group, plurals)| json!({"apiGroups": [group], "apiVersions": ["*"], "resources": plurals, "operations": ["CREATE"], "scope": "Namespaced"});
+    let rules = Vec::from_iter(groups.into_iter().map(rule));
+    let is_exempt = format!("request.userInfo.username in {} || {IS_CLUSTER_WIDE}", json!(operators));
+    let [policy, binding, webhook] = policy_ids(extension);
+    let object = |id: &ObjectId, key: &str, content: Value| {
+        Some(json!({"apiVersion": id.api_version, "kind": id.kind, "metadata": {"name": id.name}, key: content}))
+    };
+    if let Means::Webhook(client_config) = means {
+        let one = |(outside, number): (Value, u32)| {
+            json!({
+                "name": format!("not-available-in-this-namespace-{number}.ferry.airgap"),
+                "clientConfig": client_config, "rules": rules, "namespaceSelector": outside,
+                "matchConditions": [{"name": "is-tenant", "expression": format!("!({is_exempt})")}],
+                "failurePolicy": "Fail", "sideEffects": "None", "admissionReviewVersions": ["v1"], "timeoutSeconds": 3,
+            })
+        };
+        return [
+            None,
+            None,
+            object(&webhook, "webhooks", audience.complement().into_iter().zip(1..).map(one).collect()),
+        ];
+    }
     let is_visible = audience.as_cel("namespaceObject.metadata.labels");
-    let [policy, binding] = policy_ids(extension);
-    let object = |id: &ObjectId, spec: Value| json!({"apiVersion": id.api_version, "kind": id.kind, "metadata": {"name": id.name}, "spec": spec});
     let spec = json!({
         "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": Vec::from_iter(groups.into_iter().map(rule))},
-        "validations": [{
-            "expression": format!("({is_visible}) || request.userInfo.username in {} || {IS_CLUSTER_WIDE}", json!(operators)),
-            "reason": "Forbidden",
-            "message": format!(
-                "Extension {extension} is not available in this namespace. `kubectl get availableextensions` lists \
-                 those that are; a cluster admin can change its spec.visibleIn."
-            ),
-        }],
+        "matchConstraints": {"resourceRules": rules},
+        "validations": [{"expression": format!("({is_visible}) || {is_exempt}"), "reason": "Forbidden", "message": refusal(extension)}],
     });
-    Some([object(&policy, spec), object(&binding, json!({"policyName": policy.name, "validationActions": ["Deny"]}))])
+    let bound = json!({"policyName": policy.name, "validationActions": ["Deny"]});
+    [object(&policy, "spec", spec), object(&binding, "spec", bound), None]
 }
 
 /// The service accounts of the operator, and of those that depend on it, as user names.

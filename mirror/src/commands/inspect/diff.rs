@@ -126,7 +126,7 @@ fn bundles(lock: &Lock) -> Described {
 
 fn images(lock: &Lock) -> Described {
     described(lock.images.iter().flat_map(|image| {
-        let usual = image.path == image.reference.repository()
+        let usual = image.path == lock.keep_source_host().path(&image.reference)
             && image.tag.as_deref().is_none_or(|tag| image.reference.tag() == Some(tag));
         let place = (!usual).then(|| format!("at {}:{}", image.path, image.tag.as_deref().unwrap_or_default()));
         let sparse = (!image.absent.is_empty()).then(|| format!("less {}", count(image.absent.len(), "manifest")));

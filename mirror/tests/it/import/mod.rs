@@ -100,11 +100,11 @@ impl Site {
 
 /// Runs a command on the host that it is given, and kills it once it has put or deleted one more manifest than
 /// `writes`. Gives its output if it ends before that.
-fn kill_after_writes(registry: &Registry, writes: usize, command: impl FnOnce(&str) -> Program) -> Option<Output> {
+fn kill_after_writes(host: &str, writes: usize, command: impl FnOnce(&str) -> Program) -> Option<Output> {
     // Each request holds the lock, so that none is still on its way when this returns.
     let state = Arc::new((AtomicUsize::new(0), RwLock::new(true)));
     let shared = state.clone();
-    let proxy = Proxy::start(registry, move |request| {
+    let proxy = Proxy::before(host, move |request| {
         let (count, is_open) = (&shared.0, shared.1.read().unwrap());
         let is_write = request.is("PUT", "/manifests/") || request.is("DELETE", "/manifests/");
         match count.fetch_add(is_write.into(), SeqCst) <= writes && *is_open {

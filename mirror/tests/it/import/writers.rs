@@ -130,7 +130,7 @@ fn a_killed_import_breaks_no_rule_and_goes_on_under_its_number() {
     site.mirror("b").line("--since a --allow-removal").succeeds();
     // The writer's mark, the mark of the record, the record, and one image.
     let import = |host: &str| site.ferry(format!("import b docker://{host}/mirror --allow-unsigned"));
-    assert!(kill_after_writes(&site.inside, 3, import).is_none());
+    assert!(kill_after_writes(site.inside.host(), 3, import).is_none());
 
     site.on_registry("prune --no-clusters --yes").succeeds().stdout_has("import 2 is unfinished");
     site.on_registry("audit").succeeds().stderr_has("import 2 is at work");

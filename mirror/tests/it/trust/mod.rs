@@ -13,19 +13,19 @@ use serde_json::json;
 use tempfile::TempDir;
 
 /// An upstream registry, and a folder with a key pair of ferry's.
-struct Site {
-    upstream: Registry,
+pub struct Site {
+    pub upstream: Registry,
     work: TempDir,
 }
 
 impl Site {
-    fn new() -> Option<Self> {
+    pub fn new() -> Option<Self> {
         let site = Self { upstream: Registry::start()?, work: TempDir::new().unwrap() };
         site.ferry("keygen").succeeds();
         Some(site)
     }
 
-    fn ferry(&self, line: impl AsRef<str>) -> Program {
+    pub fn ferry(&self, line: impl AsRef<str>) -> Program {
         ferry().line(line).dir(&self.work).env("COSIGN_PASSWORD", PASSWORD)
     }
 
@@ -33,11 +33,11 @@ impl Site {
         self.work.path().join(name)
     }
 
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.path(name), content).unwrap();
     }
 
-    fn select(&self, images: impl IntoIterator<Item = impl AsRef<str>>) {
+    pub fn select(&self, images: impl IntoIterator<Item = impl AsRef<str>>) {
         let images: Vec<_> = images.into_iter().map(|name| json!({"name": name.as_ref()})).collect();
         let config = json!({
             "apiVersion": "mirror.openshift.io/v2alpha1",
@@ -51,7 +51,7 @@ impl Site {
         self.write("policy.yaml", format!("rules: [{{images: ['{}'], {rule}}}]", self.upstream.host()));
     }
 
-    fn mirror(&self, folder: &str) -> Program {
+    pub fn mirror(&self, folder: &str) -> Program {
         self.ferry(format!("mirror -c imageset.yaml file://{folder} --sign-key ferry.key"))
     }
 
@@ -64,7 +64,7 @@ impl Site {
     }
 
     /// Stores an attachment as cosign does in a registry with no referrers API.
-    fn attach(&self, repository: &str, subject: &Image, attachment: &Image) {
+    pub fn attach(&self, repository: &str, subject: &Image, attachment: &Image) {
         let tag = format!("{repository}:{}", subject.digest().as_tag());
         if attachment.manifest.subject().is_none() {
             self.upstream.push(&format!("{tag}.sig"), attachment);
@@ -77,7 +77,7 @@ impl Site {
         self.upstream.push(&tag, &Image::from_parts(Manifest::parse(index.to_string()).unwrap(), []));
     }
 
-    fn sign(&self, signer: &SigstoreSigner<'_>, format: CosignFormat, repository: &str, image: &Image) -> Image {
+    pub fn sign(&self, signer: &SigstoreSigner<'_>, format: CosignFormat, repository: &str, image: &Image) -> Image {
         let signature = signer.sign(format, &format!("{}/{repository}", self.upstream.host()), image);
         self.attach(repository, image, &signature);
         signature

@@ -86,7 +86,7 @@ fn cross(source: &Image, earlier: &[&Catalog], moment: &str) -> (MirroredImage, 
         bundle.images.is_none().then(|| references.map(|name| (name.into(), Digest::of(moment.as_bytes()))).collect())
     });
     let (layer, bytes) = catalog.write_layer(Vec::new()).unwrap();
-    let mirrored = image.rebuild(&upstream, &layer, &[]).unwrap();
+    let mirrored = image.rebuild(&upstream, &layer, &[], false).unwrap();
     mirrored.documents.values().cloned().chain([bytes]).for_each(|content| _ = inside.add(content));
     let catalog = CatalogImage::read(&inside, &mirrored.manifest.digest(), Keep::InMemory).unwrap().catalog;
     assert_eq!(catalog.faults, []);

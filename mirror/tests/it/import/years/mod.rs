@@ -12,11 +12,13 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
+use ferry_testkit::Profile;
+
 use self::{steps::Step, world::World};
 
 /// How often each outcome came about, or the rule that was broken.
-fn play(steps: &[Step]) -> Option<Result<BTreeMap<&'static str, usize>, String>> {
-    let mut world = World::new()?;
+fn play(profile: Option<Profile>, steps: &[Step]) -> Option<Result<BTreeMap<&'static str, usize>, String>> {
+    let mut world = World::new(profile)?;
     let played = catch_unwind(AssertUnwindSafe(|| steps.iter().try_for_each(|step| world.take(*step))));
     Some(played.unwrap_or_else(|_| Err("panic: see above".to_owned())).map(|()| world.outcomes))
 }
@@ -41,12 +43,27 @@ fn shrink<T: Clone>(mut steps: Vec<T>, mut fails: impl FnMut(&[T]) -> bool) -> V
 
 #[test]
 fn the_six_rules_hold_through_random_years() {
-    let seeds = std::env::var("FERRY_SEEDS").unwrap_or_else(|_| "0..4".to_owned());
+    hold(None, "0..4");
+}
+
+/// The model knows each image by its whole path, so `FlatQuay` has only the tests of `registries`.
+#[test]
+fn the_six_rules_hold_under_each_profile() {
+    let profiles =
+        [Profile::OldQuay, Profile::Quay, Profile::BusyQuay, Profile::Harbor, Profile::Ecr, Profile::Artifactory];
+    for (profile, seed) in profiles.into_iter().zip(4..) {
+        eprintln!("{profile:?}");
+        hold(Some(profile), &format!("{seed}..{}", seed + 1));
+    }
+}
+
+fn hold(profile: Option<Profile>, seeds: &str) {
+    let seeds = std::env::var("FERRY_SEEDS").unwrap_or_else(|_| seeds.to_owned());
     let (first, end) = seeds.split_once("..").expect("FERRY_SEEDS is FIRST..END");
     let mut outcomes = BTreeMap::<_, usize>::new();
     for seed in first.parse::<u32>().unwrap()..end.parse().unwrap() {
         let steps = steps::history(seed);
-        let broken = match play(&steps) {
+        let broken = match play(profile, &steps) {
             None => return,
             Some(Ok(more)) => {
                 eprintln!("seed {seed} holds: {more:?}");
@@ -58,7 +75,7 @@ fn the_six_rules_hold_through_random_years() {
         eprintln!("seed {seed} breaks {broken}\nin {steps:?}");
         let (rule, mut last) = (broken.split(':').next().unwrap(), broken.clone());
         let short = shrink(steps, |steps| {
-            let again = play(steps).and_then(Result::err).filter(|again| again.starts_with(rule));
+            let again = play(profile, steps).and_then(Result::err).filter(|again| again.starts_with(rule));
             again.map(|again| last = again).is_some()
         });
         panic!("seed {seed} breaks {last}\nafter these steps:\n{short:#?}");
@@ -68,7 +85,7 @@ fn the_six_rules_hold_through_random_years() {
 
 #[test]
 fn a_tag_counts_as_set_by_a_finished_import_between_two_that_were_killed() {
-    if let Some(played) = play(&steps::history(223)) {
+    if let Some(played) = play(None, &steps::history(223)) {
         assert!(played.unwrap()["killed"] >= 2);
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use ferry_archive::lock::Lock;
 use ferry_oci::{Descriptor, Digest, Reference, build, media_type};
 use ferry_olm::catalog::{CatalogImage, Keep};
-use ferry_testkit::{Bundle, Catalog, Image, Output, Program, Registry};
+use ferry_testkit::{Bundle, Catalog, Emulated, Image, Output, Profile, Program, Registry};
 use serde_json::{Value, json};
 
 use super::{
@@ -36,6 +36,8 @@ struct Team {
 pub struct World {
     bastion: Bastion,
     inside: Registry,
+    /// What ferry takes the inside registry for.
+    emulated: Option<Emulated>,
     /// Each package's minor versions, and how often each was rebuilt.
     versions: [BTreeMap<u32, u32>; PACKAGES.len()],
     generations: [u32; TOOLS.len()],
@@ -60,11 +62,13 @@ fn tiny_image(config: Value) -> Image {
 }
 
 impl World {
-    pub fn new() -> Option<Self> {
+    pub fn new(profile: Option<Profile>) -> Option<Self> {
+        let inside = Registry::start()?;
         let team = |packages, tools| Team { packages, tools, catalog_tag: 1, ..Team::default() };
         Some(Self {
             bastion: Bastion::with(&[])?,
-            inside: Registry::start()?,
+            emulated: profile.map(|profile| Emulated::start(&inside, profile)),
+            inside,
             versions: PACKAGES.map(|_| BTreeMap::from([(0, 0)])),
             generations: [0; TOOLS.len()],
             pushed: BTreeMap::new(),
@@ -90,6 +94,10 @@ impl World {
             };
         }
         Ok(())
+    }
+
+    fn host(&self) -> &str {
+        self.emulated.as_ref().map_or(self.inside.host(), Emulated::host)
     }
 
     fn count(&mut self, outcome: &'static str) {
@@ -120,23 +128,22 @@ impl World {
             Step::SignInside { tool } => self.sign_inside(tool),
             Step::Import { team, age, allows } => {
                 let Some(archive) = self.teams[team].archives.len().checked_sub(1 + age) else { return Ok(None) };
-                let output =
-                    self.import(team, &[archive], self.inside.host()).args(allows.then_some("--allow-removal")).run();
+                let output = self.import(team, &[archive], self.host()).args(allows.then_some("--allow-removal")).run();
                 return self.imported(team, archive, &output).map(|is_allowed| Some(allows || is_allowed));
             }
             Step::ImportAll { team } => return self.import_all(team),
             Step::ImportAtOnce { teams } => return self.import_at_once(teams),
             Step::ImportBesidePrune { team } => {
                 let Some(archive) = self.teams[team].archives.len().checked_sub(1) else { return Ok(None) };
-                let import = self.import(team, &[archive], self.inside.host()).spawn();
-                let (pruned, output) = (self.prune(self.inside.host()).run(), import.wait());
+                let import = self.import(team, &[archive], self.host()).spawn();
+                let (pruned, output) = (self.prune(self.host()).run(), import.wait());
                 self.pruned(&pruned)?;
                 return self.imported(team, archive, &output).map(Some);
             }
             Step::KillImport { team, after_writes } => return self.kill_import(team, after_writes),
             Step::Prune { retire } => return self.retire(retire).map(|()| Some(false)),
             Step::KillPrune { after_writes } => {
-                let output = kill_after_writes(&self.inside, after_writes, |host| self.prune(host));
+                let output = kill_after_writes(self.host(), after_writes, |host| self.prune(host));
                 match output {
                     Some(output) => self.pruned(&output)?,
                     None => self.count("killed"),
@@ -183,6 +190,13 @@ impl World {
             if is_dated {
                 let signature = Image::sized(&image.digest().to_string(), 8);
                 self.push(&format!("{source}:{}.sig", image.digest().as_tag()), &signature);
+                let sbom = Image::referrer_of(&image, "application/spdx+json", "the parts");
+                let entries = [sbom.manifest.referrer_descriptor()];
+                let list = Image {
+                    children: vec![sbom],
+                    ..Image::from_parts(build::index(&entries, &BTreeMap::new()).unwrap(), [])
+                };
+                self.push(&format!("{source}:{}", image.digest().as_tag()), &list);
                 let name = (format!("tools/{name}"), image.digest());
                 self.model.signatures.entry(name).or_insert_with(|| signature.manifest.layers().to_vec());
             }
@@ -240,6 +254,14 @@ impl World {
                 output.code == Some(0) || output.stderr.contains("--allow-removal") || output.stderr.contains("--only");
             self.count("not mirrored");
             return if has_cure { Ok(()) } else { Err(format!("mirror: it failed with no way out\n{output}")) };
+        }
+        if let Some(registry) = &self.emulated {
+            let check = self.on(self.host(), format!("check {folder} --json")).run().json();
+            check["repositoriesToCreate"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .for_each(|it| registry.create(it.as_str().unwrap()));
         }
         let archive = self.bastion.archive(&folder);
         let lock = Arc::new(archive.lock().clone());
@@ -332,7 +354,7 @@ impl World {
 
     /// The registry's word on which of the team's archives came last, for runs that could not say.
     fn catch_up(&mut self, team: usize) {
-        let history = self.on(self.inside.host(), "history --json").run();
+        let history = self.on(self.host(), "history --json").run();
         let rows = if history.code == Some(0) { history.json() } else { json!([]) };
         let archive_of = |row: &Value| {
             self.teams[team].archives.iter().rposition(|it| row["content"] == it.content_id().to_string())
@@ -349,7 +371,7 @@ impl World {
     fn import_all(&mut self, team: usize) -> Result<Option<bool>, String> {
         let newest_first: Vec<_> = (0..self.teams[team].archives.len()).rev().collect();
         let Some(&newest) = newest_first.first() else { return Ok(None) };
-        let output = self.import(team, &newest_first, self.inside.host()).run();
+        let output = self.import(team, &newest_first, self.host()).run();
         if output.code != Some(0) {
             self.catch_up(team);
             let is_contested = output.stderr.contains("targetCatalog") || output.stderr.contains("another source");
@@ -364,9 +386,8 @@ impl World {
 
     fn import_at_once(&mut self, teams: [usize; 2]) -> Result<Option<bool>, String> {
         let newest = teams.map(|team| Some((team, self.teams[team].archives.len().checked_sub(1)?)));
-        let start = |(team, archive): (usize, usize)| {
-            (team, archive, self.import(team, &[archive], self.inside.host()).spawn())
-        };
+        let start =
+            |(team, archive): (usize, usize)| (team, archive, self.import(team, &[archive], self.host()).spawn());
         let running: Vec<_> = newest.into_iter().flatten().map(start).collect();
         let ended: Vec<_> =
             running.into_iter().map(|(team, archive, running)| (team, archive, running.wait())).collect();
@@ -385,8 +406,7 @@ impl World {
 
     fn kill_import(&mut self, team: usize, after_writes: usize) -> Result<Option<bool>, String> {
         let Some(archive) = self.teams[team].archives.len().checked_sub(1) else { return Ok(None) };
-        if let Some(output) = kill_after_writes(&self.inside, after_writes, |host| self.import(team, &[archive], host))
-        {
+        if let Some(output) = kill_after_writes(self.host(), after_writes, |host| self.import(team, &[archive], host)) {
             return self.imported(team, archive, &output).map(Some);
         }
         self.count("killed");
@@ -445,7 +465,7 @@ impl World {
                 })
             }
         };
-        let output = self.prune(self.inside.host()).args(name.iter().flat_map(|name| ["--retire", name])).run();
+        let output = self.prune(self.host()).args(name.iter().flat_map(|name| ["--retire", name])).run();
         if output.stderr.contains("no stream or catalog") && self.outcomes.contains_key("killed") {
             return Ok(());
         }
@@ -474,7 +494,7 @@ impl World {
             }
         };
         self.write_config("delete.yaml", "DeleteImageSetConfiguration", "delete", section);
-        let (host, keep) = (self.inside.host(), self.keep_flags());
+        let (host, keep) = (self.host(), self.keep_flags());
         self.on(host, format!("delete -c delete.yaml --generate --workspace file://w {keep}")).succeeds();
         let list = "w/working-dir/delete/delete-images.yaml";
         let gone = self.gone(&self.on(host, format!("delete --delete-yaml-file {list} --json {keep}")).succeeds())?;
@@ -527,7 +547,7 @@ impl World {
     }
 
     fn audit(&self) -> Output {
-        self.on(self.inside.host(), format!("audit --quick {}", self.keep_flags())).run()
+        self.on(self.host(), format!("audit --quick {}", self.keep_flags())).run()
     }
 
     fn sabotage(&mut self, pick: usize) -> Result<(), String> {

@@ -1,0 +1,4 @@
+//! Registries other than distribution: Gitea, and the profiles of Quay, Harbor, ECR and Artifactory.
+
+mod habits;
+mod life;
