@@ -87,6 +87,7 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
     let listed = catalogs.iter().enumerate().flat_map(|(at, (_, it))| it.bundles().map(move |bundle| (at, bundle)));
     let together = incompatible(&resolver, listed.filter(is_resolved).map(|(_, bundle)| bundle));
     judge.add_alone(&alone);
+    crate::subscriptions::check(&mut judge.bundles, &Vec::from_iter(catalogs.iter().map(|(_, catalog)| catalog)));
 
     let mut result = judge.finish();
     for release in &lock.releases {

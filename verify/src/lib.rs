@@ -20,6 +20,7 @@ mod pins;
 mod releases;
 mod report;
 mod stranded;
+mod subscriptions;
 mod trust;
 mod upgrades;
 

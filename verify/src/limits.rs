@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::BundleVerdict;
 
 /// The warnings about a chosen bundle that a plain "yes" must not hide, each with whether the config asked for it.
-const OF_BUNDLES: [(Code, &str, bool); 8] = [
+const OF_BUNDLES: [(Code, &str, bool); 9] = [
     (Code::Unresolvable, "dependencies skipped", true),
     (Code::OperandsUnknown, "operands unknown", false),
     (Code::CandidatesLeftOut, "some named images not mirrored", false),
@@ -17,6 +17,7 @@ const OF_BUNDLES: [(Code, &str, bool); 8] = [
     (Code::NeedsApi, "needs APIs from elsewhere", false),
     (Code::RemovedApi, "made for an older Kubernetes", false),
     (Code::InstallMode, "an update loses an install mode", false),
+    (Code::SubscriptionUnmet, "may subscribe to what is not mirrored", false),
     (Code::MayNeedOlm, "may need OLM itself", false),
 ];
 

@@ -14,12 +14,12 @@ use crate::bundle::{Bundle, CRD, InstallMode, Parser, scalar_text};
 use crate::catalog;
 use crate::claims::{self, Claim};
 use crate::images::{self, Found, Role};
-use crate::json::{self, list, text, texts};
+use crate::json::{self, list, text};
 use crate::render::{self, NewerField, Options, fields, kinds};
+use crate::subscriptions::{self, Mention};
 
-/// What only OLM v0 creates. An operator that reads these may not work without it.
-const OLM_RESOURCES: [&str; 5] =
-    ["clusterserviceversions", "subscriptions", "installplans", "operatorgroups", "catalogsources"];
+/// What the installer only partly stands in for. An operator that uses these may not work without OLM.
+const OLM_RESOURCES: [&str; 4] = ["subscriptions", "installplans", "operatorgroups", "catalogsources"];
 /// What an operator that may create these can run any image with.
 const WORKLOADS: [(&str, &[&str]); 4] = [
     ("", &["pods", "replicationcontrollers"]),
@@ -164,6 +164,9 @@ pub struct BundleFacts {
     pub newer_fields: Vec<NewerField>,
     #[serde(skip)]
     pub claims: Vec<Claim>,
+    /// The packages that it may subscribe to.
+    #[serde(skip)]
+    pub mentions: Vec<Mention>,
     /// The group and kind of each CRD that it ships.
     #[serde(skip)]
     pub own_apis: BTreeSet<(String, String)>,
@@ -217,7 +220,8 @@ impl BundleFacts {
             min_kube_version: csv.and_then(|csv| csv.min_kube_version()).map(str::to_owned),
             max_openshift_versions: max_openshift.map(|property| scalar_text(&property.value)).collect(),
             removed_apis: removed_apis(bundle.objects.iter().map(|object| &object.value)),
-            creates_workloads: rules(bundle).any(creates_workloads),
+            creates_workloads: bundle.rules().any(creates_workloads),
+            mentions: subscriptions::mentions(bundle),
             usable_modes: render::usable_modes(bundle),
             claims: objects.iter().filter_map(|object| Claim::of(object, &options.namespace)).collect(),
             foreign_apis: apis.filter(is_foreign).collect(),
@@ -321,26 +325,14 @@ fn shrink(object: &mut Value) -> Vec<Finding> {
     findings
 }
 
-fn rules(bundle: &Bundle) -> impl Iterator<Item = &Value> {
-    let entries = bundle.csv.iter().flat_map(|csv| csv.permissions().iter().chain(csv.cluster_permissions()));
-    entries.chain(bundle.objects.iter().map(|object| &object.value)).flat_map(|role| list(&role["rules"]))
-}
-
 fn creates_workloads(rule: &Value) -> bool {
-    let has = |key: &str, wanted: &[&str]| texts(&rule[key]).any(|it| it == "*" || wanted.contains(&it));
-    has("verbs", &["create"])
-        && WORKLOADS.iter().any(|(group, kinds)| has("apiGroups", &[group]) && has("resources", kinds))
+    WORKLOADS.iter().any(|(group, kinds)| subscriptions::rule_allows(rule, group, kinds, &["create"]))
 }
 
 fn olm_resources(bundle: &Bundle) -> Vec<String> {
-    let of_olm = rules(bundle).filter(|rule| texts(&rule["apiGroups"]).any(|group| group == "operators.coreos.com"));
-    let named: BTreeSet<_> =
-        of_olm.flat_map(|rule| texts(&rule["resources"])).filter_map(|r| r.split('/').next()).collect();
-    OLM_RESOURCES
-        .into_iter()
-        .filter(|resource| named.contains(resource) || named.contains("*"))
-        .map(str::to_owned)
-        .collect()
+    let verbs = ["get", "list", "watch", "create", "update", "patch"];
+    let is_named = |resource: &&str| subscriptions::asks_for(bundle, (subscriptions::GROUP, resource), &verbs);
+    OLM_RESOURCES.into_iter().filter(is_named).map(str::to_owned).collect()
 }
 
 /// The APIs with a known end that a bundle ships objects of, or names among its CSV's `nativeAPIs`.

@@ -13,4 +13,5 @@ pub mod range;
 pub mod render;
 pub mod resolve;
 pub mod select;
+pub mod subscriptions;
 pub mod yaml;

@@ -7,6 +7,7 @@ use ferry_archive::lock::{self, BundleName, Fingerprint};
 use ferry_oci::Descriptor;
 use ferry_olm::catalog::{Bundle, Catalog};
 use ferry_olm::select::{BundleId, Kept, Reason, Retired, Selected, Selection, select};
+use ferry_olm::subscriptions::Mention;
 use ferry_report::{Code, Exit, Failure, Finding, count, nearest};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
@@ -34,6 +35,19 @@ struct OperatorEntry<'a> {
     left_out: BTreeSet<BundleId>,
 }
 
+impl OperatorEntry<'_> {
+    fn mentions(&self) -> impl Iterator<Item = (&BundleId, &[Mention])> {
+        let opened =
+            self.gathered.iter().filter_map(|(id, gathered)| Some((id, &gathered.facts.as_ref()?.mentions[..])));
+        opened.filter(|(_, mentions)| !mentions.is_empty())
+    }
+}
+
+/// How many of the opened bundles may subscribe to packages.
+fn subscribers(entries: &[OperatorEntry]) -> usize {
+    entries.iter().flat_map(OperatorEntry::mentions).count()
+}
+
 impl<'a> Planner<'a> {
     /// `listed` are the bundles among the additional images.
     pub(super) async fn operators(&self, listed: &[Arc<Bundle>], draft: &mut Draft) {
@@ -47,10 +61,14 @@ impl<'a> Planner<'a> {
         }
         let Selection { catalogs, notes } = loop {
             let selection = self.select(&entries, listed);
+            let known = subscribers(&entries);
             self.gather(&mut entries, &selection, &recalled).await;
-            // Leaving a bundle out can bring in another, whose images are then needed.
+            let has_mentions = subscribers(&entries) != known;
+            // Leaving a bundle out can bring in another, whose images are then needed. So can what a bundle names.
             let pairs = entries.iter_mut().zip(&selection.catalogs);
-            if pairs.map(|(entry, selected)| self.leave_out(entry, selected, draft)).sum::<usize>() == 0 {
+            if pairs.map(|(entry, selected)| self.leave_out(entry, selected, draft)).sum::<usize>() == 0
+                && !has_mentions
+            {
                 break selection;
             }
         };
@@ -126,6 +144,7 @@ impl<'a> Planner<'a> {
                 filters::request(self.request, entry.operator, entry.source.catalog(), &entry.earlier, retired);
             request.leave_out.clone_from(&entry.left_out);
             request.falls_back = self.skip_missing;
+            request.mentions = entry.mentions().map(|(id, mentions)| (id.clone(), mentions)).collect();
             request
         });
         select(&requests.collect::<Vec<_>>(), listed, self.skip_missing)

@@ -258,7 +258,7 @@ impl Host {
         if streamed && (is_new || refusal.status() == Some(401)) {
             return Err(refusal.with_retry(Retry::After(Duration::ZERO)));
         }
-        if is_new { self.transport.send(request).await } else { Err(refusal) }
+        if is_new { self.write_turns.take(&request, self.transport.send(request.clone())).await } else { Err(refusal) }
     }
 
     async fn timed(&self, permit: &Permit, request: Outgoing) -> Result<Reply> {
@@ -302,7 +302,7 @@ impl Host {
             }
             error if error.is_withheld() => {
                 self.has_withheld.store(true, Relaxed);
-                error.with_hint("the registry's policy forbids this; in Harbor, sign or scan the image, or change the project's settings")
+                error.with_hint("the registry's policy forbids this; in Harbor, see the project's rules for signatures, scans and immutable tags")
             }
             error => self.auth.explain(error, &access.repository),
         }

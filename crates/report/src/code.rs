@@ -210,6 +210,7 @@ pub enum Code {
     StreamNew,
     StreamUnclear,
     StreamUnknown,
+    SubscriptionUnmet,
     TagChanged,
     TagClash,
     TagGoingBack,

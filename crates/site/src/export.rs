@@ -204,7 +204,11 @@ pub async fn copy(site: &Site, target: &mut Ledger) -> Result<Copied, Failure> {
         }
         target.keep_readable(ledger.records()).await.or_explain("cannot store a record")?;
         upload.commit(target, records, &|_| true).await?;
-        for (tag, _) in records.last().into_iter().flat_map(|record| record.tags.last()) {
+        // No list that is cached has a record that is new here.
+        let held = Vec::from_iter(target.records().map(|(tag, _)| tag));
+        if let Some((tag, _)) =
+            records.iter().filter_map(|record| record.tags.last()).rfind(|(tag, _)| !held.contains(tag))
+        {
             target.marks.announce(tag).await.or_explain("cannot store a record")?;
         }
         for import in target.imports.iter().filter(|import| import.unfinished && !is_unfinished(ledger, &import.tag)) {

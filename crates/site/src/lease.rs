@@ -196,7 +196,12 @@ impl Others<'_> {
         let (asked, tags) = (Instant::now(), self.ledger.marks.tags(&self.ledger.repository).await?);
         let mut living = None;
         for tag in Marks::listed(&tags, WRITER).filter(|tag| *tag != own && !tag[WRITER.len()..].contains('.')) {
-            let Some(note) = self.ledger.marks.note(tag).await? else { continue };
+            // A cached list may be older than the last record of a writer that it shows, so only another list will do.
+            let is_outdated = tags.contains(own) && self.ledger.repository.caches_tags().await?;
+            let Some(note) = self.ledger.marks.note(tag).await? else {
+                living = living.or(is_outdated.then(|| "writer".to_owned()));
+                continue;
+            };
             let writer: Writer = serde_json::from_str(&note).unwrap_or_default();
             let prefix = format!("{tag}.");
             let renewals: BTreeSet<_> = Marks::listed(&tags, &prefix).cloned().collect();
@@ -213,6 +218,7 @@ impl Others<'_> {
                 self.ledger.marks.delete(renewal).await?;
             }
             self.ledger.marks.end(tag).await?;
+            living = living.or(is_outdated.then_some(writer.command));
         }
         Ok(living)
     }

@@ -1,7 +1,8 @@
 //! Tags in the ledger that hold for a time. Registries may refuse to delete a tag or to overwrite one, so a mark is
 //! never changed, and where it cannot be deleted a second tag ends it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ferry_oci::{
@@ -24,11 +25,18 @@ pub struct Marks {
     has_blobs: Arc<OnceCell<()>>,
     /// The mark with which this process has last asked to be the writer.
     witness: Arc<Mutex<Option<String>>>,
+    /// The notes that it has set, by tag. They give the digest of a mark that the registry withholds.
+    notes: Arc<Mutex<BTreeMap<String, String>>>,
 }
 
 impl Marks {
     pub fn new(repository: &Repository) -> Self {
-        Self { repository: repository.clone().for_push(), has_blobs: Arc::default(), witness: Arc::default() }
+        Self {
+            repository: repository.clone().for_push(),
+            has_blobs: Arc::default(),
+            witness: Arc::default(),
+            notes: Arc::default(),
+        }
     }
 
     /// The tags of the ledger, as `reader` lists them. Where lists are cached, this one is newer than a writer's own
@@ -77,6 +85,9 @@ impl Marks {
 
     pub async fn set(&self, tag: &str, note: &str) -> Result<()> {
         let (image, blobs) = image(tag, note)?;
+        if !note.is_empty() {
+            self.notes.lock().await.insert(tag.to_owned(), note.to_owned());
+        }
         let put_blobs = async || {
             let [config, layer] = blobs.clone().map(|blob| self.repository.put_blob(blob));
             futures::try_join!(config, layer).map(drop)
@@ -99,8 +110,9 @@ impl Marks {
         let digest = match self.repository.resolve_tag(tag).await {
             Ok(None) => return Ok(true),
             Ok(Some(digest)) => digest,
-            // This is right for a mark with no note.
-            Err(error) if error.is_withheld() => image(tag, "")?.0.digest(),
+            Err(error) if error.is_withheld() => {
+                image(tag, self.notes.lock().await.get(tag).map_or("", String::as_str))?.0.digest()
+            }
             Err(error) => return Err(error),
         };
         if self.repository.delete_manifest(&digest).await.is_err() {

@@ -131,7 +131,8 @@ pub fn for_namespaces<'a>(
         if at_and_above(&name).skip(1).all(|source| !mirrors.contains_key(source)) {
             let places = || host.places.iter().map(|place| format!("{place}/{namespace}")).collect();
             let rule = rules.entry(format!("{}/{namespace}", original.host()));
-            rule.or_insert_with(|| Mirrors { places: places(), tags: false }).tags |= original.tag().is_some();
+            // It hides the host's rule from an image that is named like the namespace, so it serves tags if that does.
+            rule.or_insert_with(|| Mirrors { places: places(), tags: host.tags });
         }
     }
     rules

@@ -44,8 +44,8 @@ pub async fn probe(ledger: Ledger, lock: Option<&Lock>) -> Result<Abilities, Fai
     let insecure =
         ledger.repository.is_insecure().await.or_explain(format!("cannot reach `{}`", destination.host()))?;
     let (cannot_push, what) = (format!("cannot push to `{destination}`"), format!("cannot probe `{destination}`"));
-    let ledger = ledger.for_push().located().await.or_explain(&cannot_push)?;
-    let repository = &ledger.repository;
+    let mut ledger = ledger.for_push().located().await.or_explain(&cannot_push)?;
+    let repository = &ledger.repository.clone();
     let mut abilities = Abilities { destination: destination.to_string(), insecure, ..Abilities::default() };
     match put_probe(repository, false).await {
         Err(error) if error.has_code("NAME_UNKNOWN") => {}
@@ -59,7 +59,10 @@ pub async fn probe(ledger: Ledger, lock: Option<&Lock>) -> Result<Abilities, Fai
         }
     }
     if lock.is_some() || !abilities.creates_repositories {
-        let layout = destination.with_max_depth(abilities.max_nested_paths.and_then(|depth| depth.try_into().ok()))?;
+        let layout = match ledger.refresh().await.is_ok() && !ledger.imports.is_empty() {
+            true => ledger.laid_out()?,
+            false => destination.with_max_depth(abilities.max_nested_paths.and_then(|depth| depth.try_into().ok()))?,
+        };
         let paths = lock.iter().flat_map(|lock| lock.all_images()).map(|image| image.path.as_str());
         let names = paths.chain([INSTALLER_PATH]).map(|path| layout.name(path));
         let names = names.chain([Ok(repository.name().clone())]).collect::<Result<_, _>>()?;

@@ -128,7 +128,8 @@ struct Present {
     children: HashMap<Digest, Vec<Digest>>,
     /// For each list of unneeded referrers, the lists that it replaced and that still exist.
     replaced: HashMap<Digest, Vec<Digest>>,
-    referrers: HashSet<Digest>,
+    /// Each with its subject.
+    referrers: HashMap<Digest, Digest>,
 }
 
 impl Present {
@@ -142,7 +143,7 @@ impl Present {
         let lists_unneeded = |list: &&Manifest| {
             !unneeded.contains(&list.digest()) && list.children().iter().all(|entry| unneeded.contains(&entry.digest))
         };
-        let (mut children, mut replaced, mut referrers) = (HashMap::new(), HashMap::new(), HashSet::new());
+        let (mut children, mut replaced, mut referrers) = (HashMap::new(), HashMap::new(), HashMap::new());
         // What is kept stays with all below it, so it need not be read.
         let mut asked: HashSet<_> = digests_of(&holdings.kept).collect();
         // Nor need an image that a tag shows to be there: whoever reaches it keeps all its manifests.
@@ -162,7 +163,8 @@ impl Present {
             let below = |manifest: &Manifest| Vec::from_iter(manifest.children().iter().map(|child| child.digest));
             pending = manifests.iter().flat_map(below).collect();
             children.extend(manifests.iter().map(|manifest| (manifest.digest(), below(manifest))));
-            referrers.extend(manifests.iter().filter(|manifest| manifest.subject().is_some()).map(Manifest::digest));
+            referrers
+                .extend(manifests.iter().filter_map(|manifest| Some((manifest.digest(), manifest.subject()?.digest))));
             for list in manifests.iter().filter(|manifest| manifest.is_index()).filter(lists_unneeded) {
                 replaced.insert(list.digest(), existing(repository, earlier_referrer_lists(list)).await?);
             }
@@ -195,7 +197,10 @@ fn decide<'a>(holdings: &Holdings<'a>, present: &Present) -> Sweep<'a> {
     let all = || holdings.kept.iter().chain(&holdings.unneeded);
     let own: HashSet<_> = digests_of(all()).collect();
     let own_tags: HashSet<_> = all().flat_map(|(_, image)| &image.tags).collect();
-    let fallback_tags: HashMap<_, _> = own.iter().map(|digest| (digest.as_tag(), *digest)).collect();
+    // A subject that is stored in a carrier has another digest here.
+    let subjects = present.referrers.iter().filter(|(referrer, _)| own.contains(referrer));
+    let subjects = subjects.map(|(referrer, subject)| (subject.as_tag(), *referrer));
+    let fallback_tags: HashMap<_, _> = subjects.chain(own.iter().map(|digest| (digest.as_tag(), *digest))).collect();
     let strangers = present.tags.iter().filter(|entry @ (tag, digest)| {
         holdings.claimed.contains(tag.as_str())
             || !(own_tags.contains(entry) || (own.contains(digest) && *tag == keep_alive_tag(digest)))
@@ -243,7 +248,7 @@ fn decide<'a>(holdings: &Holdings<'a>, present: &Present) -> Sweep<'a> {
         sweep.deleted.extend(going.contains(&key.1).then_some(entry));
         sweep.manifests.extend(going);
     }
-    sweep.referrers = sweep.manifests.iter().copied().filter(|it| present.referrers.contains(it)).collect();
+    sweep.referrers = sweep.manifests.iter().copied().filter(|it| present.referrers.contains_key(it)).collect();
     let going: HashSet<_> = sweep.manifests.iter().collect();
     let (tags, others): (Vec<_>, Vec<_>) = present.tags.iter().cloned().partition(|(_, digest)| going.contains(digest));
     (sweep.tags, sweep.other_tags) = (tags.into_iter().collect(), others.into_iter().map(|(tag, _)| tag).collect());

@@ -25,6 +25,8 @@ pub struct Bundle {
 
 const CONTAINER: &str = "/spec/install/spec/deployments/0/spec/template/spec/containers/0";
 
+const RULES: &str = "/spec/install/spec/permissions/0/rules";
+
 impl Bundle {
     pub fn new(package: &str, version: &str) -> Self {
         let name = format!("{package}.v{version}");
@@ -154,6 +156,21 @@ impl Bundle {
     pub fn install_modes(self, supported: &[&str]) -> Self {
         let modes = INSTALL_MODES.map(|mode| json!({"type": mode, "supported": supported.contains(&mode)}));
         self.edit_csv(|csv| csv["spec"]["installModes"] = json!(modes))
+    }
+
+    /// Like OpenShift Virtualization, it may read and edit ClusterServiceVersions.
+    pub fn reads_csvs(self) -> Self {
+        self.may_use_olm(json!(["clusterserviceversions"]))
+    }
+
+    /// Like ODF and ACM, it may install other operators through OLM.
+    pub fn subscribes(self) -> Self {
+        self.may_use_olm(json!(["clusterserviceversions", "subscriptions", "installplans"]))
+            .push(RULES, json!({"apiGroups": ["packages.operators.coreos.com"], "resources": ["packagemanifests"], "verbs": ["list"]}))
+    }
+
+    fn may_use_olm(self, resources: Value) -> Self {
+        self.push(RULES, json!({"apiGroups": ["operators.coreos.com"], "resources": resources, "verbs": ["*"]}))
     }
 
     /// One more file in `manifests/`.

@@ -1,5 +1,7 @@
 //! What a bundle says of its operator.
 
+use std::collections::BTreeMap;
+
 use ferry_olm::bundle::Bundle;
 use ferry_olm::facts;
 use ferry_olm::facts::MAX_OPENSHIFT_VERSION;
@@ -36,6 +38,43 @@ pub struct About {
     /// The APIs that it uses and that Kubernetes removes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ending_apis: Vec<EndingApi>,
+    /// What it expects of OLM.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub olm: OlmUse,
+    /// What it asks of its namespace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespace: NamespaceMarks,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct OlmUse {
+    /// Whether its RBAC lets it read ClusterServiceVersions.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reads_csvs: bool,
+    /// Whether its RBAC lets it create Subscriptions.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_subscribe: bool,
+    /// Whether a rule for OLM's own API group does so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub subscribes: bool,
+    /// The kinds of OLM that it needs to be served.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kinds: Vec<String>,
+    /// The packages that it is known to subscribe to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NamespaceMarks {
+    /// Its labels.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Its annotations.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -91,6 +130,7 @@ impl About {
             presentation: bundle.csv.as_ref().map(|csv| Presentation::of(&csv.value)).unwrap_or_default(),
             max_open_shift_versions: words(limits.map(|property| as_written(&property.value))),
             ending_apis: ending.take(MAX_WORDS).collect(),
+            ..Self::default()
         }
     }
 }

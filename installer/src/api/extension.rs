@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::schema::{DNS_LABEL, DNS_NAME, DURATION, any_object, any_objects, is_default, label_selector};
+use super::schema::{DNS_LABEL, DNS_NAME, DURATION, any_object, any_objects, any_value, is_default, label_selector};
 use super::{FINALIZER, Presentation, Problem};
 
 /// Which operator to run, where, and how it is updated and removed.
@@ -107,6 +107,10 @@ pub struct ExtensionSpec {
     /// Changes to the operator's pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub config: Config,
+    /// Changes to the operator's objects, made in order after `config`. One that matches nothing is an error.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub patches: Vec<Patch>,
     /// Whether the first install takes over the operator that OLM or Helm runs in `namespace`, with its data. Their
     /// records of it are deleted. Default: such an operator is a clash.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -216,6 +220,24 @@ pub struct Config {
     /// Annotations for the workloads and their pods. The bundle's own win.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Patch {
+    /// The objects to change.
+    pub target: PatchTarget,
+    /// A strategic merge patch, a list of JSON patch operations, or a string with the YAML of either.
+    #[schemars(schema_with = "any_value")]
+    pub patch: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PatchTarget {
+    /// Their kind, such as Deployment.
+    pub kind: String,
+    /// The name of one. Default: each of that kind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 /// What is installed, and what stands in its way.

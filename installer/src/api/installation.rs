@@ -66,6 +66,22 @@ pub struct Record {
     /// Whether it is a dependency that has inherited the Manual policy, which it keeps if it is created again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inherited_manual: bool,
+    /// A hash of the ClusterServiceVersion that describes it, as its Deployments follow it. Absent if it has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// The Subscriptions of its operator that the installer answers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subscriptions: Vec<Subscribed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Subscribed {
+    /// The Subscription's namespace.
+    pub namespace: String,
+    /// The Subscription's name.
+    pub name: String,
+    /// The package that it asks for.
+    pub package: String,
 }
 
 /// One version of an operator, with all that it takes to apply it again without its catalog.

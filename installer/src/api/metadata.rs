@@ -20,10 +20,22 @@ pub const DERIVED_LABEL: &str = "ferry.airgap/derived";
 pub const WITNESS_LABEL: &str = "ferry.airgap/witness";
 /// Marks what `ferry-installer rehearse` has made, and will remove.
 pub const REHEARSAL_LABEL: &str = "ferry.airgap/rehearsal";
+/// Marks an object of OLM's kinds that the installer has made, and names the Extension that it describes.
+pub const DESCRIBES_LABEL: &str = "ferry.airgap/describes";
+/// A hash of such an object as it was made.
+pub const MADE_ANNOTATION: &str = "ferry.airgap/made";
+/// Names the Subscription, in its own namespace, that a dependency was created for.
+pub const SUBSCRIPTION_ANNOTATION: &str = "ferry.airgap/subscription";
+/// Marks a namespace that the installer has created.
+pub const CREATED_ANNOTATION: &str = "ferry.airgap/created";
 pub const FINALIZER: &str = "ferry.airgap/uninstall";
 
 pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn label_of<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["labels"][key].as_str()
 }
 
 pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {

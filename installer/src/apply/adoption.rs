@@ -111,7 +111,15 @@ impl Adopter<'_> {
             adoption.records.extend(cluster.metadata(&owner).await?.map(|_| owner.clone()));
             // A name too long for a label is on no object.
             if owner.name.len() <= 63 {
-                adoption.replaced.extend(of_kinds(cluster, &MADE_BY_OLM, &selector).await?);
+                let made = of_kinds(cluster, &MADE_BY_OLM, &selector).await?;
+                // The Deployments lead to these, so they come first.
+                for (deployment, _) in
+                    made.iter().filter(|(id, _)| id.kind == "Deployment" && owner.namespace.is_some())
+                {
+                    let unlabelled = serving_rights(cluster, deployment).await?.into_iter();
+                    adoption.replaced.extend(unlabelled.filter(|(id, _)| made.iter().all(|(it, _)| it != id)));
+                }
+                adoption.replaced.extend(made);
                 let sets = of_kinds(cluster, &[(V1, &["ClusterObjectSet"])], &selector).await?;
                 adoption.records.extend(sets.into_iter().map(|(id, _)| id));
             }
@@ -154,6 +162,28 @@ impl Adopter<'_> {
         }
         Ok(())
     }
+}
+
+/// The roles and bindings that OLM v0 makes for a Deployment with a certificate, which it marks with no owner's name.
+async fn serving_rights(cluster: &Cluster, deployment: &ObjectId) -> Result<Vec<(ObjectId, ObjectMeta)>, Error> {
+    let (service, home) = (format!("{}-service", deployment.name.replace('.', "-")), deployment.namespace.as_deref());
+    let id = |kind, namespace, suffix| {
+        ObjectId::new("rbac.authorization.k8s.io/v1", kind, namespace, &format!("{service}-{suffix}"))
+    };
+    let mut ids = Vec::new();
+    for (binding, role) in [
+        (id("RoleBinding", Some("kube-system"), "auth-reader"), None),
+        (id("ClusterRoleBinding", None, "system:auth-delegator"), None),
+        (id("RoleBinding", home, "cert"), Some(id("Role", home, "cert"))),
+    ] {
+        // An operator in another namespace may have a Deployment of the same name.
+        let live = cluster.get::<Value>(&binding).await?;
+        if live.is_some_and(|it| list(&it["subjects"]).iter().all(|subject| subject["namespace"].as_str() == home)) {
+            ids.extend(role.into_iter().chain([binding]));
+        }
+    }
+    let live = cluster.look_up(&Vec::from_iter(&ids)).await?;
+    Ok(ids.into_iter().zip(live).filter_map(|(id, live)| Some((id, live?))).collect())
 }
 
 async fn of_kinds(
@@ -211,6 +241,11 @@ impl Adoption {
         }
         for (id, _) in &self.replaced {
             needs.extend(needs::to_use(cluster, id, &["patch", "delete"]).await?);
+            if id.group() == crate::decide::rights::RBAC
+                && let Some(live) = cluster.get::<Value>(id).await?
+            {
+                needs.extend(needs::to_grant(cluster, &live, &cluster.require(id).await?.plural, &[]).await?);
+            }
         }
         Ok(needs)
     }

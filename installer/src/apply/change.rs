@@ -94,6 +94,10 @@ impl Planner<'_> {
         (target.spec.adopt && target.record.installed.is_none()).then_some(Adopter { owner, olm: self.olm })
     }
 
+    pub fn is_looked_for(&self, spec: &ExtensionSpec, package: &str) -> bool {
+        crate::decide::olm::is_looked_for(&self.records.all(), &spec.namespace, package)
+    }
+
     /// What would be written. It changes nothing.
     pub async fn draft(
         &self,
@@ -110,9 +114,10 @@ impl Planner<'_> {
 
         let (package, applied) = (revision.package.clone(), record.objects(EntryState::Applied));
         let owner = Owner { extension: name, package: &package, namespace: &spec.namespace, applied: &applied };
-        let sources = Sources { bundle, registries: &registries, settings: &settings, platform };
+        let is_looked_for = self.is_looked_for(spec, &package);
+        let sources = Sources { bundle, registries: &registries, settings: &settings, platform, is_looked_for };
         let mut desired = desired::objects(cluster, owner, spec, &mut revision, sources, !purpose.is_repair()).await?;
-        let inputs = desired::inputs(spec, &revision, &settings, platform);
+        let inputs = desired::inputs(spec, &revision, &settings, platform, is_looked_for);
 
         let (adopter, mut objects) = (self.adopter(target, owner), std::mem::take(&mut desired.objects));
         let is_taken = |id: &_| !self.records.others(name, id).is_empty();
@@ -179,6 +184,9 @@ impl Planner<'_> {
                 clashes.retain(|clash| clash.object != refusal.object);
                 clashes.push(refusal);
             }
+        }
+        if let Some(csv) = change.desired.csv.as_ref().filter(|_| self.adopter(target, owner).is_none()) {
+            clashes.extend(super::olm::csv::clash(cluster, csv).await.map_err(Problem::from)?);
         }
         // How a CRD would change says nothing while it is someone else's.
         let owns_all = clashes.is_empty();

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use ferry_olm::bundle::Bundle;
-use ferry_olm::claims;
 use ferry_olm::facts::{self, BundleFacts};
 use ferry_olm::render::{self, Options, Rendered};
+use ferry_olm::{claims, images};
 use ferry_report::Code;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -15,7 +15,8 @@ use crate::api::{self, About, ExtensionSpec, ObjectId, Problem, Reason, Revision
 use crate::cluster::Cluster;
 use crate::decide::mirrors;
 use crate::decide::objects::owner::Owner;
-use crate::decide::objects::{edits, pull_secret};
+use crate::decide::objects::{edits, namespace, pull_secret};
+use crate::decide::olm::{apis, csv};
 use crate::decide::platform::Platform;
 use crate::registry::settings::{Registries, Settings};
 use crate::registry::{pins, signatures};
@@ -31,6 +32,8 @@ pub struct Desired {
     pub watched: Vec<String>,
     /// When the first certificate is due.
     pub renew_at: Option<Timestamp>,
+    /// The ClusterServiceVersion that describes it, if an operator may look for one.
+    pub csv: Option<Value>,
 }
 
 /// What the objects are made from, beside the spec.
@@ -39,10 +42,18 @@ pub struct Sources<'a> {
     pub registries: &'a Registries,
     pub settings: &'a Settings,
     pub platform: &'a Platform,
+    /// Whether an operator that subscribes looks for its CSV.
+    pub is_looked_for: bool,
 }
 
 /// Changes whenever [`objects`] would give something else, certificates aside.
-pub fn inputs(spec: &ExtensionSpec, revision: &Revision, settings: &Settings, platform: &Platform) -> String {
+pub fn inputs(
+    spec: &ExtensionSpec,
+    revision: &Revision,
+    settings: &Settings,
+    platform: &Platform,
+    is_looked_for: bool,
+) -> String {
     short_hash(&json!([
         env!("CARGO_PKG_VERSION"),
         revision.image,
@@ -53,6 +64,8 @@ pub fn inputs(spec: &ExtensionSpec, revision: &Revision, settings: &Settings, pl
         spec.config,
         spec.service_account,
         platform.fingerprint(),
+        spec.patches,
+        is_looked_for,
     ]))
 }
 
@@ -65,7 +78,7 @@ pub async fn objects(
     sources: Sources<'_>,
     judge: bool,
 ) -> Result<Desired, Vec<Problem>> {
-    let Sources { bundle, registries, settings, platform } = sources;
+    let Sources { bundle, registries, settings, platform, is_looked_for } = sources;
     let mut options = Options::new(&spec.namespace);
     options.watch.clone_from(&spec.watch_namespaces);
     options.config =
@@ -76,20 +89,32 @@ pub async fn objects(
         return Err(faults);
     }
 
-    let about = About::of(&bundle);
+    let namespace = bundle.csv.as_ref().map(namespace::asked_for).unwrap_or_default();
+    let about = About { olm: apis::used_by(&bundle), namespace, ..About::of(&bundle) };
+    let mut csv = bundle.csv.as_ref().filter(|_| about.olm.reads_csvs || is_looked_for).map(csv::outline);
     let (rendered, facts) =
         blocking(move || (render::render(&bundle, &options), judge.then(|| BundleFacts::of(&bundle)))).await;
     let Rendered { mut objects, certificates, watched, .. } =
         rendered.map_err(|faults| api::problems(&Reason::DoesNotRender, &faults))?;
+    patch(&mut objects, spec, revision)?;
     let kube = cluster.version().await.map_err(Problem::from)?;
     let warnings = match facts {
-        Some(facts) => admit(kube, registries, settings, revision, &facts).await?,
+        Some(mut facts) => {
+            // A patch can name more images.
+            let mut added = if spec.patches.is_empty() { Vec::new() } else { images::find_in(&objects).found };
+            added.retain(|image| {
+                image.role.is_declared() && facts.images.iter().all(|it| it.spelling != image.spelling)
+            });
+            facts.images.extend(added);
+            admit(kube, registries, settings, revision, &facts).await?
+        }
         None => Vec::new(),
     };
     let content = |object| Some((ObjectId::of(object), claims::shared_content(object)?.hex()[..16].to_owned()));
     let contents = objects.iter().filter_map(content).collect();
     objects.iter_mut().for_each(|object| drop(render::fit(object, kube)));
     pins::rewrite(revision, &mut objects)?;
+    pins::rewrite(revision, csv.as_mut_slice())?;
     objects.iter_mut().for_each(edits::mark);
     let about = about.with_mirrored_examples(&objects);
     platform.provide(&mut objects, owner, spec, &about);
@@ -114,7 +139,20 @@ pub async fn objects(
         let live = cluster.get::<Value>(&wanted.secret_id()).await.map_err(|error| error.on(&wanted.secret_id()))?;
         dues.push(wanted.provide(&mut objects, live.as_ref(), Timestamp::now())?);
     }
-    Ok(Desired { objects, contents, warnings, about, watched, renew_at: dues.into_iter().min() })
+    csv.iter_mut().for_each(|csv| csv::complete(csv, &objects, owner));
+    Ok(Desired { objects, contents, warnings, about, watched, renew_at: dues.into_iter().min(), csv })
+}
+
+/// Lists each of `spec.patches` that does not apply.
+fn patch(objects: &mut [Value], spec: &ExtensionSpec, revision: &Revision) -> Result<(), Vec<Problem>> {
+    let apply = |(at, patch): (usize, &api::Patch)| {
+        let read = serde_json::from_value::<render::Patch>(json!(patch)).map_err(|error| error.to_string());
+        let fault = read.and_then(|patch| patch.apply(objects)).err()?;
+        let message = format!("spec.patches[{at}] does not fit {} {}: {fault}.", revision.package, revision.version);
+        Some(Problem::new(Reason::PatchFailed, message))
+    };
+    let problems = Vec::from_iter(spec.patches.iter().enumerate().filter_map(apply));
+    if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
 /// Lists all that keeps a version out of this cluster, or else its warnings.

@@ -8,11 +8,12 @@ use kube::api::{DeleteParams, ObjectMeta, Preconditions};
 use serde_json::{Value, json};
 
 use crate::api::{
-    API_VERSION, DERIVED_LABEL, MANAGER, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, REHEARSAL_LABEL, Removal, label,
-    owner_of,
+    API_VERSION, DERIVED_LABEL, DESCRIBES_LABEL, MANAGER, OWNER_LABEL, ObjectId, PACKAGE_ANNOTATION, REHEARSAL_LABEL,
+    Removal, label, owner_of,
 };
 use crate::cluster::{Cluster, Error};
 use crate::decide::objects::edits;
+use crate::decide::olm::apis::CSV;
 use crate::observe::resources;
 
 /// How often a write is judged anew when someone else's comes in between.
@@ -35,6 +36,8 @@ pub enum Cause<'a> {
     Unneeded(&'a ObjectMeta),
     /// The installer made it for its own ends.
     Own,
+    /// It is a Subscription of an operator that is removed.
+    Unanswered,
     /// `ferry-installer uninstall` has found the object of this UID to be part of ferry.
     Uninstall(&'a str),
     /// `ferry-installer rehearse` has made it.
@@ -60,7 +63,7 @@ impl Cause<'_> {
         match self {
             Self::Unwanted { extension, .. } => owner_of(live) == Some(extension),
             Self::Replaced(replacement) => replacement.uid == live.uid,
-            Self::DeleteAll => true,
+            Self::DeleteAll | Self::Unanswered => true,
             Self::Adopted => owner_of(live).is_none(),
             Self::Unneeded(seen) => seen.uid == live.uid && seen.resource_version == live.resource_version,
             Self::Own => is_own(id, live),
@@ -73,7 +76,7 @@ impl Cause<'_> {
 /// Whether the installer made an object for itself, rather than for an operator.
 fn is_own(id: &ObjectId, live: &ObjectMeta) -> bool {
     let wrote_it = live.managed_fields.iter().flatten().any(|entry| entry.manager.as_deref() == Some(MANAGER));
-    let is_marked = label(live, DERIVED_LABEL).is_some();
+    let is_marked = [DERIVED_LABEL, DESCRIBES_LABEL].iter().any(|key| label(live, key).is_some());
     owner_of(live).is_none() && (id.api_version == API_VERSION || wrote_it || is_marked)
 }
 
@@ -95,6 +98,7 @@ async fn judge(cluster: &Cluster, id: &ObjectId, live: &ObjectMeta, reason: Caus
         | Cause::Adopted
         | Cause::Unneeded(_)
         | Cause::Own
+        | Cause::Unanswered
         | Cause::Uninstall(_)
         | Cause::Rehearsal => false,
     };
@@ -200,9 +204,9 @@ pub async fn again_on_conflict<T, F: Future<Output = Result<T, Error>>>(attempt:
 /// Keeps the garbage collector from data whose owner is among `doomed`: volume claims, Secrets, ConfigMaps, and the
 /// resources of `crds`.
 ///
-/// Operators name their own Deployment as an owner, and a StatefulSet can own its claims.
+/// Operators name their own Deployment or CSV as an owner, and a StatefulSet can own its claims.
 pub async fn detach_data(writer: &Cluster, doomed: &[&ObjectId], crds: &[&ObjectId]) -> Result<(), Error> {
-    let workloads = doomed.iter().filter(|id| id.is_workload());
+    let workloads = doomed.iter().filter(|id| id.is_workload() || CSV.is_kind_of(id));
     let namespaces = BTreeSet::from_iter(workloads.map(|id| id.namespace.as_deref()));
     if namespaces.is_empty() {
         return Ok(());

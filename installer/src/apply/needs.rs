@@ -54,15 +54,26 @@ pub async fn to_manage(cluster: &Cluster, writes: &[Write], removal: Removal) ->
         // An apply that creates is authorized by name, as both verbs.
         needs.push(Need::on(id, &resource, &["create", "patch"]));
         needs.push(removing(id, &resource, removal));
-        match (id.group(), id.kind.as_str()) {
-            (RBAC, "Role" | "ClusterRole") => {
-                needs.push(granting(object, right(id, &resource, "escalate"), id.namespace.as_deref()));
-            }
-            (RBAC, "RoleBinding" | "ClusterRoleBinding") => needs.push(binding(cluster, object, writes).await?),
-            _ => {}
-        }
+        needs.extend(to_grant(cluster, object, &resource, writes).await?);
     }
     Ok(needs)
+}
+
+/// What any write to a role or a binding takes, even of a label. Its role may be among `writes`.
+pub async fn to_grant(
+    cluster: &Cluster,
+    object: &Value,
+    resource: &str,
+    writes: &[Write],
+) -> Result<Option<Need>, Error> {
+    let id = ObjectId::of(object);
+    Ok(match (id.group(), id.kind.as_str()) {
+        (RBAC, "Role" | "ClusterRole") => {
+            Some(granting(object, right(&id, resource, "escalate"), id.namespace.as_deref()))
+        }
+        (RBAC, "RoleBinding" | "ClusterRoleBinding") => Some(binding(cluster, object, writes).await?),
+        _ => None,
+    })
 }
 
 /// What it takes to remove those of `ids` that `extension` still owns.

@@ -19,23 +19,6 @@ const POLL: Duration = Duration::from_millis(50);
 /// The API server takes in CRDs one at a time. Giving up early would only add to its backlog.
 const ESTABLISH_WITHIN: Duration = Duration::from_secs(120);
 
-/// Creates a namespace if it is missing. It gets no owner, and is never deleted.
-pub async fn ensure_namespace(cluster: &Cluster, name: &str) -> Result<(), Problem> {
-    let id = ObjectId::new("v1", "Namespace", None, name);
-    match cluster.metadata(&id).await.map_err(|error| error.on(&id))? {
-        Some(live) if live.deletion_timestamp.is_some() => {
-            Err(Problem::new(Reason::Terminating, "it is being deleted, and is created again once it is gone.").on(id))
-        }
-        Some(_) => Ok(()),
-        None => {
-            match cluster.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await {
-                Err(error) if error.code() != Some(409) => Err(error.on(&id)),
-                _ => Ok(()),
-            }
-        }
-    }
-}
-
 /// Creates an object that the installer relies on, if the cluster has none. One that exists is never changed.
 pub async fn provide(cluster: &Cluster, object: &Value) -> Result<(), Problem> {
     let id = ObjectId::of(object);

@@ -12,7 +12,7 @@ use super::change::{Change, Planner, Purpose, Target};
 use super::crds::options::CrdOptions;
 use super::executor::Executor;
 use super::write::Write;
-use super::{desired, objects, preflight, sharing};
+use super::{desired, namespace, objects, olm, preflight, sharing};
 use crate::api::{Entry, EntryState, Problem, Reason, Removal, Revision};
 use crate::decide::catalogs::Catalogs;
 use crate::decide::decision::{self, Companion, Rollout};
@@ -50,10 +50,14 @@ pub async fn maintain(
     let Some(mut revision) = repair::revision(record, catalogs, spec) else { return Ok(()) };
     follow_default_mirror(planner, &mut revision).await?;
     let settings = Settings::read(planner.cluster, planner.namespace, &revision.access).await?;
-    if record.inputs != Some(desired::inputs(spec, &revision, &settings, planner.platform)) {
+    let is_looked_for = planner.is_looked_for(spec, &revision.package);
+    if record.inputs != Some(desired::inputs(spec, &revision, &settings, planner.platform, is_looked_for)) {
         return roll_out(executor, revision, Purpose::Reconfigure, Vec::new()).await;
     }
-    let damage = repair::damage(drift.find(&record.inventory).await.map_err(Problem::from)?, blockers);
+    let csv = olm::csv::drifted(planner.cluster, &spec.namespace, record).await.map_err(Problem::from)?;
+    let mut drifted = drift.find(&record.inventory).await.map_err(Problem::from)?;
+    drifted.extend(&csv);
+    let damage = repair::damage(drifted, blockers);
     if damage.is_none() && !repair::is_due(record, &executor.found.health, Timestamp::now()) {
         planner.bundles.restore(executor.name, settings, revision.mirrored_bundle()?);
         return prune(executor).await;
@@ -114,7 +118,9 @@ async fn try_out(
 ) -> Result<Change, Vec<Problem>> {
     let mut change = planner.check(target, revision, purpose).await?;
     let writer = Account::of(planner.cluster, target.spec).writer;
-    objects::ensure_namespace(&writer, &target.spec.namespace).await?;
+    let asked = Some(&change.desired.about.namespace)
+        .filter(|_| target.record.installed.is_none() && target.spec.service_account.is_none());
+    namespace::ensure(&writer, &target.spec.namespace, asked).await?;
     preflight::dry_run(planner.cluster, &writer, &mut change.writes, change.is_update).await?;
     Ok(change)
 }
@@ -136,7 +142,8 @@ async fn commit(executor: &mut Executor<'_>, mut change: Change, purpose: Purpos
             executor.policies.enforce(&executor.extension, &executor.record).await?;
         }
     }
-    let Change { revision, writes, adoption, desired, inputs, bundle: (digest, copy), transitions, is_update } = change;
+    let Change { revision, mut writes, adoption, desired, inputs, bundle: (digest, copy), transitions, is_update } =
+        change;
     for transition in &transitions {
         transition.check_again(&writer, CrdOptions::of(&executor.extension.spec, &revision)).await?;
     }
@@ -147,7 +154,18 @@ async fn commit(executor: &mut Executor<'_>, mut change: Change, purpose: Purpos
     for transition in &transitions {
         transition.switch(&writer).await?;
     }
+    let (cluster, home) = (executor.planner.cluster, &executor.extension.spec.namespace);
+    olm::provide_apis(cluster, &desired.about.olm, desired.csv.is_some()).await?;
+    let description = match &desired.csv {
+        Some(csv) => Some(olm::csv::put(cluster, csv, &executor.record, &mut writes).await?),
+        None => None,
+    };
     let applied = objects::apply(&writer, &writes, is_update).await?;
+    if description.is_some() || executor.record.description.is_some() {
+        olm::csv::prune(cluster, home, executor.name, desired.csv.as_ref(), &executor.record)
+            .await
+            .map_err(Problem::from)?;
+    }
     for news in transitions.iter().filter_map(|transition| transition.news.as_ref()) {
         executor.event(Normal, Reason::CRDChanged, news).await;
     }
@@ -166,6 +184,7 @@ async fn commit(executor: &mut Executor<'_>, mut change: Change, purpose: Purpos
     executor.planner.bundles.keep(executor.name, digest, copy);
     executor.record.finish(applied.into_iter().map(|it| it.entry).collect());
     executor.record.inputs = Some(inputs);
+    executor.record.description = description;
     executor.record.about = desired.about;
     executor.record.renew_at = desired.renew_at.map(Time);
     if !purpose.is_repair() {

@@ -28,6 +28,7 @@ pub async fn uninstall(executor: &mut Executor<'_>) -> Result<(), Vec<Problem>> 
     // Resources and their operator are often deleted in one go.
     none(kept.iter().filter_map(Finalized::awaited).collect())?;
     none(executor.remove(&ids, spec.removal).await?)?;
+    super::olm::withdraw(cluster, &spec.namespace, name, &executor.record).await.map_err(Problem::from)?;
     for resources in &kept {
         executor.event(Warning, Reason::FinalizersLeft, &resources.warning()).await;
     }

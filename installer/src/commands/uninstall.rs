@@ -139,7 +139,7 @@ async fn plan(cluster: &Cluster, namespace: Option<String>) -> Result<Plan, Erro
     named.extend(api::crds(None).iter().map(ObjectId::of));
     let roles = ObjectId::new("rbac.authorization.k8s.io/v1", "ClusterRole", None, "");
     named.extend(cluster.labelled(&roles, api::WITNESS_LABEL).await?.into_iter().map(|(id, _)| id));
-    named.extend(observe::platform::unused_api(cluster).await?);
+    named.extend(observe::platform::unused_apis(cluster).await?);
     // Any other namespace is the admin's choice, and so the admin's to delete.
     named.extend((namespace == DEFAULT_NAMESPACE).then(|| ObjectId::new("v1", "Namespace", None, namespace)));
     // Without its records an installer changes nothing, even if one still runs outside the cluster. The binding goes

@@ -15,6 +15,7 @@ use super::catalog::CatalogStore;
 use super::peers::Peers;
 use super::platform::PlatformController;
 use super::runner::{Controller, Requeue};
+use super::subscriptions;
 use super::tenant::TenantController;
 use crate::api::{EntryState, Extension, ObjectId, Problem, Reason, Revision};
 use crate::apply::change::Planner;
@@ -34,6 +35,7 @@ use crate::decide::{self, arrivals, takeover};
 use crate::observe::drift::Drift;
 use crate::observe::olm::OlmCache;
 use crate::observe::operands::StuckPods;
+use crate::observe::subscriptions::OlmWatch;
 use crate::observe::{self, workloads};
 use crate::registry::bundles::{self, Bundles};
 use crate::sync::{blocking, each, locked};
@@ -56,6 +58,7 @@ pub struct ExtensionController {
     pub records: Arc<Records>,
     pub drift: Drift,
     pub stuck_pods: Arc<StuckPods>,
+    pub olm_watch: OlmWatch,
     pub rollouts: Arc<Semaphore>,
     pub caches: Caches,
 }
@@ -128,7 +131,7 @@ impl ExtensionController {
     }
 
     /// The shared solution spends no time on a hard search. Only the Extensions that have one wait for it.
-    async fn solve(&self, snapshot: &Arc<Snapshot>, name: &str) -> Arc<Solution> {
+    pub(super) async fn solve(&self, snapshot: &Arc<Snapshot>, name: &str) -> Arc<Solution> {
         let solve = |only: Option<String>| {
             let snapshot = snapshot.clone();
             blocking(move || Arc::new(solution::solve(&snapshot, |name| only.as_deref() == Some(name))))
@@ -199,6 +202,9 @@ impl Pass<'_> {
         self.executor.found.blockers.extend(outcome.err().into_iter().flatten());
         if is_deleted && self.executor.found.blockers.is_empty() {
             return Ok(Requeue::Retry);
+        }
+        if let Err(problem) = Box::pin(self.answer_subscriptions()).await {
+            self.executor.found.warnings.push(problem);
         }
         self.report().await?;
         let Findings { blockers, warnings, health, .. } = &self.executor.found;
@@ -375,10 +381,24 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// Answers the operator's Subscriptions, and tends the one for its own package.
+    async fn answer_subscriptions(&mut self) -> Result<(), Problem> {
+        self.executor.discard_unsaved();
+        let (controller, snapshot) = (self.controller, Arc::new(self.snapshot()));
+        subscriptions::answer(controller, &snapshot, &mut self.executor).await
+    }
+
     /// Adds users' edits, overdue certificates, stuck operands and what holds the cluster's update, and writes the status.
     async fn report(&mut self) -> Result<(), Problem> {
         self.executor.discard_unsaved();
-        let Executor { planner, record, found, .. } = &mut self.executor;
+        let Executor { planner, record, found, extension, .. } = &mut self.executor;
+        let (cluster, home) = (planner.cluster, extension.spec.namespace.clone());
+        found.notices.extend(apply::olm::csv::notices(cluster, &home, record).await.unwrap_or_default());
+        if record.installed.is_some() {
+            found
+                .notices
+                .extend(apply::namespace::notices(cluster, &home, &record.about.namespace).await.unwrap_or_default());
+        }
         let editable = record.objects(EntryState::Applied).into_iter().filter(|id| id.is_editable());
         // A custom resource cannot be read while its converter is down, which the operator's health tells.
         let live = each(editable.map(|id| planner.cluster.get::<Value>(id)).collect()).await;
@@ -396,6 +416,11 @@ impl Pass<'_> {
             found.warnings.extend(self.controller.platform.guard_updates().await.err());
             found.upgradeable = Some(decide::platform::against(planner.platform, record));
         }
-        self.executor.write_status().await
+        self.executor.write_status().await?;
+        let Executor { extension, record, .. } = &self.executor;
+        match extension.status.as_ref().filter(|_| !extension.spec.paused) {
+            Some(status) => Ok(apply::olm::csv::report(cluster, &home, record, status).await?),
+            None => Ok(()),
+        }
     }
 }

@@ -28,6 +28,7 @@ use crate::cluster::{Cluster, Error};
 use crate::decide::tenants::available;
 use crate::observe::drift::Drift;
 use crate::observe::operands::StuckPods;
+use crate::observe::subscriptions::OlmWatch;
 
 /// How many Extensions are rendered and applied at once. It bounds memory, since bundles can be large.
 const PARALLEL_ROLLOUTS: usize = 6;
@@ -168,8 +169,18 @@ impl Standby {
                 .filter(|(_, record)| pod.is_operand_of(record))
                 .for_each(|(name, _)| operators.wake(name));
         });
+        let (known, operators) = (records.clone(), extension_queue.clone());
+        let olm_watch = OlmWatch::new(move |described| match described {
+            Some(name) => operators.wake(name),
+            None => {
+                let all = known.all();
+                let involved = all.iter().filter(|(_, it)| it.description.is_some() || it.about.olm.may_subscribe);
+                involved.for_each(|(name, _)| operators.wake(name));
+            }
+        });
         let controller = ExtensionController {
             stuck_pods,
+            olm_watch,
             drift: Drift::new(cluster.clone(), move |owner| owners.wake(owner)),
             cluster,
             namespace,

@@ -8,4 +8,5 @@ mod package;
 mod peers;
 mod platform;
 mod runner;
+mod subscriptions;
 mod tenant;

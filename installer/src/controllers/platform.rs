@@ -7,7 +7,7 @@ use crate::api::Problem;
 use crate::apply::record::store::Records;
 use crate::apply::{objects, update_guard};
 use crate::cluster::{Cluster, Error};
-use crate::decide::objects::operator_condition;
+use crate::decide::olm::apis::CONDITION;
 use crate::decide::platform::Platform;
 use crate::observe;
 use crate::sync::locked;
@@ -59,7 +59,7 @@ impl PlatformController {
 
     async fn look(&self) -> Result<(), Error> {
         let warn = |problem| tracing::warn!("{problem}");
-        objects::provide(&self.cluster, &operator_condition::crd()).await.unwrap_or_else(warn);
+        objects::provide(&self.cluster, &CONDITION.crd()).await.unwrap_or_else(warn);
         let now = Arc::new(observe::platform::read(&self.cluster, &self.namespace).await?);
         if std::mem::replace(&mut *locked(&self.latest), now.clone()) != now {
             self.extension_queue.wake_all();

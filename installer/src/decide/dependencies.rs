@@ -7,6 +7,7 @@ use ferry_report::some_of;
 use kube::ResourceExt;
 use serde_json::json;
 
+use super::olm;
 use super::snapshot::Snapshot;
 use super::solution::Solution;
 use super::takeover::is_automatic;
@@ -23,22 +24,36 @@ pub fn missing(snapshot: &Snapshot, solution: &Solution, name: &str) -> Vec<Resu
         }
         let catalog = solution.catalog_of(provider).and_then(|name| snapshot.catalogs.get(name)?.content.as_ref());
         let default_channel = catalog.and_then(|content| Some(&content.catalog.packages.get(package)?.default_channel));
-        let spec = ExtensionSpec {
-            package: Some(package.to_owned()),
-            namespace: dependant.namespace.clone(),
-            channels: Vec::from_iter(provider.candidate.channel.clone().filter(|it| Some(it) != default_channel)),
-            catalogs: dependant.catalogs.clone(),
-            service_account: dependant.service_account.clone(),
-            visible_in: dependant.visible_in.clone(),
-            updates: Updates { approved: None, accept_crd_changes: Vec::new(), ..dependant.updates.clone() },
-            created_for: Some((*first).to_owned()),
-            ..ExtensionSpec::default()
-        };
-        let mut extension = Extension::new(&free_name(snapshot, package), spec);
-        extension.metadata.labels = Some([(DEPENDENCY_LABEL.to_owned(), "true".to_owned())].into());
-        Some(Ok(extension))
+        let mut spec = inherited(package, first, dependant);
+        spec.channels = Vec::from_iter(provider.candidate.channel.clone().filter(|it| Some(it) != default_channel));
+        // An operator looks for the dependencies of what it has subscribed to in the Subscription's namespace.
+        let own = snapshot.extensions.get(name).filter(|it| is_automatic(it) && spec.service_account.is_none());
+        if let Some(own) = own.filter(|it| olm::is_looked_for(&snapshot.records, &it.spec.namespace, "")) {
+            spec.namespace.clone_from(&own.spec.namespace);
+        }
+        Some(Ok(named(snapshot, package, spec)))
     };
     solution.providers(name).filter(|provider| provider.member.is_none()).filter_map(create).collect()
+}
+
+/// The spec of a dependency of the Extension `name`.
+pub fn inherited(package: &str, name: &str, dependant: &ExtensionSpec) -> ExtensionSpec {
+    ExtensionSpec {
+        package: Some(package.to_owned()),
+        namespace: dependant.namespace.clone(),
+        catalogs: dependant.catalogs.clone(),
+        service_account: dependant.service_account.clone(),
+        visible_in: dependant.visible_in.clone(),
+        updates: Updates { approved: None, accept_crd_changes: Vec::new(), ..dependant.updates.clone() },
+        created_for: Some(name.to_owned()),
+        ..ExtensionSpec::default()
+    }
+}
+
+pub fn named(snapshot: &Snapshot, package: &str, spec: ExtensionSpec) -> Extension {
+    let mut extension = Extension::new(&free_name(snapshot, package), spec);
+    extension.metadata.labels = Some([(DEPENDENCY_LABEL.to_owned(), "true".to_owned())].into());
+    extension
 }
 
 /// The written Extensions that need `package`, themselves or through dependencies that the installer creates.
@@ -68,7 +83,7 @@ pub fn written_dependants<'a>(
 }
 
 /// By namespace and name. `None` is the installer's own.
-fn account(spec: &ExtensionSpec) -> Option<(&str, &str)> {
+pub fn account(spec: &ExtensionSpec) -> Option<(&str, &str)> {
     Some((&spec.namespace, spec.service_account.as_deref()?))
 }
 

@@ -12,6 +12,7 @@ mod joint;
 pub mod mirrors;
 pub mod objects;
 mod offer;
+pub mod olm;
 pub mod operands;
 pub mod packages;
 pub mod platform;

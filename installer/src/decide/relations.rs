@@ -14,7 +14,7 @@ type Others = BTreeMap<String, BTreeSet<String>>;
 
 #[derive(Default)]
 pub struct Relations {
-    /// Those that its installed version needs.
+    /// Those that its installed version needs, or has subscribed to.
     pub uses: Others,
     /// Those whose versions keep it from its best update.
     pub held_by: Others,
@@ -72,6 +72,15 @@ impl Relations {
         for user in all.iter().filter(|it| it.bundles().any(|bundle| !bundle.requires.is_empty())) {
             for provider in all.iter().filter(|it| it.view.name != user.view.name) {
                 relations.add(resolver, user, provider);
+            }
+        }
+        for user in all.iter().map(|it| it.view) {
+            for subscribed in &user.state.record.subscriptions {
+                let providers = all
+                    .iter()
+                    .map(|it| it.view)
+                    .filter(|it| it.state.spec.package.as_ref() == Some(&subscribed.package));
+                relations.uses.entry(user.name.to_owned()).or_default().extend(providers.map(|it| it.name.to_owned()));
             }
         }
         relations

@@ -41,7 +41,8 @@ pub fn fingerprint(snapshot: &Snapshot) -> u64 {
         // Not its generation, which a restored etcd gives to another spec.
         let spec = (serde_json::to_vec(&extension.spec).ok(), metadata.deletion_timestamp.is_some());
         (name, &metadata.uid, spec, is_automatic(extension), installed, failed).hash(&mut hasher);
-        (state.may_move(), state.is_on_trial(), state.record.target.is_some()).hash(&mut hasher);
+        (state.may_move(), state.is_on_trial(), state.record.target.is_some(), &state.record.subscriptions)
+            .hash(&mut hasher);
     }
     snapshot.next_bundles.iter().for_each(|(name, bundle)| (name, &bundle.image).hash(&mut hasher));
     for Operator { namespace, bundle, .. } in snapshot.olm.iter() {

@@ -33,7 +33,9 @@ pub fn hand_over(extension: &Extension) -> Option<Value> {
     };
     let mut spec = json!({"createdFor": null});
     if is_written(&["package"]) {
-        for key in ["channels", "catalogs", "serviceAccount", "visibleIn", "updates"] {
+        for key in
+            ["channels", "catalogs", "serviceAccount", "visibleIn", "updates", "config", "watchNamespaces", "version"]
+        {
             if !is_written(&[key]) {
                 spec[key] = Value::Null;
             }

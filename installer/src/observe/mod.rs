@@ -7,4 +7,5 @@ pub mod olm;
 pub mod operands;
 pub mod platform;
 pub mod resources;
+pub mod subscriptions;
 pub mod workloads;

@@ -11,7 +11,7 @@ use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::ObjectId;
+use crate::api::{DESCRIBES_LABEL, ObjectId};
 use crate::cluster::{Cluster, Error};
 use crate::decide::snapshot::Operator;
 
@@ -55,7 +55,10 @@ impl Seen {
         let mut read = BTreeMap::new();
         for (api_version, kind) in [(V0, "ClusterServiceVersion"), (V1, "ClusterExtension")] {
             // OLM v0 copies a CSV into every namespace that it watches.
-            for (id, live) in cluster.labelled(&ObjectId::new(api_version, kind, None, ""), "!olm.copiedFrom").await? {
+            for (id, live) in cluster
+                .labelled(&ObjectId::new(api_version, kind, None, ""), &format!("!olm.copiedFrom,!{DESCRIBES_LABEL}"))
+                .await?
+            {
                 let operator = match self.read.get(&id).filter(|(version, _)| *version == live.resource_version) {
                     Some((_, known)) => known.clone(),
                     None if live.deletion_timestamp.is_some() => None,
@@ -113,7 +116,7 @@ fn of_csv(id: &ObjectId, csv: &Value) -> Option<Operator> {
     if matches!(text(&csv["status"]["phase"]), "Replacing" | "Deleting") {
         return None;
     }
-    let listed = text(&metadata["annotations"]["operatorframework.io/properties"]);
+    let listed = text(&metadata["annotations"][ferry_olm::render::PROPERTIES_ANNOTATION]);
     let listed: Value = serde_json::from_str(listed).unwrap_or_default();
     let (identity, others): (Vec<_>, Vec<_>) =
         list(&listed["properties"]).iter().partition(|it| it["type"] == "olm.package");

@@ -2,10 +2,11 @@
 use ferry_olm::json::text;
 use serde_json::{Value, json};
 
-use crate::api::{EntryState, ObjectId, Problem, Reason, Record, label, short_hash};
+use crate::api::{EntryState, ObjectId, Problem, Reason, Record, short_hash};
 use crate::cluster::{Cluster, Error};
 use crate::decide::objects::egress::{self, Authorities, Egress};
 use crate::decide::objects::operator_condition;
+use crate::decide::olm::apis::{self, CONDITION, ON_DEMAND};
 use crate::decide::platform::{OPENSHIFT, Platform};
 use crate::registry::settings::CA_BUNDLE;
 
@@ -20,9 +21,9 @@ pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Platform, Error>
         kube: cluster.version().await?,
         openshift,
         egress: egress(cluster, namespace).await?,
-        has_operator_conditions: cluster.served(&operator_condition::any()).await?.is_some()
+        has_operator_conditions: cluster.served(&CONDITION.any()).await?.is_some()
             // An installer brings it when it starts.
-            || cluster.metadata(&operator_condition::crd_id()).await?.is_none(),
+            || cluster.metadata(&CONDITION.crd_id()).await?.is_none(),
     })
 }
 
@@ -68,10 +69,14 @@ pub async fn hold(cluster: &Cluster, record: &Record) -> Result<Option<Problem>,
     Ok(live.as_ref().and_then(operator_condition::objection).map(|why| Problem::new(Reason::UpdateHeld, why).on(id)))
 }
 
-/// The CRD of OperatorConditions, if the installer brought it and no operator has one.
-pub async fn unused_api(cluster: &Cluster) -> Result<Option<ObjectId>, Error> {
-    let (id, like, (key, ours)) =
-        (operator_condition::crd_id(), operator_condition::any(), operator_condition::MANAGED_BY);
-    let is_ours = cluster.metadata(&id).await?.is_some_and(|live| label(&live, key) == Some(ours));
-    Ok((is_ours && cluster.pages(&like).next().await?.is_none_or(|first| first.is_empty())).then_some(id))
+/// The CRDs of OLM's kinds that the installer has brought, and that have no object.
+pub async fn unused_apis(cluster: &Cluster) -> Result<Vec<ObjectId>, Error> {
+    let mut unused = Vec::new();
+    for api in ON_DEMAND.into_iter().chain([CONDITION]) {
+        let is_ours = cluster.metadata(&api.crd_id()).await?.is_some_and(|live| apis::is_ferrys(&live));
+        if is_ours && cluster.pages(&api.any()).next_metadata().await?.is_none_or(|first| first.is_empty()) {
+            unused.push(api.crd_id());
+        }
+    }
+    Ok(unused)
 }

@@ -9,7 +9,7 @@ use crate::site::{Site, UPSTREAM, assert_has, problems, ready, resource};
 
 const V0: &str = "operators.coreos.com/v1alpha1";
 
-fn crd(group: &str, version: &str, kind: &str, scope: &str) -> Value {
+pub fn crd(group: &str, version: &str, kind: &str, scope: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     json!({
@@ -78,6 +78,18 @@ fn provides_and_is_adopted_from_olm_v0() {
     let role =
         json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "vault-x7"}});
     create(site, &marked(role, &labels, None));
+    let unlabelled = [
+        "rolebinding/vault-service-auth-reader -n kube-system",
+        "rolebinding/vault-service-cert -n vault",
+        "role/vault-service-cert -n vault",
+    ];
+    for line in [
+        "role vault-service-cert -n vault --verb get --resource secrets --resource-name vault-service-cert",
+        "rolebinding vault-service-cert -n vault --role vault-service-cert --serviceaccount vault:vault",
+        "rolebinding vault-service-auth-reader -n kube-system --role extension-apiserver-authentication-reader --serviceaccount vault:vault",
+    ] {
+        site.node.kubectl(format!("create {line}")).succeeds();
+    }
     let data = create(site, &resource("Safe", "vault"));
     let running = uid(site, "deployment/vault -n vault");
 
@@ -107,7 +119,8 @@ fn provides_and_is_adopted_from_olm_v0() {
         !["olm.owner", "FROM_BEFORE", "from-before", "ownerRef"].iter().any(|it| deployment.contains(it)),
         "{deployment}"
     );
-    assert_has(site.events("vault").join("\n"), &["Adopted: Took over 3 objects"]);
+    unlabelled.iter().for_each(|it| site.node.wait_gone(it));
+    assert_has(site.events("vault").join("\n"), &["Adopted: Took over 6 objects"]);
     assert_eq!(
         site.wait_until("bank", |it| it["status"]["dependencies"].is_array())["status"]["dependencies"],
         json!(["vault"])

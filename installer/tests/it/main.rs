@@ -18,6 +18,8 @@ mod keeping;
 mod leaving;
 mod lifecycle;
 mod logins;
+mod olm;
+mod patches;
 mod platform;
 mod pods;
 mod random_history;

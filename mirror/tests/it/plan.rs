@@ -356,3 +356,51 @@ fn packages_whose_dependencies_clash_cross_with_a_warning() {
     output.stderr_has("`old` installs alone, but not in one cluster").stderr_has("`db >=2.0.0`");
     assert_eq!(bundle_names(&bastion.lock("ferry.lock")), ["db.v1.0.0", "db.v2.0.0", "new.v1.0.0", "old.v1.0.0"]);
 }
+
+#[test]
+fn what_an_operator_may_subscribe_to_crosses_with_it() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let data = json!({
+        "DEPS": "channel: alpha\ncsv: deps.v1.0.0\npkg: deps\n",
+        "IBM": "pkg: ibm\n",
+        "BROKEN": "pkg: broken\n",
+        "README": "Works well beside the unrelated operator.",
+    });
+    let settings = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "pkgs"}, "data": data});
+    let example = json!([{"kind": "Registry", "metadata": {"name": "unrelated"}, "spec": {"operators": [{"packageName": "shown"}]}}]);
+    let storage = Bundle::new("storage", "1.0.0").subscribes().object(settings.clone());
+    let storage = storage.env("HELPER_PACKAGE", "helper").env("HELPER_VERSION", "1.0.0").env("OWN_VERSION", "2.0.0");
+    let deps = |version| Bundle::new("deps", version).channels(&["alpha"]).requires_package("ceph", ">=1.0.0");
+    let catalog = Catalog::new()
+        .bundle(storage.edit_csv(|csv| csv["metadata"]["annotations"] = json!({"alm-examples": example.to_string()})))
+        .bundle(Bundle::new("quiet", "1.0.0").object(settings))
+        .bundle(Bundle::new("advanced-cluster-management", "2.13.1"))
+        .bundle(Bundle::new("multicluster-engine", "2.9.0").channels(&["stable-2.9"]))
+        .bundle(Bundle::new("multicluster-engine", "2.8.3").channels(&["stable-2.8"]))
+        .bundle(Bundle::new("broken", "1.0.0").requires_package("nowhere", ">=1.0.0"))
+        .bundle(deps("1.0.0"))
+        .bundle(deps("2.0.0"))
+        .versions("helper", &["1.0.0", "2.0.0"]);
+    let catalog = ["ceph", "shown", "unrelated"].iter().fold(catalog, |all, name| all.versions(name, &["1.0.0"]));
+    bastion.select(&catalog, "{name: quiet}, {name: advanced-cluster-management}");
+    assert_eq!(
+        bundle_names(&bastion.planned("")),
+        ["advanced-cluster-management.v2.13.1", "multicluster-engine.v2.8.3", "quiet.v1.0.0"]
+    );
+
+    bastion.select(&catalog, "{name: storage}");
+    let all = ["ceph", "deps", "helper", "shown", "storage"].map(|name| format!("{name}.v1.0.0"));
+    bastion.mirror("one").succeeds();
+    assert_eq!(bundle_names(&bastion.lock("one/ferry.lock")), all);
+    bastion
+        .ferry("why operators/deps one")
+        .succeeds()
+        .stdout_has("dependency of storage 1.0.0, which may subscribe to it");
+    bastion
+        .ferry("verify one --allow-unsigned")
+        .succeeds()
+        .stderr_has("may subscribe to what is not mirrored\n  broken\n  ibm\n");
+    for flags in ["--since one", "--since one --only storage"] {
+        assert_eq!(bundle_names(&bastion.planned(flags)), all);
+    }
+}

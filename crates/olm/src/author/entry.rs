@@ -41,12 +41,14 @@ impl Entry {
             return Err(vec![invalid(format!("`spec.version` in `{}` is not valid", csv.file)).caused_by(&error)]);
         }
         let mut faults = Vec::new();
+        let mut properties = properties(bundle, csv, &mut faults);
+        properties.push(Typed { kind: "olm.csv.metadata".to_owned(), value: display(csv) });
         let blob = json!({
             "schema": "olm.bundle",
             "package": bundle.package,
             "name": csv.name(),
             "image": image,
-            "properties": properties(bundle, csv, &mut faults),
+            "properties": properties,
             "relatedImages": related_images(bundle, csv, image),
         });
         let listed: catalog::Bundle =
@@ -83,7 +85,8 @@ impl Entry {
     }
 }
 
-fn properties(bundle: &Bundle, csv: &Csv, faults: &mut Vec<Finding>) -> Vec<Typed> {
+/// What a bundle provides and requires.
+pub(crate) fn properties(bundle: &Bundle, csv: &Csv, faults: &mut Vec<Finding>) -> Vec<Typed> {
     let typed = |kind: &str, value| Typed { kind: kind.to_owned(), value };
     let gvk = |group: &str, version: &Value, kind: &Value| json!({"group": group, "kind": kind, "version": version});
     let of_service = |api: &Value| gvk(text(&api["group"]), &api["version"], &api["kind"]);
@@ -124,7 +127,6 @@ fn properties(bundle: &Bundle, csv: &Csv, faults: &mut Vec<Finding>) -> Vec<Type
     all.extend(bundle.properties.iter().filter(|property| property.kind != "olm.package").cloned());
     all.sort_by_cached_key(|property| (property.kind.clone(), property.value.to_string()));
     all.dedup();
-    all.push(typed("olm.csv.metadata", display(csv)));
     all
 }
 

@@ -7,6 +7,7 @@ mod lint;
 mod template;
 
 pub use entry::Entry;
+pub(crate) use entry::properties;
 pub use image::{bundle_image, catalog_image};
 pub use insert::extend;
 pub use lint::validate;

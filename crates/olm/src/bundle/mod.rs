@@ -90,6 +90,14 @@ impl Bundle {
         self.objects.iter().map(|object| &object.value).filter(|value| value["kind"] == CRD)
     }
 
+    /// The rules of the CSV's permissions and of the roles that it ships.
+    pub(crate) fn rules(&self) -> impl Iterator<Item = &Value> {
+        let entries = self.csv.iter().flat_map(|csv| csv.permissions().iter().chain(csv.cluster_permissions()));
+        entries
+            .chain(self.objects.iter().map(|object| &object.value))
+            .flat_map(|role| crate::json::list(&role["rules"]))
+    }
+
     /// Plain manifests say nothing of what they watch, and count as watching all namespaces.
     pub fn install_modes(&self) -> Vec<InstallMode> {
         self.csv.as_ref().map_or_else(|| vec![InstallMode::AllNamespaces], Csv::install_modes)

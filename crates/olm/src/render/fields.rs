@@ -81,6 +81,39 @@ static TYPES: LazyLock<HashMap<&str, HashMap<&str, Field>>> = LazyLock::new(|| {
     table(include_str!("fields.txt")).map(of_type).collect()
 });
 
+/// What the table says of a place in an object.
+#[derive(Clone, Copy)]
+pub(super) struct Type {
+    name: &'static str,
+    shape: Option<&'static Shape>,
+}
+
+impl Type {
+    pub fn of(object: &Value) -> Self {
+        let known = TYPES.get_key_value(format!("{}/{}", text(&object["apiVersion"]), json::kind(object)).as_str());
+        Self { name: known.map_or("", |(name, _)| name), shape: None }
+    }
+
+    fn with(shape: Option<&'static Shape>) -> Self {
+        Self { name: if let Some(Shape::Struct { name, .. }) = shape { name } else { "" }, shape }
+    }
+
+    pub fn field(self, key: &str) -> Self {
+        Self::with(match self.shape {
+            Some(Shape::Map(values)) => Some(values),
+            _ => TYPES.get(self.name).and_then(|fields| Some(&fields.get(key)?.shape)),
+        })
+    }
+
+    /// The type of a list's items, and the fields that tell them apart.
+    pub fn items(self) -> (Self, &'static [&'static str]) {
+        match self.shape {
+            Some(Shape::List(items, keys)) => (Self::with(Some(items)), keys),
+            _ => (Self::with(None), &[]),
+        }
+    }
+}
+
 /// A field of an object that old versions of Kubernetes lack.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewerField {
@@ -161,9 +194,9 @@ struct Pass {
 
 impl Pass {
     fn object(&mut self, object: &mut Value) {
-        match TYPES.get_key_value(format!("{}/{}", text(&object["apiVersion"]), json::kind(object)).as_str()) {
-            Some((&name, _)) => self.value(object, &Shape::Struct { name, or_other: false }),
-            None => self.field("metadata", json::slot(object, &["metadata"]), &Shape::parse("meta.ObjectMeta")),
+        match Type::of(object).name {
+            "" => self.field("metadata", json::slot(object, &["metadata"]), &Shape::parse("meta.ObjectMeta")),
+            name => self.value(object, &Shape::Struct { name, or_other: false }),
         }
     }
 

@@ -7,6 +7,7 @@ mod crd;
 pub(crate) mod fields;
 pub(crate) mod kinds;
 mod names;
+mod patch;
 mod ports;
 mod rbac;
 mod serving;
@@ -22,13 +23,17 @@ use serde_json::{Value, json};
 pub use config::Config;
 pub(crate) use crd::to_v1 as crd_to_v1;
 pub use fields::{NewerField, fit};
+
 pub(crate) use names::{is_label, is_subdomain};
+pub use patch::Patch;
 
 use crate::bundle::{Bundle, Csv, InstallMode};
 use crate::json::{self, entries, text};
 use watch::Scope;
 
 const TRIAL_NAMESPACE: &str = "operators";
+/// Where OLM tells an operator its bundle's properties.
+pub const PROPERTIES_ANNOTATION: &str = "operatorframework.io/properties";
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -117,7 +122,7 @@ pub fn render(bundle: &Bundle, options: &Options) -> Result<Rendered, Vec<Findin
             rbac::add_user_roles(&mut objects, csv);
         }
         for entry in csv.deployments() {
-            let mut deployment = deployment(csv, entry, &scope);
+            let mut deployment = deployment(bundle, csv, entry, &scope);
             lost_ports.extend(ports::lost_names(&mut deployment));
             // Before anything is edited, so that a misshapen field is reported and not overwritten.
             fields::conform(&mut deployment, &mut findings);
@@ -168,7 +173,7 @@ impl Objects {
     }
 }
 
-fn deployment(csv: &Csv, entry: &Value, scope: &Scope) -> Value {
+fn deployment(bundle: &Bundle, csv: &Csv, entry: &Value, scope: &Scope) -> Value {
     let mut deployment = json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
@@ -182,6 +187,8 @@ fn deployment(csv: &Csv, entry: &Value, scope: &Scope) -> Value {
     // Operators read these through the downward API, so the empty list has to be there too.
     annotations.insert("olm.targetNamespaces".into(), scope.watched.join(",").into());
     annotations.insert("olm.operatorNamespace".into(), scope.namespace.as_str().into());
+    let properties = json!({"properties": crate::author::properties(bundle, csv, &mut Vec::new())});
+    annotations.insert(PROPERTIES_ANNOTATION.into(), properties.to_string().into());
     drop_largest_while_over_limit(&mut annotations, own);
     *json::slot(&mut deployment, &["spec", "template", "metadata", "annotations"]) = annotations.into();
     deployment

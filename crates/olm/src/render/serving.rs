@@ -27,6 +27,8 @@ const MOUNTS: [(&str, &str, &str); 2] = [
     ("apiservice-cert", "/apiserver.local.config/certificates", "apiserver"),
 ];
 
+const CONTAINERS: [&str; 2] = ["containers", "initContainers"];
+
 pub(super) fn add(objects: &mut Objects, csv: &Csv, scope: &Scope) -> Vec<Certificate> {
     for webhook in csv.webhooks() {
         match text(&webhook["type"]) {
@@ -35,7 +37,7 @@ pub(super) fn add(objects: &mut Objects, csv: &Csv, scope: &Scope) -> Vec<Certif
         }
     }
     for api in csv.owned_api_services() {
-        add_api_service(objects, csv, api, scope);
+        add_api_service(objects, api, scope);
     }
     let mut ports = BTreeMap::<&str, BTreeMap<i64, Value>>::new();
     for served in csv.webhooks().iter().chain(csv.owned_api_services()) {
@@ -45,6 +47,9 @@ pub(super) fn add(objects: &mut Objects, csv: &Csv, scope: &Scope) -> Vec<Certif
         if entry.is_null() && target != 0 {
             *entry = target;
         }
+    }
+    for deployment in csv.deployments().iter().filter(|entry| ports.contains_key(text(&entry["name"]))) {
+        delegate_auth(objects, csv, deployment, scope);
     }
     ports.into_iter().filter_map(|(deployment, ports)| expose(objects, deployment, ports, scope)).collect()
 }
@@ -102,8 +107,8 @@ fn convert_through(objects: &mut Objects, definition: &Value, scope: &Scope) {
     }
 }
 
-/// Priorities and bindings are those of OLM v0; v1 has no API services.
-fn add_api_service(objects: &mut Objects, csv: &Csv, api: &Value, scope: &Scope) {
+/// The priorities are those of OLM v0; v1 has no API services.
+fn add_api_service(objects: &mut Objects, api: &Value, scope: &Scope) {
     objects.insert(json!({
         "apiVersion": "apiregistration.k8s.io/v1",
         "kind": "APIService",
@@ -116,15 +121,20 @@ fn add_api_service(objects: &mut Objects, csv: &Csv, api: &Value, scope: &Scope)
             "service": service_reference(api, scope),
         },
     }));
-    let Some(deployment) = csv.deployments().iter().find(|entry| entry["name"] == api["deploymentName"]) else {
-        return;
-    };
+}
+
+/// As under OLM v0, a server may ask the API server who calls it.
+fn delegate_auth(objects: &mut Objects, csv: &Csv, deployment: &Value, scope: &Scope) {
     let account = rbac::pod_account(&deployment["spec"]["template"]);
-    let service = names::service(text(&api["deploymentName"]));
+    let mut stem = names::service(text(&deployment["name"]));
+    // These names are the cluster's, and many operators call their webhook's Deployment `controller-manager`.
+    if !csv.owned_api_services().iter().any(|api| api["deploymentName"] == deployment["name"]) {
+        stem = format!("{}-{stem}", csv.name());
+    }
     let delegator = ("ClusterRole", "system:auth-delegator");
-    objects.insert(rbac::binding(&format!("{service}-system:auth-delegator"), None, delegator, account, scope));
+    objects.insert(rbac::binding(&format!("{stem}-system:auth-delegator"), None, delegator, account, scope));
     let reader = ("Role", "extension-apiserver-authentication-reader");
-    objects.insert(rbac::binding(&format!("{service}-auth-reader"), Some("kube-system"), reader, account, scope));
+    objects.insert(rbac::binding(&format!("{stem}-auth-reader"), Some("kube-system"), reader, account, scope));
 }
 
 /// Gives a deployment its Service and mounts its certificate. `ports` maps each port to its target, or to null.
@@ -165,9 +175,9 @@ fn expose(objects: &mut Objects, deployment: &str, ports: BTreeMap<i64, Value>, 
 
 /// Whatever the bundle mounts in the certificate's places gives way.
 fn mount(pod: &mut Value, secret: &str) {
-    let mounts = list(&pod["containers"]).iter().flat_map(|container| list(&container["volumeMounts"]));
-    let in_the_way = mounts
-        .filter(|mount| MOUNTS.iter().any(|(_, path, _)| text(&mount["mountPath"]).trim_end_matches('/') == *path));
+    let mounts =
+        CONTAINERS.iter().flat_map(|key| list(&pod[key])).flat_map(|container| list(&container["volumeMounts"]));
+    let in_the_way = mounts.filter(|mount| is_in_the_way(mount));
     let displaced: Vec<Value> =
         in_the_way.map(|mount| mount["name"].clone()).chain(MOUNTS.map(|(name, ..)| name.into())).collect();
     let stays = |item: &Value| !displaced.contains(&item["name"]);
@@ -180,18 +190,20 @@ fn mount(pod: &mut Value, secret: &str) {
             json!({"name": name, "secret": {"secretName": secret, "items": items}})
         }));
     });
-    for container in json::items_mut(pod, "/containers") {
-        edit_list(container, "volumeMounts", |mounts| {
-            mounts.retain(stays);
-            mounts.extend(MOUNTS.map(|(name, path, _)| json!({"name": name, "mountPath": path})));
-        });
-    }
-    // An init container that used a displaced volume gets the certificate in its place.
-    for container in json::items_mut(pod, "/initContainers") {
-        for mount in json::items_mut(container, "/volumeMounts").filter(|mount| !stays(mount)) {
-            if mount["name"] != MOUNTS[1].0 {
-                *slot(mount, &["name"]) = MOUNTS[0].0.into();
-            }
+    for key in CONTAINERS {
+        for container in json::items_mut(pod, &format!("/{key}")) {
+            edit_list(container, "volumeMounts", |mounts| {
+                // A displaced volume that is mounted elsewhere too has the certificate there.
+                for mount in mounts.iter_mut().filter(|mount| !stays(mount) && mount["name"] != MOUNTS[1].0) {
+                    *slot(mount, &["name"]) = MOUNTS[0].0.into();
+                }
+                mounts.retain(|mount| !is_in_the_way(mount));
+                mounts.extend(MOUNTS.map(|(name, path, _)| json!({"name": name, "mountPath": path})));
+            });
         }
     }
+}
+
+fn is_in_the_way(mount: &Value) -> bool {
+    MOUNTS.iter().any(|(_, path, _)| text(&mount["mountPath"]).trim_end_matches('/') == *path)
 }

@@ -10,6 +10,7 @@ use super::wishes::Wish;
 use super::{BundleId, Reason, Request, Selection, judge};
 use crate::catalog::Bundle;
 use crate::resolve::{Choice, Obstacle, Resolver, Source, Standing};
+use crate::subscriptions::Mention;
 
 /// Selects from all catalogs at once, since a dependency may come from any of them.
 ///
@@ -92,10 +93,13 @@ impl Round<'_> {
                 if let Some(finding) = judge::bundle_fault(share, &bundle) {
                     failures.push(Failure { request, bundle: bundle.clone(), finding });
                 }
-                if share.request.filter.skip_dependencies
-                    || bundle.requires.is_empty()
-                    || resolved.contains(&(request, id))
-                {
+                if share.request.filter.skip_dependencies {
+                    continue;
+                }
+                for mention in share.request.mentions.get(&id).copied().unwrap_or_default() {
+                    self.add_subscribed(&resolver, share, &bundle, mention);
+                }
+                if bundle.requires.is_empty() || resolved.contains(&(request, id)) {
                     continue;
                 }
                 let is_frozen = !share.request.may_change(&bundle.package) && share.is_earlier(&bundle);
@@ -114,14 +118,41 @@ impl Round<'_> {
         let (mut reasons, mut added) = (dependency_reasons(choices), Vec::new());
         for (choice, source) in choices.iter().filter_map(|choice| Some((choice, choice.candidate.source?))) {
             let reasons = reasons.remove(choice.package()).unwrap_or_default();
-            self.add_dependency(homes[source], source < self.shares.len() && !is_frozen, choice, reasons);
+            let listed = (&*choice.candidate.bundle, choice.candidate.channel.as_deref());
+            self.add_dependency(homes[source], source < self.shares.len() && !is_frozen, listed, reasons);
             added.push((homes[source], BundleId::of(&choice.candidate.bundle)));
         }
         added
     }
 
-    fn add_dependency(&mut self, request: usize, is_published: bool, choice: &Choice, reasons: Vec<Reason>) {
-        let bundle = &choice.candidate.bundle;
+    /// Adds what `mention` names in the subscriber's catalog, or else in another. An operator may name more than a site
+    /// uses, so what cannot be installed stays behind, and `verify` warns of it.
+    fn add_subscribed(&mut self, resolver: &Resolver, own: &Share, subscriber: &Bundle, mention: &Mention) {
+        let mut shares = [own].into_iter().chain(self.shares);
+        let found = shares.find_map(|share| Some((share, share.request.catalog.packages.get(&mention.package)?)));
+        let earlier = || Some((own, own.request.earlier_package(&mention.package)?));
+        let Some((share, package)) = found.or_else(earlier) else { return };
+        let is_frozen =
+            !share.request.may_change(&package.name) && share.request.earlier_package(&package.name).is_some();
+        if is_frozen && !own.request.may_change(&subscriber.package) {
+            return;
+        }
+        for (channel, bundle) in mention.find_in(package) {
+            let is_barred = matches!(share.standing(bundle), Standing::Barred(_));
+            if !is_barred && resolver.closure(bundle, share.position).is_ok() {
+                let reasons = vec![Reason::Subscribed { of: subscriber.to_string() }];
+                self.add_dependency(share.position, found.is_some(), (bundle, Some(channel)), reasons);
+            }
+        }
+    }
+
+    fn add_dependency(
+        &mut self,
+        request: usize,
+        is_published: bool,
+        (bundle, channel): (&Bundle, Option<&str>),
+        reasons: Vec<Reason>,
+    ) {
         let share = &self.shares[request];
         if !share.request.may_change(&bundle.package) && share.is_earlier(bundle) {
             return;
@@ -129,9 +160,10 @@ impl Round<'_> {
         let unnamed = || Growing { wish: Wish::unnamed(request), ..Growing::default() };
         let growing = self.packages[request].entry(bundle.package.clone()).or_insert_with(unnamed);
         growing.is_laid_out = false;
-        // A bundle that is chosen in one channel need not be in the default one as well.
+        // A bundle that is chosen in one channel need not be in the default one as well. A Subscription needs its own.
         let chosen_in = growing.wish.seeds.iter().find(|(_, seeds)| seeds.contains_key(&bundle.name));
-        let channel = chosen_in.map(|(name, _)| name).or(choice.candidate.channel.as_ref()).cloned();
+        let is_named = reasons.iter().any(|reason| matches!(reason, Reason::Subscribed { .. }));
+        let channel = chosen_in.filter(|_| !is_named).map(|(name, _)| name.as_str()).or(channel).map(str::to_owned);
         for reason in reasons {
             match channel.as_ref().filter(|_| is_published) {
                 Some(channel) => growing.wish.add(channel, &bundle.name, reason),

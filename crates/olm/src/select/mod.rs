@@ -12,7 +12,7 @@ mod repair;
 mod share;
 mod wishes;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -20,6 +20,8 @@ use std::sync::Arc;
 use ferry_report::Finding;
 
 pub use closure::select;
+
+use crate::subscriptions::Mention;
 
 pub use crate::catalog::BundleId;
 use crate::catalog::{Bundle, Catalog, Package};
@@ -47,6 +49,8 @@ pub struct Request<'a> {
     pub leave_out: BTreeSet<BundleId>,
     /// Whether a channel whose head is left out gives the newest bundle that is not.
     pub falls_back: bool,
+    /// The packages that bundles may subscribe to, as far as those have been opened.
+    pub mentions: BTreeMap<BundleId, &'a [Mention]>,
 }
 
 /// oc-mirror's filter. With no packages it takes every package.
@@ -155,6 +159,10 @@ pub enum Reason {
         of: String,
         requirement: String,
     },
+    /// The operator `of` may create a Subscription for it.
+    Subscribed {
+        of: String,
+    },
     Earlier,
     /// It lies on the way from the version `from` to the head of `channel`.
     UpgradeStep {
@@ -187,8 +195,19 @@ pub struct Place {
 
 impl<'a> Request<'a> {
     pub fn new(name: impl Into<String>, catalog: &'a Catalog, filter: Filter) -> Self {
-        let (earlier, retired, keep_versions, only, leave_out) = Default::default();
-        Self { name: name.into(), catalog, filter, earlier, retired, keep_versions, only, leave_out, falls_back: false }
+        let (earlier, retired, keep_versions, only, leave_out, falls_back, mentions) = Default::default();
+        Self {
+            name: name.into(),
+            catalog,
+            filter,
+            earlier,
+            retired,
+            keep_versions,
+            only,
+            leave_out,
+            falls_back,
+            mentions,
+        }
     }
 
     fn may_change(&self, package: &str) -> bool {
@@ -220,6 +239,7 @@ impl fmt::Display for Reason {
             Self::InRange { channel, range } => write!(f, "in range {range} of channel {channel}"),
             Self::Named => f.write_str("named in the config"),
             Self::Dependency { of, requirement } => write!(f, "dependency of {of}, which requires {requirement}"),
+            Self::Subscribed { of } => write!(f, "dependency of {of}, which may subscribe to it"),
             Self::Earlier => f.write_str("carried by an earlier transfer"),
             Self::UpgradeStep { channel, from } => write!(f, "upgrade step from {from} in channel {channel}"),
             Self::Fallback { channel } => write!(f, "newest whole bundle of channel {channel}"),

@@ -8,6 +8,7 @@ mod catalog;
 mod crd_safety;
 mod images;
 mod made_up;
+mod patches;
 mod render;
 mod render_corpus;
 mod yaml;

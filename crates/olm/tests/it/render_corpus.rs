@@ -63,6 +63,8 @@ fn explain_field(path: &str, ours: &Value) -> Option<&'static str> {
         ".metadata.namespace" if ours["metadata"]["namespace"].is_null() => "server-written",
         ".metadata.annotations.cert-manager.io/inject-ca-from" => "certificates",
         ".spec.template.metadata.annotations.olm.operatorNamespace" => "operator namespace",
+        ".spec.template.metadata.annotations.operatorframework.io/properties" => "properties",
+        ".spec.template.spec.initContainers[].volumeMounts" => "certificates",
         ".subjects[].namespace" => "subjects",
         ".apiVersion" => "old versions",
         ".spec.ports[].targetPort" => "default port",
@@ -95,6 +97,9 @@ fn compare(bundle: &Bundle, rendered: &Rendered, upstream: &[Value]) -> (BTreeSe
                 let why = match kind {
                     "ClusterRole" if ours["metadata"]["labels"].to_string().contains("aggregate-to-") => {
                         Some("user roles")
+                    }
+                    _ if name.ends_with("-system:auth-delegator") || name.ends_with("-auth-reader") => {
+                        Some("delegated auth")
                     }
                     _ => (is_role(ours) && theirs.contains_key(&(kind, name, "watched")) && namespace == "operators")
                         .then_some("own namespace"),

@@ -92,6 +92,12 @@ impl Conversion {
                 Kind::CatalogSource => catalogs::from_catalog_source(source, mirrors),
                 _ => catalogs::from_cluster_catalog(source, mirrors),
             };
+            if spec.access.mirrors.is_empty() {
+                source.note(
+                    "the input has no mirror rules, so its bundles and images would be pulled from their publishers; add the \
+                     ImageDigestMirrorSets, or fill in `spec.mirrors`",
+                );
+            }
             source.check_name(&known.name, true);
             if source.is_sound() {
                 let name = names.give(source, known.namespace.as_deref().unwrap_or("cluster"), usize::MAX);

@@ -111,8 +111,10 @@ pub async fn from_cluster(cluster: &Cluster) -> Result<Vec<Object>, Failure> {
     for (_, api_version, kind) in KINDS.iter().filter(|(kind, ..)| *kind != Kind::Csv) {
         let like = ObjectId::new(api_version, kind, None, "");
         if cluster.served(&like).await.or_fail(Exit::Failed, UNREADABLE)?.is_some() {
-            let listed =
-                cluster.list::<Value>(&like, &ListParams::default()).await.or_fail(Exit::Failed, UNREADABLE)?;
+            let listed = cluster
+                .list::<Value>(&like, &ListParams::default().labels(&format!("!{}", crate::api::DESCRIBES_LABEL)))
+                .await
+                .or_fail(Exit::Failed, UNREADABLE)?;
             objects.extend(listed.into_iter().map(|value| Object::new(value, None)));
         }
     }

@@ -3,6 +3,7 @@
 pub mod edits;
 pub mod egress;
 pub mod managed;
+pub mod namespace;
 pub mod operator_condition;
 pub mod owner;
 pub mod phase;

@@ -2,53 +2,18 @@
 //!
 //! Operators that were built for OLM can exit at start without theirs, so the installer brings the API where no OLM has.
 
-use crate::decide::objects::pods::pods;
 use std::collections::BTreeSet;
 
 use ferry_olm::json::{list, text};
 use serde_json::{Value, json};
 
-use super::pods::{containers, put};
+use super::pods::{containers, pods, put};
 use crate::api::ObjectId;
+use crate::decide::olm::apis::CONDITION;
 use crate::decide::rights::RBAC;
+use ferry_olm::subscriptions::GROUP;
 
-const GROUP: &str = "operators.coreos.com";
-const API_VERSION: &str = "operators.coreos.com/v2";
-const KIND: &str = "OperatorCondition";
 const VARIABLE: &str = "OPERATOR_CONDITION_NAME";
-pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "ferry-installer");
-
-pub fn any() -> ObjectId {
-    ObjectId::new(API_VERSION, KIND, None, "")
-}
-
-pub fn crd_id() -> ObjectId {
-    ObjectId::crd(&format!("operatorconditions.{GROUP}"))
-}
-
-/// The CRD for a cluster that has none.
-pub fn crd() -> Value {
-    let id = crd_id();
-    let open =
-        |what: &str| json!({"type": "object", "description": what, "x-kubernetes-preserve-unknown-fields": true});
-    let mut spec = open("The operator writes `conditions`. An admin's `overrides` take their place.");
-    spec["default"] = json!({});
-    let schema = json!({
-        "type": "object",
-        "description": "An operator's own word on its state. Upgradeable=False holds its update.",
-        "properties": {"spec": spec, "status": open("Not written by ferry.")},
-    });
-    json!({
-        "apiVersion": id.api_version, "kind": id.kind,
-        "metadata": {"name": id.name, "labels": {MANAGED_BY.0: MANAGED_BY.1}},
-        "spec": {
-            "group": GROUP, "scope": "Namespaced",
-            "names": {"kind": KIND, "plural": "operatorconditions", "shortNames": ["condition"]},
-            "versions": [{"name": "v2", "served": true, "storage": true, "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": schema}}],
-        },
-    })
-}
 
 /// The name of the OperatorCondition of the ClusterServiceVersion `csv`.
 pub fn name_of(csv: &str) -> String {
@@ -76,7 +41,7 @@ pub fn provide(objects: &mut Vec<Value>, namespace: &str, csv: &str) {
     // An OLM in the cluster makes a Role with the bare name.
     let role = json!({"namespace": namespace, "name": format!("{name}-condition")});
     objects.extend([
-        json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"namespace": namespace, "name": name}}),
+        CONDITION.object(namespace, &name),
         json!({
             "apiVersion": format!("{RBAC}/v1"), "kind": "Role", "metadata": role,
             "rules": [{"apiGroups": [GROUP], "resources": ["operatorconditions"], "resourceNames": [name],
@@ -90,7 +55,7 @@ pub fn provide(objects: &mut Vec<Value>, namespace: &str, csv: &str) {
 }
 
 pub fn is_one(id: &ObjectId) -> bool {
-    id.group() == GROUP && id.kind == KIND
+    CONDITION.is_kind_of(id)
 }
 
 /// Why the operator must not be updated now, if it says so.
