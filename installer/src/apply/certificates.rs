@@ -53,7 +53,7 @@ impl ServingCert<'_> {
     ) -> Result<Timestamp, Problem> {
         let intact = live.filter(|live| live["metadata"]["annotations"][FINGERPRINT] == fingerprint(&live["data"]));
         let due = intact.and_then(|live| text(&live["metadata"]["annotations"][RENEW_AT]).parse::<Timestamp>().ok());
-        let (data, due) = match (intact, due) {
+        let (mut data, due) = match (intact, due) {
             (Some(live), Some(due)) if now < due => (live["data"].clone(), due),
             _ => {
                 let failed = |error| Problem::new(Reason::CertificateFailed, format!("cannot issue it: {error}"));
@@ -62,6 +62,8 @@ impl ServingCert<'_> {
                 (data, Timestamp::from_second((now + RENEW_AFTER).as_second()).unwrap_or(now))
             }
         };
+        // Under this name OLM gives the same certificates, and OpenShift Virtualization reads them there.
+        data["olmCAKey"] = data["ca.crt"].clone();
         for object in objects.iter_mut() {
             self.trust(object, &data["ca.crt"]);
             let Some(template) = pod_template(object) else { continue };
@@ -172,6 +174,7 @@ mod tests {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
         let first = provide(None, now);
         assert_eq!(first[0]["webhooks"][0]["clientConfig"]["caBundle"], first[2]["data"]["ca.crt"]);
+        assert_eq!(first[2]["data"]["olmCAKey"], first[2]["data"]["ca.crt"]);
         assert!(first[0]["webhooks"][1]["clientConfig"]["caBundle"].is_null());
         assert_eq!(provide(Some(&first[2]), now + BACKDATE), first);
 

@@ -92,7 +92,7 @@ fn releases_of_190_images_cross_along_a_path_of_three_hops() {
     let boot_image = inside.digest("m/openshift/release:4.17.9-x86_64-kube-virt-container");
     assert_eq!(boot_image, Some(Image::made_up("x86_64").digest()));
     let rules = String::from_utf8(resource("idms-oc-mirror.yaml")).unwrap();
-    assert!([PAYLOADS, COMPONENTS].iter().all(|source| rules.contains(source)) && !rules.contains("ubi"), "{rules}");
+    assert!([PAYLOADS, COMPONENTS].iter().all(|source| rules.contains(source)) && !rules.contains("graph"), "{rules}");
 
     let graph = inside.pull("m/openshift/graph-image:latest").unwrap();
     graph.add_to(&store);

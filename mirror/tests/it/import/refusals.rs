@@ -103,6 +103,7 @@ fn a_registry_that_limits_depth_is_found_out_first_and_then_fitted() {
     let expected = serde_json::json!({
         "destination": format!("{}/mirror", site.proxy.host()), "insecure": true, "push": true, "maxNestedPaths": 2,
         "dockerMediaTypes": true, "referrers": false, "sparseIndexes": false, "delete": true,
+        "pull": true, "artifacts": true, "createsRepositories": true, "repositoriesToCreate": [],
     });
     assert_eq!(abilities, expected);
     site.import("a").line("--max-nested-paths 2").succeeds();

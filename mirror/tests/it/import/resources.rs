@@ -26,7 +26,8 @@ fn catalogs_are_pinned_and_rules_cover_earlier_imports() {
         ]},
     });
     assert_eq!(site.resources("catalogs.yaml"), [catalog]);
-    let rules = json!([{"source": source, "mirrors": [mirror]}, {"source": renamed.0, "mirrors": [renamed.1]}]);
+    let rule = |path: &str| json!({"source": format!("{source}{path}"), "mirrors": [format!("{mirror}{path}")]});
+    let rules = json!([rule(""), rule("/bundles"), rule("/operators"), {"source": renamed.0, "mirrors": [renamed.1]}]);
     assert_eq!(site.resources("idms-oc-mirror.yaml")[0]["spec"]["imageDigestMirrors"], rules);
     assert_eq!(site.resources("itms-oc-mirror.yaml")[0]["spec"]["imageTagMirrors"], rules);
     assert_eq!(site.resources("cs-community-v1.yaml")[0]["spec"]["image"], image);

@@ -109,7 +109,7 @@ fn imports_go_on_where_every_manifest_is_withheld_and_audit_says_that_none_pulls
     site.bastion.mirror("two").line("--since one").succeeds();
     assert_eq!(site.ferry("import two HOST/mirror --allow-unsigned --json").succeeds().json()["import"], 2);
     assert_eq!(site.inside.digest("mirror/acme/app:1"), Some(newer.digest()));
-    site.ferry("audit HOST/mirror").exits(10).says("will not serve").says("sign or scan");
+    site.ferry("audit HOST/mirror").exits(10).says("will not serve").says("rules for signatures");
     site.ferry("prune HOST/mirror --no-clusters --yes").exits(1).stderr_has("nothing was deleted");
 }
 

@@ -191,7 +191,7 @@ fn only_not_found_means_unsigned() {
     site.upstream.push("app:1", &Image::made_up("app"));
     let plan = |status: &'static str, code: &'static str, policy: &str| {
         let upstream = site.upstream.host().to_owned();
-        let host = stub_server(move |path| match path.ends_with(".sig") {
+        let host = stub_server(move |path| match path.ends_with(".sig") || path.contains("/tags/list") {
             true => (format!("{status}\r\nRetry-After: 0"), json!({"errors": [{"code": code}]}).to_string()),
             false => (format!("307 Moved\r\nLocation: http://{upstream}{path}"), String::new()),
         });
