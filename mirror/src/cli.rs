@@ -43,8 +43,10 @@ enum Command {
     List(commands::inspect::list::Args),
     /// Say why an image is in a lock or an archive
     Why(commands::inspect::why::Args),
-    /// Show what changes from one lock or archive to another
+    /// Review what a transfer changes: versions, rights, webhooks, CRDs and sources
     Diff(commands::inspect::diff::Args),
+    /// Write out the SBOMs of archives or of a registry
+    Sbom(commands::sbom::Args),
     /// Check archives and load them into a registry
     Import(commands::import::Args),
     /// Find out what a registry will take
@@ -94,6 +96,7 @@ impl Cli {
             Command::List(args) => commands::inspect::list::run(args),
             Command::Why(args) => commands::inspect::why::run(args),
             Command::Diff(args) => commands::inspect::diff::run(args),
+            Command::Sbom(args) => commands::sbom::run(args).await,
             Command::Import(args) => commands::import::run(args).await,
             Command::Check(args) => commands::check::run(args).await,
             Command::Receipt(args) => commands::receipt::run(args).await,

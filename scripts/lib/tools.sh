@@ -33,7 +33,7 @@ sources() {
     helm) echo conda:kubernetes-helm ;;
     gpg) echo apt:gnupg ;;
     cosign) echo conda:cosign=3 ;;
-    coredns | crane | gitea | oras) echo "conda:$1" ;;
+    coredns | crane | gitea | oras | trivy) echo "conda:$1" ;;
     curl | openssl | shellcheck | skopeo) echo "apt:$1 conda:$1" ;;
     mypy) echo apt:mypy linter:mypy ;;
     cargo-deny | ruff) echo "linter:$1" ;;

@@ -37,7 +37,7 @@ pub fn skips_dependencies(lock: &Lock, name: &ferry_oci::Reference) -> bool {
 }
 
 /// The planner keeps a bundle's layers with the metadata blobs, so no other image needs a closer look.
-fn is_bundle(lock: &Lock, store: &dyn Store, digest: &Digest) -> bool {
+pub(crate) fn is_bundle(lock: &Lock, store: &dyn Store, digest: &Digest) -> bool {
     let image =
         store.image(digest).ok().filter(|image| image.blobs().all(|blob| !lock.layers.contains_key(&blob.digest)));
     let config = image.and_then(|image| ImageConfig::read(store, &image).ok());

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use ferry_archive::{Archive, Transfer};
@@ -9,7 +10,7 @@ use ferry_olm::facts::{Cluster, Release};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, emit, local_path, next, print, print_json, shell_word};
 use ferry_trust::{Policy, PublicKey};
 
-use crate::{Checks, Depth, Report, Trust, html, judge};
+use crate::{Checks, Depth, Report, Review, Trust, html, judge};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,7 +34,7 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
-    /// Also write the result as one self-contained web page
+    /// Also write the result, and a review of what changes since --base, as one self-contained web page
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
 }
@@ -132,13 +133,16 @@ impl ClusterArgs {
 
 /// Runs the command. `progress` is called once the archive is open, and what it returns hears of bytes as they are read.
 pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F) -> Result<Exit, Failure> {
-    let open = |path: &PathBuf| Transfer::open_earlier(path).map(|base| base.lock.as_ref().clone());
-    let bases = args.base.iter().map(open).collect::<Result<_, _>>()?;
+    let earlier: Vec<_> = args.base.iter().map(|path| Transfer::open_earlier(path)).collect::<Result<_, _>>()?;
+    let bases = earlier.iter().map(|base| base.lock.as_ref().clone()).collect();
     let checks = Checks { cluster: args.cluster.cluster(), bases, ..Checks::new(args.trust.load()?) };
     let report = match Archive::open(&args.places) {
         Ok(archive) => {
             let mut report = judge(&archive, &checks, Depth::Everything(&progress(&archive)));
             report.intact.findings.extend(args.places.iter().filter_map(|place| other_lock(place, &archive)));
+            if args.report.is_some() && report.damage.is_empty() {
+                report.review = Some(Review::of(&earlier, &Arc::new(archive).into(), checks.trust.policy()));
+            }
             report
         }
         Err(failure) if failure.exit == Exit::Damaged => Report::unopened(failure.findings),

@@ -313,12 +313,17 @@ fn read_catalog(entry: &lock::Catalog, store: &dyn Store) -> Result<Catalog, Box
 }
 
 fn read_facts(store: &dyn Store, digests: Vec<Digest>) -> KnownFacts {
-    let read =
-        || digests.par_iter().with_max_len(1).map(|digest| (*digest, BundleFacts::read_image(store, digest))).collect();
+    with_few_threads(|| {
+        digests.par_iter().with_max_len(1).map(|digest| (*digest, BundleFacts::read_image(store, digest))).collect()
+    })
+}
+
+/// Runs parallel work on bundles.
+pub(crate) fn with_few_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let threads = rayon::current_num_threads().min(MAX_BUNDLES_IN_WORK);
     match rayon::ThreadPoolBuilder::new().num_threads(threads).build() {
-        Ok(pool) => pool.install(read),
-        Err(_) => read(),
+        Ok(pool) => pool.install(work),
+        Err(_) => work(),
     }
 }
 

@@ -7,6 +7,7 @@ mod alone;
 #[cfg(feature = "cli")]
 mod args;
 mod asked;
+mod attached;
 mod bundle;
 mod charts;
 mod coexistence;
@@ -19,6 +20,7 @@ mod names;
 mod pins;
 mod releases;
 mod report;
+pub mod review;
 mod stranded;
 mod subscriptions;
 mod trust;
@@ -31,12 +33,14 @@ use ferry_olm::facts::Cluster;
 pub use alone::{bundles_alone, own_entry, skips_dependencies};
 #[cfg(feature = "cli")]
 pub use args::{Args, ClusterArgs, PolicyArgs, TrustArgs, place_parser, run};
+pub use attached::{Attached, attached, has_software};
 pub use bundle::BundleVerdict;
 pub use delta::Delta;
 pub use installs::{Installs, KnownFacts, installs};
 pub use limits::{Hindrance, hindrances};
 pub use releases::{Payload, PayloadError, ReleaseKeys, ReleaseVerdict, WrongSignature, release_signatures};
 pub use report::{Answer, Contents, ImageRow, Question, Report};
+pub use review::Review;
 pub use trust::{Signer, Trust, publishers, unseen};
 
 /// How much of an archive is read.

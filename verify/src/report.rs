@@ -82,6 +82,9 @@ pub struct Report {
     pub releases: Vec<ReleaseVerdict>,
     /// The mirrored catalogs come last.
     pub images: Vec<ImageRow>,
+    /// What it changes. Only `--report` asks for it, and only of an archive that is intact.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub review: Option<crate::Review>,
     /// The warnings that an earlier transfer had too.
     #[serde(skip)]
     pub known: Warnings,
@@ -205,6 +208,7 @@ impl Report {
             damage: Vec::new(),
             bundles: Vec::new(),
             hindrances: Vec::new(),
+            review: None,
             known: Warnings::default(),
             releases: Vec::new(),
             images: Vec::new(),

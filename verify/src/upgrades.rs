@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferry_oci::{Digest, Store};
 use ferry_olm::catalog::{Bundle, Channel, Package};
-use ferry_olm::crd_safety;
+use ferry_olm::crd_safety::Packed;
 use ferry_olm::resolve::{Installed, Member, Resolver};
 use ferry_report::{Code, Finding, count, some_of};
 
@@ -75,9 +75,9 @@ impl<'a> Paths<'a> {
         for walk in self.walks.iter().filter(|walk| seen.insert(Vec::from_iter(walk.iter().map(|it| &it.name)))) {
             let mut stored = BTreeMap::new();
             for (from, to) in walk.iter().zip(walk.iter().skip(1)) {
-                let changes = image(from)
-                    .zip(image(to))
-                    .and_then(|(old, new)| crd_safety::between_images(store, &old, &new, &mut stored));
+                let changes = image(from).zip(image(to)).and_then(|(old, new)| {
+                    Some(Packed::read(store, &old)?.changes_to(&Packed::read(store, &new)?, &mut stored))
+                });
                 found.extend(
                     changes.filter(|it| !it.is_empty()).map(|changes| (&*to.name, crd_change(from, to, &changes))),
                 );
@@ -154,7 +154,7 @@ fn crd_change(from: &Bundle, to: &Bundle, changes: &[Finding]) -> Finding {
     Finding { causes: changes.iter().map(brief).collect(), ..Finding::warning(Code::CrdChange, message).hint(hint) }
 }
 
-fn brief(change: &Finding) -> String {
+pub(crate) fn brief(change: &Finding) -> String {
     let more = change.causes.len().saturating_sub(CHANGES_SHOWN);
     let rest = (more > 0).then(|| format!("and {}", count(more, "more change")));
     let shown = change.causes.iter().take(CHANGES_SHOWN).cloned().chain(rest);

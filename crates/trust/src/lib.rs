@@ -4,6 +4,7 @@
 //! [`SigningKey`] signs archives and catalogs, and [`PublicKey`] checks an archive's signature.
 
 mod armor;
+mod attachment;
 mod blob;
 mod check;
 mod evidence;
@@ -17,6 +18,7 @@ mod signing_key;
 mod sigstore;
 mod verdict;
 
+pub use attachment::{AttachmentKind, MAX_SBOM, SbomFormat, holds_statement, sbom_in};
 pub use blob::{Blob, BlobSigner, verify_blob};
 pub use check::Image;
 pub use format::{BUNDLE_LAYER, Format, is_signature_layer};

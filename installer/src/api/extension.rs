@@ -25,7 +25,8 @@ use super::{FINALIZER, Presentation, Problem};
     printcolumn(name = "Version", type_ = "string", json_path = ".status.installed.version"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
-    printcolumn(name = "Update", type_ = "string", json_path = ".status.availableUpdates[0].version"),
+    printcolumn(name = "Update", type_ = "string", json_path = ".status.update.version"),
+    printcolumn(name = "Approval", type_ = "string", json_path = ".status.update.approval"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn = r#"{"name": "Namespace", "type": "string", "priority": 1, "jsonPath": ".spec.namespace"}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "priority": 1,
@@ -126,7 +127,8 @@ pub struct Updates {
     /// Automatic (default) takes each update that the catalog offers. Manual goes no further than `approved`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub policy: UpdatePolicy,
-    /// With the Manual policy, the highest version to update to.
+    /// With the Manual policy, the highest version to update to. The dependencies that the installer has created move as
+    /// far as that needs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.matches('[0-9]')", "message": "must be a version such as 1.2.3"}]))]
     pub approved: Option<String>,
@@ -259,6 +261,9 @@ pub struct ExtensionStatus {
     /// The versions one step on from the installed one, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub available_updates: Vec<AvailableUpdate>,
+    /// The newest version that the upgrade graph leads to, in the channels that it follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<NewestUpdate>,
     /// Everything known to be wrong, with the object at fault, and warnings.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
@@ -303,6 +308,21 @@ pub struct AvailableUpdate {
     pub version: String,
     /// The channels in which it follows the installed one.
     pub channels: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NewestUpdate {
+    /// The version, which may be several steps away.
+    pub version: String,
+    /// Awaited, if an update that the spec allows lacks only its approval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub approval: Option<Approval>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Approval {
+    Awaited,
 }
 
 impl Extension {

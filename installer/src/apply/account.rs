@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::needs::Need;
 use crate::api::{ExtensionSpec, ObjectId, Problem, Reason};
 use crate::cluster::{Cluster, Error};
-use crate::decide::rights::{self, Right, RightSet};
 use crate::sync::each;
+use ferry_olm::rights::{self, Right, RightSet};
 
 /// A review of rules has to name a namespace. No namespace can have this name, so only cluster-wide rules count.
 const NO_NAMESPACE: &str = "ferry.cluster-wide";

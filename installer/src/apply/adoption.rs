@@ -241,7 +241,7 @@ impl Adoption {
         }
         for (id, _) in &self.replaced {
             needs.extend(needs::to_use(cluster, id, &["patch", "delete"]).await?);
-            if id.group() == crate::decide::rights::RBAC
+            if id.group() == ferry_olm::rights::RBAC
                 && let Some(live) = cluster.get::<Value>(id).await?
             {
                 needs.extend(needs::to_grant(cluster, &live, &cluster.require(id).await?.plural, &[]).await?);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ferry_olm::bundle::Bundle;
 use ferry_olm::facts::{self, BundleFacts};
+
 use ferry_olm::render::{self, Options, Rendered};
 use ferry_olm::{claims, images};
 use ferry_report::Code;
@@ -28,6 +29,7 @@ pub struct Desired {
     pub contents: BTreeMap<ObjectId, String>,
     pub warnings: Vec<Problem>,
     pub about: About,
+
     /// The namespaces that the operator watches. Empty means all.
     pub watched: Vec<String>,
     /// When the first certificate is due.
@@ -97,6 +99,7 @@ pub async fn objects(
     let Rendered { mut objects, certificates, watched, .. } =
         rendered.map_err(|faults| api::problems(&Reason::DoesNotRender, &faults))?;
     patch(&mut objects, spec, revision)?;
+
     let kube = cluster.version().await.map_err(Problem::from)?;
     let warnings = match facts {
         Some(mut facts) => {

@@ -7,7 +7,7 @@ use super::guard;
 use super::write::Write;
 use crate::api::{EntryState, ObjectId, Removal, owner_of};
 use crate::cluster::{Cluster, Error};
-use crate::decide::rights::{RBAC, Right};
+use ferry_olm::rights::{RBAC, Right};
 
 pub struct Need {
     /// The narrowest way to meet it.

@@ -77,7 +77,7 @@ pub async fn maintain(
 }
 
 /// A version that has no Catalog uses the registry that `bootstrap` was last given.
-async fn follow_default_mirror(planner: &Planner<'_>, revision: &mut Revision) -> Result<(), Problem> {
+pub async fn follow_default_mirror(planner: &Planner<'_>, revision: &mut Revision) -> Result<(), Problem> {
     if revision.catalog.is_none() && !revision.access.mirrors.is_empty() {
         let access = Settings::read(planner.cluster, planner.namespace, &revision.access).await?.default_access();
         if !access.mirrors.is_empty() {
@@ -121,8 +121,27 @@ async fn try_out(
     let asked = Some(&change.desired.about.namespace)
         .filter(|_| target.record.installed.is_none() && target.spec.service_account.is_none());
     namespace::ensure(&writer, &target.spec.namespace, asked).await?;
-    preflight::dry_run(planner.cluster, &writer, &mut change.writes, change.is_update).await?;
+    preflight::dry_run(planner.cluster, &writer, &mut change.writes, change.is_update, None).await?;
     Ok(change)
+}
+
+/// As much of the preflight as can be done without creating the namespace.
+pub async fn try_ahead(
+    planner: &Planner<'_>,
+    target: Target<'_>,
+    mut revision: Revision,
+    purpose: &Purpose,
+) -> Result<(), Vec<Problem>> {
+    follow_default_mirror(planner, &mut revision).await?;
+    let (mut change, home) = (planner.check(target, revision, purpose).await?, &target.spec.namespace);
+    let live = planner
+        .cluster
+        .metadata(&crate::api::ObjectId::new("v1", "Namespace", None, home))
+        .await
+        .map_err(Problem::from)?;
+    let writer = Account::of(planner.cluster, target.spec).writer;
+    preflight::dry_run(planner.cluster, &writer, &mut change.writes, change.is_update, live.is_none().then_some(home))
+        .await
 }
 
 async fn commit(executor: &mut Executor<'_>, mut change: Change, purpose: Purpose) -> Result<(), Vec<Problem>> {

@@ -5,9 +5,11 @@ mod common;
 mod convert;
 mod image;
 mod permissions;
+mod plan;
 mod rehearse;
 mod run;
 mod status;
+mod survey;
 mod uninstall;
 
 use clap::{Parser, Subcommand};
@@ -34,6 +36,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show what an update would do, and approve it with the dependencies that it needs
+    Approve(plan::approve::Args),
     /// Put the installer into the cluster, or update it there
     Bootstrap(bootstrap::Args),
     /// Turn OLM's objects into Catalogs and Extensions
@@ -49,6 +53,8 @@ enum Command {
     Image(image::Args),
     /// Print the least RBAC with which a service account can install, update and remove an Extension
     Permissions(permissions::Args),
+    /// Show what applying Catalogs and Extensions would do to this cluster, and change nothing
+    Plan(plan::Args),
     /// Run operators on a scratch cluster, and print the operands that the mirror lacks
     Rehearse(rehearse::Args),
     /// Reconcile Catalogs and Extensions until stopped
@@ -81,6 +87,8 @@ impl Cli {
 impl Command {
     async fn run(self) -> Result<Exit, Failure> {
         let outcome = match self {
+            Self::Approve(args) => return plan::approve::run(args).await,
+            Self::Plan(args) => return plan::run(args).await,
             Self::Bootstrap(args) => bootstrap::run(args).await,
             Self::Convert(args) => convert::run(args).await,
             Self::Crds { kube_version } => print_yaml(&api::crds(kube_version)),

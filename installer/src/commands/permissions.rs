@@ -1,28 +1,22 @@
 //! `ferry-installer permissions`.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use ferry_olm::json::{list, text};
-use ferry_report::{Code, Exit, Failure, Finding, OrFail};
+use ferry_olm::rights::{self, RBAC, Right, Rule};
+use ferry_report::{Code, Exit, Failure, Finding};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::common::{UNREADABLE, connect, list_all, print_objects, require_crds};
-use crate::api::{API_VERSION, Catalog, Extension, ObjectId, Problem, Record};
+use super::common::print_objects;
+use super::survey::{self, Survey, validated};
+use crate::api::{API_VERSION, Extension, Problem, Record};
 use crate::apply::change::{Planner, Purpose, Target};
-use crate::apply::record::store::Records;
 use crate::cluster::Cluster;
-use crate::decide::catalogs::{self, CatalogState};
 use crate::decide::forecast;
-use crate::decide::rights::{self, RBAC, Right, Rule};
 use crate::decide::snapshot::Snapshot;
-use crate::observe;
-use crate::observe::olm::OlmCache;
-use crate::registry::bundles::{self, Bundles};
-use crate::registry::catalog;
+use crate::registry::bundles;
 use crate::registry::settings::DEFAULT_NAMESPACE;
 
 #[derive(clap::Args)]
@@ -72,20 +66,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let documents = args.file.as_deref().map(read).transpose()?.unwrap_or_default();
-    let cluster = connect().await?;
-    require_crds(&cluster).await?;
-    let (records, bundles, namespace) = (Records::default(), Bundles::default(), &args.installer_namespace);
-    records.load_all(&cluster).await.or_fail(Exit::Failed, UNREADABLE)?;
-    let mut snapshot = read_snapshot(&cluster, namespace, &records, &documents).await?;
-    let asked = asked_for(&cluster, &args, &snapshot, &documents).await?;
+    let mut documents = args.file.as_deref().map(survey::read).transpose()?.unwrap_or_default();
+    documents.retain(survey::is_ferrys);
+    let survey = Survey::take(&args.installer_namespace, &documents).await?;
+    let (planner, mut snapshot) = (survey.planner(), survey.snapshot.clone());
+    let asked = asked_for(&survey.cluster, &args, &snapshot, &documents).await?;
     snapshot.extensions.extend(asked.iter().map(|it| (it.name_any(), Arc::new(it.clone()))));
-
-    let platform = observe::platform::read(&cluster, namespace).await.or_fail(Exit::Failed, UNREADABLE)?;
-    snapshot.kube = platform.kube;
-    let olm = snapshot.olm.clone();
-    let planner =
-        Planner { cluster: &cluster, namespace, platform: &platform, records: &records, bundles: &bundles, olm: &olm };
     let (mut objects, mut faults) = (Vec::new(), Vec::new());
     for extension in &asked {
         let (rights, problems) = Box::pin(rights_of(&planner, snapshot.clone(), extension, args.updates)).await;
@@ -105,53 +91,6 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     Failure::if_errors(Exit::Partial, faults)?;
     ferry_report::next("kubectl apply -f on this output, and name its account in the Extension's spec.serviceAccount");
     Ok(())
-}
-
-fn read(file: &Path) -> Result<Vec<Value>, Failure> {
-    let unreadable = format!("cannot read {}", file.display());
-    let source = if file == Path::new("-") { Path::new("/dev/stdin") } else { file };
-    let content = ferry_report::read_text(source).or_fail(Exit::Usage, &unreadable)?;
-    let documents = ferry_olm::yaml::parse_all(content.as_bytes()).or_fail(Exit::Usage, &unreadable)?;
-    let lists = documents.iter().flat_map(|document| list(&document["items"]));
-    Ok(documents.iter().chain(lists).filter(|it| it["apiVersion"] == API_VERSION).cloned().collect())
-}
-
-/// The cluster as the installer sees it, with the Catalogs among `documents`.
-async fn read_snapshot(
-    cluster: &Cluster,
-    namespace: &str,
-    records: &Records,
-    documents: &[Value],
-) -> Result<Snapshot, Failure> {
-    let mut catalogs = list_all::<Catalog>(cluster, "Catalog").await?;
-    for document in documents.iter().filter(|it| it["kind"] == "Catalog") {
-        catalogs.push(validated(cluster, document).await?);
-    }
-    let extensions = list_all::<Extension>(cluster, "Extension").await?.into_iter();
-    let olm = OlmCache::default().operators(cluster, Duration::ZERO).await;
-    let mut snapshot = Snapshot {
-        extensions: extensions.map(|it| (it.name_any(), Arc::new(it))).collect(),
-        records: records.all(),
-        olm: olm.or_fail(Exit::Failed, "cannot list the operators that OLM runs")?,
-        ..Snapshot::default()
-    };
-    for (name, catalog) in BTreeMap::from_iter(catalogs.into_iter().map(|it| (it.name_any(), it))) {
-        let (content, outcome) = catalog::refresh(cluster, namespace, &catalog, None).await;
-        snapshot.catalogs.insert(name, CatalogState::of(&catalog, content, outcome.err()));
-    }
-    snapshot.catalogs = catalogs::in_force(snapshot.catalogs);
-    Ok(snapshot)
-}
-
-/// Has the API server judge a document, so that a misspelt field is not passed over. It stores nothing.
-async fn validated<T: serde::de::DeserializeOwned>(cluster: &Cluster, document: &Value) -> Result<T, Failure> {
-    let id = ObjectId::ferry(text(&document["kind"]), text(&document["metadata"]["name"]));
-    let object =
-        json!({"apiVersion": API_VERSION, "kind": id.kind, "metadata": {"name": id.name}, "spec": document["spec"]});
-    match cluster.dry_run(&object).await {
-        Err(error) if error.code() != Some(403) => Err(Failure::message(Exit::Usage, error.on(&id).to_string())),
-        _ => serde_json::from_value(object).or_fail(Exit::Usage, format!("{id} is not valid")),
-    }
 }
 
 /// The Extensions to print rights for, each with its account.

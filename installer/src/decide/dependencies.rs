@@ -114,9 +114,7 @@ pub fn new_account(snapshot: &Snapshot, solution: &Solution, extension: &Extensi
 
 /// The package's name, or one made from it where that is no valid name or is taken by another package.
 fn free_name(snapshot: &Snapshot, package: &str) -> String {
-    let plain = package.chars().map(|it| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '-' });
-    let plain: String = plain.take(54).collect();
-    let plain = plain.trim_matches('-');
+    let plain = &*ferry_olm::render::label_from(package);
     match snapshot.extensions.get(plain).is_some_and(|other| other.spec.package.as_deref() != Some(package))
         || plain.is_empty()
     {

@@ -1,28 +1,15 @@
-//! The versions that an Extension and its dependencies will pass through, if each becomes ready.
+//! The versions that an Extension's account is used for, if each becomes ready.
 
-use super::takeover::is_automatic;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
-use super::decision::{self, Action};
+use super::simulation::{self, Given, Stage, edit, solve};
 use super::snapshot::Snapshot;
-use super::solution::{self, Solution};
-use super::view::View;
+use super::solution::Solution;
+use super::takeover::is_automatic;
 use super::{dependencies, spec};
 use crate::api::{Extension, ExtensionSpec, Problem, Revision, UpdatePolicy};
-
-/// Far more steps than any upgrade graph has.
-const MOST_ROUNDS: usize = 1000;
-
-/// One version that is applied with the Extension's account.
-pub struct Stage {
-    pub extension: String,
-    pub spec: ExtensionSpec,
-    pub revision: Revision,
-}
 
 #[derive(Default)]
 pub struct Forecast {
@@ -46,10 +33,8 @@ pub fn forecast(mut snapshot: Snapshot, name: &str, updates: bool) -> Forecast {
             });
         }
     }
-    // By then all manifests have arrived.
-    snapshot.now = Timestamp::MAX;
+    simulation::settle(&mut snapshot);
     for record in snapshot.records.values_mut().map(Arc::make_mut) {
-        record.installed = record.target.take().or(record.installed.take()).map(ready);
         (record.hold, record.inherited_manual) = (None, false);
     }
     edit(&mut snapshot, name, |spec| spec.paused = false);
@@ -68,53 +53,18 @@ pub fn forecast(mut snapshot: Snapshot, name: &str, updates: bool) -> Forecast {
 impl Forecast {
     /// Takes every Extension's steps until none is left, and returns what then blocks `name`.
     fn run(&mut self, snapshot: &mut Snapshot, name: &str) -> Vec<Problem> {
-        let mut obstacles = Vec::new();
-        for _ in 0..MOST_ROUNDS {
-            snapshot.extensions.keys().for_each(|it| _ = snapshot.records.entry(it.clone()).or_default());
-            let (before, solution, mut has_changed) = (snapshot.clone(), solve(snapshot), false);
-            let ours = sharing_account(&before, &solution, name);
-            for (other, extension) in
-                before.extensions.iter().filter(|(_, it)| it.metadata.deletion_timestamp.is_none())
-            {
-                let decision = decision::decide(&View::new(&before, other, extension), &solution, None);
-                if other == name {
-                    obstacles = decision.blockers().to_vec();
-                }
-                for action in decision.actions {
-                    match action {
-                        Action::CreateDependency(it) => _ = snapshot.extensions.insert(it.name_any(), it.into()),
-                        Action::SetAccount(account) => edit(snapshot, other, |it| it.service_account = Some(account)),
-                        Action::RollOut(rollout) => {
-                            let stage =
-                                |(extension, spec)| Stage { extension, spec, revision: rollout.revision.clone() };
-                            self.stages.extend(ours.iter().find(|(it, _)| it == other).cloned().map(stage));
-                            let record = Arc::make_mut(snapshot.records.entry(other.clone()).or_default());
-                            record.install(ready(rollout.revision), before.now);
-                        }
-                        _ => continue,
-                    }
-                    has_changed = true;
-                }
-            }
-            if !has_changed {
-                break;
-            }
-        }
-        obstacles
-    }
-}
-
-fn solve(snapshot: &Snapshot) -> Solution {
-    solution::solve(snapshot, |_| true)
-}
-
-fn ready(revision: Revision) -> Revision {
-    Revision { ready_at: Some(Time(Timestamp::MAX)), ..revision }
-}
-
-fn edit(snapshot: &mut Snapshot, name: &str, change: impl FnOnce(&mut ExtensionSpec)) {
-    if let Some(extension) = snapshot.extensions.get_mut(name) {
-        change(&mut Arc::make_mut(extension).spec);
+        let mut ours = sharing_account(snapshot, &solve(snapshot), name);
+        let mut outcome = simulation::run(snapshot, &Given::default());
+        ours.extend(sharing_account(snapshot, &solve(snapshot), name));
+        // A dependency may be needed by no more than a step on the way.
+        let is_ours = |stage: &Stage| {
+            stage.spec.created_for.as_deref() == Some(name) || ours.iter().any(|(it, _)| *it == stage.extension)
+        };
+        let namespace = snapshot.extensions.get(name).map(|it| &it.spec.namespace);
+        self.stages.extend(
+            outcome.stages.into_iter().filter(|stage| is_ours(stage) && Some(&stage.spec.namespace) == namespace),
+        );
+        outcome.blockers.remove(name).unwrap_or_default()
     }
 }
 

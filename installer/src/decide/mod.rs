@@ -1,5 +1,6 @@
 //! From what was observed and the time, to actions and status. Nothing here does I/O or reads a clock.
 
+pub mod approval;
 pub mod arrivals;
 pub mod catalog_status;
 pub mod catalogs;
@@ -20,7 +21,8 @@ pub mod record;
 pub mod recovery;
 mod relations;
 pub mod repair;
-pub mod rights;
+
+pub mod simulation;
 pub mod snapshot;
 pub mod solution;
 pub mod spec;

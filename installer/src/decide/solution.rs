@@ -8,13 +8,14 @@ use ferry_olm::catalog::{Bundle, Catalog, Dependency};
 use ferry_olm::resolve::{self, Choice, Installed, Member, Movement, Resolution, Resolver, Source};
 use ferry_report::Finding;
 
-use super::catalogs;
 use super::relations::{Relations, Versions};
 use super::snapshot::{Operator, Snapshot};
 use super::spec::{self, followed_channels, limits};
 use super::takeover::is_automatic;
 use super::view::View;
+use super::{approval, catalogs};
 use crate::api::{Dependencies, Force, Revision, UpdatePolicy};
+use ferry_olm::range::Version;
 
 /// The next state of every Extension.
 pub struct Solution {
@@ -26,6 +27,8 @@ pub struct Solution {
     pub relations: Relations,
     /// The dependencies whose place a written Extension of another name can take.
     pub superseded: BTreeSet<String>,
+    /// How far the approvals of their dependants let Manual dependencies go.
+    pub carried: BTreeMap<String, Version>,
 }
 
 /// Equal for two snapshots that have the same solution.
@@ -41,7 +44,13 @@ pub fn fingerprint(snapshot: &Snapshot) -> u64 {
         // Not its generation, which a restored etcd gives to another spec.
         let spec = (serde_json::to_vec(&extension.spec).ok(), metadata.deletion_timestamp.is_some());
         (name, &metadata.uid, spec, is_automatic(extension), installed, failed).hash(&mut hasher);
-        (state.may_move(), state.is_on_trial(), state.record.target.is_some(), &state.record.subscriptions)
+        (
+            state.record.newest().map(|it| &it.together),
+            state.may_move(),
+            state.is_on_trial(),
+            state.record.target.is_some(),
+            &state.record.subscriptions,
+        )
             .hash(&mut hasher);
     }
     snapshot.next_bundles.iter().for_each(|(name, bundle)| (name, &bundle.image).hash(&mut hasher));
@@ -61,12 +70,14 @@ pub fn solve(snapshot: &Snapshot, may_search: impl Fn(&str) -> bool) -> Solution
         priority: known.spec.priority,
     }));
     let views = Vec::from_iter(snapshot.extensions.iter().map(|(name, it)| View::new(snapshot, name, it)));
-    let mut solution = resolve(&resolver, snapshot, views.iter(), &may_search);
+    let carried = approval::carried(&resolver, &views);
+    let mut solution = resolve(&resolver, snapshot, views.iter(), &carried, &may_search);
     let (automatic, written): (Vec<_>, Vec<_>) = views.iter().partition(|it| is_automatic(it.extension));
     for view in automatic.into_iter().filter(|it| it.state.spec.package.is_some()) {
         let is_heir = |it: &&&View| !it.is_deleted() && it.state.spec.package == view.state.spec.package;
         let Some(heir) = written.iter().rfind(is_heir) else { continue };
-        let without = resolve(&resolver, snapshot, views.iter().filter(|it| it.name != view.name), &may_search);
+        let without =
+            resolve(&resolver, snapshot, views.iter().filter(|it| it.name != view.name), &carried, &may_search);
         let suits_users = solution.relations.users(view.name).all(|user| without.conflicts(user).next().is_none());
         if without.choice(heir.name).is_some() && suits_users {
             solution.superseded.insert(view.name.to_owned());
@@ -79,9 +90,11 @@ fn resolve<'a>(
     resolver: &Resolver,
     snapshot: &Snapshot,
     views: impl Iterator<Item = &'a View<'a>>,
+    carried: &BTreeMap<String, Version>,
     may_search: impl Fn(&str) -> bool,
 ) -> Solution {
-    let (views, mut members): (Vec<_>, Vec<_>) = views.filter_map(|it| Some((it, member(resolver, it)?))).unzip();
+    let (views, mut members): (Vec<_>, Vec<_>) =
+        views.filter_map(|it| Some((it, member(resolver, it, carried.get(it.name))?))).unzip();
     let specs = views.iter().map(|view| view.state.spec);
     let adopted = Vec::from_iter(specs.clone().filter(|it| it.adopt).filter_map(|it| it.package.as_ref()));
     let foreign = snapshot.olm.iter().filter(|it| !adopted.contains(&&it.bundle.package));
@@ -99,10 +112,10 @@ fn resolve<'a>(
     let relations = Relations::of(resolver, &Vec::from_iter(versions));
     let names = views.iter().map(|view| view.name.to_owned()).collect();
     let catalogs = snapshot.catalogs.keys().cloned().collect();
-    Solution { names, catalogs, resolution, relations, superseded: BTreeSet::new() }
+    Solution { names, catalogs, resolution, relations, superseded: BTreeSet::new(), carried: carried.clone() }
 }
 
-fn member(resolver: &Resolver, view: &View) -> Option<Member> {
+fn member(resolver: &Resolver, view: &View, carried: Option<&Version>) -> Option<Member> {
     let (View { snapshot, state, .. }, spec) = (view, view.state.spec);
     let (standing, is_leaving) = (state.standing(), view.is_deleted());
     let bundle = standing.and_then(Revision::catalog_entry).map(Arc::new);
@@ -125,6 +138,7 @@ fn member(resolver: &Resolver, view: &View) -> Option<Member> {
         return bundle.map(|bundle| Member { dependencies, ..Member::fixed(bundle) });
     };
 
+    let approved = approved.max(carried.cloned());
     let (offered, failed) = (snapshot.catalogs.values().filter_map(|it| it.content.as_ref()), state.failed());
     let offered = offered.filter_map(|content| content.catalog.packages.get(package));
     let is_barred = |bundle: &&Arc<Bundle>| {

@@ -193,6 +193,7 @@ pub fn status(extension: &Extension, record: &Record, found: &Findings, now: Tim
         observed_generation: extension.metadata.generation,
         installed: record.installed.as_ref().map(summary),
         available_updates: found.updates.available.clone(),
+        update: found.updates.newest.clone(),
         problems: conditions::bounded(seen.into_iter().flatten().filter(is_open).cloned().chain(forced).chain(skipped)),
         provided_apis: crds.map(|id| id.name.clone()).collect(),
         presentation: record.about.presentation.clone(),

@@ -9,11 +9,12 @@ use super::offer;
 use super::solution::Solution;
 use super::spec::followed_channels;
 use super::view::{View, catalog_problem};
-use crate::api::{Access, AvailableUpdate, ObjectId, Problem, Reason, Revision};
+use crate::api::{Access, AvailableUpdate, NewestUpdate, ObjectId, Problem, Reason, Revision};
 
 #[derive(Default)]
 pub struct UpdateStatus {
     pub available: Vec<AvailableUpdate>,
+    pub newest: Option<NewestUpdate>,
     /// What keeps updates away.
     pub warnings: Vec<Problem>,
     /// The catalog's deprecation messages. `None` if there is no catalog to ask.
@@ -26,6 +27,7 @@ impl UpdateStatus {
     pub fn of(view: &View, solution: &Solution) -> Self {
         Self {
             available: available_updates(view),
+            newest: super::approval::newest_update(view, solution.carried.get(view.name)),
             warnings: warnings(view, solution),
             deprecations: deprecations(view),
             has_operands: view.package().is_some_and(|it| it.bundles.values().any(|bundle| bundle.has_operands)),

@@ -14,9 +14,9 @@ use crate::apply::needs::role_of;
 use crate::cluster::{Cluster, Error, present};
 use crate::decide::olm::apis::{self, CSV, INSTALL_PLAN, OLM_CONFIG, OPERATOR_GROUP, SUBSCRIPTION};
 use crate::decide::olm::{Namespace, Seen, subscription};
-use crate::decide::rights::{RBAC, Right, RightSet};
 use crate::decide::snapshot::Snapshot;
 use crate::sync::locked;
+use ferry_olm::rights::{RBAC, Right};
 
 /// Whether a real OLM has brought the Subscription API, if the cluster has it.
 pub async fn has_olm(cluster: &Cluster) -> Result<Option<bool>, Error> {
@@ -60,8 +60,18 @@ async fn namespace(cluster: &Cluster, snapshot: &Snapshot, name: &str) -> Result
         }
     }
     found.authors.dedup();
-    let creating =
-        Right { namespace: None, group: Some(group.to_owned()), resource, name: None, verb: "create".to_owned() };
+    let is_writing = |right: Right| {
+        // A right to one name is enough to change that Subscription.
+        let (group, name) = (Some(group.to_owned()), right.name.clone());
+        let wanted = |verb: &str| Right {
+            namespace: None,
+            group: group.clone(),
+            resource: resource.clone(),
+            name: name.clone(),
+            verb: verb.to_owned(),
+        };
+        ["create", "update", "patch"].into_iter().any(|verb| right.covers(&wanted(verb)))
+    };
     let bindings = ObjectId::new(&format!("{RBAC}/v1"), "RoleBinding", Some(name), "");
     for binding in all(cluster, &bindings).await? {
         let is_author = |it: &Value| {
@@ -71,10 +81,11 @@ async fn namespace(cluster: &Cluster, snapshot: &Snapshot, name: &str) -> Result
         if found.open_binding.is_some() || list(&binding["subjects"]).iter().all(is_author) {
             continue;
         }
-        let mut granted = RightSet::default();
-        granted.add(Right::all_of(&cluster.get::<Value>(&role_of(&binding)).await?.unwrap_or_default()["rules"], None));
-        found.open_binding =
-            granted.has(&creating).then(|| ObjectId { name: ObjectId::of(&binding).name, ..bindings.clone() });
+        let role = cluster.get::<Value>(&role_of(&binding)).await?.unwrap_or_default();
+        found.open_binding = Right::all_of(&role["rules"], None)
+            .into_iter()
+            .any(is_writing)
+            .then(|| ObjectId { name: ObjectId::of(&binding).name, ..bindings.clone() });
     }
     found.operator_group = all(cluster, &OPERATOR_GROUP.id(Some(name), "")).await?.into_iter().next();
     found.install_plans = all(cluster, &INSTALL_PLAN.id(Some(name), "")).await?;

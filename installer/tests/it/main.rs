@@ -20,6 +20,7 @@ mod lifecycle;
 mod logins;
 mod olm;
 mod patches;
+mod planning;
 mod platform;
 mod pods;
 mod random_history;

@@ -141,13 +141,17 @@ fn a_subscription_becomes_a_dependency_that_follows_it() {
 fn a_subscription_gets_no_rights_that_its_author_may_lack() {
     let Some(site) = &Site::start() else { return };
     let others = ["engine", "loot", "helper"].map(|name| ready(name, "1.0.0"));
-    site.offer("hub", [ready("hub", "1.0.0").subscribes()].into_iter().chain(others));
+    let hub = ready("hub", "1.0.0").subscribes().edit_csv(|csv| {
+        let pod = &mut csv["spec"]["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"];
+        pod["containers"][0]["env"] = json!([{"name": "ENGINE_PACKAGE", "value": "engine"}]);
+    });
+    site.offer("hub", [hub].into_iter().chain(others));
     site.extension("hub", json!({}));
     site.wait_for("hub", "Installed");
     for line in [
         "create namespace engine",
         "create namespace tenant",
-        "create role subscriber -n tenant --verb create --resource subscriptions.operators.coreos.com",
+        "create role subscriber -n tenant --verb patch --resource subscriptions.operators.coreos.com",
         "create rolebinding subscriber -n tenant --role subscriber --user tenant",
     ] {
         site.node.kubectl(line).succeeds();
@@ -159,6 +163,10 @@ fn a_subscription_gets_no_rights_that_its_author_may_lack() {
         problems(it).contains("RoleBinding/tenant/subscriber") && condition(it, "Ready")["status"] == "True"
     });
     assert_eq!(hub["status"]["dependencies"], json!(["engine"]));
+    // A namespace's admin can take their own right away afterwards.
+    site.delete("rolebinding/subscriber -n tenant");
+    subscribe(site, "hub", "tenant", json!({"name": "loot", "channel": "stable"}));
+    site.wait_until("hub", |it| problems(it).contains("does not name its package"));
     assert!(!site.has("extension/loot"));
     site.remove("hub");
     site.node.wait_gone("extension/engine");

@@ -16,6 +16,7 @@ pub mod plan;
 pub mod prune;
 pub mod receipt;
 pub mod resources;
+pub mod sbom;
 pub mod serve;
 pub mod trust_root;
 pub mod verify;

@@ -21,6 +21,7 @@ mod real_operators;
 mod registries;
 mod releases;
 mod resume;
+mod review;
 mod serve;
 mod streams;
 mod text;

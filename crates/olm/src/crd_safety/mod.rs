@@ -41,38 +41,59 @@ fn as_installed(bundle: &Bundle, crd: Value) -> Value {
     crd
 }
 
-/// [`check`] for each CRD that two bundle images share, or `None` if one of them cannot be read.
-/// The CRDs wait as text, which takes a fraction of the memory, and only one pair is parsed at a time.
-///
-/// `stored` has, by CRD, the versions that the steps before this one have stored, and gets those of `old`.
-pub fn between_images(
-    store: &dyn Store,
-    old: &Digest,
-    new: &Digest,
-    stored: &mut BTreeMap<String, BTreeSet<String>>,
-) -> Option<Vec<Finding>> {
-    fn pack(object: &mut Value) -> Vec<Finding> {
-        if object["kind"] == CRD {
-            object["spec"] = object["spec"].to_string().into();
+/// A bundle whose CRDs wait as text, which takes a fraction of the memory.
+pub struct Packed {
+    /// Its CRDs have empty schemas.
+    pub bundle: Bundle,
+    /// Each CRD's spec, by its name.
+    specs: BTreeMap<String, String>,
+}
+
+impl Packed {
+    /// `None` if it cannot be read.
+    pub fn read(store: &dyn Store, digest: &Digest) -> Option<Self> {
+        const PACKED: &str = "packed";
+        fn pack(object: &mut Value) -> Vec<Finding> {
+            if object["kind"] == CRD {
+                object[PACKED] = object["spec"].to_string().into();
+                json::take(&mut object["spec"], "validation");
+                for version in json::items_mut(object, "/spec/versions") {
+                    *json::slot(version, &["schema"]) = serde_json::json!({"openAPIV3Schema": {"type": "object"}});
+                }
+            }
+            Vec::new()
         }
-        Vec::new()
+        let mut bundle = Parser::shrinking(pack).read_image(store, digest).ok()?;
+        let crds = bundle.objects.iter_mut().map(|object| &mut object.value).filter(|object| object["kind"] == CRD);
+        let specs = crds.map(|crd| (json::name(crd).to_owned(), text(&json::take(crd, PACKED)).to_owned())).collect();
+        Some(Self { bundle, specs })
     }
-    let unpack = |bundle, crd: &Value| {
-        let mut crd = crd.clone();
-        crd["spec"] = serde_json::from_str(text(&crd["spec"])).unwrap_or_default();
-        as_installed(bundle, crd)
-    };
-    let read = |digest| Parser::shrinking(pack).read_image(store, digest).ok();
-    let (old, new) = (read(old)?, read(new)?);
-    let pairs = old.crds().filter_map(|a| Some((a, new.crds().find(|b| json::name(a) == json::name(b))?)));
-    let step = |(a, b): (&Value, &Value)| {
-        let (mut live, stored) = (unpack(&old, a), stored.entry(json::name(a).to_owned()).or_default());
-        stored.extend(storage_version(&live).map(str::to_owned));
-        stored.retain(|name| version(&live, name).is_some());
-        *json::slot(&mut live, &["status", "storedVersions"]) = stored.iter().cloned().collect();
-        check(&live, &unpack(&new, b))
-    };
-    Some(pairs.filter(|(a, b)| a["spec"] != b["spec"]).flat_map(step).collect())
+
+    /// A digest of each CRD's spec, by its name.
+    pub fn digests(&self) -> BTreeMap<String, Digest> {
+        self.specs.iter().map(|(name, spec)| (name.clone(), Digest::of(spec.as_bytes()))).collect()
+    }
+
+    fn crd(&self, name: &str) -> Option<Value> {
+        let mut crd = self.bundle.crds().find(|crd| json::name(crd) == name)?.clone();
+        crd["spec"] = serde_json::from_str(self.specs.get(name)?).ok()?;
+        Some(as_installed(&self.bundle, crd))
+    }
+
+    /// [`check`] for each CRD that it shares with `new`. Only one pair is parsed at a time.
+    ///
+    /// `stored` has, by CRD, the versions that the steps before this one have stored, and gets its own.
+    pub fn changes_to(&self, new: &Self, stored: &mut BTreeMap<String, BTreeSet<String>>) -> Vec<Finding> {
+        let changed = self.specs.iter().filter(|(name, spec)| new.specs.get(*name).is_some_and(|it| it != *spec));
+        let step = |(name, _): (&String, _)| {
+            let (mut live, stored) = (self.crd(name)?, stored.entry(name.clone()).or_default());
+            stored.extend(storage_version(&live).map(str::to_owned));
+            stored.retain(|name| version(&live, name).is_some());
+            *json::slot(&mut live, &["status", "storedVersions"]) = stored.iter().cloned().collect();
+            Some(check(&live, &new.crd(name)?))
+        };
+        changed.filter_map(step).flatten().collect()
+    }
 }
 
 /// The CRDs in a YAML or JSON file. Only those that were exported from a cluster keep their stored versions.

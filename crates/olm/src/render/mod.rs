@@ -24,6 +24,7 @@ pub use config::Config;
 pub(crate) use crd::to_v1 as crd_to_v1;
 pub use fields::{NewerField, fit};
 
+pub use names::label_from;
 pub(crate) use names::{is_label, is_subdomain};
 pub use patch::Patch;
 

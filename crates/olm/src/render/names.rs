@@ -43,6 +43,12 @@ pub(super) fn permission_hash(account: &Value, rules: &Value) -> String {
         .to_str_radix(36)
 }
 
+/// A name for an Extension or a namespace, with room for a suffix. It is empty if `text` has no letter or digit.
+pub fn label_from(text: &str) -> String {
+    let plain = text.chars().map(|it| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '-' });
+    String::from_iter(plain.take(54)).trim_matches('-').to_owned()
+}
+
 /// An RFC 1123 subdomain.
 pub(crate) fn is_subdomain(name: &str) -> bool {
     is_host(name) && !name.contains(|c: char| c.is_ascii_uppercase() || c == ':')

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::fields::{self, Type};
+use super::kinds;
 use crate::json::{self, list, text};
 use crate::yaml;
 
@@ -63,6 +64,10 @@ fn apply_to(object: &mut Value, patch: &Value) -> Result<(), String> {
         Value::Array(_) => {
             let operations =
                 json_patch::Patch::deserialize(patch).map_err(|error| format!("it is no JSON patch: {error}"))?;
+            // A few copies of an object into itself would fill the memory.
+            if operations.iter().any(|it| matches!(it, json_patch::PatchOperation::Copy(_))) {
+                return Err("`copy` is not supported; use `add` with the value".to_owned());
+            }
             json_patch::patch(object, &operations).map_err(|error| error.to_string())?;
         }
         Value::Object(_) => merge(object, patch, shape)?,
@@ -76,7 +81,7 @@ fn apply_to(object: &mut Value, patch: &Value) -> Result<(), String> {
     }
     let mut findings = Vec::new();
     fields::conform(object, &mut findings);
-    let pod = &object["spec"]["template"]["spec"];
+    let pod = &kinds::pod_template(object).and_then(|at| object.pointer(at)).unwrap_or(&Value::Null)["spec"];
     let containers = || list(&pod["containers"]).iter().chain(list(&pod["initContainers"]));
     if let Some(stranger) = containers().find(|it| it["image"].is_null()) {
         let own = containers().filter(|it| !it["image"].is_null()).map(|it| text(&it["name"]));

@@ -9,6 +9,7 @@ mod crd_safety;
 mod images;
 mod made_up;
 mod patches;
+mod powers;
 mod render;
 mod render_corpus;
 mod yaml;

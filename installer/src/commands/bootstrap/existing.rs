@@ -1,11 +1,11 @@
 //! What is in the cluster already: an earlier bootstrap's settings, which stay, and an admin's objects.
 
-use ferry_olm::json::{list, text};
+use ferry_olm::json::text;
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, note};
 use serde_json::Value;
 
 use super::Args;
-use super::manifests::{ANONYMOUS_CATALOGS, NAME, NAME_LABEL, REQUIRE_SERVICE_ACCOUNT, Setup, own_objects};
+use super::manifests::{ANONYMOUS_CATALOGS, NAME, NAME_LABEL, REQUIRE_SERVICE_ACCOUNT, Setup, has_flag, own_objects};
 use super::ownership::{installed_in, is_ours};
 use crate::api::ObjectId;
 use crate::cluster::Cluster;
@@ -51,7 +51,7 @@ impl Existing {
             }
         }
         if let Some(live) = existing.get("Deployment", NAME).map(|it| &it["spec"]) {
-            let has = |flag: &str| list(&live["template"]["spec"]["containers"][0]["args"]).iter().any(|it| it == flag);
+            let has = |flag: &str| has_flag(live, flag);
             setup.require_service_account = args.require_service_account.unwrap_or(has(REQUIRE_SERVICE_ACCOUNT));
             setup.anonymous_catalogs = args.anonymous_catalogs.unwrap_or(has(ANONYMOUS_CATALOGS));
             // None at all is a pause.

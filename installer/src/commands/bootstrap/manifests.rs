@@ -197,3 +197,8 @@ impl Setup {
         })
     }
 }
+
+/// Whether the installer runs with a flag, by its Deployment's spec.
+pub fn has_flag(spec: &Value, flag: &str) -> bool {
+    ferry_olm::json::list(&spec["template"]["spec"]["containers"][0]["args"]).iter().any(|it| it == flag)
+}

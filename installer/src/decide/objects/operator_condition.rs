@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::pods::{containers, pods, put};
 use crate::api::ObjectId;
 use crate::decide::olm::apis::CONDITION;
-use crate::decide::rights::RBAC;
+use ferry_olm::rights::RBAC;
 use ferry_olm::subscriptions::GROUP;
 
 const VARIABLE: &str = "OPERATOR_CONDITION_NAME";

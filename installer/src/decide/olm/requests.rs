@@ -14,6 +14,7 @@ use crate::api::{
     label_of,
 };
 use crate::decide::dependencies;
+use crate::decide::objects::operator_condition::name_of;
 use crate::decide::snapshot::Snapshot;
 use crate::decide::takeover::is_automatic;
 use crate::decide::view::View;
@@ -39,12 +40,15 @@ pub fn answer(view: &View, seen: &Seen, answer: &mut Answer) -> Vec<Subscribed> 
         if author(view.snapshot, place, &namespace, package) != Some(view.name) {
             continue;
         }
-        if let Some(binding) = place.open_binding.as_ref().filter(|_| namespace != view.state.spec.namespace)
-            && !is_written(view.snapshot, package)
-        {
-            let message = format!(
-                "{binding} lets others create it too, so ferry does not install {package} for it. Write an Extension for that package."
-            );
+        let is_trusted = is_trusted(view.snapshot, place, &namespace, package);
+        if !is_trusted && !is_written(view.snapshot, package) {
+            let why = match &place.open_binding {
+                Some(binding) => format!("{binding} lets others write it too"),
+                None => "it is outside the operator's namespace, and the operator's bundle does not name its package"
+                    .to_owned(),
+            };
+            let message =
+                format!("{why}, so ferry does not install {package} for it. Write an Extension for that package.");
             let problem = Problem::new(Reason::SubscriptionUnanswered, message).on(id);
             if is_near {
                 answer.blockers.push(problem)
@@ -54,11 +58,25 @@ pub fn answer(view: &View, seen: &Seen, answer: &mut Answer) -> Vec<Subscribed> 
             continue;
         }
         if let Err(problem) = provide(view, seen, place, object, answer) {
-            answer.blockers.push(problem.on(&id));
+            // A stranger's Subscription must not make the operator unready.
+            if is_trusted { &mut answer.blockers } else { &mut answer.notices }.push(problem.on(&id));
         }
         own.push(Subscribed { namespace, name: id.name, package: package.to_owned() });
     }
     own
+}
+
+/// Whether a Subscription can be taken for an operator's word.
+///
+/// Whoever administers a namespace can write one there and then remove their own right to. So outside an operator's own
+/// namespace, its bundle has to name the package too.
+pub fn is_trusted(snapshot: &Snapshot, place: &Namespace, namespace: &str, package: &str) -> bool {
+    let mut authors =
+        place.authors.iter().filter_map(|name| snapshot.extensions.get(name).zip(snapshot.records.get(name)));
+    authors.any(|(extension, record)| {
+        extension.spec.namespace == namespace
+            || place.open_binding.is_none() && record.about.olm.packages.iter().any(|it| it == package)
+    })
 }
 
 fn is_written(snapshot: &Snapshot, package: &str) -> bool {
@@ -174,7 +192,7 @@ fn first_version<'a>(view: &View<'a>, object: &Value) -> Result<(&'a str, &'a Bu
         let channel = package.channels.get(if channel.is_empty() { &*package.default_channel } else { channel })?;
         let bundle = match starting {
             "" => package.head(channel),
-            _ => package.bundles_in(channel).into_iter().find(|it| it.name == starting),
+            _ => package.bundles_in(channel).into_iter().find(|it| name_of(&it.name) == name_of(starting)),
         };
         Some((catalog.as_str(), &**bundle?))
     });

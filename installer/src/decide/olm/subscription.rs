@@ -10,13 +10,13 @@ use crate::api::{
     Config, DESCRIBES_LABEL, ExtensionSpec, ObjectId, Problem, Reason, SUBSCRIPTION_ANNOTATION, UpdatePolicy,
     annotation, label_of, short_hash,
 };
-use crate::decide::dependencies;
 use crate::decide::objects::operator_condition::name_of;
 use crate::decide::snapshot::Snapshot;
 use crate::decide::solution::Solution;
-use crate::decide::spec::{approves, followed_channels, limits};
+use crate::decide::spec::followed_channels;
 use crate::decide::takeover::is_automatic;
 use crate::decide::view::View;
+use crate::decide::{approval, dependencies};
 
 pub fn is_manual(subscription: &Value) -> bool {
     subscription["spec"]["installPlanApproval"] == "Manual"
@@ -43,15 +43,14 @@ pub fn tend(view: &View, solution: &Solution, seen: &Seen, answer: &mut Answer) 
         return;
     }
     let (id, is_made) = (ObjectId::of(object), label_of(object, DESCRIBES_LABEL).is_some());
-    let is_vetted = is_made || super::is_looked_for(&snapshot.records, "", package);
-    let follows = is_automatic(extension) && is_vetted && requests::is_within_rights(snapshot, place, spec);
+    let follows = is_automatic(extension)
+        && requests::is_trusted(snapshot, place, &spec.namespace, package)
+        && requests::is_within_rights(snapshot, place, spec);
     let installed = record.installed.as_ref().map(|it| record.about.csv.as_deref().unwrap_or(&it.bundle));
     let update = next_update(view).filter(|_| record.installed.is_some());
     let first = solution.choice(view.name).map(|it| &*it.candidate.bundle).filter(|_| record.installed.is_none());
-    let needs_approval = update.is_some_and(|next| {
-        let approved = limits(spec).ok().and_then(|(_, approved)| approved);
-        spec.updates.policy == UpdatePolicy::Manual && approved.is_none_or(|it| !approves(&it, &next.version))
-    });
+    let needs_approval =
+        update.is_some_and(|next| approval::is_awaited(spec, solution.carried.get(view.name), &next.version));
     if follows {
         let mut next = spec.clone();
         if let Err(problem) = follow(object, &mut next) {
@@ -84,11 +83,8 @@ pub fn tend(view: &View, solution: &Solution, seen: &Seen, answer: &mut Answer) 
 
 /// The newest version that is one step on, in a channel that it follows.
 fn next_update<'a>(view: &View<'a>) -> Option<&'a ferry_olm::catalog::Bundle> {
-    let (package, installed) = (view.package()?, view.state.record.installed.as_ref()?);
-    let (entry, channels) = (installed.catalog_entry()?, followed_channels(view.state.spec, Some(installed)));
-    let steps =
-        channels.iter().filter_map(|name| package.channels.get(name)).flat_map(|it| package.upgrades(it, &entry));
-    steps.max_by(|a, b| a.cmp_version(b)).map(|it| &**it)
+    let installed = view.state.record.installed.as_ref()?.catalog_entry()?;
+    approval::steps(view, &installed).into_iter().max_by(|a, b| a.cmp_version(b)).map(|it| &**it)
 }
 
 /// Under OLM an operator has a Subscription, and so has each of its dependencies.

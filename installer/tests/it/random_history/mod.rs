@@ -9,7 +9,7 @@ mod history;
 mod kubelet;
 mod operator;
 mod policy;
-mod random;
+pub mod random;
 mod users;
 
 use std::collections::BTreeMap;

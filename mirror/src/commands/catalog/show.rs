@@ -4,9 +4,11 @@ use std::fmt;
 
 use ferry_olm::catalog::{Bundle, Gvk, Keep, Package, Summary};
 use ferry_olm::range::{UserRange, Version};
+use ferry_olm::render::label_from;
+use ferry_olm::yaml;
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, next, print, print_json, printable};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::list::{self, Listing};
 use super::source::{self, CatalogArg, PackageName};
@@ -28,6 +30,10 @@ pub struct Args {
     #[arg(long, value_name = "RANGE", help_heading = None)]
     version: Option<UserRange>,
 
+    /// Print only the Extension that installs it
+    #[arg(long, conflicts_with = "json", help_heading = None)]
+    extension: bool,
+
     /// Print the result as JSON
     #[arg(long, help_heading = None)]
     json: bool,
@@ -38,6 +44,7 @@ struct Description<'a> {
     #[serde(flatten)]
     package: Listing<'a>,
     bundle: Details<'a>,
+    extension: Value,
 }
 
 #[derive(Serialize)]
@@ -64,11 +71,46 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let package = source::package(&catalog, args.package.get())?;
     let bundle = choose(package, &args)?;
     let metadata = bundle.metadata().or_fail(Exit::Invalid, format!("cannot read the description of `{bundle}`"))?;
-    let description =
-        Description { package: Listing::new(package, None), bundle: Details::new(package, bundle, &metadata) };
+    let extension = extension(package, bundle, &metadata, &args);
+    if args.extension {
+        print(yaml::to_string(&extension).or_fail(Exit::Failed, "cannot write YAML")?)?;
+        next("kubectl apply -f on this output");
+        return Ok(Exit::Done);
+    }
+    let description = Description {
+        package: Listing::new(package, None),
+        bundle: Details::new(package, bundle, &metadata),
+        extension,
+    };
     if args.json { print_json(&description) } else { print(description) }?;
     next(args.source.how_to_mirror(&package.name));
     Ok(Exit::Done)
+}
+
+/// An Extension that installs `bundle`, and follows its channel unless a version was asked for.
+fn extension(package: &Package, bundle: &Bundle, metadata: &Value, args: &Args) -> Value {
+    let name = label_from(&package.name);
+    let suggested = metadata["annotations"]["operatorframework.io/suggested-namespace"].as_str().map(label_from);
+    let namespace = suggested.filter(|it| !it.is_empty()).unwrap_or_else(|| name.clone());
+    let mut spec = json!({"package": package.name, "namespace": namespace});
+    let holding = package.channels_by_preference().find(|channel| channel.entry(&bundle.name).is_some());
+    if let Some(channel) =
+        args.channel.as_ref().or(holding.map(|it| &it.name).filter(|it| **it != package.default_channel))
+    {
+        spec["channels"] = json!([channel]);
+    }
+    if args.version.is_some() {
+        spec["version"] = json!(bundle.version);
+    }
+    let supports = |mode: &str| bundle.summary.install_modes.iter().any(|it| it == mode);
+    // It has to watch namespaces other than its own, and these two are in every cluster.
+    match ["AllNamespaces", "OwnNamespace", "SingleNamespace", "MultiNamespace"].into_iter().find(|mode| supports(mode))
+    {
+        Some("SingleNamespace") => spec["watchNamespaces"] = json!(["default"]),
+        Some("MultiNamespace") => spec["watchNamespaces"] = json!(["default", "kube-public"]),
+        _ => {}
+    }
+    json!({"apiVersion": "ferry.airgap/v1", "kind": "Extension", "metadata": {"name": name}, "spec": spec})
 }
 
 fn choose<'a>(package: &'a Package, args: &Args) -> Result<&'a Bundle, Failure> {
@@ -113,7 +155,7 @@ impl<'a> Details<'a> {
 
 impl fmt::Display for Description<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { package, bundle } = self;
+        let Self { package, bundle, extension } = self;
         let summary = bundle.summary;
         let channels = package.channels.iter().filter_map(|c| Some(format!("channel {}: {}", c.name, c.deprecated?)));
         let deprecations = package.deprecated.into_iter().chain(bundle.deprecated).cloned().chain(channels);
@@ -136,7 +178,8 @@ impl fmt::Display for Description<'_> {
         field(f, "Requires", &bundle.dependencies)?;
         field(f, "Images", &bundle.related_images)?;
         field(f, "Examples", bundle.examples.iter().map(example))?;
-        write!(f, "\n{}", list::table(std::slice::from_ref(package), usize::MAX))
+        write!(f, "\n{}", list::table(std::slice::from_ref(package), usize::MAX))?;
+        write!(f, "\n{}", yaml::to_string(extension).map_err(|_| fmt::Error)?)
     }
 }
 

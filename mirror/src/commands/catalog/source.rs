@@ -1,16 +1,19 @@
 //! The catalog, package and channel that a command line names.
 
+use std::path::Path;
+
+use ferry_archive::{Archive, Transfer};
 use ferry_oci::Reference;
 use ferry_oci::layers::LayerError;
 use ferry_olm::catalog::{Catalog, CatalogImage, Channel, Keep, LoadError, Package};
 use ferry_registry::Client;
-use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, emit, nearest, shell_word, some_of};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, emit, nearest, note, printable, shell_word, some_of};
 
 use crate::options::RegistryArgs;
 
 #[derive(clap::Args)]
 pub struct CatalogArg {
-    /// A folder, a file, or docker://IMAGE
+    /// A folder, a file, docker://IMAGE, or an archive or its lock
     source: String,
 
     #[command(flatten)]
@@ -59,6 +62,9 @@ impl CatalogArg {
             Some(image) => {
                 format!("ferry init {} {}{}", shell_word(image), shell_word(package), self.registries.flags())
             }
+            None if matches!(transfer_at(&ferry_report::local_path(&self.source)), Ok(Some(_))) => {
+                format!("{} --extension", self.how_to_show(package))
+            }
             None => format!("ferry catalog build --from {} --out docker://IMAGE", shell_word(&self.source)),
         }
     }
@@ -100,7 +106,10 @@ impl CatalogArg {
                         Failure::message(Exit::Usage, format!("there is no folder or file `{}`", self.source));
                     return Err(failure.hint("an image is written as docker://HOST/REPOSITORY:TAG"));
                 }
-                ferry_registry::blocking(move || Catalog::from_path(&path, keep)).await
+                match transfer_at(&path)? {
+                    Some(transfer) => ferry_registry::blocking(move || catalogs_of(&transfer, &keep)).await,
+                    None => ferry_registry::blocking(move || Catalog::from_path(&path, keep)).await,
+                }
             }
         };
         let exit = match loaded {
@@ -125,6 +134,33 @@ impl CatalogArg {
         }
         Ok(catalog)
     }
+}
+
+/// The archive or the lock at `path`. Any other folder is a catalog's.
+fn transfer_at(path: &Path) -> Result<Option<Transfer>, Failure> {
+    let has_no_volumes = |failure: Failure| failure.findings.iter().any(|it| it.code == Code::NoVolumes);
+    if !Transfer::is_named_by(path) || path.is_dir() && Archive::open(&[path.to_owned()]).is_err_and(has_no_volumes) {
+        return Ok(None);
+    }
+    Transfer::open(path).map(Some)
+}
+
+/// The mirrored catalogs of a transfer as one. Of a package that several have, the first counts.
+fn catalogs_of(transfer: &Transfer, keep: &Keep) -> Result<Catalog, LoadError> {
+    let keep = || if let Keep::Package(name) = keep { Keep::Package(name.clone()) } else { Keep::Nothing };
+    let mut all = Catalog::default();
+    for entry in &transfer.lock.catalogs {
+        let Catalog { packages, faults, .. } =
+            CatalogImage::read(&*transfer.store, &entry.mirrored.digest, keep())?.catalog;
+        all.faults.extend(faults);
+        for (name, package) in packages {
+            if all.packages.contains_key(&name) {
+                note(format_args!("`{}` is in {} too, which is not shown", printable(&name), entry.reference));
+            }
+            all.packages.entry(name).or_insert(package);
+        }
+    }
+    Ok(all)
 }
 
 /// Catalogs seldom have a `latest`. The tags of signatures are left out.

@@ -1,9 +1,12 @@
 //! `ferry list`: what a transfer holds.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use ferry_archive::lock::{Chart, Graph, Lock, Release};
+use ferry_archive::Transfer;
+use ferry_archive::lock::{Chart, Graph, Image, Lock, Release};
 use ferry_report::{Exit, Failure, Size, Table, shell_word, write_line};
+use ferry_verify::attached;
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -18,15 +21,29 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit, Failure> {
     let next = format!("ferry why IMAGE {}", shell_word(args.subject.path().display()));
-    super::show(args.json, &Listing(args.subject.load()?), &next)
+    super::show(args.json, &Listing(Transfer::open(args.subject.path())?), &next)
 }
 
-#[derive(Serialize)]
-struct Listing(Lock);
+struct Listing(Transfer);
+
+impl Serialize for Listing {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.lock.as_ref().serialize(serializer)
+    }
+}
+
+impl Listing {
+    /// Without the manifests, only their number is known.
+    fn attached_to(&self, image: &Image) -> String {
+        let Some(all) = attached(image, &*self.0.store) else { return image.attachments.len().to_string() };
+        let kinds = Vec::from_iter(BTreeSet::from_iter(all.iter().map(|it| &it.kind)).iter().map(ToString::to_string));
+        if kinds.is_empty() { "nothing".to_owned() } else { kinds.join(", ") }
+    }
+}
 
 impl fmt::Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Lock { releases, graph, catalogs, charts, images, gaps, .. } = &self.0;
+        let Lock { releases, graph, catalogs, charts, images, gaps, .. } = &*self.0.lock;
         if !releases.is_empty() {
             let mut table = Table::new(["VERSION", "ARCHITECTURE", "DIGEST", "IMAGES", "SIGNATURES", "WHY"]);
             for Release { version, architecture, digest, images, signatures, reasons, .. } in releases {
@@ -58,9 +75,9 @@ impl fmt::Display for Listing {
             }
             writeln!(f, "charts\n{table}")?;
         }
-        let mut table = Table::new(["DIGEST", "SIZE", "ATTACHED", "IMAGE"]);
+        let mut table = Table::new(["DIGEST", "SIZE", "IMAGE", "ATTACHED"]);
         for image in images {
-            table.row([&image.digest.short(), &Size(image.size), &image.attachments.len(), &image.reference]);
+            table.row([&image.digest.short(), &Size(image.size), &image.reference, &self.attached_to(image)]);
         }
         write!(f, "images\n{table}")?;
         if !gaps.is_empty() {

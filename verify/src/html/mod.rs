@@ -1,10 +1,14 @@
 //! The report as one web page that needs no other file and runs no script.
 
+mod markup;
+mod review;
+
 use std::collections::HashMap;
 
-use ferry_report::{Code, Finding, Size, count, printable, some_of};
+use ferry_report::{Code, Finding, Size, count, some_of};
 use ferry_trust::Verdict;
 
+use self::markup::{Html, leaf, prose, section, table, tag};
 use crate::{Answer, Report};
 
 const HEAD: &str = concat!(
@@ -14,44 +18,6 @@ const HEAD: &str = concat!(
     include_str!("report.css"),
     "</style>\n",
 );
-
-/// Markup. Text becomes markup only through [`text`], which escapes it.
-#[derive(Default)]
-struct Html(String);
-
-fn text(value: impl ToString) -> Html {
-    let escapes = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
-    let line = printable(&value.to_string()).into_owned();
-    Html(escapes.into_iter().fold(line, |text, (from, to)| text.replace(from, to)))
-}
-
-/// `open` is a tag's name, with its attributes if it has any.
-fn tag(open: &'static str, children: impl IntoIterator<Item = Html>) -> Html {
-    let name = open.split(' ').next().unwrap_or_default();
-    Html(format!("<{open}>{}</{name}>\n", children.into_iter().map(|child| child.0).collect::<String>()))
-}
-
-fn leaf(open: &'static str, value: impl ToString) -> Html {
-    tag(open, [text(value)])
-}
-
-/// A sentence in which backticks mark names.
-fn prose(open: &'static str, sentence: &str) -> Html {
-    let part = |(at, part): (usize, &str)| match at % 2 {
-        1 => Html(format!("<code>{}</code>", text(part).0)),
-        _ => Html(Vec::from_iter(part.split('\n').map(|line| text(line).0)).join("\n")),
-    };
-    tag(open, sentence.split('`').enumerate().map(part))
-}
-
-fn section(title: impl ToString, body: Html) -> Html {
-    tag("section", [leaf("h2", title), body])
-}
-
-fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [Html; N]>) -> Html {
-    let head = tag("thead", [tag("tr", heads.map(|head| leaf("th", head)))]);
-    tag("table", [head, tag("tbody", rows.map(|cells| tag("tr", cells)))])
-}
 
 fn answer(answer: Answer) -> Html {
     match answer {
@@ -80,8 +46,11 @@ pub(crate) fn page(report: &Report) -> String {
         leaf(if report.ok { "p class='verdict yes'" } else { "p class='verdict no'" }, &report.verdict),
         tag("table class=facts", questions),
         findings("error", &errors),
+        report.review.as_ref().map(review::decisions).unwrap_or_default(),
         archive(report),
         findings("warning", &warnings),
+        report.review.as_ref().map(review::packages).unwrap_or_default(),
+        report.review.as_ref().map(review::contents).unwrap_or_default(),
         bundles(report),
         images(report),
         leaf(

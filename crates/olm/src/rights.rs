@@ -1,9 +1,9 @@
-//! The RBAC that a change takes, for an Extension that names a service account.
+//! RBAC as single rights, which can be compared, and put back into a few rules.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
-use ferry_olm::json::{list, text};
+use crate::json::{list, text};
 use serde_json::{Value, json};
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
@@ -45,7 +45,7 @@ impl Right {
     }
 
     /// Whether holding this right implies holding `other`, as the API server judges it.
-    fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self) -> bool {
         let fits = |held: &str, wanted: &str| held == "*" || held == wanted;
         let subresource = || other.resource.split_once('/').map(|(_, subresource)| subresource);
         let has_target = match (&self.group, &other.group) {
@@ -107,13 +107,17 @@ pub struct Rule {
 /// Short enough that a rule fits in a status message.
 const MOST_NAMES: usize = 12;
 
-/// A few rules that grant exactly `rights`.
-pub fn rules(rights: BTreeSet<Right>) -> Vec<Rule> {
+/// `rights` without those that others of them cover. Of two that cover each other, such as `/a*` and `/a**`, both stay.
+pub(crate) fn widest(rights: &BTreeSet<Right>) -> impl Iterator<Item = &Right> {
     let mut all = RightSet::default();
     all.add(rights.iter().cloned());
+    rights.iter().filter(move |right| all.covering(right).all(|other| right.covers(other)))
+}
+
+/// A few rules that grant exactly `rights`.
+pub fn rules(rights: BTreeSet<Right>) -> Vec<Rule> {
     let mut verbs = BTreeMap::<_, BTreeSet<_>>::new();
-    // Of two that cover each other, such as `/a*` and `/a**`, both stay.
-    for right in rights.iter().filter(|right| all.covering(right).all(|other| right.covers(other))) {
+    for right in widest(&rights) {
         verbs.entry((&right.namespace, &right.group, &right.resource, &right.name)).or_default().insert(&right.verb);
     }
     let mut names = BTreeMap::<_, Vec<_>>::new();

@@ -1,0 +1,106 @@
+//! `ferry-installer approve`.
+
+use std::collections::BTreeSet;
+
+use ferry_olm::range::{Version, names, parse_lenient_version};
+use ferry_report::{Exit, Failure, OrFail, nearest, next, note, print, print_json, shell_word, some_of};
+use serde_json::json;
+
+use super::preview;
+use crate::api::{Extension, ObjectId, UpdatePolicy};
+use crate::commands::survey::Survey;
+use crate::decide::view::View;
+use crate::decide::{approval, simulation, spec};
+use crate::registry::settings::DEFAULT_NAMESPACE;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  ferry-installer approve etcd --dry-run\n  ferry-installer approve etcd 0.9.4")]
+pub struct Args {
+    /// The name of an Extension with the Manual policy
+    name: String,
+    /// The highest version to update to [default: the newest that can be reached]
+    #[arg(value_parser = |text: &str| parse_lenient_version(text))]
+    version: Option<Version>,
+    /// Show the plan, and approve nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// The installer's namespace, which holds its pull secrets and CA bundles
+    #[arg(long, value_name = "NAMESPACE", default_value = DEFAULT_NAMESPACE)]
+    installer_namespace: String,
+    /// Print the plan as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let (name, survey) = (&args.name, Survey::take(&args.installer_namespace, &[]).await?);
+    let mut snapshot = survey.snapshot.clone();
+    let extension = survey.snapshot.extensions.get(name).ok_or_else(|| {
+        let meant = nearest(name, snapshot.extensions.keys().map(String::as_str));
+        let hint = meant.map_or("`kubectl get extensions` lists them".to_owned(), |it| format!("did you mean `{it}`?"));
+        Failure::message(Exit::Usage, format!("the cluster has no Extension `{name}`")).hint(hint)
+    })?;
+    let version = choose(&View::new(&survey.snapshot, name, extension), args.version.as_ref())?;
+    simulation::edit(&mut snapshot, name, |spec| spec.updates.approved = Some(version.clone()));
+    let mut plan = Box::pin(preview::plan(&survey, snapshot)).await;
+    let (mut shown, mut pending) = (BTreeSet::new(), vec![name.clone()]);
+    while let Some(name) = pending.pop() {
+        if shown.insert(name.clone()) {
+            let needed = plan.operators.iter().filter(|it| it.extension == name).flat_map(|it| it.needs.clone());
+            let created = plan.operators.iter().filter(|it| it.dependency_of.as_ref() == Some(&name));
+            pending.extend(needed.chain(created.map(|it| it.extension.clone())));
+        }
+    }
+    plan.operators.retain(|it| shown.contains(&it.extension));
+    // As the resolver sees it, an update that another operator holds is no step.
+    let arrives = plan.operators.iter().any(|it| it.extension == *name && it.to.as_ref() == Some(&version));
+    if args.json { print_json(&plan) } else { print(&plan) }?;
+    let word = shell_word(name);
+    if args.dry_run {
+        next(format_args!("ferry-installer approve {word} {version}"));
+    } else {
+        store(&survey, extension, &version).await?;
+        note(format_args!("approved {word} up to {version}"));
+        next(format_args!("ferry-installer status {word}"));
+    }
+    Ok(if arrives { plan.exit() } else { Exit::Partial })
+}
+
+fn choose(view: &View, asked: Option<&Version>) -> Result<String, Failure> {
+    let (name, own) = (view.name, view.state.spec);
+    let refuse = |message: String| Failure::message(Exit::Usage, message);
+    if own.updates.policy != UpdatePolicy::Manual {
+        return Err(
+            refuse(format!("`{name}` takes its updates without an approval")).hint("set spec.updates.policy to Manual")
+        );
+    }
+    let reachable = approval::reachable(view);
+    let range = spec::limits(own).map_err(|problem| refuse(problem.message))?.0;
+    let version = match asked {
+        Some(asked) => reachable.iter().map(|it| &it.version).rfind(|it| names(asked, it)),
+        None => approval::wanted(view, &reachable).or(reachable.last().map(|it| &it.version)),
+    };
+    let Some(version) = version else {
+        let others = some_of(reachable.iter().rev().map(|it| &it.version), 10);
+        return Err(match asked.filter(|_| !reachable.is_empty()) {
+            Some(asked) => {
+                refuse(format!("no update leads `{name}` to {asked}")).hint(format!("it can reach {others}"))
+            }
+            None => refuse(format!("`{name}` has no update to approve"))
+                .hint(format!("`ferry-installer status {}` says if one is kept away", shell_word(name))),
+        });
+    };
+    if range.is_some_and(|range| !range.contains(version)) {
+        return Err(
+            refuse(format!("spec.version of `{name}` does not allow {version}")).hint("change or remove spec.version")
+        );
+    }
+    Ok(version.to_string())
+}
+
+/// It is written as the installer, so that a dependency stays the installer's.
+async fn store(survey: &Survey, extension: &Extension, version: &str) -> Result<(), Failure> {
+    let id = ObjectId::ferry("Extension", extension.metadata.name.as_deref().unwrap_or_default());
+    let patch = json!({"metadata": {"uid": extension.metadata.uid}, "spec": {"updates": {"approved": version}}});
+    survey.cluster.merge_into(&id, None, &patch).await.or_fail(Exit::Failed, format!("cannot change {id}"))
+}

@@ -1,0 +1,75 @@
+//! What a transfer changes, for whoever approves it. These types are `--json` output.
+//!
+//! It is worked out from catalogs, bundles and manifests, each read by its digest. The lock only leads to them.
+
+mod contents;
+mod packages;
+mod sources;
+mod text;
+
+use std::sync::Arc;
+
+use ferry_archive::Transfer;
+use ferry_archive::lock::Lock;
+use ferry_oci::{Overlay, Store};
+use ferry_report::some_of;
+use ferry_trust::Policy;
+use serde::Serialize;
+
+pub use contents::Contents;
+pub use packages::PackageChange;
+pub use sources::{Coverage, Sources};
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Review {
+    /// Whether there is no earlier transfer, so that all is new.
+    pub is_first: bool,
+    /// What needs a decision, outside any one package.
+    pub concerns: Vec<String>,
+    /// Those that need a decision come first.
+    pub packages: Vec<PackageChange>,
+    #[serde(flatten)]
+    pub sources: Sources,
+    #[serde(flatten)]
+    pub contents: Contents,
+}
+
+/// The two sides of a review, with the blobs of both. A lock that was copied alone has none of its own.
+struct Sides<'a> {
+    old: &'a [&'a Lock],
+    new: &'a Lock,
+    store: &'a dyn Store,
+}
+
+impl Review {
+    /// `earlier` are the transfers that the site has. Only a `policy` can tell who has signed an image.
+    pub fn of(earlier: &[Transfer], new: &Transfer, policy: Option<&Policy>) -> Self {
+        let store = Overlay([new].into_iter().chain(earlier).map(|it| Arc::clone(&it.store)).collect());
+        let old = Vec::from_iter(earlier.iter().map(|it| &*it.lock));
+        let sides = Sides { old: &old, new: &new.lock, store: &store };
+        let images = sources::NewImages::of(&sides);
+        let (sources, packages) = (Sources::of(&sides, &images, policy), packages::changes(&sides, &images));
+        let listed = |what: &str, all: Vec<String>| (!all.is_empty()).then(|| format!("{what}: {}", some_of(all, 10)));
+        let names = |all: &std::collections::BTreeSet<String>| Vec::from_iter(all.iter().cloned());
+        let key = |lock: &Lock| lock.archive.as_ref().map(|settings| settings.signer);
+        let has_other_key = key(sides.new).is_some_and(|new| {
+            let before = Vec::from_iter(old.iter().filter_map(|lock| key(lock)));
+            !before.is_empty() && !before.contains(&new)
+        });
+        let concerns = [
+            listed("new source registries", names(&sources.new_registries)),
+            listed("new signers", sources.new_signers.as_ref().map(names).unwrap_or_default()),
+            listed("signed before, and now with no signature", names(&sources.no_longer_signed)),
+            has_other_key.then(|| "the archive names another signing key than the earlier one".to_owned()),
+        ];
+        let removals = sides.new.removals.iter().filter(|it| old.iter().all(|lock| !lock.removals.contains(it)));
+        let concerns = concerns.into_iter().flatten().chain(removals.map(ToString::to_string)).collect();
+        Self { is_first: old.is_empty(), concerns, packages, sources, contents: Contents::between(&old, sides.new) }
+    }
+
+    /// The packages that need a decision.
+    pub fn to_decide(&self) -> impl Iterator<Item = &PackageChange> {
+        self.packages.iter().filter(|package| !package.flags.is_empty())
+    }
+}
