@@ -117,8 +117,8 @@ fn a_subscription_becomes_a_dependency_that_follows_it() {
     subscribe(site, "odf", "odf", spec);
     site.node.wait_until("subscription/ceph -n odf", |_| true);
     as_operator(site, "odf", r#"patch subscription/ceph -n odf --type merge -p {"spec":{"channel":"two"}}"#).succeeds();
+    // As under OLM, one approval covers what the version needs.
     approve("deps", "deps.v2.0.0");
-    approve("ceph", "ceph.v2.0.0");
     for package in ["deps", "ceph"] {
         let csv = format!("{package}.v2.0.0");
         site.node.wait_until(&format!("subscription/{package} -n odf"), |it| it["status"]["installedCSV"] == *csv);

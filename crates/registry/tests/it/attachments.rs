@@ -88,7 +88,7 @@ async fn only_not_found_means_unsigned() {
             (500, Some(ErrorKind::Unavailable)),
         ] {
             let ending = ending.clone();
-            let proxy = Proxy::start(&registry, move |request| match request.path.ends_with(&ending) {
+            let proxy = Proxy::start(&registry, move |request| match request.path.ends_with(&ending) || request.path.contains("/tags/list") {
                 true => Response::new(status).body(r#"{"errors": [{"code": "NAME_UNKNOWN"}]}"#),
                 false => request.forward(),
             });
