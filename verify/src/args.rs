@@ -141,7 +141,11 @@ pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F)
             let mut report = judge(&archive, &checks, Depth::Everything(&progress(&archive)));
             report.intact.findings.extend(args.places.iter().filter_map(|place| other_lock(place, &archive)));
             if args.report.is_some() && report.damage.is_empty() {
-                report.review = Some(Review::of(&earlier, &Arc::new(archive).into(), checks.trust.policy()));
+                // A glob over all transfers has this one too, against which nothing would be new.
+                let new = Transfer::from(Arc::new(archive));
+                let own = new.lock.content_id();
+                let earlier = Vec::from_iter(earlier.into_iter().filter(|it| it.lock.content_id() != own));
+                report.review = Some(Review::of(&earlier, &new, checks.trust.policy()));
             }
             report
         }

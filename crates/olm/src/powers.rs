@@ -318,8 +318,15 @@ fn danger(right: &Right) -> Option<Danger> {
     const READ: &[&str] = &["get", "list", "watch"];
     const WRITE: &[&str] = &["create", "update", "patch"];
     const ROLES: &[&str] = &["roles", "clusterroles"];
-    const ADMISSION: &[&str] = &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
-    let table: [(Danger, &str, &[&str], &[&str]); 10] = [
+    const ADMISSION: &[&str] = &[
+        "mutatingwebhookconfigurations",
+        "validatingwebhookconfigurations",
+        "mutatingadmissionpolicies",
+        "mutatingadmissionpolicybindings",
+        "validatingadmissionpolicies",
+        "validatingadmissionpolicybindings",
+    ];
+    let table: [(Danger, &str, &[&str], &[&str]); 11] = [
         (Danger::Secrets, "", &["secrets"], &[READ, WRITE].concat()),
         (Danger::Escalate, RBAC, ROLES, &["escalate"]),
         (Danger::Bind, RBAC, ROLES, &["bind"]),
@@ -327,7 +334,8 @@ fn danger(right: &Right) -> Option<Danger> {
         (Danger::Takeover, "", &["pods/exec", "pods/attach", "nodes/proxy"], &["get", "create"]),
         (Danger::Takeover, "", &["serviceaccounts/token", "pods/ephemeralcontainers"], WRITE),
         (Danger::Policy, RBAC, &["clusterroles", "clusterrolebindings"], WRITE),
-        (Danger::Policy, "admissionregistration.k8s.io", ADMISSION, WRITE),
+        (Danger::Policy, "admissionregistration.k8s.io", ADMISSION, &[WRITE, &["delete", "deletecollection"]].concat()),
+        (Danger::Host, "", &["persistentvolumes"], &["create"]),
         (Danger::Policy, "certificates.k8s.io", &["signers"], &["approve", "sign"]),
         (
             Danger::Privileged,
@@ -358,13 +366,19 @@ fn webhooks(object: &Value, own_groups: &BTreeSet<&str>) -> Vec<(String, Option<
         _ => return Vec::new(),
     };
     let mut found = Vec::new();
-    for rule in list(&object["webhooks"]).iter().flat_map(|webhook| list(&webhook["rules"])) {
+    let rules =
+        list(&object["webhooks"]).iter().flat_map(|hook| list(&hook["rules"]).iter().map(move |rule| (hook, rule)));
+    for (hook, rule) in rules {
+        let selects = |key: &&str| entries(&hook[*key]).any(|(_, part)| *part != json!({}) && *part != json!([]));
+        let only = ["namespaceSelector", "objectSelector"].into_iter().filter(selects);
+        let mut terms = String::from_iter(only.map(|key| format!(", with the {key} {}", hook[key])));
+        terms.extend((hook["failurePolicy"] == "Ignore").then_some(", unless it is down"));
         let operations = Vec::from_iter(BTreeSet::from_iter(texts(&rule["operations"]))).join(", ").to_lowercase();
         let resources = Vec::from_iter(BTreeSet::from_iter(texts(&rule["resources"]))).join(", ");
         for group in texts(&rule["apiGroups"]) {
             let of = if group.is_empty() { String::new() } else { format!(" of {group}") };
             found.push((
-                format!("a webhook {does} {resources}{of} on {operations}"),
+                format!("a webhook {does} {resources}{of} on {operations}{terms}"),
                 (!own_groups.contains(group)).then_some(Danger::Policy),
             ));
         }
@@ -382,11 +396,27 @@ fn pod_access(object: &Value) -> Vec<(String, Danger)> {
     for (key, what) in [("hostNetwork", "network"), ("hostPID", "processes"), ("hostIPC", "IPC")] {
         found.extend((pod[key] == true).then(|| (format!("shares the node's {what}"), Danger::Host)));
     }
-    let paths = list(&pod["volumes"]).iter().filter_map(|volume| volume["hostPath"]["path"].as_str());
-    found.extend(paths.map(|path| (format!("mounts the node's {path}"), Danger::Host)));
-    for container in ["containers", "initContainers"].iter().flat_map(|key| list(&pod[key])) {
+    let containers = || ["containers", "initContainers"].iter().flat_map(|key| list(&pod[key]));
+    for volume in list(&pod["volumes"]) {
+        let Some(path) = volume["hostPath"]["path"].as_str() else { continue };
+        let mut mounts =
+            containers().flat_map(|it| list(&it["volumeMounts"])).filter(|it| it["name"] == volume["name"]);
+        let how = if mounts.any(|it| it["readOnly"] != true) { ", and can write to it" } else { "" };
+        found.push((format!("mounts the node's {path}{how}"), Danger::Host));
+    }
+    for container in containers() {
         let (name, context) = (text(&container["name"]), &container["securityContext"]);
         found.extend((context["privileged"] == true).then(|| (format!("runs {name} privileged"), Danger::Privileged)));
+        for (at, value) in [
+            ("/runAsUser", json!(0)),
+            ("/allowPrivilegeEscalation", json!(true)),
+            ("/procMount", json!("Unmasked")),
+            ("/seLinuxOptions/type", json!("spc_t")),
+            ("/seccompProfile/type", json!("Unconfined")),
+        ] {
+            let is_set = context.pointer(at).or(pod["securityContext"].pointer(at)) == Some(&value);
+            found.extend(is_set.then(|| (format!("runs {name} with {} {value}", &at[1..]), Danger::Privileged)));
+        }
         // Kubernetes' restricted profile allows this one.
         let added = texts(&context["capabilities"]["add"]).filter(|it| *it != "NET_BIND_SERVICE");
         found.extend(added.map(|capability| (format!("gives {name} the capability {capability}"), Danger::Privileged)));

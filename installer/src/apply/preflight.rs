@@ -161,6 +161,7 @@ async fn clash(
     if live.deletion_timestamp.is_some() {
         return problem(Reason::Terminating, "it is being deleted, and is applied again once it is gone.".to_owned());
     }
+    let was_applied = owner.applied.iter().any(|applied| applied.key() == id.key());
     match (owner_of(live), annotation(live, PACKAGE_ANNOTATION)) {
         (Some(other), _) if other == owner.extension => Ok(None),
         (Some(other), _) => Ok(Some(taken(id, other))),
@@ -168,13 +169,15 @@ async fn clash(
         (None, Some(package)) => {
             problem(Reason::Clash, format!("it holds data that was kept from {package}. {hand_over}"))
         }
+        // A real OLM makes it anew for ferry's CSV.
+        (None, None) if id.kind == "OperatorCondition" && was_applied => Ok(None),
         (None, None) => match foreign_owner(live) {
             Some(other) => problem(
                 Reason::Clash,
                 format!("it belongs to {other}. Remove that first, or if it is this operator, set spec.adopt."),
             ),
             // Someone took the label off, or replaced the object.
-            None if owner.applied.iter().any(|applied| applied.key() == id.key()) => Ok(None),
+            None if was_applied => Ok(None),
             None => {
                 let manager = live.managed_fields.iter().flatten().find_map(|entry| entry.manager.as_deref());
                 let manager = manager.unwrap_or("someone else");

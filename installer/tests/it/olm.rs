@@ -199,6 +199,9 @@ fn what_a_real_olm_would_answer_is_left_to_it() {
     assert_has(problems(&site.wait_for("hub", "LeftToOLM")), &["redhat-operators"]);
     subscribe(site, "hub", "hub", json!({"name": "helper", "source": "ferry.hub"}));
     site.wait_for("helper", "Installed");
+    // OLM would never stop writing to a CSV that this names.
+    let answered = site.node.wait_until("subscription/helper -n hub", |it| it["status"]["state"] == "AtLatestKnown");
+    assert!(answered["status"]["installedCSV"].is_null() && answered["status"]["currentCSV"] == "helper.v1.0.0");
     assert!(!site.has("extension/engine") && !site.has("crd/packagemanifests.packages.operators.coreos.com"));
 }
 

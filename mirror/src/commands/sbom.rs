@@ -34,7 +34,7 @@ pub struct Args {
     /// Folders with an archive and its deltas, or the registry and prefix that were imported into
     #[arg(value_name = "DIR | docker://HOST/PREFIX", required = true)]
     places: Vec<String>,
-    /// The folder to write them to, with their index
+    /// A new or empty folder to write them to, with their index
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// Print the index as JSON
@@ -75,6 +75,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let contents = open(&args).await?;
     let cannot_write = format!("cannot write to `{}`", args.out.display());
     fs::create_dir_all(&args.out).or_fail(Exit::Failed, &cannot_write)?;
+    if fs::read_dir(&args.out).or_fail(Exit::Failed, &cannot_write)?.next().is_some() {
+        return Err(Failure::message(Exit::Usage, format!("`{}` is not empty; give a new folder", args.out.display())));
+    }
     // A delta leaves out a large SBOM that an earlier archive has.
     let store: Arc<dyn Store> = Arc::new(Overlay(contents.iter().map(|(it, _)| it.store.clone()).collect()));
     let (mut index, mut seen, mut files, mut unread) = (Index::default(), BTreeSet::new(), BTreeMap::new(), Vec::new());

@@ -76,6 +76,10 @@ fn a_review_says_what_each_package_gains_from_the_bundles_own_bytes() {
     assert!(page.contains("list on &lt;script&gt;\\u{1b}[2J") && !page.contains("<script"), "{page}");
     assert!(page.find("To decide").unwrap() < page.find("Content id").unwrap());
 
+    bastion.ferry("verify april --base march --base april --allow-unsigned --report both.html").succeeds();
+    assert!(fs::read_to_string(bastion.path("both.html")).unwrap().contains("To decide: 2 packages"));
+    bastion.ferry("diff april march").succeeds().stdout_has("is a later one").stdout_has("app 1.0.0, new");
+
     // A lock that calls the new versions something else, and leaves one out, changes nothing.
     bastion.planned("--since march --allow-removal");
     let mut lock: Value = serde_json::from_slice(&fs::read(bastion.path("ferry.lock")).unwrap()).unwrap();
@@ -145,6 +149,7 @@ fn sboms_come_out_of_archives_and_registries_in_each_form_that_they_cross_in() {
     bastion.mirror("april").line("--since march").succeeds();
     bastion.ferry("diff march april").succeeds().stdout_has("now with no signature");
     bastion.ferry("sbom april --out delta").exits(3).stderr_has("team/attached:1");
+    bastion.ferry("sbom march --out delta").exits(2).stderr_has("not empty");
     bastion.ferry(format!("import march docker://{}/m --allow-unsigned", inside.host())).succeeds();
     for (at, source) in ["april march".to_owned(), format!("docker://{}/m", inside.host())].iter().enumerate() {
         bastion.ferry(format!("sbom {source} --out {at}")).succeeds().stdout_has("no SBOM: ").stdout_has("team/bare:1");
@@ -159,4 +164,15 @@ fn sboms_come_out_of_archives_and_registries_in_each_form_that_they_cross_in() {
             "{index:#}"
         );
     }
+}
+
+#[test]
+fn a_version_that_becomes_the_newest_again_brings_its_rights_back() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let old = || Catalog::new().bundle(with_rule(Bundle::new("app", "1.0.0"), "secrets"));
+    bastion.select(&old().versions("app", &["2.0.0"]), "{name: app, minVersion: 1.0.0}");
+    bastion.mirror("march").succeeds();
+    bastion.select(&old(), "{name: app, minVersion: 1.0.0}");
+    bastion.mirror("april").succeeds();
+    bastion.ferry("diff march april").succeeds().stdout_has("app 2.0.0 to 1.0.0: secrets");
 }

@@ -46,7 +46,11 @@ impl Review {
     /// `earlier` are the transfers that the site has. Only a `policy` can tell who has signed an image.
     pub fn of(earlier: &[Transfer], new: &Transfer, policy: Option<&Policy>) -> Self {
         let store = Overlay([new].into_iter().chain(earlier).map(|it| Arc::clone(&it.store)).collect());
-        let old = Vec::from_iter(earlier.iter().map(|it| &*it.lock));
+        // Against a later transfer nothing would be new.
+        let (later, old): (Vec<_>, Vec<_>) = earlier
+            .iter()
+            .map(|it| &*it.lock)
+            .partition(|lock| lock.stream.includes(new.lock.stream.id) && lock.stream.number > new.lock.stream.number);
         let sides = Sides { old: &old, new: &new.lock, store: &store };
         let images = sources::NewImages::of(&sides);
         let (sources, packages) = (Sources::of(&sides, &images, policy), packages::changes(&sides, &images));
@@ -58,6 +62,8 @@ impl Review {
             !before.is_empty() && !before.contains(&new)
         });
         let concerns = [
+            (!later.is_empty())
+                .then(|| "a transfer that was given as earlier is a later one, and was left out".to_owned()),
             listed("new source registries", names(&sources.new_registries)),
             listed("new signers", sources.new_signers.as_ref().map(names).unwrap_or_default()),
             listed("signed before, and now with no signature", names(&sources.no_longer_signed)),

@@ -119,6 +119,10 @@ pub(super) fn changes(sides: &Sides, images: &NewImages) -> Vec<PackageChange> {
             after.entry(from).or_default().push(entry);
         }
         lines.extend(after.into_iter().map(|(from, new)| Line { package, from: before.get(from).copied(), new }));
+        // With its newest version gone, installs get an older one, and the rights that it had.
+        let heads = before.last().copied().zip(by_version(bundles).pop());
+        let fallen = heads.filter(|(was, is)| is.1.version < was.1.version && had.contains_key(is.0));
+        lines.extend(fallen.map(|(was, is)| Line { package, from: Some(was), new: vec![is] }));
     }
     let compare = || lines.par_iter().with_max_len(1).map(|line| compare(line, sides.store, images)).collect();
     let mut changes: Vec<PackageChange> = crate::installs::with_few_threads(compare);

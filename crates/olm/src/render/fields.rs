@@ -105,6 +105,11 @@ impl Type {
         })
     }
 
+    /// Whether it is a struct of Kubernetes' that has no such field.
+    pub fn lacks(self, key: &str) -> bool {
+        TYPES.get(self.name).is_some_and(|fields| !fields.contains_key(key))
+    }
+
     /// The type of a list's items, and the fields that tell them apart.
     pub fn items(self) -> (Self, &'static [&'static str]) {
         match self.shape {

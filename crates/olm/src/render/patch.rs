@@ -125,6 +125,9 @@ fn merge_fields(value: &mut Value, changes: &Map<String, Value>, shape: Type) ->
             return Err(format!("`{key}` is not supported; use a JSON patch"));
         }
         match change.is_null() || change[DIRECTIVE] == "delete" {
+            true if shape.lacks(key) && !fields.contains_key(key) => {
+                return Err(format!("there is no field `{key}` to remove"));
+            }
             true => drop(fields.remove(key)),
             false => merge(fields.entry(key).or_insert(Value::Null), change, shape.field(key))?,
         }

@@ -59,6 +59,7 @@ fn what_would_do_nothing_or_harm_is_refused() {
         (patched(json!([{"op": "remove", "path": "/spec/paused"}])), "/spec/paused"),
         (patched(json!([{"op": "replace", "path": "", "value": 1}])), "cannot change"),
         (patched(json!([{"op": "copy", "from": "/spec", "path": "/spec/more"}])), "`copy` is not"),
+        (of_pod(json!({"afinity": null})), "no field `afinity`"),
         (patched(json!("replicas")), "a patch is a mapping"),
     ] {
         assert!(outcome.as_ref().is_err_and(|fault| fault.contains(says)), "{says}: {outcome:?}");

@@ -203,3 +203,19 @@ fn what_a_role_adds_to_the_clusters_own_is_a_grant() {
     assert_eq!(gained, ["[secrets] get on secrets, for all who have the role view"]);
     assert!(old.beyond(&Powers::default()).iter().all(|power| power.kind != Kind::Grant));
 }
+
+#[test]
+fn wider_access_to_the_node_is_a_gain() {
+    let with = |is_wide: bool| {
+        let mut csv = csv();
+        let pod = pod(&mut csv);
+        pod["volumes"] = json!([{"name": "etc", "hostPath": {"path": "/etc"}}]);
+        pod["securityContext"] = json!({"runAsUser": u8::from(!is_wide)});
+        pod["containers"][0]["name"] = json!("main");
+        pod["containers"][0]["volumeMounts"] = json!([{"name": "etc", "mountPath": "/host", "readOnly": !is_wide}]);
+        Powers::of_bundle(&bundle(&csv, ""))
+    };
+    let gained = with(true).beyond(&with(false));
+    assert!(gained[0].text.ends_with("runs main with runAsUser 0"), "{gained:?}");
+    assert!(gained[1].text.ends_with("mounts the node's /etc, and can write to it") && gained.len() == 2, "{gained:?}");
+}

@@ -88,9 +88,11 @@ async fn only_not_found_means_unsigned() {
             (500, Some(ErrorKind::Unavailable)),
         ] {
             let ending = ending.clone();
-            let proxy = Proxy::start(&registry, move |request| match request.path.ends_with(&ending) || request.path.contains("/tags/list") {
-                true => Response::new(status).body(r#"{"errors": [{"code": "NAME_UNKNOWN"}]}"#),
-                false => request.forward(),
+            let proxy = Proxy::start(&registry, move |request| {
+                match request.path.ends_with(&ending) || request.path.contains("/tags/list") {
+                    true => Response::new(status).body(r#"{"errors": [{"code": "NAME_UNKNOWN"}]}"#),
+                    false => request.forward(),
+                }
             });
             let answer = client().attachments(&name(proxy.host(), "team/app"), &image.digest()).await;
             assert_eq!(

@@ -216,9 +216,12 @@ pub fn report(
 
     let state = match (pending, next) {
         (Some(_), _) => "UpgradePending",
-        (None, Some(_)) => "UpgradeAvailable",
-        (None, None) => "AtLatestKnown",
+        // A real OLM corrects any other state, and sets `installedCSV` with it.
+        (None, Some(_)) if !seen.has_olm => "UpgradeAvailable",
+        (None, _) => "AtLatestKnown",
     };
+    // A real OLM labels the CSV that this names and takes the label off a copy, without end.
+    let installed = installed.filter(|_| !seen.has_olm);
     let mut status = json!({
         "state": state, "currentCSV": name_of(current), "installedCSV": installed.map(name_of),
         "installPlanRef": plan,

@@ -6,7 +6,7 @@ use ferry_olm::catalog::{Bundle, Gvk, Keep, Package, Summary};
 use ferry_olm::range::{UserRange, Version};
 use ferry_olm::render::label_from;
 use ferry_olm::yaml;
-use ferry_report::{Code, Exit, Failure, Finding, OrFail, next, print, print_json, printable};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, next, note, print, print_json, printable};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -74,6 +74,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let extension = extension(package, bundle, &metadata, &args);
     if args.extension {
         print(yaml::to_string(&extension).or_fail(Exit::Failed, "cannot write YAML")?)?;
+        if bundle.summary.install_modes.is_empty() {
+            note("the catalog does not say which namespaces it can watch, so it may need spec.watchNamespaces");
+        }
         next("kubectl apply -f on this output");
         return Ok(Exit::Done);
     }
