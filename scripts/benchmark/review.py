@@ -30,7 +30,7 @@ def add_bundles(work: Path, from_last: int) -> None:
 def review(repeats: int, work: Path) -> None:
     run(["tar", "--no-same-owner", "-xJf", Path(os.environ["FERRY_CORPUS"], "histories.tar.xz").resolve()], work)
     with empty_registry(work, Workload(None, 1, 0)) as upstream:
-        for name, from_last, since in [("old", 2, []), ("new", 1, ["--since", "old"])]:
+        for name, from_last, since in [("old", 2, list[str]()), ("new", 1, ["--since", "old"])]:
             add_bundles(work, from_last)
             flags = [f"--registry={upstream.direct}", f"--out={work}", "--image-kib=1"]
             subprocess.run([SCRIPTS / "seed-registry", work / "review", *flags], check=True, stdout=sys.stderr)
@@ -40,5 +40,6 @@ def review(repeats: int, work: Path) -> None:
         with Meter(work) as meter:
             packages = json.loads(meter.run(["ferry", "diff", "old", "new", "--json"]))["packages"]
         record(samples, "diff", "ferry", meter.sample)
-    title = f"review: {sum(bool(it['from'] and it['to']) for it in packages)} changed packages; the target is 10 s and 256 MiB"
+    changed = sum(bool(it["from"] and it["to"]) for it in packages)
+    title = f"review: {changed} changed packages; the target is 10 s and 256 MiB"
     report(title, samples, {"diff": disk_bytes(work / "new")})

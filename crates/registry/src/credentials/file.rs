@@ -53,8 +53,9 @@ impl AuthFile {
             return Err(invalid("it does not start with `{`".to_owned()));
         }
         // serde's own messages can quote a value, which may be a password.
-        let whole = serde_json::from_str(&text)
-            .map(as_go_reads)
+        let mut json = serde_json::Deserializer::from_str(&text);
+        let whole = serde::Deserializer::deserialize_map(&mut json, Sections)
+            .and_then(|whole| json.end().map(|()| as_go_reads(whole)))
             .map_err(|error| invalid(format!("broken JSON at line {}, column {}", error.line(), error.column())))?;
         let mut file = Self::deserialize(&whole).map_err(|_| {
             let is_wrong = |key: &&str| {
@@ -122,6 +123,28 @@ impl AuthEntry {
             return Some(decode_auth(&auth));
         }
         Some(Some(Secret::Password { user: given(&self.username)?, password: given(&self.password)? }))
+    }
+}
+
+/// Reads the top of a file. podman and Docker join a section that stands twice, as in files that were merged by hand.
+struct Sections;
+
+impl<'de> serde::de::Visitor<'de> for Sections {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: serde::de::MapAccess<'de>>(self, mut map: A) -> std::result::Result<Value, A::Error> {
+        let mut all = serde_json::Map::new();
+        while let Some((key, value)) = map.next_entry::<String, Value>()? {
+            match (all.entry(key).or_insert(Value::Null), value) {
+                (Value::Object(first), Value::Object(more)) => first.extend(more),
+                (place, value) => *place = value,
+            }
+        }
+        Ok(all.into())
     }
 }
 

@@ -284,6 +284,7 @@ fn reads_the_credentials_that_skopeo_reads() {
         format!(r#"{{"Auths": {{"{host}": {{"Auth": "{auth}"}}}}}}"#),
         format!(r#"{{"auths": {{"b.invalid": null, "{host}": {{"auth": "{auth}"}}}}, "credHelpers": null}}"#),
         format!(r#"{{"auths": {{}}, "auths": {{"{host}": {{"auth": "", "auth": "{auth}"}}}}}}"#),
+        format!(r#"{{"auths": {{"{host}": {{"auth": "{auth}"}}}}, "auths": {{"b.invalid": {{}}}}}}"#),
     ] {
         let path = write(&bastion, "auth.json", content);
         let inspect = format!("inspect --raw --tls-verify=false docker://{host}/app:1 --authfile");
