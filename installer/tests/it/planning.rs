@@ -179,4 +179,15 @@ fn one_approval_moves_the_dependencies_that_it_needs_and_all_holds_show_before_i
     }
     site.command("approve gate").succeeds();
     assert_eq!(site.wait_at("gate", "4.0.0", "Installed")["spec"]["createdFor"], "mesh");
+
+    // An approval outlasts a file that has none.
+    let file =
+        object("Extension", "dns", json!({"package": "dns", "namespace": "mesh", "updates": {"policy": "Manual"}}));
+    let plan = || site.command("plan -f -").stdin(file.to_string()).run().stdout;
+    assert_has(plan(), &["approve dns"]);
+    site.command("approve dns").exits(3).stderr_has("cannot reach 3.0.0 now");
+    let after = plan();
+    assert!(after.contains("would change") && !after.contains("approve dns"), "{after}");
+    site.node.kubectl(r#"patch extension dns --type merge -p {"spec":{"paused":true}}"#).succeeds();
+    site.command("approve dns").exits(2).stderr_has("is paused");
 }

@@ -56,6 +56,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let arrives = plan.operators.iter().any(|it| it.extension == *name && it.to.as_ref() == Some(&version));
     if args.json { print_json(&plan) } else { print(&plan) }?;
     let word = shell_word(name);
+    if !arrives {
+        note(format_args!(
+            "{word} cannot reach {version} now. An approval stays, and it goes on once nothing holds it."
+        ));
+    }
     if args.dry_run {
         next(format_args!("ferry-installer approve {word} {version}"));
     } else {
@@ -73,6 +78,9 @@ fn choose(view: &View, asked: Option<&Version>) -> Result<String, Failure> {
         return Err(
             refuse(format!("`{name}` takes its updates without an approval")).hint("set spec.updates.policy to Manual")
         );
+    }
+    if own.paused {
+        return Err(refuse(format!("`{name}` is paused, so there is no plan to approve")).hint("remove spec.paused"));
     }
     let reachable = approval::reachable(view);
     let range = spec::limits(own).map_err(|problem| refuse(problem.message))?.0;

@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 use super::survey::{self, Survey};
-use crate::api::{Extension, ObjectId};
+use crate::api::{Extension, ObjectId, annotation};
 use crate::registry::settings::DEFAULT_NAMESPACE;
 
 #[derive(clap::Args)]
@@ -52,7 +52,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let survey = Survey::take(&args.installer_namespace, &documents).await?;
     let mut snapshot = survey.snapshot.clone();
     for document in documents.iter().filter(|it| it["kind"] == "Extension") {
-        let extension: Extension = survey::validated(&survey.cluster, document).await?;
+        let mut extension: Extension = survey::validated(&survey.cluster, document).await?;
+        let given = snapshot.extensions.get(&extension.name_any()).and_then(|live| approval_beside_files(live));
+        extension.spec.updates.approved = extension.spec.updates.approved.or(given);
         snapshot.extensions.insert(extension.name_any(), Arc::new(extension));
     }
     let plan = Box::pin(preview::plan(&survey, snapshot)).await;
@@ -60,6 +62,13 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let files = String::from_iter(args.file.iter().map(|file| format!(" -f {}", shell_word(file.display()))));
     next(if files.is_empty() { "ferry-installer status".to_owned() } else { format!("kubectl apply{files}") });
     Ok(plan.exit())
+}
+
+/// An approval that no applied file has set, such as that of `approve`. `kubectl apply` leaves it.
+fn approval_beside_files(live: &Extension) -> Option<String> {
+    let applied = annotation(&live.metadata, "kubectl.kubernetes.io/last-applied-configuration");
+    let applied: Value = applied.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+    live.spec.updates.approved.clone().filter(|_| applied["spec"]["updates"]["approved"].is_null())
 }
 
 /// As kubectl does, it takes the manifests of a folder, and none below it.
