@@ -39,7 +39,8 @@ fn an_earlier_bundle_stays_with_its_digests_and_gets_a_path_to_the_head() {
     diff.stdout_has("+ app 1.1.0")
         .stdout_has("+ app 1.2.0")
         .stdout_has(&format!("gains {}", new.digest()))
-        .never_says("app 1.0.0");
+        .never_says("app 1.0.0:")
+        .never_says("- app");
     bastion.ferry("diff ferry.lock ferry.lock").succeeds().stdout_has("no differences");
 
     // The lock alone is enough while the publisher still has its bundles.
