@@ -47,7 +47,10 @@ fn certificates_are_kept_until_they_are_due() {
         let (stored, mut made) = (sample(name), Vec::new());
         assert_eq!(wanted.secret_id(), api::ObjectId::of(&stored));
         let due = wanted.provide(&mut made, Some(&stored), at("2027-06-01T00:00:00Z")).unwrap();
-        for part in ["/type", "/data", "/metadata/annotations"] {
+        for part in
+            ["/type", "/data/ca.crt", "/data/tls.crt", "/data/tls.key", "/metadata/annotations/ferry.airgap~1renew-at"]
+        {
+            assert!(stored.pointer(part).is_some(), "{name} has {part}");
             assert_eq!(made[0].pointer(part), stored.pointer(part), "{name}");
         }
         wanted.provide(&mut made, Some(&stored), due).unwrap();
