@@ -130,7 +130,9 @@ fn foretell(site: &Site, name: &str, files: &Value) -> (usize, usize) {
             let is_current = now["status"]["observedGeneration"] == now["metadata"]["generation"];
             let is_free = operator["problems"] == json!([]) && path.iter().all(|it| it["isTaken"] == true);
             let is_there = versions(&now) == expected && (!is_free || condition(&now, "Ready")["status"] == "True");
-            let is_held = hold.is_none_or(|object| now["status"]["problems"].to_string().contains(object));
+            // A plan also shows the hold behind a wait for a dependency, which the status does not yet.
+            let first = hold.map(|object| operator["problems"][0]["object"].as_str().unwrap_or(object));
+            let is_held = first.is_none_or(|object| now["status"]["problems"].to_string().contains(object));
             if is_current && is_there && is_held { Ok(()) } else { Err(now["status"].clone()) }
         });
     }
