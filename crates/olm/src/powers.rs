@@ -157,8 +157,9 @@ impl Powers {
                         danger,
                     ));
                 }
-                for (danger, rule) in graded(granted.clone()).into_iter().filter(|_| !is_only_own) {
-                    powers.others.insert((Kind::Grant, format!("{rule}, {scope}, for {who}"), danger));
+                if !is_only_own {
+                    let grant = |(danger, rule)| (Kind::Grant, format!("{rule}, {scope}, for {who}"), danger);
+                    powers.others.extend(graded(granted.clone()).into_iter().map(grant));
                 }
             }
         }
@@ -396,7 +397,7 @@ fn pod_access(object: &Value) -> Vec<(String, Danger)> {
     for (key, what) in [("hostNetwork", "network"), ("hostPID", "processes"), ("hostIPC", "IPC")] {
         found.extend((pod[key] == true).then(|| (format!("shares the node's {what}"), Danger::Host)));
     }
-    let containers = || ["containers", "initContainers"].iter().flat_map(|key| list(&pod[key]));
+    let containers = || kinds::containers(pod);
     for volume in list(&pod["volumes"]) {
         let Some(path) = volume["hostPath"]["path"].as_str() else { continue };
         let mut mounts =

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use crate::api::{DEPENDENCY_LABEL, Extension, MANAGER, annotation, label};
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The fields that each writer other than the installer has set.
 fn written_fields(extension: &Extension) -> impl Iterator<Item = &Value> {

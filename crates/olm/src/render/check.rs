@@ -198,7 +198,7 @@ fn pod(workload: &Value, causes: &mut Vec<String>) {
     }
     let claims = list(&workload["volumeClaimTemplates"]).iter().map(json::name);
     let volumes: HashSet<_> = list(&pod["volumes"]).iter().map(|volume| text(&volume["name"])).chain(claims).collect();
-    for container in list(&pod["containers"]).iter().chain(list(&pod["initContainers"])) {
+    for container in super::kinds::containers(pod) {
         let name = text(&container["name"]);
         if !names::is_label(name) {
             causes.push(format!("`{name}` is not a valid name for a container"));

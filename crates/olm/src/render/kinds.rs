@@ -122,6 +122,13 @@ pub(crate) fn of(object: &Value) -> Option<&'static Kind> {
     named(json::kind(object)).filter(in_group)
 }
 
+/// The lists of a pod's spec that hold its containers.
+pub(crate) const CONTAINERS: [&str; 2] = ["containers", "initContainers"];
+
+pub(crate) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    CONTAINERS.iter().flat_map(|key| json::list(&pod[key]))
+}
+
 /// Where a workload has its pod template, as a JSON pointer.
 pub(crate) fn pod_template(object: &Value) -> Option<&'static str> {
     match of(object)?.name {

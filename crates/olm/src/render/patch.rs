@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::fields::{self, Type};
 use super::kinds;
-use crate::json::{self, list, text};
+use crate::json::{self, text};
 use crate::yaml;
 
 const DIRECTIVE: &str = "$patch";
@@ -82,7 +82,7 @@ fn apply_to(object: &mut Value, patch: &Value) -> Result<(), String> {
     let mut findings = Vec::new();
     fields::conform(object, &mut findings);
     let pod = &kinds::pod_template(object).and_then(|at| object.pointer(at)).unwrap_or(&Value::Null)["spec"];
-    let containers = || list(&pod["containers"]).iter().chain(list(&pod["initContainers"]));
+    let containers = || kinds::containers(pod);
     if let Some(stranger) = containers().find(|it| it["image"].is_null()) {
         let own = containers().filter(|it| !it["image"].is_null()).map(|it| text(&it["name"]));
         return Err(format!("there is no container `{}`, only {}", text(&stranger["name"]), some_of(own, 10)));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::kinds::{CONTAINERS, containers};
 use super::{Certificate, Objects, Scope, names, rbac};
 use crate::bundle::{CRD, Csv};
 use crate::json::{self, edit_list, list, slot, text, texts};
@@ -26,8 +27,6 @@ const MOUNTS: [(&str, &str, &str); 2] = [
     ("webhook-cert", "/tmp/k8s-webhook-server/serving-certs", "tls"),
     ("apiservice-cert", "/apiserver.local.config/certificates", "apiserver"),
 ];
-
-const CONTAINERS: [&str; 2] = ["containers", "initContainers"];
 
 pub(super) fn add(objects: &mut Objects, csv: &Csv, scope: &Scope) -> Vec<Certificate> {
     for webhook in csv.webhooks() {
@@ -175,8 +174,7 @@ fn expose(objects: &mut Objects, deployment: &str, ports: BTreeMap<i64, Value>, 
 
 /// Whatever the bundle mounts in the certificate's places gives way.
 fn mount(pod: &mut Value, secret: &str) {
-    let mounts =
-        CONTAINERS.iter().flat_map(|key| list(&pod[key])).flat_map(|container| list(&container["volumeMounts"]));
+    let mounts = containers(pod).flat_map(|container| list(&container["volumeMounts"]));
     let in_the_way = mounts.filter(|mount| is_in_the_way(mount));
     let displaced: Vec<Value> =
         in_the_way.map(|mount| mount["name"].clone()).chain(MOUNTS.map(|(name, ..)| name.into())).collect();

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::survey::{self, Survey};
 use crate::api::{Extension, ObjectId, annotation};
+use crate::decide::takeover::LAST_APPLIED;
 use crate::registry::settings::DEFAULT_NAMESPACE;
 
 #[derive(clap::Args)]
@@ -66,7 +67,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 
 /// An approval that no applied file has set, such as that of `approve`. `kubectl apply` leaves it.
 fn approval_beside_files(live: &Extension) -> Option<String> {
-    let applied = annotation(&live.metadata, "kubectl.kubernetes.io/last-applied-configuration");
+    let applied = annotation(&live.metadata, LAST_APPLIED);
     let applied: Value = applied.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
     live.spec.updates.approved.clone().filter(|_| applied["spec"]["updates"]["approved"].is_null())
 }

@@ -47,7 +47,7 @@ pub fn tend(view: &View, solution: &Solution, seen: &Seen, answer: &mut Answer) 
         && requests::is_trusted(snapshot, place, &spec.namespace, package)
         && requests::is_within_rights(snapshot, place, spec);
     let installed = record.installed.as_ref().map(|it| record.about.csv.as_deref().unwrap_or(&it.bundle));
-    let update = next_update(view).filter(|_| record.installed.is_some());
+    let update = next_update(view);
     let first = solution.choice(view.name).map(|it| &*it.candidate.bundle).filter(|_| record.installed.is_none());
     let needs_approval =
         update.is_some_and(|next| approval::is_awaited(spec, solution.carried.get(view.name), &next.version));
