@@ -48,9 +48,15 @@ impl Index {
     #[inline(always)]
     fn insert(&mut self, hash: u64, sample: u32) {
         let (bucket, check) = self.locate(hash);
-        let bucket = &mut self.buckets[bucket];
-        bucket.copy_within(..WAYS - 1, 1);
-        bucket[0] = check << SAMPLE_BITS | sample;
+        let old = self.buckets[bucket];
+        self.buckets[bucket] =
+            std::array::from_fn(|way| if way == 0 { check << SAMPLE_BITS | sample } else { old[way - 1] });
+    }
+
+    /// Touches the buckets of these positions. The waits for memory then overlap, where look-ups would wait in turn.
+    pub fn prefetch(&self, bytes: &[u8], positions: impl Iterator<Item = usize>) {
+        let firsts = positions.map(|at| self.buckets[self.locate(hash(bytes, at)).0][0]);
+        std::hint::black_box(firsts.fold(0, |all, entry| all ^ entry));
     }
 
     /// Places that may have the same [`KEY`] bytes as `bytes` has at `at`.

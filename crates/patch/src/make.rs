@@ -61,7 +61,7 @@ const SAMPLE_MATCHES: usize = 16 << 10;
 
 /// Whether no other predictor could save much.
 fn is_good(corrections: &Corrections, matches: &[Match]) -> bool {
-    corrections.size() <= matches.len() / 256
+    corrections.size() <= 32 + matches.len() / 256
 }
 
 impl Chooser {

@@ -89,6 +89,9 @@ impl<'a> Matcher<'a> {
         }
         let (near, current) = (&content[..content.len().min(at + HORIZON)], self.offsets[0]);
         let (mut best, mut longest) = (current, 0);
+        if at.is_multiple_of(32) {
+            self.index.prefetch(content, at..at + 32);
+        }
         let indexed = self.index.candidates(content, at).map(|from| from as i64 - at as i64);
         for offset in self.offsets.into_iter().chain(indexed).filter(|&offset| offset != current) {
             let length = self.exact(near, at, offset)?;

@@ -4,7 +4,7 @@
 
 mod chains;
 mod go_fast;
-mod pgzip;
+mod klauspost;
 
 use crate::huffman::Match;
 use crate::record::{End, Kind, Record};
@@ -24,7 +24,7 @@ impl Model {
 
     /// The usual ones first.
     pub fn all() -> impl Iterator<Item = Self> {
-        [11, 20, 16, 6, 9, 1, 19, 5, 4, 7, 8, 2, 3, 15, 14, 17, 18, 0].into_iter().map(Self)
+        [11, 25, 26, 16, 6, 9, 1, 19, 5, 4, 7, 8, 2, 3, 15, 14, 17, 18].into_iter().map(Self)
     }
 
     pub fn from_number(number: u8) -> Option<Self> {
@@ -88,19 +88,19 @@ fn slide(positions: &mut [u32], count: u32) {
 
 pub struct Predictor {
     pub model: Model,
-    parser: Option<Box<dyn Parser>>,
+    parser: Box<dyn Parser>,
     history: History,
     since_flush: usize,
 }
 
 impl Predictor {
     pub fn new(model: Model) -> Self {
-        let parser: Option<Box<dyn Parser>> = match model.0 {
-            level @ 1..=9 => Some(Box::new(chains::Chains::zlib(level))),
-            11 => Some(Box::new(go_fast::GoFast::new())),
-            number @ 14..=19 => Some(Box::new(chains::Chains::go(number - 10))),
-            20 => Some(Box::new(pgzip::Pgzip::new())),
-            _ => None,
+        let parser: Box<dyn Parser> = match model.0 {
+            level @ 1..=9 => Box::new(chains::Chains::zlib(level)),
+            11 => Box::new(go_fast::GoFast::new()),
+            number @ 14..=19 => Box::new(chains::Chains::go(number - 10)),
+            25 => Box::new(klauspost::Klauspost::<5>::new()),
+            _ => Box::new(klauspost::Klauspost::<6>::new()),
         };
         Self { model, parser, history: History { bytes: vec![0], floor: 1 }, since_flush: 0 }
     }
@@ -119,7 +119,7 @@ impl Predictor {
                 (Kind::Stored { .. }, _) if record.length == 0 => {
                     self.piece(&content[..end], std::mem::replace(&mut start, end), &mut matches);
                     let written = std::mem::take(&mut self.since_flush);
-                    self.parser.iter_mut().for_each(|parser| parser.flush(&mut self.history, written));
+                    self.parser.flush(&mut self.history, written);
                 }
                 _ => {}
             }
@@ -129,8 +129,7 @@ impl Predictor {
     }
 
     fn piece(&mut self, content: &[u8], start: usize, matches: &mut Vec<Match>) {
-        let Some(parser) = self.parser.as_mut().filter(|_| start < content.len()) else { return };
-        let history = &mut self.history;
+        let Self { parser, history, .. } = self;
         if history.bytes.len() > 1 << 20 {
             let count = (history.bytes.len() / WINDOW - 2) * WINDOW;
             history.bytes.drain(..count);
