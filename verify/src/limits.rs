@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ferry_archive::lock::{GapKind, Lock};
-use ferry_report::{Code, some_of};
+use ferry_report::{Code, Finding, count, some_of};
 use serde::Serialize;
 
 use crate::BundleVerdict;
@@ -54,5 +54,21 @@ pub fn hindrances(lock: &Lock, bundles: &[BundleVerdict]) -> Vec<Hindrance> {
     let (code, effect) = (Code::NotInstalled, "history that would not install or update");
     let bundles = titles(&|it| if it.installs { it.findings.contains(&Code::UpdateClash) } else { !it.chosen });
     let history = Hindrance { code, effect, asked_for: false, bundles };
-    gaps.into_iter().chain(of_bundles).chain([history]).filter(|it| !it.bundles.is_empty()).collect()
+    let (code, effect) = (Code::SparseIndex, "for OLM and node rules, the registry must accept sparse indexes");
+    let sparse = Hindrance { code, effect, asked_for: false, bundles: sparse(lock) };
+    gaps.into_iter().chain(of_bundles).chain([history, sparse]).filter(|it| !it.bundles.is_empty()).collect()
+}
+
+fn sparse(lock: &Lock) -> BTreeSet<String> {
+    lock.images.iter().filter(|image| !image.absent.is_empty()).map(|image| image.reference.to_string()).collect()
+}
+
+pub(crate) fn sparse_indexes(lock: &Lock) -> Option<Finding> {
+    let sparse = Some(sparse(lock)).filter(|sparse| !sparse.is_empty())?;
+    let message = format!("platforms are left out of {}, which makes each sparse", count(sparse.len(), "index"));
+    let finding = Finding::warning(Code::SparseIndex, message)
+        .cause(some_of(sparse, 3))
+        .cause("on any registry they work with ferry-installer, with `ferry rewrite`, and by their tags")
+        .cause("stock OLM, releases and node rules need the index's own digest, which most registries then refuse");
+    Some(finding.hint("for those, see whether `ferry check` says yes to sparse indexes, or take all platforms"))
 }

@@ -1,6 +1,7 @@
 //! Quay before 3.12 takes only the media types that it lists. A carrier holds any other referrer as an ordinary image.
 //!
-//! Its layers are the referrer's blobs, so each keeps its digest. An annotation has the referrer's own bytes.
+//! Its layers are the referrer's blobs, so each keeps its digest. An annotation has the referrer's own bytes. A sparse
+//! index is held in the same way; see [`stand_in`](crate::stand_in).
 
 use serde_json::json;
 
@@ -15,13 +16,16 @@ pub fn wrap(referrer: &Manifest) -> Result<Manifest, ManifestError> {
     let mut config = Descriptor::of(media_type::OCI_CONFIG, CONFIG);
     config.annotations.insert(ANNOTATION.to_owned(), String::from_utf8_lossy(referrer.bytes()).into_owned());
     let layers = referrer.blobs().map(|blob| Descriptor::new(media_type::OCI_LAYER, blob.digest, blob.size));
-    build::manifest(json!({
+    // Some registries refuse an image with no layer.
+    let layers = layers.chain(referrer.is_index().then(|| Descriptor::of(media_type::OCI_LAYER, CONFIG)));
+    let mut carrier = json!({
         "schemaVersion": 2,
         "mediaType": media_type::OCI_MANIFEST,
         "config": config,
         "layers": Vec::from_iter(layers),
-        "subject": referrer.subject(),
-    }))
+    });
+    referrer.subject().into_iter().for_each(|subject| carrier["subject"] = json!(subject));
+    build::manifest(carrier)
 }
 
 /// The referrer in a carrier. Any other manifest gives `None`.

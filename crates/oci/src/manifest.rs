@@ -184,12 +184,29 @@ impl Manifest {
         &self.0.body.manifests
     }
 
-    /// The child of an index to read when any platform will do: linux/amd64, else the first real one.
+    /// The children of an index to read when any platform will do: linux/amd64, then the other real ones.
     /// It does not depend on the machine, so that every bastion makes the same plan.
-    pub fn preferred_child(&self) -> Option<&Descriptor> {
+    pub fn children_by_preference(&self) -> Vec<&Descriptor> {
         let usual = Platform::new("linux", "amd64");
-        let real = || self.children().iter().filter(|child| !child.platform.as_ref().is_some_and(Platform::is_unknown));
-        real().find(|child| child.platform.as_ref().is_some_and(|platform| usual.accepts(platform))).or(real().next())
+        let real = self.children().iter().filter(|child| !child.platform.as_ref().is_some_and(Platform::is_unknown));
+        let mut real = Vec::from_iter(real);
+        real.sort_by_key(|child| !child.platform.as_ref().is_some_and(|platform| usual.accepts(platform)));
+        real
+    }
+
+    /// The children that `platforms` keep, with the attestations that build tools file beside them. No platform means all.
+    pub fn children_for(&self, platforms: &[Platform]) -> BTreeMap<Digest, &Descriptor> {
+        let is_asked =
+            |offered: &Platform| platforms.is_empty() || platforms.iter().any(|asked| asked.accepts(offered));
+        let asked = self.children().iter().filter(|child| child.platform.as_ref().is_none_or(is_asked));
+        let mut wanted: BTreeMap<_, _> = asked.map(|child| (child.digest, child)).collect();
+        for child in self.children() {
+            let attested = child.annotations.get("vnd.docker.reference.digest").and_then(|digest| digest.parse().ok());
+            if attested.is_some_and(|digest| wanted.contains_key(&digest)) {
+                wanted.insert(child.digest, child);
+            }
+        }
+        wanted
     }
 
     pub fn config(&self) -> Option<&Descriptor> {

@@ -139,7 +139,7 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
         }
         let mut placed = ledger.placed(import, &stored)?;
         let is_required = |image: &Placed| retention.images.get(&image.key()).is_some_and(|need| need.is_required);
-        let all: HashSet<_> = placed.iter().map(|image| image.digest).collect();
+        let all: HashSet<_> = placed.iter().map(Placed::published).collect();
         placed.retain(|image| {
             let is_newest = seen.insert(image.key());
             let is_expected = if is_required(image) { current || is_newest } else { !pruned && !current };
@@ -147,7 +147,7 @@ pub async fn audit(ledger: Ledger, checks: &Checks) -> Result<Audit, Failure> {
         });
         if let Some(judge) = checks.judge.clone().filter(|_| !placed.is_empty()) {
             ledger.fetch_metadata_blobs(&stored, &placed).await?;
-            let expected: HashSet<_> = placed.iter().map(|image| image.digest).collect();
+            let expected: HashSet<_> = placed.iter().map(Placed::published).collect();
             for verdict in blocking(move || judge(&stored.content())).await {
                 // A later import may bring the signature that an earlier one lacked.
                 if expected.contains(&verdict.digest) || !all.contains(&verdict.digest) {

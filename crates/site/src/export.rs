@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferry_archive::Transfer;
 use ferry_archive::lock::{Gap, GapKind, Lock};
-use ferry_oci::{Digest, Manifest, Reference};
+use ferry_oci::{Digest, Manifest, Reference, stand_in};
 use ferry_registry::{Blob, ByteStream, Client, Source, keep_alive_tag};
 use ferry_report::{Code, Exit, Failure, Finding, count, some_of};
 use futures::FutureExt;
@@ -18,7 +18,7 @@ use crate::lease::Lease;
 use crate::ledger::{PRUNED, UNFINISHED};
 use crate::placement::{self, Placed};
 use crate::retention::{Reason, Retention};
-use crate::{Keep, Key, Ledger, OrExplain, Origin, SignedLock, Site, artifacts, ask_all, graph, resources, survey};
+use crate::{Keep, Key, Ledger, OrExplain, Origin, SignedLock, Site, artifacts, ask_all, resources, stand_ins, survey};
 
 const UNREADABLE: &str = "cannot read the registry that is exported";
 
@@ -79,7 +79,8 @@ pub async fn transfer(site: &Site, at: usize) -> Result<Option<Exported>, Failur
     let (ledger, import) = (&site.ledger, &site.ledger.imports[at]);
     let stored = ledger.stored(import).await?;
     let placed = ledger.placed(import, &stored)?;
-    let (live, deleted) = (Retention::new(site).live_keys(at, &stored.lock)?, Deleted::read(ledger).await?);
+    let keys = Vec::from_iter(placed.iter().map(Placed::key));
+    let (live, deleted) = (Retention::new(site).live_keys(at, &stored.lock, &keys), Deleted::read(ledger).await?);
     let missing = survey::missing(ledger, &placed).await?;
     let lacks = |image: &Placed| survey::parts(image).any(|part| missing.contains(&part));
     let is_removed = |image: &Placed| {
@@ -94,7 +95,6 @@ pub async fn transfer(site: &Site, at: usize) -> Result<Option<Exported>, Failur
 
     let mut content = stored.content();
     if !removed.is_empty() {
-        let keys = graph::keys(&stored.lock, &ledger.layout_of(import)?)?;
         trim(Arc::make_mut(&mut content.lock), &keys, &removed, &placed);
     }
     Arc::make_mut(&mut content.lock).archive = None;
@@ -125,6 +125,7 @@ fn trim(lock: &mut Lock, keys: &[Key], removed: &[Placed], left: &[Placed]) {
     let has: HashSet<_> = lock.images.iter().map(|image| image.digest).collect();
     lock.releases.retain(|release| has.contains(&release.digest));
     lock.charts.retain(|chart| has.contains(&chart.digest));
+    [&mut lock.files, &mut lock.manifests].into_iter().for_each(|sets| sets.retain(|set| has.contains(&set.digest)));
     for catalog in &mut lock.catalogs {
         catalog.superseded.retain(|bundle| bundle.image.digest().is_some_and(|digest| has.contains(&digest)));
         let lacking = catalog.bundles.iter().filter(|it| it.image.digest().is_none_or(|digest| !has.contains(&digest)));
@@ -182,6 +183,12 @@ pub async fn copy(site: &Site, target: &mut Ledger) -> Result<Copied, Failure> {
     }
     // The records say how each manifest is stored, and are copied as they are.
     let refused = preflight::check_registry(target, &Inventory::default(), &images).await?;
+    if preflight::refuses_sparse(target, &images).await? {
+        let message = format!("`{}` refuses an index that lacks some platforms", target.destination.host());
+        let hint =
+            format!("export each stream with --stream, which leaves the history behind; or {}", stand_ins::SPARSE_HINT);
+        return Err(Failure::new(Exit::Failed, Finding::error(Code::SparseRefused, message).hint(hint)));
+    }
     Failure::if_errors(Exit::Failed, artifacts::judge(&images, &refused, false)).map_err(|failure| {
         let cure = artifacts::cure(&refused);
         failure.hint(format!("export each stream with --stream, which leaves the history behind; or {cure}"))
@@ -234,6 +241,19 @@ async fn as_it_is(ledger: &Ledger, key: &Key, known: &Image) -> ferry_registry::
         return Ok(None);
     }
     let repository = ledger.repository_of(&key.0)?;
+    for index in &known.stands_for {
+        let attached = repository.attachments(index).await?;
+        image.tags.extend(attached.iter().filter_map(|it| Some((it.tag.clone()?, it.stored))));
+        for attachment in attached {
+            image.manifests.push(repository.manifest(&attachment.stored).await?);
+        }
+    }
+    for (tag, _) in known.tags.iter().filter(|(tag, _)| stand_in::is_carrier_tag(tag)) {
+        if let Some(carrier) = repository.resolve_tag(tag).await?.filter(|_| image.tags.iter().all(|it| it.0 != *tag)) {
+            image.manifests.push(repository.manifest(&carrier).await?);
+            image.tags.push((tag.clone(), carrier));
+        }
+    }
     // A signature of the lock's whose tag has since got more.
     for (_, digest) in known.tags.iter().filter(|(_, digest)| *digest != key.1) {
         if image.manifests.iter().all(|manifest| manifest.digest() != *digest)

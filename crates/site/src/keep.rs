@@ -103,7 +103,7 @@ impl Keep {
 
     /// The file that lists an image or one of its platforms, and the tag if it does so by that alone.
     pub(crate) fn find<'a>(&self, key: &Key, image: &'a Image) -> Option<(Arc<str>, Option<&'a str>)> {
-        if let Some(file) = image.manifests.iter().find_map(|digest| self.digests.get(digest)) {
+        if let Some(file) = image.digests().find_map(|digest| self.digests.get(digest)) {
             return Some((file.clone(), None));
         }
         if self.tagged.is_empty() {
@@ -119,14 +119,14 @@ impl Keep {
     /// Whether a list names this image in this very repository.
     pub(crate) fn names_place(&self) -> impl Fn(&Key, &Image) -> bool {
         let places: HashSet<_> = self.named.keys().filter_map(|it| Some((it.repository(), it.digest()?))).collect();
-        move |key, image| image.manifests.iter().any(|digest| places.contains(&(key.0.repository(), *digest)))
+        move |key, image| image.digests().any(|digest| places.contains(&(key.0.repository(), *digest)))
     }
 
     /// What the lists name below the site's own host and prefix, and no import has brought there.
     pub(crate) fn never_imported<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = (&'a Reference, &'a Arc<str>)> {
         let images = site.inventory.images.iter().filter(|_| !self.named.is_empty());
         let known: HashSet<_> =
-            images.flat_map(|(key, image)| image.manifests.iter().map(|it| (key.0.repository(), *it))).collect();
+            images.flat_map(|(key, image)| image.digests().map(|it| (key.0.repository(), *it))).collect();
         self.named.iter().filter(move |(name, _)| {
             site.ledger.destination.holds(name)
                 && name.digest().is_some_and(|it| !known.contains(&(name.repository(), it)))

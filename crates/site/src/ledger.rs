@@ -1,6 +1,7 @@
 //! The imports and removals that a registry has seen, kept in the registry itself.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use ferry_archive::Transfer;
 use ferry_archive::lock::{Lock, MAX_LOCK_BYTES};
@@ -16,7 +17,7 @@ use crate::placement::{self, Placed};
 use crate::record::{self, MAX_RECORD_BYTES, Record, StoredTransfer};
 use crate::removal::{REMOVAL, Removal};
 use crate::repositories::is_refusal;
-use crate::{AT_ONCE, Destination, OrExplain, artifacts, ask_all, is_absent_or_damaged, record_copies};
+use crate::{AT_ONCE, Destination, Key, OrExplain, artifacts, ask_all, is_absent_or_damaged, record_copies, stand_ins};
 
 /// Below the prefix. Each import is the tag `NUMBER-CONTENT`, so none is ever overwritten and no clock decides the order.
 const LEDGER_PATH: &str = "ferry-imports";
@@ -252,6 +253,20 @@ impl Ledger {
         blocking(move || Lock::parse(&json).or_fail(Exit::Damaged, what)).await
     }
 
+    /// An import's lock, with the key of each of [`Lock::all_images`].
+    pub(crate) async fn lock_and_keys(&self, import: &Import) -> Result<(Arc<Lock>, Vec<Key>), Failure> {
+        // A stand-in's digest follows from manifests, which take far longer to read than the lock.
+        if import.record.stand_ins {
+            let stored = self.stored(import).await?;
+            let keys = self.placed(import, &stored)?.iter().map(Placed::key).collect();
+            return Ok((stored.lock, keys));
+        }
+        let (lock, layout) = (self.lock(import).await?, self.layout_of(import)?);
+        let keys = lock.all_images().map(|image| Ok((layout.name(&image.path)?, image.digest)));
+        let keys = keys.collect::<Result<_, Failure>>()?;
+        Ok((Arc::new(lock), keys))
+    }
+
     /// Where an import put its images.
     pub(crate) fn placed(&self, import: &Import, stored: &StoredTransfer) -> Result<Vec<Placed>, Failure> {
         let mut placed = self.as_stored(import, &stored.content())?;
@@ -262,6 +277,9 @@ impl Ledger {
     /// The images of an import's content, in the layout and the forms that it gave them.
     pub(crate) fn as_stored(&self, import: &Import, content: &Transfer) -> Result<Vec<Placed>, Failure> {
         let mut placed = placement::place(content, &self.layout_of(import)?)?;
+        if import.record.stand_ins {
+            stand_ins::replace_sparse(&mut placed)?;
+        }
         artifacts::carry(&mut placed, &import.record.carried)?;
         Ok(placed)
     }

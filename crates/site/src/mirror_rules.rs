@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_archive::lock::{Image, KeepSourceHost, Lock};
+use ferry_archive::lock::{Image, KeepSourceHost, Lock, is_made_up};
 use ferry_oci::{Reference, is_host, is_repository};
 use serde::{Deserialize, Serialize};
 
@@ -42,8 +42,7 @@ pub fn usual_paths(original: &Reference) -> [String; 2] {
 /// The rules for the images that nodes pull. Those are not charts, nor what has only a made-up host.
 pub fn rules(lock: &Lock, destination: &Destination) -> BTreeSet<Rule> {
     let charts: BTreeSet<_> = lock.charts.iter().map(|chart| &chart.reference).collect();
-    let is_pulled =
-        |image: &&Image| !charts.contains(&image.reference) && !image.reference.host().ends_with(".invalid");
+    let is_pulled = |image: &&Image| !charts.contains(&image.reference) && !is_made_up(image.reference.host());
     for_images(lock.images.iter().filter(is_pulled), lock.keep_source_host(), destination)
 }
 
@@ -71,7 +70,7 @@ fn for_images<'a>(
 }
 
 /// The places that serve one source.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mirrors {
     /// Full names, the likeliest first.
     pub places: Vec<String>,
@@ -135,6 +134,31 @@ pub fn for_namespaces<'a>(
             rule.or_insert_with(|| Mirrors { places: places(), tags: host.tags });
         }
     }
+    rules
+}
+
+/// The rules for pulls by digest. One that would lead to a stand-in gives way to rules for the repositories beside that.
+///
+/// `images` has each original name, its repository here, and whether its own digest can be pulled.
+pub fn around_stand_ins(
+    mut rules: BTreeMap<String, Mirrors>,
+    images: &[(&Reference, &Reference, bool)],
+) -> BTreeMap<String, Mirrors> {
+    let is_covered =
+        |rules: &BTreeMap<String, Mirrors>, name: &str| at_and_above(name).any(|it| rules.contains_key(it));
+    let (whole, replaced): (Vec<_>, Vec<_>) = images.iter().partition(|(.., is_whole)| *is_whole);
+    let whole = Vec::from_iter(
+        whole.iter().map(|(it, here, _)| (it.name(), here.name())).filter(|(it, _)| is_covered(&rules, it)),
+    );
+    for (original, ..) in replaced {
+        at_and_above(&original.name()).for_each(|source| _ = rules.remove(source));
+    }
+    let mut own = BTreeMap::<_, Mirrors>::new();
+    for (name, place) in whole.into_iter().filter(|(name, _)| !is_covered(&rules, name)) {
+        let places = &mut own.entry(name).or_default().places;
+        places.extend((!places.contains(&place)).then_some(place));
+    }
+    rules.extend(own);
     rules
 }
 

@@ -26,6 +26,8 @@ pub struct Placed {
     pub tag: Option<String>,
     pub is_catalog: bool,
     pub is_sparse: bool,
+    /// The sparse index of the lock, if this is its stand-in.
+    pub stands_for: Option<Digest>,
 }
 
 impl Placed {
@@ -40,7 +42,13 @@ impl Placed {
             tag: None,
             is_catalog: false,
             is_sparse: false,
+            stands_for: None,
         }
+    }
+
+    /// The digest that the lock has for it.
+    pub(crate) fn published(&self) -> Digest {
+        self.stands_for.unwrap_or(self.digest)
     }
 
     pub(crate) fn key(&self) -> Key {
@@ -98,6 +106,7 @@ pub fn place(content: &Transfer, destination: &Destination) -> Result<Vec<Placed
             tag: image.tag.clone(),
             is_catalog,
             is_sparse: !image.absent.is_empty(),
+            stands_for: None,
         })
     };
     let placed = with_kinds(&content.lock).map(place).collect::<Result<Vec<_>, Failure>>()?;

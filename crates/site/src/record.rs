@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferry_archive::Transfer;
-use ferry_archive::lock::{Lock, MAX_LOCK_BYTES, Place};
+use ferry_archive::lock::{Bundle, Lock, MAX_LOCK_BYTES, Place};
 use ferry_oci::build::{self, ImageBuilder, Layer, LayerBuilder};
 use ferry_oci::layers::{self, LayerError, Wanted};
 use ferry_oci::{Descriptor, Digest, ImageConfig, Manifest, MemoryStore, Platform, Reference, Store, carrier};
@@ -16,11 +16,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Destination;
 use crate::artifacts::Forms;
 use crate::mirror_rules::{self, Rule};
 use crate::placement::Placed;
 use crate::releases::Releases;
+use crate::{Destination, stand_ins};
 
 /// A ferry that reads only version 1 knows no streams and keeps no other writer out, so it must leave the site alone.
 const RECORD_VERSION: u32 = 2;
@@ -57,6 +57,9 @@ pub struct Record {
     /// The registry refused these, so referrers that have one are in carriers.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub carried: Forms,
+    /// The registry refused sparse indexes, so each has a stand-in.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stand_ins: bool,
 }
 
 /// Where an import came from, and what was checked on the way in.
@@ -84,6 +87,9 @@ pub struct RecordedCatalog {
     /// Its image has no command, so OLM must bring its own server.
     #[serde(default, rename = "filesOnly", skip_serializing_if = "std::ops::Not::not")]
     pub has_only_files: bool,
+    /// An image of its bundles has a stand-in, which OLM would not find.
+    #[serde(default, rename = "standIns", skip_serializing_if = "std::ops::Not::not")]
+    pub has_stand_ins: bool,
 }
 
 impl RecordedCatalog {
@@ -159,7 +165,16 @@ impl StoredTransfer {
 }
 
 impl Record {
-    pub fn new(Transfer { lock, store }: &Transfer, destination: &Destination, origin: Origin) -> Self {
+    pub fn new(
+        Transfer { lock, store }: &Transfer,
+        placed: &[Placed],
+        destination: &Destination,
+        origin: Origin,
+    ) -> Self {
+        let replaced = stand_ins::replaced(placed);
+        let has_stand_ins = |bundle: &Bundle| {
+            bundle.image.digest().iter().chain(bundle.images.values()).any(|it| replaced.contains(it))
+        };
         let has_only_files = |digest| {
             let config = store.image(digest).and_then(|image| ImageConfig::read(&**store, &image));
             let is_empty = |command: &Value| command.as_array().is_none_or(Vec::is_empty);
@@ -172,6 +187,7 @@ impl Record {
             digest: catalog.mirrored.digest,
             bundles: catalog.bundles.len(),
             has_only_files: has_only_files(&catalog.mirrored.digest),
+            has_stand_ins: catalog.bundles.iter().any(has_stand_ins),
         });
         let now = jiff::Timestamp::now();
         Self {
@@ -186,6 +202,7 @@ impl Record {
             max_nested_paths: destination.max_depth(),
             tags_left: BTreeSet::new(),
             carried: Forms::new(),
+            stand_ins: !replaced.is_empty(),
         }
     }
 
@@ -215,6 +232,9 @@ impl Record {
                 .map_or(stored.digest(), |it| it.digest())
         };
         let mut kept: BTreeSet<Digest> = placed.iter().flat_map(|image| &image.manifests).map(original).collect();
+        // An index that stands in for another follows from that one.
+        let made = placed.iter().filter(|it| it.stands_for.is_some() && content.store.manifest(&it.digest).is_err());
+        made.for_each(|image| _ = kept.remove(&image.digest));
         for original in content.lock.originals() {
             let manifests = original.attachment_manifests(&*content.store).or_fail(Exit::Damaged, WHAT)?;
             let blobs = manifests.iter().flat_map(Manifest::blobs).map(|blob| blob.digest);

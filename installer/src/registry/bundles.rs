@@ -21,7 +21,7 @@ const MOST_BYTES: u64 = 16 << 20;
 /// or there is no room for it.
 fn pack(source: &dyn Store, digest: &Digest) -> Result<Option<Pack>, StoreError> {
     let (top, image) = (source.manifest(digest)?, source.image(digest)?);
-    let is_nested = top.preferred_child().is_some_and(|child| child.digest != image.digest());
+    let is_nested = top.is_index() && top.children().iter().all(|child| child.digest != image.digest());
     let size = image.blobs().fold(0_u64, |sum, blob| sum.saturating_add(blob.size));
     let (Ok(pack), false) = (Pack::within(&std::env::temp_dir()), is_nested || size > MOST_BYTES) else {
         return Ok(None);
@@ -45,7 +45,7 @@ pub struct Fetched {
 async fn fetch(registries: &Registries, image: &Reference) -> Result<Fetched, Vec<Problem>> {
     let digest = match image.digest() {
         Some(digest) => digest,
-        None => registries.resolve(image).await?,
+        None => registries.offered(image).await?.digest,
     };
     let store = registries.store(&image.with_digest(digest)).await?;
     blocking(move || {

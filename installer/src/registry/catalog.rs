@@ -145,7 +145,8 @@ async fn load(
     }
     let registries = settings.registries()?;
     if let Some(policy) = policy {
-        let subjects = names.into_iter().map(|original| Subject { original, mirrored: image.clone(), digest });
+        let subjects =
+            names.into_iter().map(|original| Subject { original, mirrored: image.clone(), digest, stand_in: None });
         judge(policy, &registries, subjects.collect()).await?;
     }
     if let Some(had) = had {

@@ -3,6 +3,7 @@
 pub mod bundles;
 pub mod catalog;
 pub mod pins;
+mod platforms;
 pub mod push_logins;
 pub mod settings;
 pub mod signatures;

@@ -170,9 +170,8 @@ impl Registries {
 
     /// A store for synchronous code to read `image` from.
     pub async fn store(&self, image: &Reference) -> Result<RemoteStore, Problem> {
-        let client = self.client(image);
-        let manifest = client.manifest(image).await.map_err(|error| registry_problem(image, &error))?;
-        Ok(client.store(image).with_manifest(manifest))
+        let published = self.published(image).await.map_err(|error| registry_problem(image, &error))?;
+        Ok(self.client(image).store(image).with_manifest(published.manifest))
     }
 }
 

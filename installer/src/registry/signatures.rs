@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ferry_oci::{Digest, MemoryStore, Reference};
+use ferry_oci::{Digest, MemoryStore, Reference, carrier};
 use ferry_registry::ErrorKind;
 use ferry_trust::{Image, Policy, Verdict};
 
@@ -21,6 +21,8 @@ pub struct Subject {
     pub original: Reference,
     pub mirrored: Reference,
     pub digest: Digest,
+    /// What the mirror has in its place. A site that signs by tag has signed that.
+    pub stand_in: Option<Digest>,
 }
 
 /// Lists every image that the policy refuses. A registry's failure is a failure too, never an absence of signatures.
@@ -49,6 +51,18 @@ pub async fn check(policy: Arc<Policy>, registries: &Registries, subjects: &[Sub
         verdicts = judge(images).await;
         verdicts.truncate(own);
     }
+    for subject in subjects {
+        let is_its_refusal =
+            |it: &Verdict| it.digest == subject.digest && it.image == subject.original && it.is_refused();
+        if let Some(digest) = subject.stand_in.filter(|_| verdicts.iter().any(is_its_refusal)) {
+            let (original, mirrored) = (subject.original.clone(), subject.mirrored.clone());
+            let image =
+                fetch(&policy, registries, &Subject { original, mirrored, digest, stand_in: None }, &store).await?;
+
+            let is_signed = judge(vec![image]).await.iter().all(|it| !it.is_refused() && !it.signatures().is_empty());
+            verdicts.retain(|it| !(is_signed && is_its_refusal(it)));
+        }
+    }
     let refusals = verdicts.iter().filter_map(Verdict::refusal);
     let refusals = refusals.map(|refusal| Problem::new(Reason::NotTrusted, refusal.one_line()));
     let problems: Vec<_> = failures.into_iter().chain(refusals).collect();
@@ -70,7 +84,7 @@ async fn indexes_of(registries: &Registries, child: &Subject) -> Result<Vec<Subj
     let tagged = Vec::from_iter(tagged.filter_map(|tag| repository.with_tag(tag).ok()));
     let mut indexes = BTreeSet::new();
     for manifest in each(tagged.iter().map(|image| client.manifest(image)).collect()).await {
-        match manifest {
+        match manifest.map(|found| carrier::open(&found).unwrap_or(found)) {
             Ok(index) if index.children().iter().any(|it| it.digest == child.digest) => {
                 _ = indexes.insert(index.digest())
             }
@@ -78,8 +92,12 @@ async fn indexes_of(registries: &Registries, child: &Subject) -> Result<Vec<Subj
             _ => {}
         }
     }
-    let subject =
-        |digest| Subject { original: child.original.bare().with_digest(digest), mirrored: repository.clone(), digest };
+    let subject = |digest| Subject {
+        original: child.original.bare().with_digest(digest),
+        mirrored: repository.clone(),
+        digest,
+        stand_in: None,
+    };
     Ok(indexes.into_iter().map(subject).collect())
 }
 
@@ -110,14 +128,14 @@ async fn fetch(
     subject: &Subject,
     store: &MemoryStore,
 ) -> Result<Image, Problem> {
-    let Subject { original, mirrored, digest } = subject;
+    let Subject { original, mirrored, digest, .. } = subject;
     let mut image = Image { reference: original.clone(), digest: *digest, attachments: Vec::new() };
     if !policy.needs_attachments(original, *digest) {
         return Ok(image);
     }
     let (client, failed) = (registries.client(mirrored), |error| registry_problem(mirrored, &error));
     // An index's signature covers its children, which its manifest names.
-    let manifest = client.manifest(&mirrored.with_digest(*digest)).await.map_err(failed)?;
+    let manifest = registries.published(&mirrored.with_digest(*digest)).await.map_err(failed)?.manifest;
     store.insert(*digest, manifest.bytes().clone());
     // Under an OpenPGP rule, an index also passes when each of its images is signed.
     let children = manifest.children().iter().map(|child| child.digest);

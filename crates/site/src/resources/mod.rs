@@ -102,7 +102,7 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
         let image = format!("{destination}/{}@{}", place.path, state.recorded.digest);
         add(own_catalogs, catalogs::ferry_catalog(&names.own, &image, &mirrors_for(state.import), &replaces, insecure));
 
-        if for_olm.is_some() && state.import != newest {
+        if (for_olm.is_some() && state.import != newest) || state.recorded.has_stand_ins {
             continue;
         }
         let template = for_olm.and_then(|given| given.get(&state.lineage.place)).unwrap_or(&state.lineage.template);
@@ -120,16 +120,16 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
     let name = names::for_destination(&destination.to_string());
     let pulled = site.inventory.images.values().filter(|image| !image.is_catalog).flat_map(|image| &image.sources);
     let namespaces = mirror_rules::for_namespaces(&mirrors, pulled);
-    let for_openshift: BTreeMap<_, _> = mirrors
-        .iter()
-        .map(|(source, it)| (*source, it))
-        .chain(namespaces.iter().map(|(source, it)| (&**source, it)))
-        .collect();
-    for (file, kind, field, only_tags) in [
-        ("idms-oc-mirror.yaml", "ImageDigestMirrorSet", "imageDigestMirrors", false),
-        ("itms-oc-mirror.yaml", "ImageTagMirrorSet", "imageTagMirrors", true),
+    let owned = |rules: &BTreeMap<&str, Mirrors>| {
+        BTreeMap::from_iter(rules.iter().map(|(source, it)| ((*source).to_owned(), it.clone())))
+    };
+    let all: BTreeMap<_, _> = owned(&mirrors).into_iter().chain(namespaces).collect();
+    let for_tags = BTreeMap::from_iter(all.clone().into_iter().filter(|(_, it)| it.tags));
+    for (file, kind, field, wanted) in [
+        ("idms-oc-mirror.yaml", "ImageDigestMirrorSet", "imageDigestMirrors", for_digests(all, site)),
+        ("itms-oc-mirror.yaml", "ImageTagMirrorSet", "imageTagMirrors", for_tags),
     ] {
-        let wanted = for_openshift.iter().filter(|(_, mirrors)| mirrors.tags || !only_tags);
+        let wanted = wanted.iter();
         let entries: Vec<_> =
             wanted.map(|(source, mirrors)| json!({"source": source, "mirrors": mirrors.places})).collect();
         if !entries.is_empty() {
@@ -152,23 +152,37 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
     for (file, objects) in objects {
         files.insert(file, ferry_olm::yaml::to_stream(&objects).or_fail(Exit::Failed, "cannot write YAML")?);
     }
-    files.insert("registries.conf".to_owned(), registries_conf(destination, &mirrors, insecure));
-    for host in mirrors.keys().filter(|source| !source.contains('/')) {
+    let mut for_nodes = for_digests(owned(&mirrors), site);
+    for_nodes.extend(owned(&mirrors).into_iter().filter(|(_, it)| it.tags));
+    files.insert("registries.conf".to_owned(), registries_conf(destination, &for_nodes, insecure));
+    let is_served = |host: &str| for_nodes.keys().any(|source| source.split('/').next() == Some(host));
+    for host in mirrors.keys().filter(|source| !source.contains('/') && is_served(source)) {
         files.insert(format!("containerd/{}", hosts_path(host)), hosts_toml(host, &mirrors, insecure));
     }
     Ok(files)
 }
 
-/// The files that earlier runs wrote for catalogs that are now retired, and whose images may be gone.
+fn for_digests(rules: BTreeMap<String, Mirrors>, site: &Site) -> BTreeMap<String, Mirrors> {
+    let images = site.inventory.images.iter().filter(|(_, image)| !image.is_catalog);
+    let pulled = images
+        .flat_map(|((here, _), image)| image.sources.iter().map(move |it| (it, here, image.stands_for.is_empty())));
+    mirror_rules::around_stand_ins(rules, &Vec::from_iter(pulled))
+}
+
+/// The files that earlier runs may have written and that no longer work: those of a retired catalog, whose images may be
+/// gone, and those that lead to stand-ins.
 pub fn obsolete(site: &Site) -> Vec<String> {
     let mut namer = namer(site);
-    let retired =
-        site.catalogs().into_iter().filter(|(_, state)| state.is_retired).map(|(place, _)| namer.name(&place).olm);
+    let retired = site
+        .catalogs()
+        .into_iter()
+        .filter(|(_, state)| state.is_retired || state.recorded.has_stand_ins)
+        .map(|(place, _)| namer.name(&place).olm);
     retired.flat_map(|name| ["cs", "cc"].map(|kind| format!("{kind}-{name}.yaml"))).collect()
 }
 
 /// Names have no character that TOML would need escaped.
-fn registries_conf(destination: &Destination, mirrors: &BTreeMap<&str, Mirrors>, insecure: bool) -> String {
+fn registries_conf(destination: &Destination, mirrors: &BTreeMap<String, Mirrors>, insecure: bool) -> String {
     let mut text = "# For CRI-O and podman: install as /etc/containers/registries.conf.d/50-ferry.conf\n".to_owned();
     let insecure_line = if insecure { "insecure = true\n" } else { "" };
     for (source, mirrors) in mirrors {

@@ -48,7 +48,7 @@ fn a_tag_outlasts_the_label_that_expires_it() {
     let Some(site) = Crossing::new(Profile::Quay, &[("acme/nightly:1", &image)]) else { return };
     site.ferry("import one HOST/mirror --allow-unsigned").succeeds();
     let holder = site.inside.pull("mirror/acme/nightly:1").unwrap();
-    assert_eq!(holder.manifest.preferred_child().unwrap().digest, image.digest());
+    assert_eq!(holder.manifest.children_by_preference()[0].digest, image.digest());
     site.ferry("audit HOST/mirror").succeeds();
 
     site.bastion.ask_for(&[("acme/nightlies:1", &Image::index([("linux/amd64", image)]))]);

@@ -41,8 +41,12 @@ fn publish(site: &Site, service: &Sigstore, month: &str) {
     site.write("imageset.yaml", json!({"kind": "ImageSetConfiguration", "mirror": mirror}).to_string());
 }
 
-/// Returns what `check` found. `create` is what an admin does for each repository that it lists.
 fn live(destination: &str, login: Option<&Path>, create: impl Fn(&str)) -> Option<Value> {
+    live_with("", destination, login, create)
+}
+
+/// Returns what `check` found. `create` is what an admin does for each repository that it lists.
+fn live_with(flags: &str, destination: &str, login: Option<&Path>, create: impl Fn(&str)) -> Option<Value> {
     let (site, service) = (Site::new()?, Sigstore::generate());
     let ferry = |line: &str| {
         let program = site.ferry(line.replace("SITE", &format!("docker://{destination}")));
@@ -51,7 +55,7 @@ fn live(destination: &str, login: Option<&Path>, create: impl Fn(&str)) -> Optio
     let audit = || ferry("audit SITE --key ferry.pub --policy policy.yaml").succeeds();
 
     publish(&site, &service, "january");
-    site.mirror("january").line("--policy policy.yaml").succeeds();
+    site.mirror("january").line("--policy policy.yaml").line(flags).succeeds();
     ferry("check SITE january --json").run().json()["repositoriesToCreate"]
         .as_array()
         .unwrap()
@@ -63,7 +67,7 @@ fn live(destination: &str, login: Option<&Path>, create: impl Fn(&str)) -> Optio
     audit();
 
     publish(&site, &service, "february");
-    site.mirror("february").line("--policy policy.yaml --since january").succeeds();
+    site.mirror("february").line("--policy policy.yaml --since january").line(flags).succeeds();
     for _ in 0..2 {
         ferry("import february SITE --key ferry.pub --policy policy.yaml").succeeds();
     }
@@ -74,6 +78,10 @@ fn live(destination: &str, login: Option<&Path>, create: impl Fn(&str)) -> Optio
 
     // Whoever reads the registry finds the publisher's bundle, as the installer does.
     let app = format!("{destination}/acme{}app", if depth == 0 { "/" } else { "-" });
+    if !flags.is_empty() {
+        // The tag leads to a stand-in, which only the installer and an audit can trace to its signed index.
+        return Some(abilities);
+    }
     site.select([format!("{app}:1")]);
     site.write("policy.yaml", format!("rules: [{{images: ['{app}'], keys: [acme.pub]}}]"));
     ferry("plan -c imageset.yaml --policy policy.yaml --lock onward.lock").succeeds().says("1 image signed by key");
@@ -84,6 +92,16 @@ fn live(destination: &str, login: Option<&Path>, create: impl Fn(&str)) -> Optio
 fn in_gitea() {
     let Some(gitea) = Gitea::start() else { return };
     live(&format!("{}/{USER}", gitea.host), Some(&gitea.auth_file()), |name| panic!("{name} was refused"));
+    live_with("--platform linux/arm64", &format!("{}/{USER}/one", gitea.host), Some(&gitea.auth_file()), |_| ());
+}
+
+#[test]
+fn with_one_platform() {
+    for profile in [Profile::OldQuay, Profile::Quay, Profile::Harbor] {
+        let Some(inside) = Registry::start() else { return };
+        let registry = Emulated::start(&inside, profile);
+        live_with("--platform linux/arm64", &format!("{}/mirror", registry.host()), None, |_| ());
+    }
 }
 
 /// `FERRY_REGISTRY` is an unused `HOST/PREFIX`, and `FERRY_REGISTRY_LOGIN` an auth file for it.
@@ -91,7 +109,10 @@ fn in_gitea() {
 #[ignore = "it needs a registry of your own"]
 fn in_your_registry() {
     let [destination, login] = ["FERRY_REGISTRY", "FERRY_REGISTRY_LOGIN"].map(|name| std::env::var(name).expect(name));
-    eprintln!("{:?}", live(&destination, Some(Path::new(&login)), |name| panic!("create {name} first")));
+    for (flags, below) in [("", ""), ("--platform linux/arm64", "/one")] {
+        let (destination, login) = (format!("{destination}{below}"), Some(Path::new(&login)));
+        eprintln!("{:?}", live_with(flags, &destination, login, |name| panic!("create {name} first")));
+    }
 }
 
 #[test]
