@@ -23,7 +23,7 @@ pub struct Scratch {
 impl Scratch {
     /// On the disk that `output` is for, since TMPDIR is often small; in TMPDIR only where that is read-only.
     pub fn near(output: &Path) -> Result<Self, Failure> {
-        let parent = output.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
+        let parent = folder_near(output);
         // The killed run may have begun before its output folder existed.
         remove_leftovers(&parent.join(".."));
         let made = Self::within(parent).or_else(|error| Self::within(&std::env::temp_dir()).map_err(|_| error));
@@ -43,6 +43,11 @@ impl Scratch {
     pub fn store(&self) -> ScratchStore {
         ScratchStore { pack: self.pack.clone(), files: DirStore::new(self.folder.path()) }
     }
+}
+
+/// The nearest folder that exists, on the way to `output`.
+pub fn folder_near(output: &Path) -> &Path {
+    output.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."))
 }
 
 fn remove_leftovers(folder: &Path) {

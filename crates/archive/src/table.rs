@@ -1,5 +1,6 @@
 //! The table: what a set holds, in order. It is what gets signed, and every offset follows from it.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use ferry_oci::{Digest, Store};
@@ -95,14 +96,17 @@ pub struct Table {
 impl Table {
     /// The one table that this lock gives, and its `index.json`. `lock_file` is the lock as it is stored.
     pub fn of(lock: &Lock, lock_file: Item, store: &dyn Store) -> Result<(Self, Vec<u8>), LayoutError> {
-        let ArchiveSettings { volume_size, signer, omitted, tools, .. } =
+        let ArchiveSettings { volume_size, signer, omitted, tools, patches, .. } =
             lock.archive.as_ref().ok_or(LayoutError::NoSettings)?;
         if let Some(name) = tools.keys().find(|name| !is_tool_name(name)) {
             return Err(LayoutError::ToolName(name.clone()));
         }
         let index = index::of(lock, store)?;
         let small = lock.metadata_blobs(store)?;
-        let layers = lock.layers.iter().filter(|(digest, _)| !omitted.contains(digest) && !small.contains_key(digest));
+        let carried = lock.layers.iter().filter(|(digest, _)| !omitted.contains(digest));
+        let carried =
+            carried.map(|(digest, size)| patches.get(digest).map_or((digest, size), |it| (&it.digest, &it.size)));
+        let layers = BTreeMap::from_iter(carried.filter(|(digest, _)| !small.contains_key(digest))).into_iter();
 
         let mut items = vec![lock_file, Item::of(Kind::OciLayout, OCI_LAYOUT), Item::of(Kind::Index, &index)];
         items.extend(small.iter().map(|(&digest, &size)| Item { kind: Kind::Small, digest, size }));

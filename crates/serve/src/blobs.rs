@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::Bytes;
-use ferry_archive::Archive;
+use ferry_archive::{Archive, Chain};
 use ferry_oci::{Digest, DirStore, Manifest, Store, StoreError, VerifyingReader};
 use ferry_registry::blocking;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -19,6 +19,8 @@ const CHUNK_BYTES: u64 = 256 << 10;
 pub enum Holder {
     Archive(Arc<Archive>),
     Layout(DirStore),
+    /// Layers that crossed as patches. Each is rebuilt into the folder when it is first asked for.
+    Patches(Arc<Chain>, DirStore),
 }
 
 impl Holder {
@@ -26,6 +28,7 @@ impl Holder {
         match self {
             Self::Archive(archive) => archive.size_of(digest).is_some(),
             Self::Layout(store) => store.contains(digest),
+            Self::Patches(chain, _) => chain.has(digest),
         }
     }
 }
@@ -46,7 +49,7 @@ impl Blob {
     pub async fn manifest(self: Arc<Self>) -> Result<Manifest, StoreError> {
         blocking(move || match &self.holder {
             Holder::Archive(archive) => archive.manifest(&self.digest),
-            Holder::Layout(store) => store.manifest(&self.digest),
+            Holder::Layout(store) | Holder::Patches(_, store) => store.manifest(&self.digest),
         })
         .await
     }
@@ -93,7 +96,13 @@ impl Blob {
             Holder::Archive(archive) => {
                 Ok(Box::new(archive.read_blob(&self.digest, offset).map_err(io::Error::other)?))
             }
-            Holder::Layout(store) => {
+            Holder::Patches(chain, store) if !store.contains(&self.digest) => {
+                let mut staged = store.stage()?;
+                chain.rebuild(&self.digest, self.size, &mut staged)?;
+                store.commit(staged, &self.digest)?;
+                self.open(offset)
+            }
+            Holder::Layout(store) | Holder::Patches(_, store) => {
                 let mut file = File::open(store.path(&self.digest))?;
                 file.seek(SeekFrom::Start(offset))?;
                 Ok(if offset == 0 {

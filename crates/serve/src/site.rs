@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use ferry_archive::Archive;
+use ferry_archive::{Archive, Chain, Scratch, Transfer};
 use ferry_oci::{Descriptor, Digest, Manifest, Reference};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, some_of};
 use ferry_site::placement;
@@ -14,6 +14,7 @@ use crate::blobs::{Blob, Holder};
 pub struct Site {
     pub(crate) repositories: BTreeMap<String, Repository>,
     pub(crate) content: HashMap<Digest, Arc<Blob>>,
+    rebuilt: Option<Scratch>,
 }
 
 #[derive(Default)]
@@ -31,8 +32,8 @@ impl Site {
     }
 
     /// Serves what importing these archives would give. It refuses a delta whose base is not among them.
-    pub fn add_archives(&mut self, archives: Vec<Archive>) -> Result<(), Failure> {
-        let archives: Vec<_> = bases_first(archives).into_iter().map(Arc::new).collect();
+    pub fn add_archives(&mut self, archives: Vec<Arc<Archive>>) -> Result<(), Failure> {
+        let archives = bases_first(archives);
         for archive in &archives {
             let holder = Holder::Archive(archive.clone());
             for image in archive.lock().all_images() {
@@ -45,8 +46,24 @@ impl Site {
                 self.add_tag(path, &tag, digest);
             }
         }
+        self.add_patched(&archives)?;
         let lacking = archives.iter().filter_map(|archive| self.lacking_base(archive));
         Failure::if_errors(Exit::Damaged, lacking.collect()).map(drop)
+    }
+
+    fn add_patched(&mut self, archives: &[Arc<Archive>]) -> Result<(), Failure> {
+        let locks = archives.iter().map(|archive| archive.lock());
+        let patched = locks.flat_map(|lock| lock.patches().filter_map(|(it, _)| Some((*it, *lock.layers.get(it)?))));
+        let patched = Vec::from_iter(patched.filter(|(layer, _)| !self.content.contains_key(layer)));
+        if patched.is_empty() {
+            return Ok(());
+        }
+        let store = self.rebuilt.insert(Scratch::near(&std::env::temp_dir())?).store().files;
+        let chain = Chain::new(archives.iter().cloned().map(Transfer::from).collect(), store.root());
+        let holder = Holder::Patches(Arc::new(chain), store);
+        let whole = patched.into_iter().filter(|(layer, _)| holder.has(layer));
+        self.content.extend(whole.map(|(layer, size)| (layer, Arc::new(Blob::new(layer, size, holder.clone())))));
+        Ok(())
     }
 
     pub(crate) fn add_manifest(&mut self, path: &str, manifest: &Manifest, holder: &Holder) {
@@ -70,7 +87,7 @@ impl Site {
 
     fn lacking_base(&self, archive: &Archive) -> Option<Finding> {
         let settings = archive.lock().archive.as_ref()?;
-        let lacking: HashSet<_> = settings.omitted.iter().filter(|layer| !self.content.contains_key(layer)).collect();
+        let lacking: HashSet<_> = settings.not_whole().filter(|layer| !self.content.contains_key(layer)).collect();
         if lacking.is_empty() {
             return None;
         }
@@ -91,14 +108,14 @@ impl Site {
 }
 
 /// A later archive's tags win, so each delta must come after its bases. Otherwise the order stays as it is.
-fn bases_first(archives: Vec<Archive>) -> Vec<Archive> {
+fn bases_first(archives: Vec<Arc<Archive>>) -> Vec<Arc<Archive>> {
     if archives.len() < 2 {
         return archives;
     }
     let mut waiting: Vec<_> = archives.into_iter().map(|archive| (archive.lock().content_id(), archive)).collect();
     let mut ordered = Vec::new();
     while !waiting.is_empty() {
-        let is_ready = |(own, archive): &(Digest, Archive)| {
+        let is_ready = |(own, archive): &(Digest, Arc<Archive>)| {
             let mut bases = archive.lock().archive.iter().flat_map(|settings| &settings.bases);
             !bases.any(|base| base != own && waiting.iter().any(|(content, _)| content == base))
         };

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use ferry_archive::lock::is_made_up;
 use ferry_archive::{Transfer, WantedLayer, Writer};
 use ferry_oci::{Digest, Hasher, Manifest, Reference, StoreError};
 use ferry_registry::{Blob, Client, Error, ErrorKind, Source, blocking, copy};
@@ -15,6 +16,7 @@ use crate::endpoints::ArchiveSink;
 const WINDOW_BYTES: u64 = 32 << 20;
 
 /// Where an archive's layers come from.
+#[derive(Clone)]
 pub struct Download {
     pub layers: Arc<dyn Source>,
     /// Its limits apply.
@@ -88,7 +90,7 @@ pub async fn are_back(layers: &BTreeSet<Digest>, content: &Transfer, client: &Cl
     let Ok(users) = users(content, wanted) else { return false };
     for (layer, images) in &users {
         let Some(image) = images.first() else { continue };
-        if is_whole(image, layer, content.lock.layers[layer]).await.is_none() {
+        if is_made_up(image.host()) || is_whole(image, layer, content.lock.layers[layer]).await.is_none() {
             return false;
         }
     }
@@ -117,7 +119,8 @@ fn users(content: &Transfer, layers: Vec<Digest>) -> Result<Users, StoreError> {
     let mut users: Users = layers.into_iter().map(|layer| (layer, Vec::new())).collect();
     let mut add = |reference: &Reference, manifests: Vec<Manifest>| {
         for blob in manifests.iter().flat_map(Manifest::blobs) {
-            users.entry(blob.digest).and_modify(|images| images.push(reference.clone()));
+            let crossing = content.lock.archive.as_ref().map_or(blob.digest, |it| it.blob_for(&blob.digest));
+            users.entry(crossing).and_modify(|images| images.push(reference.clone()));
         }
     };
     for image in content.lock.all_images() {

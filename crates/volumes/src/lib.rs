@@ -3,6 +3,7 @@
 mod endpoints;
 mod fetch;
 mod folder;
+mod patches;
 mod salvage;
 mod settings;
 mod tools;
@@ -11,7 +12,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use ferry_archive::{Blueprint, LayoutError, Scratch, SetId, Signer, Survey, Transfer, Writer};
+use ferry_archive::{Blueprint, LayoutError, SetId, Signer, Survey, Transfer, Writer};
 use ferry_oci::{Digest, Overlay};
 use ferry_registry::blocking;
 use ferry_report::{Code, Exit, Failure, Finding, Observer, OrFail};
@@ -45,31 +46,45 @@ pub struct Summary {
     pub bytes: u64,
     pub omitted_layers: usize,
     pub omitted_bytes: u64,
+    pub patched_layers: usize,
+    /// The size of those layers, and of their patches.
+    pub patched_bytes: u64,
+    pub patch_bytes: u64,
     pub signer: Option<Digest>,
 }
 
 /// Writes `content` as volumes in `dir`, with `ferry.lock` last. It keeps whatever of them `dir` has intact, so it is
 /// safe to cancel and to repeat. With `options.only` it writes those volumes and no lock.
 pub async fn write(
-    content: Transfer,
+    mut content: Transfer,
     dir: &Path,
-    options: Options,
+    given: Options,
     mut download: Download,
 ) -> Result<Outcome, Failure> {
-    let observer = download.observer;
-
-    let (place, dir) = (dir, dir.to_owned());
-    let Job { folder, content, writer, summary, writes_lock, _scratch } =
-        match blocking(move || begin(content, &dir, options, observer)).await? {
-            Start::Job(job) => *job,
-            Start::Done(outcome) => return Ok(outcome),
-        };
+    let (observer, place, dir) = (download.observer, dir, dir.to_owned());
+    let owned = dir.clone();
+    let (claimed, mut content, mut options) =
+        blocking(move || (claim(&mut content, &owned, &given), content, given)).await;
+    let Some((folder, is_new)) = claimed? else { return Ok(Outcome::NothingNew) };
+    if options.patch && is_new && options.only.is_empty() && content.lock.patches().next().is_none() {
+        let patches = patches::make(&content, place, &options, &download).await?;
+        Arc::make_mut(&mut content.lock).archive.iter_mut().for_each(|settings| settings.patches = patches.clone());
+    }
+    let begun;
+    (begun, options) = blocking(move || (begin(content, folder, &dir, &mut options, observer), options)).await;
+    let Job { folder, content, writer, summary, writes_lock } = match begun? {
+        Start::Job(job) => *job,
+        Start::Done(summary) => return Ok(Outcome::AlreadyThere(*summary)),
+    };
     let mut lost = BTreeSet::new();
+    download.layers = patches::provide(&content, &writer, place, &options, &download).await?;
     download.layers = salvage::before(download.layers, place);
+    let dir = place.to_owned();
     let finished = async {
         fetch::fetch(&writer, &content, &download, &mut lost).await?;
         blocking(move || {
             writer.finish(&*content.store).or_fail(Exit::Failed, "cannot finish the archive")?;
+            patches::clear(&dir).or_fail(Exit::Failed, "cannot finish the archive")?;
             if writes_lock { folder.finish() } else { Ok(()) }
         })
         .await
@@ -87,7 +102,7 @@ pub async fn write(
 
 enum Start {
     Job(Box<Job>),
-    Done(Outcome),
+    Done(Box<Summary>),
 }
 
 struct Job {
@@ -96,27 +111,44 @@ struct Job {
     writer: Arc<Writer>,
     summary: Summary,
     writes_lock: bool,
-    /// Where no lock is written, the metadata blobs may be nowhere else.
-    _scratch: Option<Scratch>,
 }
 
-/// All that comes before the first download.
-fn begin(mut content: Transfer, dir: &Path, mut options: Options, observer: &dyn Observer) -> Result<Start, Failure> {
+/// Takes the folder, and gives the lock its settings. Says whether the archive is a new one there, unless it would
+/// bring nothing.
+fn claim(content: &mut Transfer, dir: &Path, options: &Options) -> Result<Option<(Folder, bool)>, Failure> {
     if options.has_nothing_new(&content.lock) {
-        return Ok(Start::Done(Outcome::NothingNew));
+        return Ok(None);
     }
+    let mut settings = options.settings(&content.lock);
     if let Some(locked) = content.lock.archive.as_ref().filter(|_| !options.only.is_empty()) {
-        refuse_another_set(settings::differences(locked, &options.settings(&content.lock)))?;
+        refuse_another_set(settings::differences(locked, &settings))?;
     }
     let (folder, held) = Folder::claim(dir)?;
-    let settings = options.settings(&content.lock);
-    Arc::make_mut(&mut content.lock).archive = Some(settings.clone());
+    let begun = held.as_ref().filter(|held| held.content_id() == content.lock.content_id());
+    let begun = begun.and_then(|held| held.archive.as_ref()).filter(|begun| settings::is_same_delta(begun, &settings));
+    let is_new = begun.is_none();
+    if let Some(begun) = begun.filter(|_| settings.patches.is_empty()) {
+        settings.patches.clone_from(&begun.patches);
+    }
+    Arc::make_mut(&mut content.lock).archive = Some(settings);
     if let Some(Err(refusal)) = held.map(|held| folder.admit(&held, &content.lock))
         && !folder.abandon()?
     {
         return Err(refusal);
     }
+    Ok(Some((folder, is_new)))
+}
 
+/// All else that comes before the first download. Where no lock is written, the scratch stays in `options`, since the
+/// metadata blobs may be nowhere else.
+fn begin(
+    mut content: Transfer,
+    folder: Folder,
+    dir: &Path,
+    options: &mut Options,
+    observer: &dyn Observer,
+) -> Result<Start, Failure> {
+    let settings = content.lock.archive.clone().ok_or_else(|| cannot_lay_out(LayoutError::NoSettings))?;
     content.store =
         Arc::new(Overlay(vec![content.store, Arc::new(folder::metadata_blobs(dir)), Arc::new(options.tools.clone())]));
     let sign = |bytes: &[u8]| options.key.as_ref().map(|key| key.sign(bytes)).unwrap_or_default();
@@ -135,10 +167,13 @@ fn begin(mut content: Transfer, dir: &Path, mut options: Options, observer: &dyn
         bytes: sizes.iter().sum(),
         omitted_layers: settings.omitted.len(),
         omitted_bytes: settings.omitted.iter().filter_map(|layer| content.lock.layers.get(layer)).sum(),
+        patched_layers: settings.patches.len(),
+        patched_bytes: settings.patches.keys().filter_map(|layer| content.lock.layers.get(layer)).sum(),
+        patch_bytes: settings.patches.values().map(|patch| patch.size).sum(),
         signer: settings.signer,
     };
     if survey.is_complete() && !writes_lock {
-        return Ok(Start::Done(Outcome::AlreadyThere(summary)));
+        return Ok(Start::Done(Box::new(summary)));
     }
     folder.check_room(survey.needed_bytes().saturating_add(lock_bytes), sizes.into_iter().max().unwrap_or(0))?;
     if writes_lock {
@@ -147,7 +182,7 @@ fn begin(mut content: Transfer, dir: &Path, mut options: Options, observer: &dyn
     let writer = Writer::begin(survey, &*content.store).or_fail(Exit::Failed, "cannot begin the archive");
     let writer = Arc::new(writer.map_err(resumable)?);
     let content = Arc::new(content);
-    Ok(Start::Job(Box::new(Job { folder, content, writer, summary, writes_lock, _scratch: options.scratch })))
+    Ok(Start::Job(Box::new(Job { folder, content, writer, summary, writes_lock })))
 }
 
 fn survey(blueprint: Blueprint, dir: &Path, only: &BTreeSet<u32>, observer: &dyn Observer) -> Result<Survey, Failure> {

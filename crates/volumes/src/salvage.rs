@@ -47,9 +47,11 @@ pub fn set_aside(dir: &Path) -> io::Result<bool> {
     fs::remove_file(lock).map(|()| true)
 }
 
+pub(crate) fn unless_absent(removed: io::Result<()>) -> io::Result<()> {
+    removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
 pub(crate) fn remove(dir: &Path) -> io::Result<()> {
-    let unless_absent =
-        |done: io::Result<()>| done.or_else(|it| if it.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(it) });
     unless_absent(fs::remove_dir_all(dir.join(SALVAGE)))?;
     unless_absent(fs::remove_file(dir.join(LOST)))
 }

@@ -15,6 +15,10 @@ use crate::tools::Tools;
 pub struct Options {
     pub volume_size: Option<u64>,
     pub delta: Delta,
+    /// Whether to carry new layers as patches.
+    pub patch: bool,
+    /// Where the bases of patches may be found.
+    pub earlier: Vec<Transfer>,
     pub key: Option<SigningKey>,
     /// With none, the lock's own tools stay.
     pub tools: Tools,
@@ -44,18 +48,16 @@ impl Options {
         if !self.tools.by_name.is_empty() {
             settings.tools.clone_from(&self.tools.by_name);
         }
-        let layers = lock.layers.keys().copied();
-        (settings.bases, settings.omitted) = match &self.delta {
+        settings.bases = match &self.delta {
             Delta::AsLocked => return settings,
-            Delta::Full => Default::default(),
-            Delta::Since(bases) => (
-                bases.iter().map(|base| base.lock.content_id()).collect(),
-                layers.filter(|layer| all_of(bases, |base| base.layers.contains_key(layer))).collect(),
-            ),
-            Delta::Have(Receipt { layers: had, contents, .. }) => {
-                (contents.clone(), layers.filter(|layer| had.contains(layer)).collect())
-            }
+            Delta::Full => BTreeSet::new(),
+            Delta::Since(bases) => bases.iter().map(|base| base.lock.content_id()).collect(),
+            Delta::Have(receipt) => receipt.contents.clone(),
         };
+        settings.omitted = lock.layers.keys().copied().filter(|layer| self.site_has(layer)).collect();
+        if lock.archive.as_ref().is_some_and(|locked| !is_same_delta(locked, &settings)) {
+            settings.patches.clear();
+        }
         // An archive that is made again keeps what it knew of its bases, whichever copy of them is at hand now.
         if lock.archive.as_ref().is_none_or(|locked| locked.bases != settings.bases) {
             let bases = if let Delta::Since(bases) = &self.delta { &bases[..] } else { &[] };
@@ -63,6 +65,14 @@ impl Options {
             settings.base_sets = bases.filter_map(|base| Some((base.lock.content_id(), base.set()?))).collect();
         }
         settings
+    }
+
+    pub(crate) fn site_has(&self, layer: &Digest) -> bool {
+        match &self.delta {
+            Delta::AsLocked | Delta::Full => false,
+            Delta::Since(bases) => all_of(bases, |base| base.layers.contains_key(layer)),
+            Delta::Have(receipt) => receipt.layers.contains(layer),
+        }
     }
 
     fn signer(&self) -> Option<Digest> {
@@ -99,6 +109,10 @@ impl Options {
     }
 }
 
+pub(crate) fn is_same_delta(one: &ArchiveSettings, other: &ArchiveSettings) -> bool {
+    (&one.bases, &one.omitted) == (&other.bases, &other.omitted)
+}
+
 fn replaced(lock: &Lock) -> BTreeSet<&Place> {
     lock.catalogs.iter().flat_map(|catalog| &catalog.replaces).collect()
 }
@@ -120,9 +134,11 @@ pub(crate) fn differences(locked: &ArchiveSettings, asked: &ArchiveSettings) -> 
             None => "it is not signed, so leave out `--sign-key`".to_owned(),
         });
     }
-    if (&locked.bases, &locked.omitted) != (&asked.bases, &asked.omitted) {
+    if !is_same_delta(locked, asked) {
         let omitted = count(locked.omitted.len(), "layer");
         sentences.push(format!("it was made with another `--since`, `--have` or `--full`, and leaves out {omitted}"));
+    } else if locked.patches != asked.patches {
+        sentences.push(format!("it has other patches: {}", count(locked.patches.len(), "layer")));
     }
     if locked.tools != asked.tools {
         sentences.push("it was made with other executables for `--include-tools`, or without it".to_owned());

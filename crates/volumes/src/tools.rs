@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::PathBuf;
 
 use ferry_archive::lock::Tool;
-use ferry_oci::{Digest, Hasher, Store, StoreError};
+use ferry_oci::{Digest, Store, StoreError, hash};
 use ferry_report::{Exit, Failure, OrFail};
 
 /// The default is none.
@@ -21,10 +21,8 @@ impl Tools {
     pub fn of(found: Vec<(&str, PathBuf)>) -> Result<Self, Failure> {
         let mut tools = Self::default();
         for (name, path) in found {
-            let mut hasher = Hasher::default();
-            let size = File::open(&path).and_then(|mut file| io::copy(&mut file, &mut hasher));
-            let size = size.or_fail(Exit::Failed, format_args!("cannot read `{}`", path.display()))?;
-            let digest = hasher.finish();
+            let hashed = File::open(&path).and_then(hash);
+            let (digest, size) = hashed.or_fail(Exit::Failed, format_args!("cannot read `{}`", path.display()))?;
             tools.by_name.insert(name.to_owned(), Tool { digest, size });
             tools.paths.insert(digest, path);
         }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferry_archive::{Archive, OriginalLock, Transfer};
+use ferry_archive::lock::ArchiveSettings;
+use ferry_archive::{Archive, OriginalLock, Transfer, folder_near};
 use ferry_oci::Digest;
 use ferry_registry::{Client, blocking};
 use ferry_report::{Code, Exit, Failure, Finding, Observer, OrFail, count, emit, note, print, print_json};
 use ferry_site::import::{Options, Publication, in_order, mend};
-use ferry_site::{Destination, Origin, SignedLock, Site};
+use ferry_site::{Destination, Origin, SignedLock, Site, queries};
 use ferry_verify::{Checks, ClusterArgs, Depth, Report, TrustArgs, judge, place_parser};
 use ferry_volumes::ChainSource;
 
@@ -85,7 +86,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     for (at, (archive, (report, own_exit))) in job.archives.iter().zip(reports).enumerate() {
         if job.is_left_behind(at).await? {
             let site = publish::site_to_fill(&job.client, &args.destination).await?;
-            let mended = count(mend(site, archive.clone().into(), Arc::new(job.layers(archive))).await?, "lost image");
+            let layers = job.layers(archive, &site).await?;
+            let mended = count(mend(site, archive.clone().into(), layers).await?, "lost image");
             note(format_args!("set {} gives layers and {mended}, as its stream has gone on since", archive.set()));
             continue;
         }
@@ -112,8 +114,12 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn layers(&self, archive: &Arc<Archive>) -> ChainSource {
-        ChainSource([archive].into_iter().chain(&self.archives).cloned().collect())
+    async fn layers(&self, archive: &Arc<Archive>, site: &Site) -> Result<Arc<ChainSource>, Failure> {
+        let patches = self.archives.iter().flat_map(|any| any.lock().patches());
+        let patches = patches.filter(|(layer, _)| archive.lock().layers.contains_key(layer));
+        let bases = patches.flat_map(|(_, patch)| &patch.bases).map(|base| base.digest).collect();
+        let (at_site, archives) = (queries::layers(site, &bases).await?, [archive].into_iter().chain(&self.archives));
+        Ok(Arc::new(ChainSource::new(archives.cloned().collect(), at_site, folder_near(&self.args.publishing.out))))
     }
 
     /// With the exit code that its import will have. One archive alone is refused with all that stands against it.
@@ -148,9 +154,10 @@ impl Job<'_> {
         if self.checks.trust.signer(archive).is_err() {
             return Err(Failure { exit: Exit::Untrusted, findings: Vec::new() });
         }
-        let (site, layers) = (Site::open(ledger).await?, Arc::new(self.layers(archive)));
-        let omitted = archive.lock().archive.iter().flat_map(|settings| &settings.omitted);
-        let omitted = omitted.filter(|layer| layers.holder(layer).is_none()).copied().collect();
+        let site = Site::open(ledger).await?;
+        let layers = self.layers(archive, &site).await?;
+        let omitted = archive.lock().archive.iter().flat_map(ArchiveSettings::not_whole);
+        let omitted = omitted.filter(|layer| !layers.chain.has(layer)).copied().collect();
         let options = Options { is_one_of_several: self.archives.len() > 1, ..self.args.publishing.options() };
         let publication = Publication::plan(site, options, archive.clone().into(), layers, &omitted).await?;
         publication.objections(self.args.publishing.unwritable()).map(|_| publication)
@@ -228,10 +235,10 @@ pub fn accept(report: &Report, allow_uninstallable: bool) -> Result<Exit, Failur
     Ok(exit)
 }
 
-/// A delta's base is checked against the registry, so the verifier's warning about it does not apply. The import lists
-/// removals itself.
+/// Bases, patches and sparse indexes are checked against the registry, so the verifier's warnings about them do not
+/// apply. The import lists removals itself.
 fn applies(finding: &Finding) -> bool {
-    finding.code != Code::BaseUnchecked && finding.code != Code::RemovalAllowed
+    !matches!(finding.code, Code::BaseUnchecked | Code::PatchesUnchecked | Code::SparseIndex | Code::RemovalAllowed)
 }
 
 fn warnings(report: &Report) -> Vec<Finding> {

@@ -24,6 +24,7 @@ const EXAMPLES: &str = "\
 Examples:
   ferry mirror -c imageset.yaml --sign-key ferry.key file://march
   ferry mirror -c imageset.yaml --sign-key ferry.key --since march file://april
+  ferry mirror -c imageset.yaml --sign-key ferry.key --since april --patch file://may
   ferry mirror --since april --only loki-operator --sign-key ferry.key file://fix
   ferry mirror --lock april/ferry.lock --sign-key ferry.key --volume 7 file://repair
   ferry mirror -c imageset.yaml docker://registry.example/mirror";
@@ -63,6 +64,9 @@ struct ArchiveArgs {
     /// Carry every layer, even with --since or --have
     #[arg(long)]
     full: bool,
+    /// With --since or --have, carry new layers as patches against old ones; it takes time on both sides
+    #[arg(long, conflicts_with = "full")]
+    patch: bool,
     /// Carry ferry, ferry-verify and ferry-installer under tools/, where the archive's signature covers them
     #[arg(long)]
     include_tools: bool,
@@ -120,7 +124,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 impl Args {
     /// The flags that were given and that say how an archive is made.
     pub fn making_flags(&self) -> Vec<&'static str> {
-        let ArchiveArgs { volume_size, volumes, full, include_tools } = &self.archive;
+        let ArchiveArgs { volume_size, volumes, full, patch, include_tools } = &self.archive;
         let flags = [
             ("--lock", self.lock.is_some()),
             ("--sign-key", self.sign_key.is_some()),
@@ -128,6 +132,7 @@ impl Args {
             ("--volume-size", volume_size.is_some()),
             ("--volume", !volumes.is_empty()),
             ("--full", *full),
+            ("--patch", *patch),
             ("--have", self.planning.have.is_some()),
             ("--include-tools", *include_tools),
         ];
@@ -145,13 +150,17 @@ impl Args {
         match (&self.destination, self.plans(), &self.lock, self.planning.choosing_flags().join(" and ")) {
             (Target::Registry(_), ..) if self.archive != ArchiveArgs::default() || self.planning.have.is_some() => {
                 refuse(
-                    "--volume-size, --volume, --full, --have and --include-tools apply to an archive".into(),
+                    "--volume-size, --volume, --full, --patch, --have and --include-tools apply to an archive".into(),
                     "leave them out, or mirror to file://DIR",
                 )
             }
             (Target::Folder(_), ..) if self.publishing.max_nested_paths.is_some() => {
                 refuse("--max-nested-paths applies to a registry".into(), "give it to `ferry import`")
             }
+            _ if self.archive.patch && self.planning.since.is_empty() && self.planning.have.is_none() => refuse(
+                "--patch needs to know which layers the site has".into(),
+                "give the earlier transfer with --since, or a receipt with --have",
+            ),
             (_, true, ..) if !self.archive.volumes.is_empty() => refuse(
                 "--volume remakes a part of an archive, so it cannot plan anew".into(),
                 "give `--lock DIR/ferry.lock` in place of the config",
@@ -222,7 +231,10 @@ impl<'a> Job<'a> {
             emit([&Finding::warning(Code::LockOfAPlan, message).hint(hint)]);
         }
         let is_signed = self.key.is_some();
+        let layers = layer_source(&content, &self.setting, &self.config(), &self.source);
         let options = ferry_volumes::Options {
+            patch: self.args.archive.patch,
+            earlier: self.setting.since.clone(),
             volume_size: volume_size.or(self.request.and_then(|request| request.config.archive_size)),
             delta: self.delta,
             key: self.key,
@@ -230,8 +242,7 @@ impl<'a> Job<'a> {
             scratch: Some(scratch),
             tools,
         };
-        let download =
-            Download { layers: layer_source(&content, &self.source), client: self.source, observer: &Terminal };
+        let download = Download { layers, client: self.source, observer: &Terminal };
         let outcome = write(content, options, download).await?;
         let (archive, verb) = match outcome {
             Outcome::Written(archive) => (Some(archive), "wrote"),
@@ -269,11 +280,11 @@ impl<'a> Job<'a> {
         Arc::make_mut(&mut content.lock).archive = None;
         let origin = Origin {
             signer: self.key.as_ref().map(|key| key.public_key().digest()),
-            policy: self.setting.policy.map(|policy| policy.digest()),
+            policy: self.setting.policy.as_ref().map(|policy| policy.digest()),
             ..Origin::default()
         };
         let provenance = (SignedLock::new(&content.lock, self.key.as_ref()), origin);
-        let layers = layer_source(&content, &self.source);
+        let layers = layer_source(&content, &self.setting, &self.config(), &self.source);
         let published = publish::publish(&client, destination, publishing, content.clone(), layers, provenance).await?;
         let lock = publishing.out.join(ferry_archive::lock_file::NAME);
         if planning.refuse_to_overwrite(&lock).is_ok() {
@@ -326,6 +337,10 @@ fn describe(archive: &ferry_volumes::Summary, folder: &Path) -> String {
     if archive.omitted_layers > 0 {
         let omitted = count(archive.omitted_layers, "layer");
         text += &format!(", a delta that leaves out {omitted} ({})", Size(archive.omitted_bytes));
+    }
+    if archive.patched_layers > 0 {
+        let (layers, whole) = (count(archive.patched_layers, "layer"), Size(archive.patched_bytes));
+        text += &format!(", with {} of patches for {layers} ({whole})", Size(archive.patch_bytes));
     }
     text
 }

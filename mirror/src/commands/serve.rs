@@ -1,6 +1,7 @@
 //! `ferry serve`: a read-only registry over archives or OCI layouts.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ferry_archive::Archive;
 use ferry_registry::blocking;
@@ -70,9 +71,13 @@ fn load(places: Vec<PathBuf>, trust: &TrustArgs) -> Result<Site, Failure> {
     }
 
     let archives = if folders.is_empty() { Vec::new() } else { Archive::open_all(&folders)? };
+    let archives = Vec::from_iter(archives.into_iter().map(Arc::new));
     let reports: Vec<_> = archives.iter().map(|archive| judge(archive, &checks, Depth::AllButLayers)).collect();
     // Whether a delta has its base is decided below, by what is really there.
-    let findings = reports.iter().flat_map(|report| report.findings()).filter(|it| it.code != Code::BaseUnchecked);
+    let findings = reports
+        .iter()
+        .flat_map(|report| report.findings())
+        .filter(|it| !matches!(it.code, Code::BaseUnchecked | Code::PatchesUnchecked));
     if let Some(exit) =
         reports.iter().map(|report| report.exit()).filter(|exit| *exit != Exit::Done).min_by_key(|exit| exit.code())
     {

@@ -24,10 +24,12 @@ pub struct Fingerprint {
     pub releases: BTreeSet<Digest>,
     /// The images that are not under the tag by which they were named.
     pub untagged: BTreeSet<Digest>,
-
     pub listed: BTreeSet<Digest>,
-
     pub charts: BTreeSet<Digest>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub files: BTreeSet<Digest>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub manifests: BTreeSet<Digest>,
     pub catalogs: Vec<CatalogPrint>,
 }
 
@@ -65,6 +67,9 @@ pub struct Entries {
     /// Those of `additionalImages`.
     pub listed: BTreeSet<Digest>,
     pub charts: BTreeSet<Digest>,
+    /// By name alone, since a new version has another checksum.
+    pub files: BTreeSet<Digest>,
+    pub manifests: BTreeSet<Digest>,
 }
 
 impl Entries {
@@ -81,7 +86,10 @@ impl Entries {
             let charts = repository["charts"].as_array().cloned().unwrap_or_else(|| vec![Value::Null]);
             charts.into_iter().map(move |chart| json!([repository["url"], chart]))
         });
+        let names = |section: &str| list(&mirror[section]).iter().map(|entry| hide(entry["name"].clone())).collect();
         Self {
+            files: names("files"),
+            manifests: names("manifests"),
             releases: releases.map(|entry| hide(json!([entry, platform["architectures"]]))).collect(),
             listed: list(&mirror["additionalImages"]).into_iter().map(hide).collect(),
             charts: remote.chain(list(&helm["local"])).map(hide).collect(),
@@ -91,7 +99,7 @@ impl Entries {
 
 impl Fingerprint {
     pub fn of(lock: &Lock) -> Self {
-        let Entries { releases, listed, charts } = Entries::of(&lock.request["mirror"]);
+        let Entries { releases, listed, charts, files, manifests } = Entries::of(&lock.request["mirror"]);
         let untagged = lock.images.iter().filter(|image| image.tag.is_none() && image.reference.tag().is_some());
         Self {
             stream: Stream { name: None, follows: BTreeSet::new(), ..lock.stream.clone() },
@@ -103,6 +111,8 @@ impl Fingerprint {
             untagged: untagged.map(|image| image.digest).collect(),
             listed,
             charts,
+            files,
+            manifests,
             catalogs: lock.catalogs.iter().map(CatalogPrint::of).collect(),
         }
     }

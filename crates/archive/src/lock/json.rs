@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufWriter, Write};
 
 use ferry_oci::{Algorithm, Digest, Hasher};
+use ferry_patch::MAX_BASES;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveSettings, Catalog, Chart, Gap, Graph, Image, LOCK_VERSION, Lock, Release, Removal, Stream, Warnings, migrate,
+    ArchiveSettings, Catalog, Chart, FileSet, Gap, Graph, Image, LOCK_VERSION, Lock, Release, Removal, Stream,
+    Warnings, migrate,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -21,6 +23,8 @@ pub enum LockError {
     BadName(String),
     #[error("it is a lock of version {0}, but has the keys of another version")]
     OtherVersion(u32),
+    #[error("its patch for {0} is not for a layer that it carries, or has over {MAX_BASES} bases")]
+    BadPatch(Digest),
 }
 
 impl Lock {
@@ -36,12 +40,21 @@ impl Lock {
         }
         let mut lock: Self = serde_json::from_slice(json)?;
         lock.check_names()?;
+        lock.check_patches()?;
         match lock.version {
             LOCK_VERSION if lock.stream.number > 0 => {}
             ..LOCK_VERSION if !migrate::has_newer_keys(&lock) => migrate::fill(&mut lock),
             version => return Err(LockError::OtherVersion(version)),
         }
         Ok(lock)
+    }
+
+    fn check_patches(&self) -> Result<(), LockError> {
+        let is_omitted = |layer| self.archive.iter().any(|settings| settings.omitted.contains(layer));
+        let mut patches = self.patches();
+        let bad = patches
+            .find(|(it, patch)| !self.layers.contains_key(it) || is_omitted(*it) || patch.bases.len() > MAX_BASES);
+        bad.map_or(Ok(()), |(layer, _)| Err(LockError::BadPatch(*layer)))
     }
 
     /// Paths and tags go into URLs.
@@ -84,11 +97,15 @@ impl Lock {
             #[serde(skip_serializing_if = "Vec::is_empty")]
             charts: Vec<Sorted<'a, Chart>>,
             #[serde(skip_serializing_if = "Vec::is_empty")]
+            files: Vec<Sorted<'a, FileSet>>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
             gaps: Vec<Sorted<'a, Gap>>,
             #[serde(skip_serializing_if = "Option::is_none")]
             graph: Option<Sorted<'a, Graph>>,
             images: Vec<Sorted<'a, Image>>,
             layers: &'a BTreeMap<Digest, u64>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            manifests: Vec<Sorted<'a, FileSet>>,
             #[serde(skip_serializing_if = "Vec::is_empty")]
             releases: Vec<Sorted<'a, Release>>,
             #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +126,8 @@ impl Lock {
             releases,
             graph,
             charts,
+            files,
+            manifests,
             images,
             layers,
             gaps,
@@ -121,6 +140,8 @@ impl Lock {
             archive: archive.map(sorted),
             catalogs: catalogs.iter().map(|value| Sorted { value, without }).collect(),
             charts: charts.iter().map(sorted).collect(),
+            files: files.iter().map(sorted).collect(),
+            manifests: manifests.iter().map(sorted).collect(),
             gaps: gaps.iter().map(sorted).collect(),
             graph: graph.as_ref().map(sorted),
             images: images.iter().map(|value| Sorted { value, without }).collect(),

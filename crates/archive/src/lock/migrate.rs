@@ -15,6 +15,8 @@ pub(super) fn has_newer_keys(lock: &Lock) -> bool {
     lock.stream != Stream::default()
         || !lock.removals.is_empty()
         || !lock.warnings.is_empty()
+        || lock.file_sets().next().is_some()
+        || lock.patches().next().is_some()
         || lock.all_images().any(|image| !image.needed_by.is_empty())
         || lock.catalogs.iter().any(|it| it.falls_back || !it.replaces.is_empty() || !it.superseded.is_empty())
         || lock.catalogs.iter().any(|it| !it.retired.is_empty() || !it.stranded.is_empty())

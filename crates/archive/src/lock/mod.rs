@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::fingerprint::{BundlePrint, CatalogPrint, Entries, Fingerprint};
 pub use self::json::LockError;
-pub use self::paths::{KeepSourceHost, ReleasePaths};
+pub use self::paths::{FILES_HOST, KeepSourceHost, ReleasePaths, is_made_up};
 pub use self::stream::{Stream, StreamId};
 pub use self::warnings::Warnings;
 use crate::SetId;
@@ -29,7 +29,7 @@ pub const LOCK_VERSION: u32 = 3;
 /// Room for about 200,000 images.
 pub const MAX_LOCK_BYTES: u64 = 256 << 20;
 
-/// Always the whole content, never only a delta. It holds no time, path or secret.
+/// Always the whole content, never only a delta. It holds no time or secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Lock {
@@ -49,6 +49,11 @@ pub struct Lock {
     pub graph: Option<Graph>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub charts: Vec<Chart>,
+    /// Sorted by name, as are `manifests`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileSet>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub manifests: Vec<FileSet>,
     /// Every image but the catalogs and the graph image, sorted by reference.
     pub images: Vec<Image>,
     /// The size of each blob that is not a metadata blob. Only these can be left out of a delta.
@@ -143,10 +148,13 @@ pub enum NeededBy {
     Platform,
     /// It is a chart.
     Helm,
+    /// It is an entry of `files` or of `manifests`.
+    Files,
     /// The bundle may be a catalog's, or stand under `additionalImages`.
     Bundle(Digest),
     Release(Digest),
     Chart(Digest),
+    Manifests(Digest),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -220,6 +228,37 @@ pub struct Chart {
     pub url: Option<String>,
     /// The digest of each image that it renders to, by the reference as it spells it.
     pub images: BTreeMap<String, Digest>,
+}
+
+/// An entry of the config's `files` or `manifests`: a file or a folder, as one artifact.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileSet {
+    /// The name of the file or folder when it is extracted.
+    pub name: String,
+    /// Its entry in [`Lock::images`], under the host [`FILES_HOST`].
+    pub reference: Reference,
+    pub digest: Digest,
+    /// Where it can be read again.
+    pub source: FileSource,
+    /// For manifests: the digest of each image, by the reference as they spell it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FileSource {
+    Path(String),
+    /// Without its login and its query.
+    Url(String),
+}
+
+impl fmt::Display for FileSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Path(text) | Self::Url(text)) = self;
+        f.write_str(text)
+    }
 }
 
 /// A publisher's image from which ferry built another. Only its top manifest and its attachments cross.
@@ -318,6 +357,27 @@ pub struct ArchiveSettings {
     /// Files that cross under `tools/`, by name. They are kept with the metadata blobs.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tools: BTreeMap<String, Tool>,
+    /// For a delta: the layers that cross as patches.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub patches: BTreeMap<Digest, Patch>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Patch {
+    pub digest: Digest,
+    pub size: u64,
+    /// The layers that it copies from, in order. The destination must already have them.
+    pub bases: Vec<PatchBase>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PatchBase {
+    pub digest: Digest,
+    pub size: u64,
+    /// A repository upstream that had it, for making the patch again.
+    pub source: Reference,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -330,8 +390,18 @@ pub struct Tool {
 impl ArchiveSettings {
     /// A full, unsigned archive.
     pub fn new(volume_size: u64) -> Self {
-        let (bases, base_sets, omitted, tools) = Default::default();
-        Self { volume_size, signer: None, bases, base_sets, omitted, tools }
+        let (bases, base_sets, omitted, tools, patches) = Default::default();
+        Self { volume_size, signer: None, bases, base_sets, omitted, tools, patches }
+    }
+
+    /// The layers that it does not carry whole.
+    pub fn not_whole(&self) -> impl Iterator<Item = &Digest> {
+        self.omitted.iter().chain(self.patches.keys())
+    }
+
+    /// The blob that crosses for a layer: its patch, or else itself.
+    pub fn blob_for(&self, layer: &Digest) -> Digest {
+        self.patches.get(layer).map_or(*layer, |patch| patch.digest)
     }
 
     /// One of `bases`, as people find it on their media if that is known.
@@ -421,6 +491,20 @@ impl Lock {
     pub fn all_images(&self) -> impl Iterator<Item = &Image> {
         let graph = self.graph.iter().map(|graph| &graph.mirrored);
         self.images.iter().chain(graph).chain(self.catalogs.iter().map(|catalog| &catalog.mirrored))
+    }
+
+    pub fn file_sets(&self) -> impl Iterator<Item = &FileSet> {
+        self.files.iter().chain(&self.manifests)
+    }
+
+    /// Its `images` that have a publisher. ferry has packed the others from files.
+    pub fn published_images(&self) -> impl Iterator<Item = &Image> {
+        let packed: BTreeSet<_> = self.file_sets().map(|set| &set.reference).collect();
+        self.images.iter().filter(move |it| it.reference.host() != FILES_HOST || !packed.contains(&it.reference))
+    }
+
+    pub fn patches(&self) -> impl Iterator<Item = (&Digest, &Patch)> {
+        self.archive.iter().flat_map(|settings| &settings.patches)
     }
 
     /// The publishers' catalogs, and the base of the graph image.

@@ -5,6 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Lock;
 
+pub const FILES_HOST: &str = "files.invalid";
+
+/// Whether a host only stands for what came from no registry: a layout, a chart or files. No resolver answers for it.
+pub fn is_made_up(host: &str) -> bool {
+    host.ends_with(".invalid")
+}
+
 /// Whether a path starts with the source's host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -17,7 +24,7 @@ impl KeepSourceHost {
 
     /// What stands for a host. A made-up one, as charts and layouts have, is never kept.
     pub fn folder(self, host: &str) -> String {
-        if self.0 && !host.ends_with(".invalid") { repository_part(&host.replace(':', "-")) } else { String::new() }
+        if self.0 && !is_made_up(host) { repository_part(&host.replace(':', "-")) } else { String::new() }
     }
 
     pub fn path(self, image: &Reference) -> String {

@@ -40,6 +40,8 @@ impl Transfer {
             releases: Vec::new(),
             graph: None,
             charts: Vec::new(),
+            files: Vec::new(),
+            manifests: Vec::new(),
             images: Vec::new(),
             layers: BTreeMap::new(),
             gaps: Vec::new(),
