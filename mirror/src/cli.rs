@@ -49,6 +49,10 @@ enum Command {
     Sbom(commands::sbom::Args),
     /// Check archives and load them into a registry
     Import(commands::import::Args),
+    /// Take files and manifests out of archives or a registry
+    Extract(commands::extract::Args),
+    /// Point the images in manifests at the mirror, from stdin to stdout; it is also a Helm post-renderer
+    Rewrite(commands::rewrite::Args),
     /// Find out what a registry will take
     Check(commands::check::Args),
     /// List what a registry has, for `ferry mirror --have`
@@ -98,6 +102,8 @@ impl Cli {
             Command::Diff(args) => commands::inspect::diff::run(args),
             Command::Sbom(args) => commands::sbom::run(args).await,
             Command::Import(args) => commands::import::run(args).await,
+            Command::Extract(args) => commands::extract::run(args).await,
+            Command::Rewrite(args) => commands::rewrite::run(args).await,
             Command::Check(args) => commands::check::run(args).await,
             Command::Receipt(args) => commands::receipt::run(args).await,
             Command::History(args) => commands::history::run(args).await,

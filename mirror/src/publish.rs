@@ -44,9 +44,8 @@ pub struct Publishing {
 impl Publishing {
     pub fn options(&self) -> Options {
         let Self { allow_removal, max_nested_paths, is_one_of_several, .. } = *self;
-        // An oc-mirror script replaces the catalog that its last run left.
-        let replaces_foreign_catalogs = matches!(self.audience, Audience::Olm(_));
-        Options { allow_removal, max_nested_paths, replaces_foreign_catalogs, is_one_of_several }
+        let is_for_olm = matches!(self.audience, Audience::Olm(_));
+        Options { allow_removal, max_nested_paths, is_for_olm, is_one_of_several }
     }
 
     /// Finds out before a long upload, and leaves nothing behind.
@@ -159,7 +158,9 @@ fn next_steps(args: &Publishing, lock: &Lock, destination: &Destination) -> Vec<
         Some(format!("helm install {name} oci://{} --version {version}", destination.name(&image.path).ok()?))
     });
     let apply = apply.map(|path| format!("kubectl apply -f {}", shell_word(path.display())));
-    apply.into_iter().chain(install.take(3)).collect()
+    let extract =
+        lock.file_sets().next().map(|_| format!("ferry extract docker://{destination} --out DIR --key ferry.pub"));
+    apply.into_iter().chain(install.take(3)).chain(extract).collect()
 }
 
 pub async fn is_insecure(site: &Site) -> Result<bool, Failure> {

@@ -134,15 +134,15 @@ impl ClusterArgs {
 /// Runs the command. `progress` is called once the archive is open, and what it returns hears of bytes as they are read.
 pub fn run<F: Fn(u64) + Sync>(args: &Args, progress: impl FnOnce(&Archive) -> F) -> Result<Exit, Failure> {
     let earlier: Vec<_> = args.base.iter().map(|path| Transfer::open_earlier(path)).collect::<Result<_, _>>()?;
-    let bases = earlier.iter().map(|base| base.lock.as_ref().clone()).collect();
+    let bases = earlier.clone();
     let checks = Checks { cluster: args.cluster.cluster(), bases, ..Checks::new(args.trust.load()?) };
-    let report = match Archive::open(&args.places) {
+    let report = match Archive::open(&args.places).map(Arc::new) {
         Ok(archive) => {
             let mut report = judge(&archive, &checks, Depth::Everything(&progress(&archive)));
             report.intact.findings.extend(args.places.iter().filter_map(|place| other_lock(place, &archive)));
             if args.report.is_some() && report.damage.is_empty() {
                 // A glob over all transfers has this one too, against which nothing would be new.
-                let new = Transfer::from(Arc::new(archive));
+                let new = Transfer::from(archive);
                 let own = new.lock.content_id();
                 let earlier = Vec::from_iter(earlier.into_iter().filter(|it| it.lock.content_id() != own));
                 report.review = Some(Review::of(&earlier, &new, checks.trust.policy()));

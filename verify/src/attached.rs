@@ -51,5 +51,6 @@ pub fn attached(image: &Image, store: &dyn Store) -> Option<Vec<Attached>> {
 /// Whether an SBOM would say anything of an image: a bundle or a chart holds only manifests.
 pub fn has_software(lock: &ferry_archive::lock::Lock, image: &Image, store: &dyn Store) -> bool {
     !lock.charts.iter().any(|chart| chart.digest == image.digest)
+        && !lock.manifests.iter().any(|set| set.digest == image.digest)
         && !crate::alone::is_bundle(lock, store, &image.digest)
 }

@@ -1,6 +1,6 @@
 //! Whether earlier transfers hold what a delta leaves out.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use ferry_archive::lock::{Catalog, Lock};
 use ferry_oci::{Digest, Store};
@@ -20,8 +20,11 @@ pub struct Delta {
 }
 
 /// `None` for an archive that leaves nothing out.
-pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(Delta, Option<Finding>)> {
-    let settings = lock.archive.as_ref().filter(|settings| !settings.omitted.is_empty())?;
+pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[&Lock]) -> Option<(Delta, Option<Finding>)> {
+    let settings = lock.archive.as_ref().filter(|settings| settings.not_whole().next().is_some())?;
+    let of_patches = settings.patches.values().flat_map(|patch| &patch.bases).map(|base| (base.digest, base.size));
+    let omitted = settings.omitted.iter().map(|layer| (*layer, lock.layers.get(layer).copied().unwrap_or_default()));
+    let needed = BTreeMap::from_iter(omitted.chain(of_patches));
     let delta = Delta {
         bases: settings.bases.clone(),
         omitted_layers: settings.omitted.len(),
@@ -38,7 +41,7 @@ pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(D
         format!("it was made against {}", some_of(delta.bases.iter().map(|base| settings.describe_base(base)), 10))
     };
     if bases.is_empty() {
-        let (layers, size) = (count(delta.omitted_layers, "layer"), Size(delta.omitted_bytes));
+        let (layers, size) = (count(needed.len(), "layer"), Size(needed.values().fold(0, |a, b| b.saturating_add(a))));
         let finding =
             Finding::warning(Code::BaseUnchecked, format!("this delta needs {layers} ({size}) that it does not carry"))
                 .cause(made_against)
@@ -46,11 +49,15 @@ pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(D
         return Some((delta, Some(finding)));
     }
     let in_a_base = |layer: &&Digest| bases.iter().any(|base| base.layers.contains_key(layer));
-    let lacking: HashSet<_> = settings.omitted.iter().filter(|layer| !in_a_base(layer)).collect();
+    let lacking: HashSet<_> = needed.keys().filter(|layer| !in_a_base(layer)).collect();
+    let is_lost = |layer: &Digest| {
+        let bases = settings.patches.get(layer).into_iter().flat_map(|patch| &patch.bases);
+        bases.map(|base| &base.digest).chain([layer]).any(|it| lacking.contains(it))
+    };
     let finding = (!lacking.is_empty()).then(|| {
         let touched = lock.all_images().filter(|image| {
             let manifests = image.manifests(store).unwrap_or_default();
-            manifests.iter().flat_map(|manifest| manifest.blobs()).any(|blob| lacking.contains(&blob.digest))
+            manifests.iter().flat_map(|manifest| manifest.blobs()).any(|blob| is_lost(&blob.digest))
         });
         Finding::error(
             Code::BaseIncomplete,
@@ -65,7 +72,7 @@ pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[Lock]) -> Option<(D
 }
 
 /// Bundles of earlier transfers that this one's catalogs lack without saying so, which `import` refuses.
-pub(crate) fn unrecorded_removals(lock: &Lock, bases: &[Lock]) -> Vec<Finding> {
+pub(crate) fn unrecorded_removals(lock: &Lock, bases: &[&Lock]) -> Vec<Finding> {
     let check = |catalog: &Catalog| {
         let kept: HashSet<_> = catalog.bundles.iter().map(|bundle| (&bundle.package, &bundle.name)).collect();
         // A lock from before streams does not say which catalog it replaces.

@@ -97,7 +97,9 @@ pub fn installs(lock: &Lock, store: &dyn Store, known: &KnownFacts, cluster: &Cl
     }
     findings.append(&mut result.findings);
     findings.extend(crate::charts::incomplete(lock, &mirrored));
+    findings.extend(crate::files::incomplete(lock, &mirrored, store));
     findings.extend(offered_twice(lock).into_iter().chain(together).chain(skipped(lock)));
+    findings.extend(crate::limits::sparse_indexes(lock));
     // A bundle that two catalogs hold is reported once.
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert(finding.clone()));

@@ -12,11 +12,13 @@ mod bundle;
 mod charts;
 mod coexistence;
 mod delta;
+mod files;
 #[cfg(feature = "cli")]
 mod html;
 mod installs;
 mod limits;
 mod names;
+mod patches;
 mod pins;
 mod releases;
 mod report;
@@ -26,8 +28,9 @@ mod subscriptions;
 mod trust;
 mod upgrades;
 
-use ferry_archive::lock::Lock;
-use ferry_archive::{Archive, OnBytes};
+use std::sync::Arc;
+
+use ferry_archive::{Archive, OnBytes, Transfer};
 use ferry_olm::facts::Cluster;
 
 pub use alone::{bundles_alone, own_entry, skips_dependencies};
@@ -38,6 +41,7 @@ pub use bundle::BundleVerdict;
 pub use delta::Delta;
 pub use installs::{Installs, KnownFacts, installs};
 pub use limits::{Hindrance, hindrances};
+pub use patches::Patches;
 pub use releases::{Payload, PayloadError, ReleaseKeys, ReleaseVerdict, WrongSignature, release_signatures};
 pub use report::{Answer, Contents, ImageRow, Question, Report};
 pub use review::Review;
@@ -58,7 +62,7 @@ pub struct Checks {
     pub trust: Trust,
     pub cluster: Cluster,
     /// The transfers that a delta is to be imported on top of.
-    pub bases: Vec<Lock>,
+    pub bases: Vec<Transfer>,
     /// Whether to ask if it installs, which parses every bundle. On by default.
     pub installs: bool,
 }
@@ -70,24 +74,22 @@ impl Checks {
 }
 
 /// Finds every fault at once. Layers are hashed while bundles are judged.
-pub fn judge(archive: &Archive, checks: &Checks, depth: Depth<'_>) -> Report {
+pub fn judge(archive: &Arc<Archive>, checks: &Checks, depth: Depth<'_>) -> Report {
     let lock = archive.lock();
     let bytes = || match depth {
         Depth::Everything(on_bytes) => archive.check(on_bytes),
         Depth::AllButLayers => archive.check_all_but_layers(),
     };
     let content = || {
-        let verdicts = checks.trust.policy().map(|policy| publishers(lock, archive, policy));
-        (verdicts, checks.installs.then(|| installs(lock, archive, &KnownFacts::new(), &checks.cluster)))
+        let verdicts = checks.trust.policy().map(|policy| publishers(lock, &**archive, policy));
+        (verdicts, checks.installs.then(|| installs(lock, &**archive, &KnownFacts::new(), &checks.cluster)))
     };
     let (bytes, (verdicts, installs)) = std::thread::scope(|scope| {
         let hashing = scope.spawn(bytes);
         let content = content();
         (hashing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), content)
     });
-    Report::new(
-        archive,
-        checks,
-        report::Evidence { bytes, layers_read: matches!(depth, Depth::Everything(_)), verdicts, installs },
-    )
+    let layers_read = matches!(depth, Depth::Everything(_));
+    let patches = patches::check(&archive.clone().into(), &checks.bases, layers_read);
+    Report::new(archive, checks, report::Evidence { bytes, layers_read, patches, verdicts, installs })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use ferry_archive::lock::{Lock, Removal, Stream, Warnings};
+use ferry_archive::lock::{FileSet, Lock, Removal, Stream, Warnings};
 use ferry_archive::{Archive, Damage, SetId};
 use ferry_oci::{Digest, Reference};
 use ferry_report::{Code, Exit, Failure, Finding, Size, count, printable, some_of, write_line};
@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::delta::{self, Delta};
 use crate::{
-    BundleVerdict, Checks, Hindrance, Installs, ReleaseVerdict, Signer, hindrances, release_signatures, unseen,
+    BundleVerdict, Checks, Hindrance, Installs, Patches, ReleaseVerdict, Signer, hindrances, release_signatures, unseen,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -48,6 +48,8 @@ pub struct Contents {
     pub volumes: u32,
     pub size: u64,
     pub delta: Option<Delta>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patches: Option<Patches>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -93,6 +95,7 @@ pub struct Report {
 pub(crate) struct Evidence {
     pub bytes: ferry_archive::Report,
     pub layers_read: bool,
+    pub patches: Option<(Patches, Vec<Finding>)>,
     pub verdicts: Option<Vec<Verdict>>,
     pub installs: Option<Installs>,
 }
@@ -110,20 +113,25 @@ impl Question {
 
 impl Report {
     pub(crate) fn new(archive: &Archive, checks: &Checks, evidence: Evidence) -> Self {
-        let Evidence { bytes, layers_read, verdicts, installs } = evidence;
+        let Evidence { bytes, layers_read, patches, verdicts, installs } = evidence;
+        let (patches, of_patches) = patches.unzip();
+        let bases = Vec::from_iter(checks.bases.iter().map(|base| &*base.lock));
         let lock = archive.lock();
-        let (delta, base_finding) = delta::check(lock, archive, &checks.bases).unzip();
+        let (delta, base_finding) = delta::check(lock, archive, &bases).unzip();
         let is_damaged = !bytes.is_intact();
-        let findings = bytes.findings.into_iter().chain(base_finding.flatten()).collect();
-        let intact = intact(findings, &bytes.damage, layers_read, delta.as_ref());
+        let findings =
+            bytes.findings.into_iter().chain(base_finding.flatten()).chain(of_patches.into_iter().flatten()).collect();
+        let mut intact = intact(findings, &bytes.damage, layers_read, delta.as_ref());
+        intact.summary.extend(patches.as_ref().map(Patches::line));
         let signer = checks.trust.signer(archive);
         let trusted = trusted(&signer, verdicts.as_deref(), checks, archive);
         let hindrances = installs.as_ref().map(|it| hindrances(lock, &it.bundles)).unwrap_or_default();
         let (installs, bundles, releases) = match installs {
             Some(Installs { mut findings, bundles, releases }) => {
-                findings.extend(delta::unrecorded_removals(lock, &checks.bases));
-                let mut question = installable(findings, &bundles, &hindrances, lock.images.len(), is_damaged);
-                question.summary.extend(releases_and_charts(&releases, lock));
+                findings.extend(delta::unrecorded_removals(lock, &bases));
+                let mut question =
+                    installable(findings, &bundles, &hindrances, lock.published_images().count(), is_damaged);
+                question.summary.extend(beside_operators(&releases, lock));
                 question.summary.extend(lock.removals.iter().map(removal_line));
                 (question, bundles, releases)
             }
@@ -134,13 +142,19 @@ impl Report {
         let (stream, removals) = (lock.stream.clone(), lock.removals.clone());
         let (set, volumes, size) = (archive.set(), archive.volume_count(), archive.size());
         // A full archive may be the first that a site sees.
-        let known = if checks.bases.is_empty() && delta.is_some() {
-            lock.warnings.clone()
-        } else {
-            Warnings::after(&checks.bases)
-        };
+        let known =
+            if checks.bases.is_empty() && delta.is_some() { lock.warnings.clone() } else { Warnings::after(bases) };
         let mut report = Self {
-            archive: Some(Contents { set, content_id: lock.content_id(), stream, removals, volumes, size, delta }),
+            archive: Some(Contents {
+                set,
+                content_id: lock.content_id(),
+                stream,
+                removals,
+                volumes,
+                size,
+                delta,
+                patches,
+            }),
             signer: signer.ok().flatten(),
             policy: checks.trust.policy().map(ferry_trust::Policy::digest),
             publishers: verdicts,
@@ -171,6 +185,7 @@ impl Report {
         line += &if warnings > 0 { format!(", with {}.", count(warnings, "warning")) } else { ".".to_owned() };
         let is_release = |it: &Finding| matches!(it.code, Code::ReleaseUnsigned | Code::ReleaseUnchecked);
         let unchecked = [
+            (self.intact.findings.iter().any(|it| it.code == Code::PatchesUnchecked), "its patches were not rebuilt"),
             (self.signer.is_none(), "who made the archive was not checked"),
             (self.trusted.findings.iter().any(is_release), "a release has no proven signature"),
         ];
@@ -296,7 +311,7 @@ fn removal_line(removal: &Removal) -> String {
     }
 }
 
-fn releases_and_charts(releases: &[ReleaseVerdict], lock: &Lock) -> Vec<String> {
+fn beside_operators(releases: &[ReleaseVerdict], lock: &Lock) -> Vec<String> {
     let group = |whole: bool, title: &str| {
         let group = releases.iter().filter(|release| release.whole == whole);
         let names: Vec<_> = group.map(|release| format!("{} ({})", release.version, release.architecture)).collect();
@@ -304,7 +319,14 @@ fn releases_and_charts(releases: &[ReleaseVerdict], lock: &Lock) -> Vec<String> 
     };
     let charts = lock.charts.iter().map(|chart| format!("{} {}", chart.name, chart.version));
     let charts = (charts.len() > 0).then(|| format!("{}: {}", count(charts.len(), "chart"), some_of(charts, 8)));
-    [group(true, "with every component"), group(false, "not whole"), charts].into_iter().flatten().collect()
+    let named = |title: &str, sets: &[FileSet]| {
+        (!sets.is_empty()).then(|| format!("{title}: {}", some_of(sets.iter().map(|it| &it.name), 8)))
+    };
+    let (files, manifests) = (named("files", &lock.files), named("manifests", &lock.manifests));
+    [group(true, "with every component"), group(false, "not whole"), charts, files, manifests]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn installable(

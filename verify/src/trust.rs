@@ -81,7 +81,7 @@ pub fn publishers(lock: &Lock, store: &dyn Store, policy: &Policy) -> Vec<Verdic
         attachments: attachments.iter().map(|attachment| attachment.digest).collect(),
     };
     let originals = lock.originals().map(|original| image(original.reference, original.digest, original.attachments));
-    let images = lock.images.iter().map(|entry| image(&entry.reference, entry.digest, &entry.attachments));
+    let images = lock.published_images().map(|entry| image(&entry.reference, entry.digest, &entry.attachments));
     policy.check_all(&originals.chain(images).collect::<Vec<_>>(), store)
 }
 

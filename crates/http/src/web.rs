@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use futures::{StreamExt, stream};
 use percent_encoding::percent_decode_str;
 use reqwest::header::{self, HeaderValue};
-use reqwest::{Method, Url};
+use reqwest::{Method, StatusCode, Url};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::retry::Backoff;
 use crate::tls::{Certificates, Leniency};
-use crate::transport::{Outgoing, Transport, host};
+use crate::transport::{ByteStream, Outgoing, Reply, Transport, host};
 
 /// For a whole file, so that a server cannot hold the run by trickling bytes.
 const TIMEOUT: Duration = Duration::from_secs(900);
@@ -44,10 +45,38 @@ impl Web {
         Transport::new(certificates.into_config(unverified, Arc::default())?, Leniency::All, self.idle)
     }
 
+    fn transport(&self) -> Result<&Transport> {
+        let transport = self.transport.get_or_init(|| self.connect(Certificates::default(), Leniency::None));
+        transport.as_ref().map_err(Clone::clone)
+    }
+
+    /// The tries that one download has.
+    pub fn backoff(&self) -> Backoff {
+        self.backoff.clone()
+    }
+
+    /// The body of `url` from `offset` on, of any size. Nothing is tried again.
+    pub async fn open(&self, url: &Url, offset: u64) -> Result<ByteStream> {
+        let whole = with_login(url).header(header::ACCEPT, "*/*");
+        let request = if offset > 0 { whole.header(header::RANGE, &format!("bytes={offset}-")) } else { whole };
+        let reply = self.transport()?.send(request).await?;
+        // Ranges are optional, and a server that ignores one starts from the first byte.
+        let skipped = match reply.status() {
+            StatusCode::PARTIAL_CONTENT if offset > 0 => 0,
+            StatusCode::OK => offset,
+            _ => return Err(reply.into_error().await),
+        };
+        let next = |(mut reply, left): (Reply, u64)| async move {
+            let Some(chunk) = reply.chunk().await? else { return Ok(None) };
+            let dropped = left.min(chunk.len() as u64);
+            Ok(Some((chunk.slice(dropped as usize..), (reply, left - dropped))))
+        };
+        Ok(stream::try_unfold((reply, skipped), next).boxed())
+    }
+
     /// The body of `url`, of at most `limit` bytes. A login in the URL is sent as Basic.
     pub async fn get(&self, url: &Url, accept: &str, limit: u64) -> Result<Vec<u8>> {
-        let transport = self.transport.get_or_init(|| self.connect(Certificates::default(), Leniency::None));
-        let transport = transport.as_ref().map_err(Clone::clone)?;
+        let transport = self.transport()?;
         let request = with_login(url).header(header::ACCEPT, accept);
         let attempt = || async {
             let fetch = async {
@@ -85,6 +114,11 @@ pub fn below(base: &Url, path: &str) -> Url {
     let mut url = base.clone();
     url.set_path(&format!("{}/{path}", base.path().trim_end_matches('/')));
     url
+}
+
+/// The last part of an address's path.
+pub fn file_name(url: &Url) -> String {
+    percent_decode_str(url.path().rsplit('/').next().unwrap_or_default()).decode_utf8_lossy().into_owned()
 }
 
 /// An address without its login and its query, which may be secret.

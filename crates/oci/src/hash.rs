@@ -73,6 +73,39 @@ impl Write for Hasher {
     }
 }
 
+/// Hashes what it passes on.
+pub struct VerifyingWriter<W> {
+    inner: W,
+    hasher: Hasher,
+}
+
+impl<W: Write> VerifyingWriter<W> {
+    pub fn new(inner: W, algorithm: Algorithm) -> Self {
+        Self { inner, hasher: Hasher::new(algorithm) }
+    }
+
+    pub fn check(self, digest: &Digest, size: u64) -> Result<(), Mismatch> {
+        self.hasher.check(digest, size)
+    }
+}
+
+impl<W: Write> Write for VerifyingWriter<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.inner.write(bytes).inspect(|written| self.hasher.update(&bytes[..*written]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
+
+/// The digest and size of all that a reader gives.
+pub fn hash(mut content: impl Read) -> io::Result<(Digest, u64)> {
+    let mut hasher = Hasher::default();
+    let size = io::copy(&mut io::BufReader::with_capacity(256 << 10, &mut content), &mut hasher)?;
+    Ok((hasher.finish(), size))
+}
+
 /// Ends with an `InvalidData` error around a [`Mismatch`] unless the content has the promised size and digest.
 /// Nothing is proven until it has been read to its end.
 pub struct VerifyingReader<R> {

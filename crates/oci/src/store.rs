@@ -55,12 +55,15 @@ pub trait Store: Send + Sync {
             .map_err(|error| StoreError::Manifest(*digest, error))
     }
 
-    /// The image at `digest`, or below an index the one for [`Manifest::preferred_child`].
+    /// The image at `digest`, or below an index the first of [`Manifest::children_by_preference`] that is not missing.
     fn image(&self, digest: &Digest) -> Result<Manifest, StoreError> {
         let mut manifest = self.manifest(digest)?;
         for _ in 0..MAX_INDEX_DEPTH {
-            let Some(child) = manifest.preferred_child() else { break };
-            manifest = self.manifest(&child.digest)?;
+            let children = manifest.children_by_preference();
+            let Some(first) = children.first() else { break };
+            let mut read = children.iter().map(|child| self.manifest(&child.digest));
+            let found = read.find(|read| !matches!(read, Err(StoreError::Missing(_))));
+            manifest = found.unwrap_or(Err(StoreError::Missing(first.digest)))?;
         }
         if manifest.is_index() { Err(StoreError::NoImage(*digest)) } else { Ok(manifest) }
     }

@@ -187,7 +187,8 @@ fn no_longer_listed(lock: &Lock, lineage: &Lineage) -> Option<Finding> {
     let listed = |lock: &Lock| {
         let images = lock.images.iter().filter(|image| image.needed_by.contains(&NeededBy::AdditionalImages));
         let charts = lock.charts.iter().map(|chart| format!("the chart {} {}", chart.name, chart.version));
-        images.map(|image| image.reference.to_string()).chain(charts).collect::<BTreeSet<_>>()
+        let files = lock.file_sets().map(|set| format!("`{}`", set.name));
+        images.map(|image| image.reference.to_string()).chain(charts).chain(files).collect::<BTreeSet<_>>()
     };
     let gone = &listed(&lineage.contents().next()?.lock) - &listed(lock);
     (!gone.is_empty()).then(|| {

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use ferry_archive::lock::{
-    Catalog, Chart, Fingerprint, Gap, GapKind, Graph, LOCK_VERSION, Lock, NeededBy, Release, Removal,
+    Catalog, Chart, FileSet, Fingerprint, Gap, GapKind, Graph, LOCK_VERSION, Lock, NeededBy, Release, Removal,
 };
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Code, Exit, Finding, count, some_of};
+use ferry_report::{Code, Exit, Finding};
 use ferry_verify::KnownFacts;
 
 use crate::continuity::{self, EarlierCatalog};
@@ -24,6 +24,8 @@ pub struct Draft {
     pub releases: Vec<Release>,
     pub graph: Option<Graph>,
     pub charts: Vec<Chart>,
+    pub files: Vec<FileSet>,
+    pub manifests: Vec<FileSet>,
     pub gaps: BTreeSet<Gap>,
     /// Those of catalogs and of the graph image; the others follow from the placement.
     pub layers: BTreeMap<Digest, u64>,
@@ -117,17 +119,9 @@ impl Draft {
         self.layers.extend(trees.flat_map(|tree| tree.blobs.iter().chain(&tree.attached_layers)));
         self.layers.retain(|digest, _| !self.metadata_blobs.contains(digest));
 
-        let sparse: Vec<_> =
-            images.iter().filter(|image| !image.absent.is_empty()).map(|image| &image.reference).collect();
-        if !sparse.is_empty() {
-            let message = format!(
-                "the choice of platforms leaves {} sparse, which many registries refuse",
-                count(sparse.len(), "index")
-            );
-            let hint = "run `ferry check` against the inside registry first, or leave out `--platform` and `platforms`";
-            self.faults.warn([Finding::warning(Code::SparseIndex, message).cause(some_of(sparse, 3)).hint(hint)]);
-        }
         self.charts.sort();
+        self.files.sort();
+        self.manifests.sort();
         let bundles = self.catalogs.iter().flat_map(|catalog| &catalog.bundles);
         let packages: HashSet<_> = bundles.map(|bundle| Fingerprint::hide(&bundle.package)).collect();
         let (versions, whole): (BTreeMap<_, _>, _) =
@@ -142,6 +136,8 @@ impl Draft {
             releases: self.releases,
             graph: self.graph,
             charts: self.charts,
+            files: self.files,
+            manifests: self.manifests,
             images,
             layers: self.layers,
             gaps: self.gaps.into_iter().collect(),

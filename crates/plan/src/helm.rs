@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferry_archive::lock::{self, GapKind, Lock, NeededBy};
+use ferry_archive::lock::{self, Lock, NeededBy};
 use ferry_http::{Web, web};
 use ferry_oci::{Digest, Reference};
-use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, some_of};
-use futures::future::{join, join_all};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail, count};
+
 use futures::{StreamExt, stream};
 
 use crate::Planner;
 use crate::charts::{self, Artifact, ChartSource, Download, Helm, Package, Rendering, Wanted};
 use crate::config::Chart;
 use crate::draft::Draft;
-use crate::gather::{Need, Outcome, Subject};
+use crate::gather::Need;
+use crate::named::omissions;
 use crate::placement::Claim;
 use crate::upstream::{Pinned, Tree, Unavailable, Upstream};
 
@@ -75,19 +76,8 @@ impl Planner<'_> {
         let images = charts::find_images(&objects, &rendering.image_paths);
 
         let name = format!("chart {} {}", entry.name, entry.version);
-        let subject = &Subject { name, ..Subject::default() };
-        let gatherer = &self.gatherer.on(wanted.settings.map_or(&[], |chart| &chart.platforms));
-        let declared = images.declared.iter().map(|(spelling, (reference, place))| {
-            gatherer.need(spelling, reference, &subject.pins, format!("needed by {} in {place}", subject.name))
-        });
-        let hosts = images.hosts();
-        let candidates = images
-            .candidates
-            .iter()
-            .map(|found| gatherer.found(subject, found, hosts.contains(found.reference.host())));
-        let (mut needs, candidates) = join(join_all(declared), join_all(candidates)).await;
-        needs.extend(candidates);
-        needs.iter_mut().for_each(|need| need.keeps_name = true);
+        let gatherer = self.gatherer.on(wanted.settings.map_or(&[], |chart| &chart.platforms));
+        let needs = gatherer.named_by(name, &images).await;
         entry.images = needs.iter().filter_map(|need| Some((need.spelling.clone(), need.pinned()?.digest))).collect();
 
         let mut findings = [images.findings, omissions(&needs)].concat();
@@ -166,20 +156,6 @@ fn obstacle(chart: &Result<Gathered, Failure>) -> Option<String> {
     };
     let missing = chart.needs.iter().find_map(Need::obstacle);
     missing.or_else(|| chart.findings.iter().find(|finding| finding.is_error()).map(Finding::one_line))
-}
-
-fn omissions(needs: &[Need]) -> Vec<Finding> {
-    let kinds = [
-        (GapKind::Blocked, "`blockedImages` leaves out", "install it with values that do without them"),
-        (GapKind::Candidate, "it also names, and ferry leaves out,", "list any that you need under `additionalImages`"),
-    ];
-    let warning = |(kind, what, hint)| {
-        let left_out = needs.iter().filter(|need| matches!(&need.outcome, Outcome::Gap(gap) if gap.kind == kind));
-        let names: Vec<_> = left_out.map(|need| &need.spelling).collect();
-        (!names.is_empty())
-            .then(|| Finding::warning(Code::ImageLeftOut, format!("{what} {}", some_of(names, 10))).hint(hint))
-    };
-    kinds.into_iter().filter_map(warning).collect()
 }
 
 fn add(Gathered { entry, pinned, needs, findings }: Gathered, place: &str, draft: &mut Draft) {

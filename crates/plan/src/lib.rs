@@ -10,6 +10,7 @@ pub mod config;
 mod continuity;
 mod draft;
 mod faults;
+mod files;
 mod filters;
 mod gather;
 mod helm;
@@ -17,6 +18,7 @@ mod layers;
 mod lineage;
 mod lookaside;
 mod memo;
+mod named;
 mod only;
 mod operators;
 
@@ -26,6 +28,7 @@ mod recall;
 mod releases;
 mod request;
 mod restore;
+mod savings;
 mod signing;
 mod summary;
 mod upstream;
@@ -53,6 +56,7 @@ use self::upstream::Upstream;
 use self::upstream::layouts::Layouts;
 
 pub use self::charts::Artifact;
+pub use self::files::Downloads;
 pub use self::layers::layer_source;
 pub use self::lookaside::{Lookaside, podman_paths};
 pub use self::releases::updates;
@@ -81,6 +85,7 @@ pub struct Setting {
     /// Layers that an earlier run could not download, so that the plan looks for them.
     pub lost_layers: BTreeSet<Digest>,
     pub lookaside: Arc<Lookaside>,
+    pub downloads: Arc<Downloads>,
     pub observer: &'static dyn Observer,
 }
 
@@ -138,6 +143,7 @@ struct Planner<'a> {
     policy: Option<&'a Policy>,
     since: &'a [Transfer],
     upstream: &'a Upstream,
+    downloads: &'a Downloads,
     gatherer: Gatherer<'a>,
     /// The bundles that `--skip-missing` leaves out because they would not install, each with the reason.
     unfit: BTreeMap<BundleId, String>,
@@ -170,6 +176,7 @@ pub async fn plan(
         policy: setting.policy.as_deref(),
         since: &known,
         upstream: &upstream,
+        downloads: &setting.downloads,
         gatherer: Gatherer::new(&upstream, config, platforms, *declared_only),
         unfit: BTreeMap::new(),
     };
@@ -200,6 +207,7 @@ impl Planner<'_> {
         if let Some(base) = self.base() {
             draft.faults.warn(only::inherited_bounds(base, self.request));
             helm::restore(upstream, base).await?;
+            files::restore(upstream, base, self.downloads).await?;
             restore::metadata_blobs(upstream, base).await?;
             self.operators(&restore::listed_bundles(base, &*upstream.store()), &mut draft).await;
             draft.carry(base, &*upstream.store()).or_fail(Exit::Failed, "cannot read the last transfer")?;
@@ -209,6 +217,7 @@ impl Planner<'_> {
             self.operators(&Vec::from_iter(additional.iter().filter_map(|it| it.entry.clone())), &mut draft).await;
             additional.iter().for_each(|image| self.add_additional(image, &mut draft));
             self.charts(&mut draft).await;
+            self.files(&mut draft).await;
         }
         Ok(draft)
     }
@@ -238,6 +247,7 @@ pub async fn replay(
     let (earlier, layouts) = (std::slice::from_ref(&content), restore::layouts(&content.lock)?);
     let upstream = Upstream::new(client.clone(), scratch.store(), earlier, layouts, Arc::default(), setting.observer);
     helm::restore(&upstream, &content.lock).await?;
+    files::restore(&upstream, &content.lock, &setting.downloads).await?;
     restore::metadata_blobs(&upstream, &content.lock).await?;
     let store = Arc::new(Overlay(vec![upstream.store(), content.store]));
     let content = Transfer { lock: content.lock, store };

@@ -59,17 +59,20 @@ impl Earlier {
 
     /// Whether the two have any kind of content in common.
     fn resembles(&self, config: &Config) -> bool {
-        let Fingerprint { releases, listed, charts, .. } = &self.print;
+        let Fingerprint { releases, listed, charts, files, manifests, .. } = &self.print;
         self.shares_a_catalog(config)
             || (!releases.is_empty() && config.platform.is_some())
             || (!listed.is_empty() && !config.additional_images.is_empty())
             || (!charts.is_empty() && !config.helm.is_empty())
+            || (!files.is_empty() && !config.files.is_empty())
+            || (!manifests.is_empty() && !config.manifests.is_empty())
     }
 
     /// Whether the config still has a catalog repository of it, or else each of its entries. Where nobody has named the earlier transfer, a likeness is
     /// not enough: other versions of the same things may be another team's, and would then be pruned.
     fn is_covered_by(&self, config: &Config) -> bool {
-        let (Fingerprint { releases, listed, charts, catalogs, .. }, now) = (&self.print, Entries::of(&json!(config)));
+        let (Fingerprint { releases, listed, charts, files, manifests, catalogs, .. }, now) =
+            (&self.print, Entries::of(&json!(config)));
         let has_path = |catalog: &CatalogPrint| {
             config.operators.iter().any(|operator| catalog.path == Fingerprint::hide(operator.path()))
         };
@@ -79,6 +82,8 @@ impl Earlier {
                     && releases.is_subset(&now.releases)
                     && listed.is_subset(&now.listed)
                     && charts.is_subset(&now.charts)
+                    && files.is_subset(&now.files)
+                    && manifests.is_subset(&now.manifests)
             }
             false => catalogs.iter().any(has_path),
         }

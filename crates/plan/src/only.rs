@@ -151,6 +151,7 @@ impl Draft {
             self.layers.extend(blobs.into_iter().filter(|(blob, _)| base.layers.contains_key(blob)));
         }
         (self.releases, self.graph, self.charts) = (base.releases.clone(), base.graph.clone(), base.charts.clone());
+        (self.files, self.manifests) = (base.files.clone(), base.manifests.clone());
         self.gaps.extend(base.gaps.iter().cloned());
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::fmt;
 use ferry_archive::Transfer;
 use ferry_archive::lock::{Bundle, Gap, GapKind, Lock, Warnings};
 use ferry_oci::{Digest, Reference, StoreError};
-use ferry_report::{Code, Finding, Size, Table, count, printable};
+use ferry_report::{Code, Finding, Size, Table, count, printable, write_line};
 use ferry_trust::Verdict;
 use ferry_verify::{BundleVerdict, Hindrance, hindrances};
 use serde::Serialize;
@@ -20,11 +20,15 @@ pub struct Summary {
     /// The digest of the graph image.
     graph: Option<Digest>,
     charts: Vec<ChartSummary>,
+    /// The entries of `files` and of `manifests`.
+    files: Vec<FileSummary>,
     images: usize,
     attachments: usize,
     bytes: u64,
     /// Less the layers that all `--since` locks have.
     delta_bytes: u64,
+    /// The bytes that `--platform` would save with each platform.
+    platform_savings: BTreeMap<String, u64>,
     publishers: String,
     gaps: Vec<Gap>,
     hindrances: Vec<Hindrance>,
@@ -55,6 +59,14 @@ struct ReleaseSummary {
 struct ChartSummary {
     name: String,
     version: String,
+    images: usize,
+    bytes: u64,
+}
+
+#[derive(Serialize)]
+struct FileSummary {
+    name: String,
+    source: String,
     images: usize,
     bytes: u64,
 }
@@ -119,16 +131,24 @@ impl Summary {
             images: BTreeSet::from_iter(chart.images.values()).len(),
             bytes: size_of(chart.images.values().chain([&chart.digest]), &parts),
         });
+        let files = lock.file_sets().map(|set| FileSummary {
+            name: set.name.clone(),
+            source: set.source.to_string(),
+            images: BTreeSet::from_iter(set.images.values()).len(),
+            bytes: size_of(set.images.values().chain([&set.digest]), &parts),
+        });
         let bytes = total(lock.metadata_blobs(&**store)?.values().chain(lock.layers.values()));
         Ok(Self {
             catalogs: catalogs.collect(),
             releases: releases.collect(),
             graph: lock.graph.as_ref().map(|graph| graph.mirrored.digest),
             charts: charts.collect(),
-            images: lock.images.len(),
+            files: files.collect(),
+            images: lock.published_images().count(),
             attachments: lock.images.iter().map(|image| image.attachments.len()).sum(),
             bytes,
             delta_bytes: bytes - already_across(lock, since),
+            platform_savings: crate::savings::by_platform(lock, &**store)?,
             publishers: ferry_trust::summarize(publishers),
             gaps: lock.gaps.clone(),
             hindrances: hindrances(lock, bundles),
@@ -160,6 +180,7 @@ impl Summary {
             (self.catalogs.len(), "catalog"),
             (bundles.sum(), "bundle"),
             (self.charts.len(), "chart"),
+            (self.files.len(), "file set"),
             (self.images, "image"),
             (self.attachments, "attachment"),
         ];
@@ -232,6 +253,17 @@ impl fmt::Display for Summary {
                 table.row([name, version, images, &Size(*bytes), bytes]);
             }
             writeln!(f, "{table}")?;
+        }
+        if !self.files.is_empty() {
+            let mut table = Table::new(["FILES", "IMAGES", "SIZE", "BYTES", "FROM"]);
+            for FileSummary { name, source, images, bytes } in &self.files {
+                table.row([name, images, &Size(*bytes), bytes, source]);
+            }
+            writeln!(f, "{table}")?;
+        }
+        for (platform, saved) in &self.platform_savings {
+            let (rest, saved) = (Size(self.bytes.saturating_sub(*saved)), Size(*saved));
+            write_line(f, format_args!("--platform {platform} would save {saved}, and carry {rest}"))?;
         }
         f.write_str(&self.totals())
     }

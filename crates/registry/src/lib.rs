@@ -38,6 +38,6 @@ pub use download::SMALL_BLOB;
 pub use endpoints::{StoreSource, store_error};
 pub use ferry_http::{ByteStream, Error, ErrorKind, Result};
 pub use options::{GivenLogin, Options, Settings, helm_config_dir, user_containers_path};
-pub use reading::{blocking, read_stream};
+pub use reading::{blocking, read_file, read_stream};
 pub use repository::Repository;
 pub use store::RemoteStore;

@@ -2,7 +2,8 @@
 
 use std::{
     collections::VecDeque,
-    io::{self, Read},
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
 };
 
 use bytes::{Bytes, BytesMut};
@@ -38,6 +39,14 @@ pub fn read_stream(
         }
     });
     stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+}
+
+/// Streams a file from `offset` on.
+pub fn read_file(mut file: File, offset: u64) -> ByteStream {
+    read_stream(move |send| {
+        file.seek(SeekFrom::Start(offset))?;
+        send(&mut file)
+    })
 }
 
 /// Buffers are used again once the receiver has dropped them, since fresh ones cost a page fault for every 4 KiB.

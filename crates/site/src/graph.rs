@@ -7,9 +7,6 @@ use std::{
 
 use ferry_archive::lock::{self, Lock, NeededBy, Place};
 use ferry_oci::{Digest, Reference};
-use ferry_report::Failure;
-
-use crate::Destination;
 
 /// An image in the registry: its repository there, and its digest.
 pub type Key = (Reference, Digest);
@@ -28,6 +25,7 @@ pub enum Kind {
     Bundle(Offer, lock::Bundle),
     Release(lock::Release),
     Chart(lock::Chart),
+    Files(lock::FileSet),
     /// Its original name, and its tag here.
     Image(Reference, Option<String>),
     Graph,
@@ -42,11 +40,6 @@ pub struct Offer {
     pub image: Key,
     /// No later import has replaced it, and it lists the bundle.
     pub is_current: bool,
-}
-
-/// The key of each of [`Lock::all_images`].
-pub fn keys(lock: &Lock, destination: &Destination) -> Result<Vec<Key>, Failure> {
-    lock.all_images().map(|image| Ok((destination.name(&image.path)?, image.digest))).collect()
 }
 
 /// Every image of the lock is the own or a needed one of some component. `keys` follows [`Lock::all_images`].
@@ -102,6 +95,10 @@ pub fn components(lock: &Lock, keys: &[Key]) -> Vec<Component> {
         find(&chart.digest, NeededBy::Helm).for_each(|own| add(Kind::Chart(chart.clone()), own, needs.clone()));
     }
 
+    for set in lock.file_sets() {
+        let needs = spelled(NeededBy::Manifests(set.digest), &set.images);
+        find(&set.digest, NeededBy::Files).for_each(|own| add(Kind::Files(set.clone()), own, needs.clone()));
+    }
     let image = |(image, key): (&lock::Image, &Key)| Component {
         kind: Kind::Image(image.reference.clone(), image.tag.clone()),
         own: key.clone(),
@@ -127,7 +124,7 @@ impl Component {
             Kind::Bundle(_, bundle) => (0, None, Some(bundle.name.clone())),
             Kind::Image(source, tag) => (1, Some(source.clone()), tag.clone()),
             Kind::Release(release) => (2, None, Some(release.architecture.clone())),
-            Kind::Chart(_) | Kind::Graph | Kind::Catalog(_) => (3, None, None),
+            Kind::Chart(_) | Kind::Files(_) | Kind::Graph | Kind::Catalog(_) => (3, None, None),
         };
         (self.own.clone(), kind, self.catalog().cloned(), source, name)
     }
@@ -149,6 +146,7 @@ impl fmt::Display for Component {
             Kind::Chart(chart) => write!(f, "the chart {} {}", chart.name, chart.version),
             Kind::Image(name, Some(tag)) if name.tag() != Some(tag) => write!(f, "the image {name} as `{tag}`"),
             Kind::Image(name, _) => write!(f, "the image {name}"),
+            Kind::Files(set) => write!(f, "the file or folder `{}`", set.name),
             Kind::Graph => f.write_str("the graph image"),
             Kind::Catalog(_) => write!(f, "the catalog {}", self.own.0),
         }

@@ -47,6 +47,9 @@ pub struct Image {
     #[serde(skip)]
     pub needs: Vec<Key>,
     pub is_catalog: bool,
+    /// The sparse indexes whose stand-in it is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stands_for: Vec<Digest>,
     /// The newest import that has it.
     pub last: usize,
 }
@@ -73,7 +76,13 @@ impl Image {
             placed.manifests.iter().flat_map(Manifest::blobs).map(|blob| (blob.digest, blob.size)),
         );
         add_new(&mut self.tags, placed.tags.iter().cloned());
+        add_new(&mut self.stands_for, placed.stands_for);
         self.is_catalog |= placed.is_catalog;
+    }
+
+    /// Every digest by which a cluster or a lock may mean it.
+    pub fn digests(&self) -> impl Iterator<Item = &Digest> {
+        self.manifests.iter().chain(&self.stands_for)
     }
 }
 

@@ -1,13 +1,15 @@
 //! What a site tells others of itself.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use ferry_archive::lock::Fingerprint;
 use ferry_archive::{Receipt, Transfer};
-use ferry_oci::{Digest, Reference};
+use ferry_oci::{Digest, Reference, Store};
 use ferry_report::Failure;
 
-use crate::{Import, Ledger, OrExplain, Site, survey};
+use crate::{Import, Ledger, OrExplain, SignedLock, Site, ask_all, export, survey};
 
 /// The newest lock of each stream, newest first, with its metadata blobs.
 pub async fn newest_locks(site: &Site) -> Result<Vec<Transfer>, Failure> {
@@ -25,6 +27,36 @@ pub async fn holders(ledger: &Ledger, import: &Import, digest: Digest) -> Result
     let placed = ledger.placed(import, &ledger.stored(import).await?)?;
     let holders = placed.into_iter().filter(|image| survey::parts(image).any(|(_, part)| part == digest));
     Ok(holders.map(|image| image.reference).collect())
+}
+
+/// For each of these layers that the registry still has, a store that gives it.
+pub async fn layers(site: &Site, wanted: &BTreeSet<Digest>) -> Result<HashMap<Digest, Arc<dyn Store>>, Failure> {
+    let mut places = HashMap::<_, Vec<_>>::new();
+    for ((name, _), image) in site.inventory.images.iter().filter(|_| !wanted.is_empty()) {
+        let own = image.blobs.iter().filter(|(layer, _)| wanted.contains(layer));
+        own.for_each(|(layer, _)| places.entry(*layer).or_default().push((Reverse(image.last), name)));
+    }
+    let look = async |(layer, mut places): (Digest, Vec<(_, &Reference)>)| {
+        places.sort();
+        for (_, name) in places {
+            if site.ledger.repository_of(name)?.has_blob(&layer).await? {
+                return Ok(Some((layer, Arc::new(site.ledger.client.store(name)) as Arc<dyn Store>)));
+            }
+        }
+        Ok(None)
+    };
+    let found = ask_all(places.into_iter().map(look)).await.or_explain("cannot look for layers in the registry")?;
+    Ok(found.into_iter().flatten().collect())
+}
+
+/// The newest import of each stream, or of the one that is named: its number, and its lock with what proves it.
+pub async fn signed_locks(site: &Site, stream: Option<&str>) -> Result<Vec<(u32, SignedLock, Transfer)>, Failure> {
+    let (mut found, current) = (Vec::new(), export::current(site, stream).await?);
+    for import in site.heads().into_iter().filter(|at| current.contains(at)).map(|at| &site.ledger.imports[at]) {
+        let stored = site.ledger.stored(import).await?;
+        found.push((import.number, stored.signed.clone(), stored.content()));
+    }
+    Ok(found)
 }
 
 /// What the registry is found to have.

@@ -77,18 +77,19 @@ impl<'a> Retention<'a> {
         let mut imports: Vec<_> = site.streams().into_values().flatten().collect();
         imports.sort_by_key(|at| site.ledger.imports[*at].unfinished);
         for at in imports {
-            let (import, lock) = (&site.ledger.imports[at], self.lock(at).await?);
-            let keys = self.live_keys(at, &lock)?;
+            let (import, (lock, all)) = (&site.ledger.imports[at], self.lock(at).await?);
+            let keys = self.live_keys(at, &lock, &all);
             if import.unfinished {
                 self.keep_import(at, keys, Reason::Unfinished(import.number), false);
             } else {
-                self.claim_tags(at, &lock, &keys)?;
+                self.claim_tags(at, &lock, &all, &keys);
                 self.keep_import(at, keys, Reason::Stream(site.stream_of(at).into()), true);
             }
         }
         for (place, state) in site.catalogs().into_iter().filter(|(_, state)| !state.is_retired) {
             if !self.imports.contains_key(&state.import) {
-                let keys = self.live_keys(state.import, &self.lock(state.import).await?)?;
+                let (lock, all) = self.lock(state.import).await?;
+                let keys = self.live_keys(state.import, &lock, &all);
                 self.keep_import(state.import, keys, Reason::Catalog(Arc::new(place.clone())), true);
             }
             let name = site.ledger.destination.at(&place.path)?;
@@ -103,14 +104,14 @@ impl<'a> Retention<'a> {
     /// For `delete`, which keeps no import whole.
     pub async fn claim_streams_tags(&mut self) -> Result<(), Failure> {
         for at in self.site.heads() {
-            let lock = self.lock(at).await?;
-            self.claim_tags(at, &lock, &self.live_keys(at, &lock)?)?;
+            let (lock, all) = self.lock(at).await?;
+            self.claim_tags(at, &lock, &all, &self.live_keys(at, &lock, &all));
         }
         Ok(())
     }
 
-    async fn lock(&self, at: usize) -> Result<Lock, Failure> {
-        self.site.ledger.lock(&self.site.ledger.imports[at]).await.map_err(|failure| match failure.exit {
+    async fn lock(&self, at: usize) -> Result<(Arc<Lock>, Vec<Key>), Failure> {
+        self.site.ledger.lock_and_keys(&self.site.ledger.imports[at]).await.map_err(|failure| match failure.exit {
             Exit::Damaged => failure.hint(format!(
                 "what it needs is unknown: import its archive again, or end it with `ferry prune --retire {}`",
                 self.site.stream_of(at)
@@ -120,31 +121,29 @@ impl<'a> Retention<'a> {
     }
 
     /// The images of an import, less those that only its retired catalogs need.
-    pub fn live_keys(&self, at: usize, lock: &Lock) -> Result<HashSet<Key>, Failure> {
+    pub fn live_keys(&self, at: usize, lock: &Lock, keys: &[Key]) -> HashSet<Key> {
         let import = &self.site.ledger.imports[at];
-        let keys = graph::keys(lock, &self.site.ledger.layout_of(import)?)?;
+
         let catalogs = lock.catalogs.iter().zip(&import.record.catalogs);
         let retired = catalogs.filter(|(_, recorded)| self.site.is_catalog_retired(at, &recorded.place()));
         let retired: Vec<_> = retired.map(|(catalog, _)| catalog.place()).collect();
         if retired.is_empty() {
-            return Ok(keys.into_iter().collect());
+            return keys.iter().cloned().collect();
         }
-        let mut live = graph::components(lock, &keys);
+        let mut live = graph::components(lock, keys);
         live.retain(|component| component.catalog().is_none_or(|place| !retired.contains(place)));
-        Ok(live.iter().flat_map(Component::images).cloned().collect())
+        live.iter().flat_map(Component::images).cloned().collect()
     }
 
     /// Catalogs' tags are claimed by whoever has them now.
-    fn claim_tags(&mut self, at: usize, lock: &Lock, live: &HashSet<Key>) -> Result<(), Failure> {
-        let layout = self.site.ledger.layout_of(&self.site.ledger.imports[at])?;
-        for image in lock.images.iter().chain(lock.graph.iter().map(|graph| &graph.mirrored)) {
-            let key = (layout.name(&image.path)?, image.digest);
-            if let Some(tag) = image.tag.clone().filter(|_| live.contains(&key)) {
+    fn claim_tags(&mut self, at: usize, lock: &Lock, keys: &[Key], live: &HashSet<Key>) {
+        for (image, key) in lock.all_images().zip(keys).take(keys.len() - lock.catalogs.len()) {
+            if let Some(tag) = image.tag.clone().filter(|_| live.contains(key)) {
                 let source = crate::placement::is_pulled_by_tag(&image.reference, &tag).then(|| image.reference.bare());
-                self.tags.entry((key.0.clone(), tag)).or_default().push(Claim { import: at, image: key, source });
+                let claim = Claim { import: at, image: key.clone(), source };
+                self.tags.entry((key.0.clone(), tag)).or_default().push(claim);
             }
         }
-        Ok(())
     }
 
     fn keep_import(&mut self, at: usize, keys: impl IntoIterator<Item = Key>, reason: Reason, is_required: bool) {
@@ -186,7 +185,7 @@ impl<'a> Retention<'a> {
                 let has_retired =
                     import.record.catalogs.iter().any(|it| site.is_catalog_retired(image.last, &it.place()));
                 if has_retired || self.imports.get(&image.last).is_none_or(|need| is_required && !need.is_required) {
-                    let keys = graph::keys(&self.lock(image.last).await?, &site.ledger.layout_of(import)?)?;
+                    let (_, keys) = self.lock(image.last).await?;
                     // Its other catalogs may have been retired and pruned.
                     self.keep_import(image.last, keys, reason.clone(), is_required && !has_retired);
                 }

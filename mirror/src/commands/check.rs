@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use ferry_archive::Transfer;
 use ferry_report::{Exit, Failure, count, next, print, print_json};
 use ferry_site::Destination;
-use ferry_site::import::preflight;
+
 use ferry_site::probe::{Abilities, probe};
 
 use ferry_verify::place_parser;
@@ -56,7 +56,7 @@ fn describe(abilities: &Abilities) -> String {
     let depth = abilities
         .max_nested_paths
         .map(|depth| format!("at most {depth} components; import with --max-nested-paths {depth}"));
-    let sparse = format!("no; {}", preflight::SPARSE_HINT);
+
     let rows = [
         ("verified TLS", !abilities.insecure, "no; the cluster must be told that this registry is insecure"),
         ("push", abilities.push, "no; create the repositories below, and run this again"),
@@ -74,7 +74,11 @@ fn describe(abilities: &Abilities) -> String {
             "no; ferry stores signatures as ordinary images. For Quay, see ALLOWED_OCI_ARTIFACT_TYPES",
         ),
         ("referrers API", abilities.referrers, "no; ferry keeps the fallback tags, which cosign and oras read"),
-        ("sparse indexes", abilities.sparse_indexes, &sparse),
+        (
+            "sparse indexes",
+            abilities.sparse_indexes,
+            "no; --platform then works with ferry-installer and tags, but not with OLM",
+        ),
         ("delete", abilities.delete, "no; only `ferry prune` needs it"),
     ];
     let line = |(what, yes, otherwise)| format!("\n  {what:<18}{}", if yes { "yes" } else { otherwise });

@@ -17,7 +17,7 @@ pub fn after_archive(archive: &Summary, folder: &Path, sign_key: Option<&Path>, 
         Some(_) => format!("--key {}", shell_word(public.as_deref().unwrap_or(Path::new("ferry.pub")).display())),
         None => "--allow-unsigned".to_owned(),
     };
-    if archive.omitted_layers > 0 {
+    if archive.omitted_layers + archive.patched_layers > 0 {
         flags.extend(since.iter().map(|base| format!(" --base {}", shell_word(base.display()))));
     }
     if archive.volumes.len() < archive.volume_count as usize {

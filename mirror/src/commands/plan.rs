@@ -192,6 +192,7 @@ impl PlanningArgs {
             in_folder: Vec::new(),
             at_site: Vec::new(),
             lost_layers: Default::default(),
+            downloads: Arc::default(),
         };
         Ok((setting, receipt))
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use ferry_archive::Transfer;
-use ferry_archive::lock::{Image, Lock};
-use ferry_oci::{Manifest, Reference};
+use ferry_archive::lock::{Image, Lock, is_made_up};
+use ferry_oci::Manifest;
 use ferry_plan::config::Config;
 use ferry_registry::{Client, keep_alive_tag};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, emit, print, print_json};
@@ -99,10 +99,12 @@ impl DryRun<'_> {
         let catalogs = self.config.operators.iter().map(|operator| &operator.catalog);
         let mut named = catalogs.chain(self.config.additional_images.iter().map(|image| &image.name));
         let is_graph = self.content.lock.graph.as_ref().is_some_and(|graph| graph.mirrored == *image);
-        let is_made_up = |name: &Reference| name.host().ends_with(".invalid");
+
         match named.find(|source| source.layout.is_some() && source.value == image.reference) {
             Some(layout) => layout.to_string(),
-            None if is_graph || is_made_up(&image.reference) => format!("docker://{}/{}:{tag}", self.cache, image.path),
+            None if is_graph || is_made_up(image.reference.host()) => {
+                format!("docker://{}/{}:{tag}", self.cache, image.path)
+            }
             None => format!("docker://{}", image.reference),
         }
     }

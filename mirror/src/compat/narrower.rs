@@ -91,6 +91,9 @@ fn omitted(inside: &Config, outside: &Config) -> Vec<String> {
         omitted.extend(charts.map(|chart| format!("the chart {}", chart.name.value)));
         omitted.extend(repository.charts.is_empty().then(|| format!("the charts of {}", repository.name.value)));
     }
+    let files =
+        outside.file_entries().filter(|entry| inside.file_entries().all(|own| own.name.value != entry.name.value));
+    omitted.extend(files.map(|entry| format!("`{}`", entry.name.value)));
     let local = outside.helm.local.iter().filter(|chart| !inside.helm.local.iter().any(|own| is_same(own, chart)));
     omitted.extend(local.map(|chart| format!("the chart {}", chart.name.value)));
     omitted

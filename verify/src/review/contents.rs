@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_archive::lock::{Gap, Lock};
-use ferry_oci::Digest;
+use ferry_oci::{Digest, Store, files};
 use ferry_report::{Size, count};
 use serde::Serialize;
 
@@ -14,6 +14,7 @@ pub struct Contents {
     catalogs: Changes,
     bundles: Changes,
     charts: Changes,
+    files: Changes,
     images: Changes,
     attachments: Changes,
     gaps: Changes,
@@ -41,8 +42,8 @@ struct Change {
 }
 
 impl Contents {
-    pub(super) fn between(old: &[&Lock], new: &Lock) -> Self {
-        let changes = |describe: fn(&Lock) -> Described| {
+    pub(super) fn between(old: &[&Lock], new: &Lock, store: &dyn Store) -> Self {
+        let changes = |describe: &dyn Fn(&Lock) -> Described| {
             let before = old
                 .iter()
                 .flat_map(|lock| describe(lock))
@@ -52,13 +53,14 @@ impl Contents {
         let new_layers =
             || new.layers.iter().filter(|(digest, _)| old.iter().all(|lock| !lock.layers.contains_key(digest)));
         Self {
-            releases: changes(releases),
-            catalogs: changes(catalogs),
-            bundles: changes(bundles),
-            charts: changes(charts),
-            images: changes(images),
-            attachments: changes(attachments),
-            gaps: changes(gaps),
+            releases: changes(&releases),
+            catalogs: changes(&catalogs),
+            bundles: changes(&bundles),
+            charts: changes(&charts),
+            files: changes(&|lock| files(lock, store)),
+            images: changes(&images),
+            attachments: changes(&attachments),
+            gaps: changes(&gaps),
             new_layers: new_layers().count(),
             new_layer_bytes: new_layers().fold(0, |sum, (_, size)| size.saturating_add(sum)),
         }
@@ -87,6 +89,20 @@ fn charts(lock: &Lock) -> Described {
     }))
 }
 
+/// Each file, or the whole entry if its manifest is not at hand.
+fn files(lock: &Lock, store: &dyn Store) -> Described {
+    described(lock.file_sets().flat_map(|set| {
+        let entries = store.manifest(&set.digest).ok().and_then(|it| files::entries(&it, &set.name).ok());
+        let mut facts = vec![(set.name.clone(), format!("from {}", set.source))];
+        facts.extend(entries.is_none().then(|| (set.name.clone(), set.digest.short())));
+        for entry in entries.unwrap_or_default() {
+            facts.extend(entry.is_executable.then(|| (entry.path.clone(), "executable".to_owned())));
+            facts.push((entry.path, format!("{} ({})", entry.digest, Size(entry.size))));
+        }
+        facts
+    }))
+}
+
 fn catalogs(lock: &Lock) -> Described {
     described(lock.catalogs.iter().flat_map(|catalog| {
         let facts = [format!("source {}", catalog.digest), format!("mirrored {}", catalog.mirrored.digest)];
@@ -103,7 +119,7 @@ fn bundles(lock: &Lock) -> Described {
 }
 
 fn images(lock: &Lock) -> Described {
-    described(lock.images.iter().flat_map(|image| {
+    described(lock.published_images().flat_map(|image| {
         let usual = image.path == lock.keep_source_host().path(&image.reference)
             && image.tag.as_deref().is_none_or(|tag| image.reference.tag() == Some(tag));
         let place = (!usual).then(|| format!("at {}:{}", image.path, image.tag.as_deref().unwrap_or_default()));
@@ -164,6 +180,7 @@ impl Contents {
             ("catalogs", &self.catalogs),
             ("bundles", &self.bundles),
             ("charts", &self.charts),
+            ("files and manifests", &self.files),
             ("images", &self.images),
             ("signatures and other attachments", &self.attachments),
             ("left out", &self.gaps),

@@ -71,7 +71,13 @@ impl Review {
         ];
         let removals = sides.new.removals.iter().filter(|it| old.iter().all(|lock| !lock.removals.contains(it)));
         let concerns = concerns.into_iter().flatten().chain(removals.map(ToString::to_string)).collect();
-        Self { is_first: old.is_empty(), concerns, packages, sources, contents: Contents::between(&old, sides.new) }
+        Self {
+            is_first: old.is_empty(),
+            concerns,
+            packages,
+            sources,
+            contents: Contents::between(&old, sides.new, &store),
+        }
     }
 
     /// The packages that need a decision.

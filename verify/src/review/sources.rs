@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use ferry_archive::lock::{Image, Lock};
+use ferry_archive::lock::{FILES_HOST, FileSource, Image, Lock};
 use ferry_oci::Digest;
 use ferry_trust::{AttachmentKind, Policy};
 use serde::Serialize;
@@ -88,7 +88,14 @@ impl Sources {
         let new_in = |list: &dyn Fn(&Lock) -> BTreeSet<String>| {
             sides.old.iter().fold(list(sides.new), |new, old| &new - &list(old))
         };
-        let hosts = |lock: &Lock| lock.all_images().map(|image| image.reference.host().to_owned()).collect();
+        let hosts = |lock: &Lock| {
+            let registries = lock.all_images().map(|image| image.reference.host()).filter(|host| *host != FILES_HOST);
+            let servers = lock.files.iter().filter_map(|set| match &set.source {
+                FileSource::Url(url) => url.split('/').nth(2),
+                FileSource::Path(_) => None,
+            });
+            registries.chain(servers).map(str::to_owned).collect()
+        };
         let signers = |policy| {
             new_in(&|lock| {
                 let verdicts = publishers(lock, sides.store, policy);

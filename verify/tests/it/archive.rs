@@ -103,7 +103,8 @@ fn a_damaged_bundle_is_not_blamed_on_its_publisher() {
 fn a_check_without_layers_does_not_read_them() {
     let transfer = etcd();
     damage(&transfer, &transfer.write("out", None)[0], "operators/");
-    let (archive, checks) = (Archive::open(&[transfer.path("out")]).unwrap(), Checks::new(Trust::any_archive(None)));
+    let archive = std::sync::Arc::new(Archive::open(&[transfer.path("out")]).unwrap());
+    let checks = Checks::new(Trust::any_archive(None));
     assert_eq!(judge(&archive, &checks, Depth::AllButLayers).intact.answer, Answer::Yes);
     assert_eq!(judge(&archive, &checks, Depth::Everything(&|_| ())).intact.answer, Answer::No);
 }

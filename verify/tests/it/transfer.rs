@@ -87,6 +87,8 @@ impl Transfer {
             releases: Vec::new(),
             graph: None,
             charts: Vec::new(),
+            files: Vec::new(),
+            manifests: Vec::new(),
             version: LOCK_VERSION,
             stream: lock::Stream { number: 1, ..Default::default() },
             removals: Default::default(),

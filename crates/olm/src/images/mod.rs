@@ -1,5 +1,6 @@
 //! Finds the images that a bundle names, and rewrites them to a mirror. Both go by one walk, so they agree.
 
+pub mod manifests;
 mod rewrite;
 mod scan;
 mod walk;
@@ -15,6 +16,7 @@ use serde_json::Value;
 pub use rewrite::{Mirror, Rewriter, Rewritten, mirrored};
 pub(crate) use walk::keep_only_defaults;
 
+use self::walk::Origin;
 use crate::bundle::Bundle;
 
 /// Each candidate may cost a request to a registry. Published bundles name up to a few hundred.
@@ -95,10 +97,14 @@ pub fn find(bundle: &Bundle) -> Images {
 
 /// The images in any objects, such as rendered ones.
 pub fn find_in<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Images {
+    find_from(objects, Origin::Bundle)
+}
+
+fn find_from<'a>(objects: impl IntoIterator<Item = &'a Value>, origin: Origin) -> Images {
     let mut found = Collector::default();
     let (mut findings, mut parts) = (Vec::new(), Vec::new());
     for object in objects {
-        walk::strings(object, &mut |site| {
+        walk::strings(object, origin, &mut |site| {
             let hits = scan::references(site.text, site.role);
             if site.role.is_declared() && !hits.iter().any(|hit| hit.role == site.role) {
                 findings.push(not_an_image(site.text, &site.place(site.role)));

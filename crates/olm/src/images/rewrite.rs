@@ -6,7 +6,9 @@ use ferry_oci::{Digest, Reference};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Collector, Found, Role, scan, walk};
+use super::walk::{self, Origin};
+use super::{Collector, Found, Role, scan};
+use crate::yaml::Edit;
 
 /// Repositories at or below `source` are found at or below `mirror`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,33 +72,40 @@ impl Rewriter {
         let mut replaced = BTreeMap::new();
         let mut unmapped = Collector::default();
         for object in objects {
-            let mut edits = Vec::new();
-            walk::strings(object, &mut |site| {
-                let (mut text, mut copied) = (String::new(), 0);
-                for hit in scan::references(site.text, site.role).into_iter().filter(|_| site.rewritable) {
-                    let spelling = &site.text[hit.span.clone()];
-                    if let Some(target) = self.target(spelling, &hit.reference) {
-                        text.extend([&site.text[copied..hit.span.start], &target.to_string()]);
-                        copied = hit.span.end;
-                        replaced.insert(spelling.to_owned(), target);
-                    } else if hit.role.is_declared() {
-                        unmapped.add(spelling, hit.reference, site.place(hit.role));
+            let target = |hit: &scan::Hit, site: &walk::Site<'_>| {
+                let spelling = &site.text[hit.span.clone()];
+                let target = self.target(spelling, &hit.reference);
+                match &target {
+                    Some(target) => _ = replaced.insert(spelling.to_owned(), target.clone()),
+                    None if hit.role.is_declared() => {
+                        unmapped.add(spelling, hit.reference.clone(), site.place(hit.role))
                     }
+                    None => {}
                 }
-                if copied > 0 {
-                    let text = text + &site.text[copied..];
-                    edits.push((
-                        site.pointer(),
-                        if site.role == Role::Container { text.trim().to_owned() } else { text },
-                    ));
-                }
-            });
-            for (pointer, text) in edits {
-                if let Some(place) = object.pointer_mut(&pointer) {
-                    *place = text.into();
+                target
+            };
+            for (role, edit) in edits(object, Origin::Bundle, target) {
+                if let Some(Value::String(text)) = object.pointer_mut(&edit.pointer) {
+                    let new = edit.apply(text);
+                    *text = if role == Role::Container { new.trim().to_owned() } else { new };
                 }
             }
         }
         Rewritten { replaced, unmapped: unmapped.sorted() }
     }
+}
+
+/// The changes to each string of `object` in which `target` has a new name for a reference.
+pub(super) fn edits(
+    object: &Value,
+    origin: Origin,
+    mut target: impl FnMut(&scan::Hit, &walk::Site<'_>) -> Option<Reference>,
+) -> Vec<(Role, Edit)> {
+    let mut edits = Vec::new();
+    walk::strings(object, origin, &mut |site| {
+        let hits = scan::references(site.text, site.role).into_iter().filter(|_| site.rewritable);
+        let parts = Vec::from_iter(hits.filter_map(|hit| Some((hit.span.clone(), target(&hit, &site)?.to_string()))));
+        edits.extend((!parts.is_empty()).then(|| (site.role, Edit { pointer: site.pointer(), parts })));
+    });
+    edits
 }

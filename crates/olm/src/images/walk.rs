@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use ferry_oci::Reference;
 use serde_json::Value;
 
 use super::{Place, Role};
@@ -21,6 +22,8 @@ const WORKLOADS: [&str; 10] = [
     "ReplicationController",
     "StatefulSet",
 ];
+/// Istio's stand-in for the image that its webhook fills in.
+const INJECTED: &str = "auto";
 /// Stale copies and prose.
 const SKIPPED_KEYS: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", "description"];
 /// A longer name might break these rules of a schema, and with them the CRD.
@@ -85,9 +88,17 @@ fn speaks_of_image(name: &str) -> bool {
     !name.contains(' ') && name.to_ascii_lowercase().contains("image")
 }
 
-pub(super) fn strings(object: &Value, visit: &mut dyn FnMut(Site<'_>)) {
+/// Where objects come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Bundle,
+    /// Plain manifests or a chart. There an object of any kind may have containers, as oc-mirror takes it.
+    Manifests,
+}
+
+pub(super) fn strings(object: &Value, origin: Origin, visit: &mut dyn FnMut(Site<'_>)) {
     let is_workload = WORKLOADS.contains(&json::kind(object));
-    let mut walk = Walk { object, is_workload, path: Vec::new(), rewritable: true, visit };
+    let mut walk = Walk { object, origin, is_workload, path: Vec::new(), rewritable: true, visit };
     match json::kind(object) {
         // The rest of a CSV is text for a catalog page.
         "ClusterServiceVersion" => {
@@ -107,6 +118,7 @@ pub(super) fn strings(object: &Value, visit: &mut dyn FnMut(Site<'_>)) {
 
 struct Walk<'a, 'v> {
     object: &'a Value,
+    origin: Origin,
     is_workload: bool,
     path: Vec<Step<'a>>,
     rewritable: bool,
@@ -131,7 +143,7 @@ impl<'a> Walk<'a, '_> {
         match value {
             Value::String(text) => {
                 let (object, rewritable) = (self.object, self.rewritable);
-                let role = self.role();
+                let role = self.role(text);
                 (self.visit)(Site { text, role, rewritable, object, path: &self.path });
             }
             Value::Array(_) => self.items(value, Self::value),
@@ -147,9 +159,20 @@ impl<'a> Walk<'a, '_> {
         }
     }
 
-    fn role(&self) -> Role {
+    fn role(&self, text: &str) -> Role {
         use Step::{Item, Key};
+        let is_plain = self.origin == Origin::Manifests;
         match self.path[..] {
+            _ if is_plain && text == INJECTED => Role::Candidate,
+            [Key("spec"), Key("containers" | "initContainers"), Item(..), Key("image")]
+            | [
+                Key("spec"),
+                Key("template"),
+                Key("spec"),
+                Key("containers" | "initContainers"),
+                Item(..),
+                Key("image"),
+            ] if is_plain && text.trim().parse::<Reference>().is_ok() => Role::Container,
             [.., Key("spec"), Key("containers" | "initContainers"), Item(..), Key("image")]
             | [.., Key("spec"), Key("volumes"), Item(..), Key("image"), Key("reference")]
                 if self.is_workload =>

@@ -3,6 +3,7 @@
 //! That means YAML 1.1 scalars (`yes` is true, `0644` is octal, dates stay text), merge keys, and the last of two
 //! equal keys. Nesting, the size of a document and the expansion of aliases are limited.
 
+mod edit;
 mod events;
 mod scalar;
 mod write;
@@ -14,6 +15,7 @@ use scalar::Numbers;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub use edit::{Edit, edit};
 pub use write::{inline, to_stream, to_string};
 
 /// Deepest nesting of a document. It is below `serde_json`'s limit, so what is read can be written and read again.

@@ -8,6 +8,7 @@ mod catalog;
 mod crd_safety;
 mod images;
 mod made_up;
+mod manifests;
 mod patches;
 mod powers;
 mod render;

@@ -3,17 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 
 use ferry_oci::Reference;
-use ferry_olm::images::{Found, Role, find_in};
+use ferry_olm::images::{Found, manifests};
 use ferry_report::{Code, Finding};
 use serde_json::Value;
 
 use super::json_path::JsonPath;
-
-/// oc-mirror takes these from objects of any kind, so they cover workloads that Kubernetes does not define.
-const CONTAINERS: &str = "{.spec.template.spec.containers[*].image}{.spec.template.spec.initContainers[*].image}\
-                          {.spec.containers[*].image}{.spec.initContainers[*].image}";
-/// Istio's stand-in for the image that its webhook fills in.
-const INJECTED: &str = "auto";
 
 #[derive(Default)]
 pub struct ChartImages {
@@ -48,17 +42,14 @@ impl ChartImages {
 
 /// `paths` are the config's `imagePaths`, each with its text.
 pub fn find_images(rendered: &[Value], paths: &[(String, JsonPath)]) -> ChartImages {
-    let all: Vec<&Value> = rendered.iter().flat_map(list_items).collect();
-    let (tests, installed): (Vec<&Value>, Vec<&Value>) = all.iter().partition(|object| is_test(object));
-    let found = find_in(installed.iter().copied());
+    let all: Vec<&Value> = rendered.iter().flat_map(manifests::objects).collect();
+    let found = manifests::find(rendered);
     let (declared, candidates): (Vec<_>, Vec<_>) = found.found.into_iter().partition(|it| it.role.is_declared());
     let declared = declared.into_iter().map(|Found { spelling, reference, places, .. }| {
         (spelling, (reference, places.first().map(ToString::to_string).unwrap_or_default()))
     });
     let mut images = ChartImages { declared: declared.collect(), candidates, findings: found.findings };
-    if let Ok(containers) = CONTAINERS.parse() {
-        images.follow(&containers, &installed);
-    }
+
     for (text, path) in paths {
         let finding = match images.follow(path, &all) {
             None => Finding::warning(Code::ImagePath, format!("`{text}` in `imagePaths` matches nothing")),
@@ -73,19 +64,7 @@ pub fn find_images(rendered: &[Value], paths: &[(String, JsonPath)]) -> ChartIma
         };
         images.findings.push(finding);
     }
-    images.declared.remove(INJECTED);
-    images.candidates.extend(find_in(tests).found);
-    images.candidates.iter_mut().for_each(|found| found.role = Role::Candidate);
+
     images.candidates.retain(|found| !images.declared.contains_key(&found.spelling));
     images
-}
-
-fn list_items(object: &Value) -> &[Value] {
-    let is_list = object["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-    object["items"].as_array().filter(|_| is_list).map_or(std::slice::from_ref(object), Vec::as_slice)
-}
-
-fn is_test(object: &Value) -> bool {
-    let events = object["metadata"]["annotations"]["helm.sh/hook"].as_str();
-    events.is_some_and(|events| events.split(',').all(|event| event.trim().starts_with("test")))
 }

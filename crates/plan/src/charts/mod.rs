@@ -17,7 +17,7 @@ use ferry_report::{Code, Exit, Failure, Finding};
 
 pub use self::artifact::{Artifact, package_layer};
 pub use self::helm::{Helm, Rendering};
-pub use self::images::find_images;
+pub use self::images::{ChartImages, find_images};
 pub use self::package::{MAX_PACKAGE_BYTES, Package};
 pub use self::repository::Download;
 pub use self::sources::{ChartSource, Wanted, locate, read_local, repository_web};

@@ -6,7 +6,7 @@ use ferry_report::{Code, Exit, Failure, Finding};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{ChartRepository, Config, Kind, Operator, Package, Releases, locate, read, read_file};
+use super::{ChartRepository, Config, FileEntry, Kind, Location, Operator, Package, Releases, locate, read, read_file};
 
 impl Config {
     /// What any of the files asks for. Where two say different things of one catalog, package or channel, it fails.
@@ -20,13 +20,13 @@ impl Config {
             merger.findings.extend(read::config(&file, &text, Kind::Mirror).1);
             // Read again with its lines counted on from the last file's, so that a line tells its file too.
             let mut config = read::config(&file, &("\n".repeat(lines) + &text), Kind::Mirror).0;
-            merger.all.files.push((lines, file.clone()));
+            merger.all.parts.push((lines, file.clone()));
             lines += text.matches(['\n', '\r']).count() + 1;
             config.anchor_paths(&file);
             merger.add(config);
         }
         let Merger { mut all, findings } = merger;
-        all.file = Vec::from_iter(all.files.iter().map(|(_, file)| file.as_str())).join(" and ");
+        all.file = Vec::from_iter(all.parts.iter().map(|(_, file)| file.as_str())).join(" and ");
         Ok((all, Failure::if_errors(Exit::Usage, findings)?))
     }
 
@@ -36,6 +36,11 @@ impl Config {
         let sources = self.operators.iter_mut().map(|it| &mut it.catalog);
         let sources = sources.chain(self.additional_images.iter_mut().map(|it| &mut it.name));
         sources.filter_map(|source| source.layout.as_mut()).for_each(|layout| anchor(&mut layout.dir));
+        for entry in self.files.iter_mut().chain(&mut self.manifests) {
+            if let Location::Path(path) = &mut entry.location {
+                anchor(path);
+            }
+        }
         self.helm.repositories.iter_mut().filter_map(|repository| repository.ca_file.as_mut()).for_each(anchor);
         for chart in self.helm.repositories.iter_mut().flat_map(|it| &mut it.charts).chain(&mut self.helm.local) {
             chart.path.iter_mut().chain(&mut chart.values_files).for_each(|path| anchor(&mut path.value));
@@ -44,12 +49,12 @@ impl Config {
 
     /// For a config that has taken entries from `other`.
     pub fn take_files_of(&mut self, other: &Self) {
-        (self.file, self.files) = (other.file.clone(), other.files.clone());
+        (self.file, self.parts) = (other.file.clone(), other.parts.clone());
     }
 
     /// `imageset.yaml:12`.
     pub fn place(&self, line: usize) -> String {
-        match self.files.iter().rfind(|(before, _)| *before < line) {
+        match self.parts.iter().rfind(|(before, _)| *before < line) {
             Some((before, file)) => format!("{file}:{}", line - before),
             None => format!("{}:{line}", self.file),
         }
@@ -57,7 +62,7 @@ impl Config {
 
     /// Finds a file or folder that the config names.
     pub fn locate(&self, path: &Path) -> PathBuf {
-        if self.files.is_empty() { locate(&self.file, path) } else { path.to_owned() }
+        if self.parts.is_empty() { locate(&self.file, path) } else { path.to_owned() }
     }
 }
 
@@ -73,7 +78,7 @@ impl Merger {
     fn add(&mut self, new: Config) {
         let all = &mut self.all;
         let mut conflicts = Vec::new();
-        match &all.files[..] {
+        match &all.parts[..] {
             [(_, first), .., (_, last)] if all.keep_source_host != new.keep_source_host => {
                 let message = format!("{last}: `keepSourceHost` is given differently in {first}");
                 self.findings.push(Finding::error(Code::Config, message).hint("make the two the same"));
@@ -88,6 +93,14 @@ impl Merger {
         conflicts.extend(unite(&mut all.operators, new.operators, is_same, operator));
         let is_same = |a: &ChartRepository, b: &ChartRepository| a.name.value == b.name.value;
         conflicts.extend(unite(&mut all.helm.repositories, new.helm.repositories, is_same, repository));
+        let is_same = |a: &FileEntry, b: &FileEntry| a.repository() == b.repository();
+        for (held, new) in [(&all.files, &new.manifests), (&all.manifests, &new.files)] {
+            let pairs = held.iter().flat_map(|a| new.iter().filter(move |b| is_same(a, b)).map(move |b| (a, b)));
+            conflicts.extend(pairs.flat_map(|(a, b)| file_conflict(true, a, b)));
+        }
+        let file = |held: &mut FileEntry, new: FileEntry| file_conflict(differ(held, &new, ""), held, &new);
+        conflicts.extend(unite(&mut all.files, new.files, is_same, file));
+        conflicts.extend(unite(&mut all.manifests, new.manifests, is_same, file));
         match (&mut all.platform, new.platform) {
             (Some(held), Some(new)) => conflicts.extend(releases(held, new)),
             (held, new) => *held = held.take().or(new),
@@ -128,6 +141,10 @@ fn differ<T: Serialize>(a: &T, b: &T, except: &str) -> bool {
 
 fn conflict(is_one: bool, what: String, lines: [usize; 2]) -> Vec<Conflict> {
     Vec::from_iter(is_one.then_some((what, lines)))
+}
+
+fn file_conflict(is_one: bool, held: &FileEntry, new: &FileEntry) -> Vec<Conflict> {
+    conflict(is_one, format!("the file or folder `{}`", new.name.value), [held.name.line, new.name.line])
 }
 
 fn operator(held: &mut Operator, new: Operator) -> Vec<Conflict> {

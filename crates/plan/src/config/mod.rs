@@ -1,6 +1,7 @@
 //! oc-mirror's `ImageSetConfiguration`: what the admin wants mirrored.
 
 mod fields;
+mod files;
 mod helm;
 mod merge;
 mod read;
@@ -20,6 +21,7 @@ use ferry_olm::range::UserRange;
 use ferry_report::{Exit, Failure, Finding, OrFail};
 use serde::{Serialize, Serializer};
 
+pub use self::files::{FileEntry, Location};
 pub use self::helm::{Chart, ChartRepository, Helm};
 pub use self::releases::{Product, ReleaseChannel, Releases};
 pub use self::source::{ImageSource, LAYOUT_HOST, Layout};
@@ -40,7 +42,7 @@ pub struct Config {
     pub file: String,
     /// If there are several: each file, after the number of lines in those before it.
     #[serde(skip)]
-    files: Vec<(usize, String)>,
+    parts: Vec<(usize, String)>,
     /// In bytes.
     #[serde(skip)]
     pub archive_size: Option<u64>,
@@ -54,6 +56,10 @@ pub struct Config {
     pub additional_images: Vec<AdditionalImage>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocked_images: Vec<BlockedImage>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileEntry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub manifests: Vec<FileEntry>,
     #[serde(skip_serializing_if = "KeepSourceHost::is_off")]
     pub keep_source_host: KeepSourceHost,
 }
@@ -182,6 +188,10 @@ impl Config {
     pub fn parse(file: &str, text: &str) -> Result<(Self, Vec<Finding>), Failure> {
         let (config, findings) = read::config(file, text, Kind::Mirror);
         Ok((config, Failure::if_errors(Exit::Usage, findings)?))
+    }
+
+    pub fn file_entries(&self) -> impl Iterator<Item = &FileEntry> {
+        self.files.iter().chain(&self.manifests)
     }
 
     /// The `blockedImages` entry that matches an image, if any does.

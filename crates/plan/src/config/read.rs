@@ -11,7 +11,7 @@ use super::fields::{Fields, Reader, checked, platforms, unique};
 use super::tree::{self, Node};
 use super::{
     AdditionalImage, At, BlockedImage, Channel, Config, ExactBundle, ImageSource, Kind, Operator, Package,
-    PackageOperands, Versions, helm, releases, template, v1,
+    PackageOperands, Versions, files, helm, releases, template, v1,
 };
 
 const API_VERSION: &str = "mirror.openshift.io/v2alpha1";
@@ -94,7 +94,17 @@ fn root(reader: &Reader, node: &Node, kind: Kind) -> Option<Config> {
 }
 
 fn content(reader: &Reader, section: At<&Node>, kind: Kind) -> Option<Config> {
-    let keys = ["operators", "additionalImages", "platform", "helm", "samples", "keepSourceHost", "blockedImages"];
+    let keys = [
+        "operators",
+        "additionalImages",
+        "platform",
+        "helm",
+        "files",
+        "manifests",
+        "samples",
+        "keepSourceHost",
+        "blockedImages",
+    ];
     let fields = match kind {
         Kind::Mirror => reader.fields(section.value, "`mirror`", &keys),
         Kind::Delete => reader.fields(section.value, "`delete`", &keys[..keys.len() - 1]),
@@ -107,6 +117,8 @@ fn content(reader: &Reader, section: At<&Node>, kind: Kind) -> Option<Config> {
         helm: filled("helm").and_then(|entry| helm::section(reader, entry.value)).unwrap_or_default(),
         operators: fields.list("operators", operator),
         additional_images: fields.list("additionalImages", additional_image),
+        files: fields.list("files", files::file),
+        manifests: fields.list("manifests", files::manifests),
         blocked_images: fields.list("blockedImages", blocked_image),
         ..Config::default()
     };
@@ -115,10 +127,17 @@ fn content(reader: &Reader, section: At<&Node>, kind: Kind) -> Option<Config> {
     config.operators.iter_mut().for_each(|it| it.target_catalog = it.target_catalog.take().or(with_host(&it.catalog)));
     config.additional_images.iter_mut().for_each(|it| it.target_repo = it.target_repo.take().or(with_host(&it.name)));
     let names_images = !config.operators.is_empty() || !config.additional_images.is_empty();
-    if !names_images && config.platform.is_none() && config.helm.is_empty() && !reader.has_errors() {
-        let hint = "add `operators`, `additionalImages`, `platform` or `helm`";
+    if !names_images
+        && config.file_entries().next().is_none()
+        && config.platform.is_none()
+        && config.helm.is_empty()
+        && !reader.has_errors()
+    {
+        let hint = "add `operators`, `additionalImages`, `platform`, `helm`, `files` or `manifests`";
         reader.fault(section.line, format!("`{}` asks for nothing", kind.section()), hint);
     }
+    let names = config.file_entries().map(|entry| (entry.repository(), entry.name.line));
+    unique(reader, "the name", names, "give one of the two another `name`");
     let destinations = config.operators.iter().map(|operator| {
         let place = format!("{}:{}", operator.path(), operator.tag().unwrap_or_default());
         (place, operator.catalog.line)

@@ -32,6 +32,8 @@ fn sample(kind: Kind) -> Value {
             "channels": [{"name": "stable-4.18", "type": "okd", "minVersion": "4.18.1", "shortestPath": true}],
         },
         "keepSourceHost": true,
+        "files": [{"path": "oc.tar.gz", "name": "oc"}],
+        "manifests": [{"path": "app/"}],
         "helm": {
             "repositories": [{"name": "r", "url": "oci://a.io/charts", "charts": [chart]}],
             "local": [{"name": "l", "path": "l.tgz"}],

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Write;
 use std::sync::Arc;
 
-use ferry_archive::lock::Attachment;
+use ferry_archive::lock::{Attachment, is_made_up};
 use ferry_archive::{MAX_PACKED_BYTES, ScratchStore, Transfer};
 use ferry_http::Web;
 use ferry_oci::{Descriptor, Digest, Hasher, MAX_INDEX_DEPTH, Manifest, Overlay, Platform, Reference, Store};
@@ -18,7 +18,7 @@ use futures::{FutureExt, TryStreamExt};
 
 use self::layouts::Layouts;
 use super::memo::Memo;
-use crate::charts::Artifact;
+
 use crate::config::LAYOUT_HOST;
 use crate::lookaside::Lookaside;
 
@@ -163,7 +163,7 @@ impl Upstream {
         if is_in_layout(repository) {
             return self.layouts.manifest(&digest);
         }
-        if Artifact::is_packed(repository) {
+        if is_made_up(repository.host()) {
             return self.scratch.manifest(&digest).map_err(|error| self.scratch_failed(error));
         }
         let name = repository.bare().with_digest(digest);
@@ -261,12 +261,15 @@ impl Upstream {
         if is_in_layout(name) {
             manifest.blobs().try_for_each(|blob| self.layouts.check(blob))?;
         } else {
-            let foreign = manifest.layers().iter().filter(|layer| !layer.urls.is_empty());
-            try_join_all(foreign.map(|layer| self.check_foreign_layer(name, layer))).await?;
+            self.check_foreign_layers(name, &manifest).await?;
             self.check_lost_layers(name, &manifest).await?;
         }
 
-        let wanted = wanted_children(&manifest, platforms)?;
+        let mut wanted = wanted_children(&manifest, platforms)?;
+        if platforms.is_empty() {
+            let lost = self.windows_out_of_reach(name, &manifest).await;
+            wanted.retain(|child, _| !lost.contains(child));
+        }
         let all = manifest.children().iter().map(|child| child.digest);
         tree.absent.extend(all.filter(|digest| !wanted.contains_key(digest)));
         let below =
@@ -284,15 +287,33 @@ impl Upstream {
         first_fault.map_or(Ok(tree), |fault| Err(fault.in_part(format!("its image for {}", some_of(failed, 8)))))
     }
 
+    /// The Windows images of an index that cannot cross for their foreign layers, if it has a Linux image too.
+    async fn windows_out_of_reach(&self, name: &Reference, index: &Manifest) -> BTreeSet<Digest> {
+        let of = |os: &'static str| {
+            index.children().iter().filter(move |child| child.platform.as_ref().is_some_and(|it| it.os == os))
+        };
+        let look = async |child: &Descriptor| {
+            let manifest = self.manifest(name, child.digest).await.ok()?;
+            let checked = self.check_foreign_layers(name, &manifest).await;
+            checked.is_err_and(|fault| fault.error.is_not_found()).then_some(child.digest)
+        };
+        let has_others = !is_in_layout(name) && of("linux").next().is_some();
+        let looks = Vec::from_iter(of("windows").filter(|_| has_others).map(look));
+        join_all(looks).await.into_iter().flatten().collect()
+    }
+
     /// Nodes would fetch such a layer from its URL, which they cannot reach. So the registry must have it.
-    async fn check_foreign_layer(&self, name: &Reference, layer: &Descriptor) -> Fetched<()> {
-        match self.client.blob(name, &layer.digest, Some(layer.size), 0).await {
-            Err(error) if error.is_not_found() => {
-                let cause = format!("its layer {} is foreign: the registry does not have it", layer.digest.short());
-                Err(Error::new(ErrorKind::NotFound, cause).with_hint("leave Windows out with `--platform`").into())
+    async fn check_foreign_layers(&self, name: &Reference, manifest: &Manifest) -> Fetched<()> {
+        for layer in manifest.layers().iter().filter(|layer| !layer.urls.is_empty()) {
+            match self.client.blob(name, &layer.digest, Some(layer.size), 0).await {
+                Err(error) if error.is_not_found() => {
+                    let cause = format!("its layer {} is foreign: the registry does not have it", layer.digest.short());
+                    return Err(Error::new(ErrorKind::NotFound, cause).with_hint("leave Windows out").into());
+                }
+                opened => drop(opened?),
             }
-            opened => opened.map(drop).map_err(Unavailable::from),
         }
+        Ok(())
     }
 
     async fn check_lost_layers(&self, name: &Reference, manifest: &Manifest) -> Fetched<()> {
@@ -331,23 +352,14 @@ fn too_deep() -> Unavailable {
     Error::new(ErrorKind::Refused, format!("indexes nest over {MAX_INDEX_DEPTH} deep")).into()
 }
 
-/// The children that `platforms` keep, with the attestations that build tools file beside them.
 fn wanted_children<'a>(index: &'a Manifest, platforms: &[Platform]) -> Fetched<BTreeMap<Digest, &'a Descriptor>> {
-    let is_asked = |offered: &Platform| platforms.is_empty() || platforms.iter().any(|asked| asked.accepts(offered));
-    let asked = index.children().iter().filter(|child| child.platform.as_ref().is_none_or(is_asked));
-    let mut wanted: BTreeMap<_, _> = asked.map(|child| (child.digest, child)).collect();
+    let wanted = index.children_for(platforms);
     if wanted.is_empty() && !index.children().is_empty() {
         let offered = index.children().iter().filter_map(|child| child.platform.as_ref()).filter(|p| !p.is_unknown());
         let cause = format!("it has no image for {}, only for {}", some_of(platforms, 8), some_of(offered, 8));
         return Err(Error::new(ErrorKind::NotFound, cause)
             .with_hint("add one of those to `platforms`, or with `--platform`")
             .into());
-    }
-    for child in index.children() {
-        let attested = child.annotations.get("vnd.docker.reference.digest").and_then(|digest| digest.parse().ok());
-        if attested.is_some_and(|digest| wanted.contains_key(&digest)) {
-            wanted.insert(child.digest, child);
-        }
     }
     Ok(wanted)
 }

@@ -68,8 +68,7 @@ impl<'a> Contents<'a> {
         let (ledger, catalogs) = (&site.ledger, site.catalogs());
         let (mut components, mut imported) = (BTreeMap::<_, Component>::new(), HashMap::<_, BTreeSet<_>>::new());
         for import in ledger.distinct() {
-            let lock = ledger.lock(import).await?;
-            let keys = graph::keys(&lock, &ledger.layout_of(import)?)?;
+            let (lock, keys) = ledger.lock_and_keys(import).await?;
             for mut component in graph::components(&lock, &keys) {
                 component.import = import.number;
                 if let Kind::Bundle(offer, _) = &mut component.kind {

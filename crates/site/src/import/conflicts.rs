@@ -147,7 +147,8 @@ fn is_higher(version: &str, other: &str) -> bool {
 /// Whether `lock` has, of each catalog tag, release, chart and listed image of `other`, that one or a later one.
 fn keeps_up_with(lock: &Lock, other: &Lock) -> bool {
     let names: HashSet<_> = lock.images.iter().map(|image| &image.reference).collect();
-    let mut listed = other.images.iter().filter(|image| image.needed_by.contains(&NeededBy::AdditionalImages));
+    let is_listed = |user: &NeededBy| matches!(user, NeededBy::AdditionalImages | NeededBy::Files);
+    let mut listed = other.images.iter().filter(|image| image.needed_by.iter().any(is_listed));
 
     let is_behind = |catalog: &Catalog| {
         other.catalogs.iter().any(|newer| {
@@ -327,7 +328,7 @@ impl Arrival<'_> {
 
     /// When the image says that it was built.
     async fn created(&self, image: &Placed) -> Option<jiff::Timestamp> {
-        let (store, digest) = (self.content.store.clone(), image.digest);
+        let (store, digest) = (self.content.store.clone(), image.published());
         let read = blocking(move || {
             let config = store.image(&digest).ok()?.config()?.digest;
             Some((config, store.bytes(&config, ImageConfig::MAX_BYTES).ok()))
@@ -368,7 +369,7 @@ impl Arrival<'_> {
         let rival = rival.filter(|import| site.streams().contains_key(site.stream_of(*import)));
 
         // An oc-mirror script has always replaced the catalog that its last run left.
-        let is_foreign = state.is_none() && self.options.replaces_foreign_catalogs;
+        let is_foreign = state.is_none() && self.options.is_for_olm;
         let leaving = match current.filter(|current| *current != catalog.mirrored.digest) {
             None => Leaving::default(),
             Some(current) => match self.leaving(catalog, (&name, current), setter, rival.is_none()).await {
@@ -477,7 +478,7 @@ impl Arrival<'_> {
 
 async fn created(repository: &Repository, digest: Digest) -> Option<jiff::Timestamp> {
     let mut manifest: Manifest = repository.manifest(&digest).await.ok()?;
-    if let Some(child) = manifest.preferred_child().map(|child| child.digest) {
+    if let Some(child) = manifest.children_by_preference().first().map(|child| child.digest) {
         manifest = repository.manifest(&child).await.ok()?;
     }
     created_in(&repository.read_blob(&manifest.config()?.digest, ImageConfig::MAX_BYTES).await.ok()?)

@@ -1,6 +1,6 @@
 //! Putting a transfer into a registry, from an archive, from upstream or from another site.
 //!
-//! The steps are [`Publication::plan`], which only reads; [`Publication::upload`], which refuses what can be foreseen
+//! The steps are [`Publication::plan`], which only reads and probes; [`Publication::upload`], which refuses what can be foreseen
 //! and sends blobs that nothing names yet; and [`Publication::commit`], the only one that a cluster can see and that
 //! keeps other writers out.
 
@@ -31,7 +31,7 @@ use crate::lease::Lease;
 use crate::ledger::UNFINISHED;
 use crate::placement::{self, Placed};
 use crate::record::ALLOW_REMOVAL;
-use crate::{Import, OrExplain, Origin, Record, SignedLock, Site};
+use crate::{Import, OrExplain, Origin, Record, SignedLock, Site, stand_ins};
 
 pub use self::mend::mend;
 pub(crate) use self::upload::Upload;
@@ -43,8 +43,9 @@ pub struct Options {
     pub allow_removal: bool,
     /// A layout that earlier imports chose holds until it is changed, with 0 for none.
     pub max_nested_paths: Option<u8>,
-    /// A catalog that another tool put under the same tag may lose bundles.
-    pub replaces_foreign_catalogs: bool,
+    /// It is an oc-mirror script's: the clusters have OLM, and a catalog that another tool put under the same tag may
+    /// lose bundles.
+    pub is_for_olm: bool,
     /// The same command imports other transfers too, as a restore does. One may share a tag with a newer one.
     pub is_one_of_several: bool,
 }
@@ -98,8 +99,8 @@ impl Site {
     /// Adds an import to the model alone, to show what the site would be.
     pub fn suppose(&mut self, content: &Transfer, max_nested_paths: Option<u8>) -> Result<(), Failure> {
         self.lay_out(max_nested_paths)?;
-        let record = Record::new(content, &self.ledger.destination, Origin::default());
         let placed = placement::place(content, &self.ledger.destination)?;
+        let record = Record::new(content, &placed, &self.ledger.destination, Origin::default());
         self.add(Import { unfinished: false, ..self.next_import(record) }, &content.lock, &placed);
         Ok(())
     }
@@ -134,6 +135,7 @@ pub struct Publication {
     upload: Upload,
     conflicts: Conflicts,
     no_base: Option<Finding>,
+    stand_ins: Option<Finding>,
     /// Whether it brings all its layers, to a site with no import.
     is_first: bool,
     /// What the registry refuses, and the warnings of that. Both are known once the upload begins.
@@ -151,7 +153,10 @@ impl Publication {
     ) -> Result<Self, Failure> {
         site.lay_out(options.max_nested_paths)?;
         let (copy, destination) = (content.clone(), site.ledger.destination.clone());
-        let placed = blocking(move || placement::place(&copy, &destination)).await?;
+        let mut placed = blocking(move || placement::place(&copy, &destination)).await?;
+        if preflight::refuses_sparse(&site.ledger, &placed).await? {
+            stand_ins::replace_sparse(&mut placed)?;
+        }
         let mut blobs = placement::blobs(&placed);
         site.ledger.client.expect_mounts(&blobs).or_explain("cannot use the registry")?;
         preflight::add_oc_mirror_places(&site.ledger.destination, &mut blobs);
@@ -165,6 +170,7 @@ impl Publication {
             refused: Default::default(),
             is_first,
             no_base: no_base?,
+            stand_ins: stand_ins::judge(&content.lock, &placed, options.is_for_olm, site.ledger.destination.host()),
             conflicts: conflicts?,
             site,
             options,
@@ -177,7 +183,8 @@ impl Publication {
     /// Warnings, or the reasons for which the import must not begin. `others` are the caller's own.
     pub fn objections(&self, others: impl IntoIterator<Item = Finding>) -> Result<Vec<Finding>, Failure> {
         let exit = if self.no_base.is_some() { Exit::Damaged } else { Exit::Failed };
-        let findings = self.no_base.iter().chain(&self.conflicts.findings).cloned().chain(others);
+        let findings =
+            self.no_base.iter().chain(&self.conflicts.findings).chain(&self.stand_ins).cloned().chain(others);
         Failure::if_errors(exit, findings.collect())
     }
 
@@ -213,7 +220,7 @@ impl Publication {
     ) -> Result<(Site, Imported), Failure> {
         let lease = Lease::take(&self.site.ledger, "import").await?;
         let mut warnings = lease.hold(self.commit_alone(signed, origin)).await?;
-        warnings.extend(self.conflicts.findings.into_iter().chain(self.refused.1));
+        warnings.extend(self.conflicts.findings.into_iter().chain(self.refused.1).chain(self.stand_ins));
         let (site, at) = (self.site, self.placed.partition_point(|image| !image.is_catalog));
         let position = site.ledger.imports.len() - 1;
         let Import { number, record, .. } = &site.ledger.imports[position];
@@ -242,7 +249,7 @@ impl Publication {
             self.site.ledger.observer.warn(&Failure::if_errors(Exit::Failed, new)?);
         }
         origin.allowed.extend(self.options.allow_removal.then(|| ALLOW_REMOVAL.to_owned()));
-        let mut record = Record::new(&self.content, &self.site.ledger.destination, origin);
+        let mut record = Record::new(&self.content, &self.placed, &self.site.ledger.destination, origin);
         record.tags_left.clone_from(&self.conflicts.tags_left);
         record.carried.clone_from(&self.refused.0);
         placement::leave_tags(&mut self.placed, &record.tags_left, &self.site.ledger.destination);
@@ -267,12 +274,11 @@ impl Publication {
     async fn store_record(&mut self, record: Record, signed: SignedLock) -> Result<(), Failure> {
         let import = self.site.next_import(record.clone());
         let (number, tag) = (import.number, import.tag.clone());
-        let earlier = self
-            .site
-            .ledger
-            .imports
-            .last()
-            .filter(|last| last.record.content == record.content && last.record.carried == record.carried);
+        let earlier = self.site.ledger.imports.last().filter(|last| {
+            last.record.content == record.content
+                && last.record.carried == record.carried
+                && last.record.stand_ins == record.stand_ins
+        });
         let earlier = earlier.and_then(|last| last.image.clone());
         self.site.add(import, &self.content.lock, &self.placed);
 

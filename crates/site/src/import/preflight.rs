@@ -123,21 +123,17 @@ pub(crate) async fn check_registry(ledger: &Ledger, known: &Inventory, placed: &
     let forms = forms.or_explain("cannot probe the registry")?;
     docker.or_explain(format!("`{}` refuses the Docker images of this transfer", ledger.destination.host()))?;
 
-    let sparse: Vec<_> = placed.iter().filter(|image| image.is_sparse).map(|image| &image.reference).collect();
-    if sparse.is_empty() || takes_sparse_indexes(&ledger.repository).await.or_explain("cannot probe the registry")? {
-        return Ok(forms);
-    }
-    let finding = Finding::error(
-        Code::SparseRefused,
-        format!("`{}` refuses an index that lacks some platforms", ledger.destination.host()),
-    )
-    .cause(format!("`--platform` left some out of {}", some_of(sparse, 10)))
-    .hint(SPARSE_HINT);
-    Err(Failure::new(Exit::Failed, finding))
+    Ok(forms)
 }
 
-pub const SPARSE_HINT: &str = "mirror without --platform, or allow sparse indexes: in distribution 3 set \
-                               validation.manifests.indexes.platforms to none, in Quay set FEATURE_SPARSE_INDEX";
+/// Whether there is a sparse index among `placed`, and the registry would not take it.
+pub(crate) async fn refuses_sparse(ledger: &Ledger, placed: &[Placed]) -> Result<bool, Failure> {
+    if !placed.iter().any(|image| image.is_sparse) {
+        return Ok(false);
+    }
+    let taken = takes_sparse_indexes(&ledger.repository.clone().for_push()).await;
+    Ok(!taken.or_explain(format!("cannot push to `{}`", ledger.destination))?)
+}
 
 /// Pushes an untagged index whose child does not exist, and deletes it again if the registry allows.
 pub async fn takes_sparse_indexes(repository: &Repository) -> ferry_registry::Result<bool> {

@@ -117,6 +117,7 @@ mod tests {
             tag: None,
             is_catalog: false,
             is_sparse: false,
+            stands_for: None,
         };
         let push = |(manifest, tag): &Push<'_>| {
             let suffix = tag.map(|tag| format!(":{}", tag.rsplit('.').next().unwrap()));

@@ -43,7 +43,7 @@ impl Listing {
 
 impl fmt::Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Lock { releases, graph, catalogs, charts, images, gaps, .. } = &*self.0.lock;
+        let Lock { releases, graph, catalogs, charts, gaps, .. } = &*self.0.lock;
         if !releases.is_empty() {
             let mut table = Table::new(["VERSION", "ARCHITECTURE", "DIGEST", "IMAGES", "SIGNATURES", "WHY"]);
             for Release { version, architecture, digest, images, signatures, reasons, .. } in releases {
@@ -75,8 +75,15 @@ impl fmt::Display for Listing {
             }
             writeln!(f, "charts\n{table}")?;
         }
+        for (title, sets) in [("files", &self.0.lock.files), ("manifests", &self.0.lock.manifests)] {
+            let mut table = Table::new(["NAME", "DIGEST", "IMAGES", "FROM"]);
+            sets.iter().for_each(|set| table.row([&set.name, &set.digest.short(), &set.images.len(), &set.source]));
+            if !sets.is_empty() {
+                writeln!(f, "{title}\n{table}")?;
+            }
+        }
         let mut table = Table::new(["DIGEST", "SIZE", "IMAGE", "ATTACHED"]);
-        for image in images {
+        for image in self.0.lock.published_images() {
             table.row([&image.digest.short(), &Size(image.size), &image.reference, &self.attached_to(image)]);
         }
         write!(f, "images\n{table}")?;

@@ -35,6 +35,10 @@ pub fn choose(config: &Config, components: &[Component], has_one_stream: bool) -
         repository.charts.iter().for_each(|chart| chooser.chart(chart, is_from));
     }
     config.helm.local.iter().for_each(|chart| chooser.chart(chart, |chart| is_packed_as(None, chart)));
+    for entry in config.file_entries() {
+        let is_named = |kind: &Kind| matches!(kind, Kind::Files(set) if set.name == entry.name.value);
+        chooser.take(entry.name.line, &entry.name.value, is_named);
+    }
     for image in &config.additional_images {
         chooser.take(image.name.line, &image.name.to_string(), |kind| is_image(image, kind));
     }

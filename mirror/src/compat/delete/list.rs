@@ -42,6 +42,7 @@ pub fn roles(kind: &Kind) -> (&'static str, &'static str) {
         Kind::Bundle(..) => ("operatorBundle", "operatorRelatedImage"),
         Kind::Release(_) => ("ocpRelease", "ocpReleaseContent"),
         Kind::Chart(_) => ("helmChart", "helmImage"),
+        Kind::Files(_) => ("generic", "helmImage"),
         Kind::Image(..) => ("generic", "operatorRelatedImage"),
         Kind::Graph => ("cincinnatiGraph", "cincinnatiGraph"),
         Kind::Catalog(_) => ("operatorCatalog", "operatorCatalog"),

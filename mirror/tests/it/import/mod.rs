@@ -3,8 +3,12 @@
 mod crossing;
 mod delete;
 mod faults;
+mod files;
 mod large;
+mod manifests;
 mod oc_mirror;
+mod patches;
+mod platforms;
 mod prune;
 mod records;
 mod recovery;
@@ -87,6 +91,18 @@ impl Site {
     /// Whether the image with this upstream reference is whole on the inside.
     fn has(&self, reference: &str) -> bool {
         self.inside.pull(&format!("mirror/{}", reference.split_once('/').unwrap().1)).is_some()
+    }
+
+    /// Writes a file in the working folder, with its folders.
+    fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), content).unwrap();
+    }
+
+    /// `section` is the content of `mirror`, in which `HOST` stands for the upstream registry.
+    fn ask(&self, section: &str) {
+        let section = section.replace("HOST", self.upstream.host());
+        self.write("imageset.yaml", format!("kind: ImageSetConfiguration\nmirror: {{{section}}}\n"));
     }
 
     fn writes(&self) -> usize {

@@ -113,16 +113,6 @@ fn a_registry_that_limits_depth_is_found_out_first_and_then_fitted() {
 }
 
 #[test]
-fn sparse_indexes_are_refused_before_the_upload() {
-    let Some(site) = Site::with(&[("app:1", &Image::multi_arch("app", &["linux/amd64", "linux/arm64"]))]) else {
-        return;
-    };
-    site.mirror("a").line("--platform linux/arm64").succeeds();
-    site.import("a").exits(1).stderr_has("--platform");
-    assert!(site.proxy.requests("PUT", "/uploads/").is_empty());
-}
-
-#[test]
 fn a_registry_that_takes_no_docker_images_is_found_out_before_the_upload() {
     let oci = Image::made_up("app");
     let manifest = String::from_utf8_lossy(oci.manifest.bytes())
