@@ -109,6 +109,31 @@ publish_notes() {
   kubectl patch catalog acme --type merge -p "spec: {image: 'registry.inside/acme/catalog@$(digest_of "$catalog")'}"
 }
 
+# A chart and a folder of manifests, whose pods only sleep.
+make_applications() {
+  mkdir -p web/templates worker
+  echo '{apiVersion: v2, name: web, version: 1.0.0}' >web/Chart.yaml
+  echo 'image: registry.example.com/node/busybox:latest' >web/values.yaml
+  sleeper web '{{ .Values.image }}' >web/templates/deployment.yaml
+  sleeper worker registry.example.com/node/busybox:latest >worker/deployment.yaml
+}
+
+sleeper() { kubectl create deployment "$1" --image NAME --dry-run=client -o yaml -- sleep 9999 | sed "s|image: NAME|image: '$2'|; s/name: NAME/name: app/"; }
+
+# A tool in the reader's folder, and an ISO on a web server that ends with the node.
+offer_files() {
+  printf '#!/bin/sh\necho oc\n' >oc
+  chmod +x oc
+  mkdir -p .stage/web
+  head -c 3000000 /dev/urandom >.stage/web/boot.iso
+  (cd .stage/web && sha256sum boot.iso) >boot.iso.sha256
+  setsid busybox httpd -f -p 127.0.0.1:8099 -h .stage/web </dev/null &>.stage/web.log &
+  until (exec 3<>/dev/tcp/127.0.0.1/8099) 2>/dev/null; do
+    kill -0 $! || { cat .stage/web.log; return 1; }
+    sleep 0.1
+  done
+}
+
 digest_of() { SSL_CERT_FILE=ca.pem crane digest "${1#docker://}"; }
 
 # damage FILE: changes bytes in its middle.
