@@ -31,10 +31,11 @@ sources() {
     kubelet | kube-proxy) echo "conda:kubernetes-node=$USUAL_KUBE" ;;
     kubectl) echo "conda:kubernetes-client=$USUAL_KUBE" ;;
     helm) echo conda:kubernetes-helm ;;
+    go) echo conda:go-nocgo=1.26 ;;
     gpg) echo apt:gnupg ;;
     cosign) echo conda:cosign=3 ;;
     coredns | crane | gitea | oras | trivy) echo "conda:$1" ;;
-    curl | openssl | shellcheck | skopeo) echo "apt:$1 conda:$1" ;;
+    curl | openssl | shellcheck | skopeo | zstd) echo "apt:$1 conda:$1" ;;
     mypy) echo apt:mypy linter:mypy ;;
     cargo-deny | ruff) echo "linter:$1" ;;
     pyyaml) echo apt:python3-yaml conda:pyyaml ;;
