@@ -64,6 +64,8 @@ pub struct Planner<'a> {
     pub records: &'a Records,
     pub bundles: &'a Bundles,
     pub olm: &'a [Operator],
+    /// Namespaces that are missing now, but are created before the change.
+    pub new_namespaces: &'a [String],
 }
 
 pub struct Change {
@@ -163,7 +165,9 @@ impl Planner<'_> {
         let (Target { name, spec, record }, cluster) = (target, self.cluster);
         let account = Account::of(cluster, spec);
         let mut problems = Vec::from_iter(account.absence(name).await.map_err(Problem::from)?);
-        let watched = objects::require_watched(cluster, &spec.watch_namespaces, &spec.namespace).await;
+        let mut watched = spec.watch_namespaces.clone();
+        watched.retain(|it| !self.new_namespaces.contains(it));
+        let watched = objects::require_watched(cluster, &watched, &spec.namespace).await;
         problems.extend(watched.err().into_iter().flatten());
         let mut change = match self.draft(target, revision, purpose).await {
             Ok(change) => change,

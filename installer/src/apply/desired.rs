@@ -14,11 +14,13 @@ use serde_json::{Value, json};
 use super::certificates::ServingCert;
 use crate::api::{self, About, ExtensionSpec, ObjectId, Problem, Reason, Revision, short_hash};
 use crate::cluster::Cluster;
-use crate::decide::mirrors;
+use crate::decide::nodes::Node;
 use crate::decide::objects::owner::Owner;
 use crate::decide::objects::{edits, namespace, pull_secret};
 use crate::decide::olm::{apis, csv};
 use crate::decide::platform::Platform;
+use crate::decide::{mirrors, spec};
+use crate::observe::platform::nodes;
 use crate::registry::settings::{Registries, Settings};
 use crate::registry::{pins, signatures};
 use crate::sync::blocking;
@@ -61,12 +63,8 @@ pub fn inputs(
         revision.image,
         revision.access.mirrors,
         settings.logins_version(),
-        spec.namespace,
-        spec.watch_namespaces,
-        spec.config,
-        spec.service_account,
+        spec::settings(spec),
         platform.fingerprint(),
-        spec.patches,
         is_looked_for,
     ]))
 }
@@ -109,7 +107,8 @@ pub async fn objects(
                 image.role.is_declared() && facts.images.iter().all(|it| it.spelling != image.spelling)
             });
             facts.images.extend(added);
-            admit(kube, registries, settings, revision, &facts).await?
+            let nodes = async { Ok(nodes(cluster, &spec.config.node_selector.clone().unwrap_or_default()).await?) };
+            admit(kube, registries, settings, revision, &facts, nodes).await?
         }
         None => Vec::new(),
     };
@@ -165,6 +164,7 @@ async fn admit(
     settings: &Settings,
     revision: &mut Revision,
     facts: &BundleFacts,
+    nodes: impl Future<Output = Result<Vec<Node>, Problem>>,
 ) -> Result<Vec<Problem>, Vec<Problem>> {
     let (mut faults, mut warnings) = (api::problems(&Reason::DoesNotRender, &facts.faults), Vec::new());
     for caution in facts.cautions(&facts::Cluster { kube, openshift: None }) {
@@ -185,7 +185,7 @@ async fn admit(
         warnings.push(Problem::new(Reason::OperandsUnknown, message));
     }
     let has_pins = !revision.images.is_empty();
-    match pins::pin(registries, revision, &facts.images).await {
+    match pins::pin(registries, revision, &facts.images, nodes).await {
         Ok(lacking) if faults.is_empty() => warnings.extend(lacking),
         Ok(_) => return Err(faults),
         Err(lacking) => return Err([lacking, faults].concat()),

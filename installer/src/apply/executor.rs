@@ -14,7 +14,7 @@ use super::record::copies::Copies;
 use super::record::store::Stored;
 use super::removal::{self, RemovalOptions};
 use super::tenant_policies::TenantPolicies;
-use crate::api::{Extension, FINALIZER, Force, ObjectId, Problem, Reason, Record, Removal, cut, owner_of};
+use crate::api::{Extension, FINALIZER, Force, ObjectId, Problem, Reason, Record, Removal, cut};
 use crate::decide::status::{self, Findings};
 use crate::observe::resources;
 
@@ -72,14 +72,10 @@ impl Executor<'_> {
     pub async fn delete_if_unused(&mut self, crds: &[(String, ObjectId)]) -> Result<(), Problem> {
         let cluster = self.planner.cluster;
         for (user, crd) in crds {
-            let why = match resources::any_of(cluster, crd, |live| owner_of(live) != Some(user)).await {
-                Ok(None) => continue,
-                Ok(Some(resource)) => format!("there are resources such as {resource}"),
-                Err(error) => format!("the resources of {crd} cannot be read ({error})"),
-            };
-            let message = format!("no Extension needs it any more, but it stays while {why}.");
-            self.found.warnings.push(Problem::new(Reason::HasResources, message));
-            return Ok(());
+            if let Some(why) = resources::in_use(cluster, user, crd).await {
+                self.found.warnings.push(why);
+                return Ok(());
+            }
         }
         // Someone may have taken it over since it was read.
         guard::delete(cluster, &self.id(), Cause::Unneeded(&self.extension.metadata)).await?;

@@ -222,7 +222,7 @@ pub async fn dry_run(
     writer: &Cluster,
     writes: &mut [Write],
     is_update: bool,
-    absent_namespace: Option<&str>,
+    absent_namespaces: &[String],
 ) -> Result<(), Vec<Problem>> {
     let own: Vec<_> = writes.iter().map(|write| write.id.clone()).collect();
     let client = |write: &Write| match Phase::of(&write.id) {
@@ -235,7 +235,7 @@ pub async fn dry_run(
         .iter()
         .filter(|write| write.id.kind == "Namespace" && write.live.is_none())
         .map(|write| write.id.name.clone())
-        .chain(absent_namespace.map(str::to_owned))
+        .chain(absent_namespaces.iter().cloned())
         .collect();
     // What needs a CRD or a namespace of this same change cannot be tried before it.
     let can_try = |write: &&mut Write| {

@@ -121,7 +121,7 @@ async fn try_out(
     let asked = Some(&change.desired.about.namespace)
         .filter(|_| target.record.installed.is_none() && target.spec.service_account.is_none());
     namespace::ensure(&writer, &target.spec.namespace, asked).await?;
-    preflight::dry_run(planner.cluster, &writer, &mut change.writes, change.is_update, None).await?;
+    preflight::dry_run(planner.cluster, &writer, &mut change.writes, change.is_update, &[]).await?;
     Ok(change)
 }
 
@@ -140,8 +140,8 @@ pub async fn try_ahead(
         .await
         .map_err(Problem::from)?;
     let writer = Account::of(planner.cluster, target.spec).writer;
-    preflight::dry_run(planner.cluster, &writer, &mut change.writes, change.is_update, live.is_none().then_some(home))
-        .await
+    let absent = Vec::from_iter(planner.new_namespaces.iter().chain(live.is_none().then_some(home)).cloned());
+    preflight::dry_run(planner.cluster, &writer, &mut change.writes, change.is_update, &absent).await
 }
 
 async fn commit(executor: &mut Executor<'_>, mut change: Change, purpose: Purpose) -> Result<(), Vec<Problem>> {

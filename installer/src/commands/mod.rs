@@ -1,5 +1,6 @@
 //! The command line.
 
+mod applying;
 mod bootstrap;
 mod common;
 mod convert;

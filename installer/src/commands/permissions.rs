@@ -107,7 +107,7 @@ async fn asked_for(
         asked.push(snapshot.extensions.get(name).map(|it| (**it).clone()).ok_or_else(|| unknown().hint(hint))?);
     } else if let Some(file) = &args.file {
         for document in documents.iter().filter(|it| it["kind"] == "Extension") {
-            asked.push(validated(cluster, document).await?);
+            asked.push(survey::applied(cluster, snapshot, document).await?);
         }
         if asked.is_empty() {
             return Err(Failure::message(Exit::Usage, format!("{} has no Extension of {API_VERSION}", file.display())));

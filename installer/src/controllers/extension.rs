@@ -114,7 +114,15 @@ impl ExtensionController {
         let (olm, platform) = (self.caches.olm.operators(cluster, max_age).await?, self.platform.latest());
         let (namespace, records, bundles) = (&self.namespace, &self.records, &self.caches.bundles);
         let executor = Executor {
-            planner: Planner { cluster, namespace, platform: &platform, records, bundles, olm: &olm },
+            planner: Planner {
+                cluster,
+                namespace,
+                platform: &platform,
+                records,
+                bundles,
+                olm: &olm,
+                new_namespaces: &[],
+            },
             policies: &self.tenants.policies,
             rollouts: &self.rollouts,
             on_save: &|| self.peers.wake(name),
@@ -326,7 +334,11 @@ impl Pass<'_> {
         match action {
             Action::DeleteIfUnused(crds) => executor.delete_if_unused(&crds).await?,
             Action::SetAccount(account) => executor.patch(json!({"spec": {"serviceAccount": account}})).await?,
-            Action::SetManual => executor.patch(json!({"spec": {"updates": {"policy": "Manual"}}})).await?,
+            Action::SetPolicy(policy) => {
+                executor.patch(json!({"spec": {"updates": {"policy": policy}}})).await?;
+                executor.record.note_new_policy(policy);
+                executor.save().await?;
+            }
             Action::CreateDependency(dependency) => executor.create_dependency(&dependency).await?,
             Action::AddFinalizer => executor.set_finalizer(true).await?,
             Action::RollOut(rollout) => {

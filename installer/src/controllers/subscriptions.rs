@@ -21,9 +21,7 @@ pub async fn answer(
         (&controller.cluster, executor.name, executor.extension.clone(), &executor.record);
     let (spec, used) = (&extension.spec, record.about.olm.clone());
     let package = spec.package.as_deref().or(record.newest().map(|it| &*it.package)).unwrap_or_default();
-    let is_involved = used.may_subscribe
-        || !record.subscriptions.is_empty()
-        || olm::is_looked_for(&snapshot.records, &spec.namespace, package);
+    let is_involved = olm::is_involved(&snapshot.records, record, &spec.namespace, package);
     if is_involved || record.description.is_some() {
         controller.olm_watch.start(cluster, is_involved);
     }

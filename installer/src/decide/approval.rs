@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferry_olm::catalog::Bundle;
+use ferry_olm::catalog::{Bundle, Channel};
 use ferry_olm::range::{Version, parse_lenient_version};
 use ferry_olm::resolve::Resolver;
 
@@ -16,14 +16,18 @@ use crate::api::{Approval, ExtensionSpec, Force, NewestUpdate, Revision, UpdateP
 pub fn steps<'a>(view: &View<'a>, from: &Bundle) -> Vec<&'a Arc<Bundle>> {
     let Some(package) = view.package() else { return Vec::new() };
     let channels = followed_channels(view.state.spec, view.state.standing());
-    let onward = |channel| -> Vec<_> {
-        match view.state.spec.force.contains(&Force::UpgradeGraph) {
-            true => package.bundles_in(channel).into_iter().filter(|it| it.cmp_version(from).is_gt()).collect(),
-            false => package.upgrades(channel, from).into_iter().collect(),
-        }
+    channels.iter().filter_map(|name| package.channels.get(name)).flat_map(|it| steps_in(view, it, from)).collect()
+}
+
+/// The versions one step on from `from` in one channel, that fit the cluster.
+pub fn steps_in<'a>(view: &View<'a>, channel: &'a Channel, from: &Bundle) -> Vec<&'a Arc<Bundle>> {
+    let Some(package) = view.package() else { return Vec::new() };
+    let mut onward: Vec<_> = match view.state.spec.force.contains(&Force::UpgradeGraph) {
+        true => package.bundles_in(channel).into_iter().filter(|it| it.cmp_version(from).is_gt()).collect(),
+        false => package.upgrades(channel, from).into_iter().collect(),
     };
-    let all = channels.iter().filter_map(|name| package.channels.get(name)).flat_map(onward);
-    all.filter(|bundle| view.snapshot.too_old_for(bundle).is_none()).collect()
+    onward.retain(|bundle| view.snapshot.too_old_for(bundle).is_none());
+    onward
 }
 
 /// The versions that the upgrade graph leads to from the installed one, oldest first.
@@ -46,6 +50,15 @@ pub fn reachable<'a>(view: &View<'a>) -> Vec<&'a Arc<Bundle>> {
 pub fn wanted<'a>(view: &View, reachable: &[&'a Arc<Bundle>]) -> Option<&'a Version> {
     let (range, _) = limits(view.state.spec).ok()?;
     reachable.iter().map(|it| &it.version).rfind(|version| range.as_ref().is_none_or(|range| range.contains(version)))
+}
+
+/// Those of `reachable` up to the newest that `spec.version` and the approvals allow.
+pub fn allowed<'a>(view: &View, carried: Option<&Version>, reachable: &[&'a Arc<Bundle>]) -> Vec<&'a Arc<Bundle>> {
+    let mut allowed = reachable.to_vec();
+    allowed.retain(|it| !is_awaited(view.state.spec, carried, &it.version));
+    let goal = wanted(view, &allowed);
+    allowed.retain(|it| Some(&it.version) <= goal);
+    allowed
 }
 
 /// Whether `version` still needs an approval. `carried` is what the approvals of its dependants allow.
@@ -78,16 +91,8 @@ pub fn carried(resolver: &Resolver, views: &[View]) -> BTreeMap<String, Version>
     let running = Vec::from_iter(views.iter().filter_map(|view| view.state.standing()?.catalog_entry()));
     let mut pending = Vec::from_iter(views.iter().filter(is_manual));
     while let Some(view) = pending.pop() {
-        let (Ok((range, own)), Some(installed)) =
-            (limits(view.state.spec), view.state.standing().and_then(Revision::catalog_entry))
-        else {
-            continue;
-        };
-        let Some(approved) = own.max(carried.get(view.name).cloned()) else { continue };
-        let mut allowed = reachable(view);
-        allowed.retain(|it| {
-            approves(&approved, &it.version) && range.as_ref().is_none_or(|range| range.contains(&it.version))
-        });
+        let Some(installed) = view.state.standing().and_then(Revision::catalog_entry) else { continue };
+        let allowed = allowed(view, carried.get(view.name), &reachable(view));
         let Some(goal) = allowed.last().filter(|_| !view.state.spec.paused) else { continue };
         let next = steps(view, &installed)
             .into_iter()

@@ -20,8 +20,8 @@ pub enum Action {
     DeleteIfUnused(Vec<(String, ObjectId)>),
     /// Give this dependency its dependants' account.
     SetAccount(String),
-    /// Give this dependency back the Manual policy.
-    SetManual,
+    /// Give this dependency its dependants' update policy.
+    SetPolicy(UpdatePolicy),
     CreateDependency(Box<Extension>),
     AddFinalizer,
     RollOut(Box<Rollout>),
@@ -161,20 +161,21 @@ impl Decision {
     /// Looks after this Extension if it is a dependency.
     fn tend_dependency(&mut self, view: &View, solution: &Solution) -> Result<(), Problem> {
         let View { snapshot, name, extension, .. } = view;
-        if dependencies::is_orphan(snapshot, solution, name) {
+        let users = dependencies::last_users(snapshot, solution, name);
+        let others = users.iter().copied().chain(extension.spec.created_for.as_deref()).filter(|it| it != name);
+        self.peers.extend(others.map(str::to_owned));
+        if dependencies::is_orphan(snapshot, solution, name, &users) {
             // The Extension that takes its place will serve its resources.
-            let users = dependencies::with_users(solution, name).into_iter();
-            let users = users.filter(|_| !solution.superseded.contains(*name));
+            let users = users.into_iter().filter(|_| !solution.superseded.contains(*name));
             let records = users.filter_map(|user| snapshot.records.get_key_value(user));
             let crds = records.flat_map(|(user, it)| it.crds().into_iter().map(|crd| (user.clone(), crd.clone())));
             self.actions.push(Action::DeleteIfUnused(crds.collect()));
         }
-        let (why, action) = match dependencies::new_account(snapshot, solution, extension)? {
-            Some(account) => (format!("it changes to its dependants' account {account}."), Action::SetAccount(account)),
-            None if view.state.record.inherited_manual && extension.spec.updates.policy != UpdatePolicy::Manual => {
-                ("it gets back the Manual policy that it had before.".to_owned(), Action::SetManual)
-            }
-            None => return Ok(()),
+        let account = dependencies::new_account(snapshot, solution, extension)?;
+        let (why, action) = match (account, dependencies::new_policy(view, solution)) {
+            (Some(it), _) => (format!("it changes to its dependants' account {it}."), Action::SetAccount(it)),
+            (_, Some(it)) => (format!("it changes to its dependants' policy {it:?}."), Action::SetPolicy(it)),
+            (None, None) => return Ok(()),
         };
         self.actions.push(action);
         Err(Problem::new(Reason::DependencyPending, why))

@@ -7,17 +7,23 @@ use ferry_report::some_of;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::olm;
 use super::snapshot::Snapshot;
 use super::solution::Solution;
 use super::takeover::is_automatic;
+use super::view::View;
+use super::{olm, prospects};
+use crate::api::UpdatePolicy::{self, Automatic, Manual};
 use crate::api::{DEPENDENCY_LABEL, Extension, ExtensionSpec, Problem, Reason, Updates, short_hash};
 
 /// The Extensions to create for what `name` needs, or why one cannot be. Each will create its own in turn.
 pub fn missing(snapshot: &Snapshot, solution: &Solution, name: &str) -> Vec<Result<Extension, Problem>> {
     let create = |provider: &Choice| {
         let package = provider.package();
-        let dependants = written_dependants(snapshot, solution, package);
+        let mut dependants = written_dependants(snapshot, solution, package);
+        // A dependency that stays only for its resources takes its updates like any other.
+        if dependants.is_empty() {
+            dependants.insert(name, &snapshot.extensions.get(name)?.spec);
+        }
         let (first, dependant) = dependants.first_key_value()?;
         if dependants.values().any(|other| account(other) != account(dependant)) {
             return Some(Err(disagreement(package, &dependants)));
@@ -112,6 +118,27 @@ pub fn new_account(snapshot: &Snapshot, solution: &Solution, extension: &Extensi
     }
 }
 
+/// The update policy that a dependency has to change to. It follows the Extension that it was created for, but stays
+/// Manual while any dependant is.
+pub fn new_policy(view: &View, solution: &Solution) -> Option<UpdatePolicy> {
+    let (snapshot, spec) = (view.snapshot, view.state.spec);
+    let package = spec.package.as_deref().filter(|_| is_automatic(view.extension))?;
+    let creator = spec.created_for.as_ref().and_then(|name| snapshot.extensions.get(name));
+    // A Subscription can ask for Manual too, and the two would take turns.
+    let creator = creator.filter(|_| !olm::is_involved(&snapshot.records, view.state.record, &spec.namespace, package));
+    let is_free = || {
+        snapshot.extensions.keys().all(|name| snapshot.records.contains_key(name))
+            && written_dependants(snapshot, solution, package).values().all(|it| it.updates.policy != Manual)
+    };
+    let policy = match creator.map(|it| it.spec.updates.policy) {
+        Some(Automatic) if is_free() => Automatic,
+        Some(Manual) => Manual,
+        _ if view.state.record.inherited_manual => Manual,
+        _ => return None,
+    };
+    Some(policy).filter(|it| *it != spec.updates.policy)
+}
+
 /// The package's name, or one made from it where that is no valid name or is taken by another package.
 fn free_name(snapshot: &Snapshot, package: &str) -> String {
     let plain = &*ferry_olm::render::label_from(package);
@@ -146,8 +173,8 @@ fn wanted<'a>(
     wanted
 }
 
-/// Whether `name` is a dependency whose last dependant has gone, or whose place a written Extension takes.
-pub fn is_orphan(snapshot: &Snapshot, solution: &Solution, name: &str) -> bool {
+/// Whether `name` is a dependency that no installed or next version needs, or whose place a written Extension takes.
+fn is_spare(snapshot: &Snapshot, solution: &Solution, name: &str) -> bool {
     let has_version = |it: &Extension| snapshot.records.get(&it.name_any()).is_some_and(|it| it.newest().is_some());
     // A dependant that has been removed holds no update back, and its dependency must not take one on its way out.
     let counts = |it: &Extension| it.metadata.deletion_timestamp.is_none() || has_version(it);
@@ -155,15 +182,29 @@ pub fn is_orphan(snapshot: &Snapshot, solution: &Solution, name: &str) -> bool {
         && (solution.superseded.contains(name) || !wanted(snapshot, solution, counts).contains(name))
 }
 
-/// `name`, and the Extensions whose installed versions need it, however indirectly.
-pub fn with_users<'a>(solution: &'a Solution, name: &'a str) -> BTreeSet<&'a str> {
+/// For a spare dependency: itself, and the Extensions that need it now or after an update, however indirectly.
+pub fn last_users<'a>(snapshot: &'a Snapshot, solution: &'a Solution, name: &'a str) -> BTreeSet<&'a str> {
+    if !is_spare(snapshot, solution, name) {
+        return BTreeSet::new();
+    }
+    let prospects = prospects::of(snapshot, solution);
     let (mut found, mut pending) = (BTreeSet::new(), vec![name]);
     while let Some(name) = pending.pop() {
         if found.insert(name) {
-            pending.extend(solution.relations.users(name).map(String::as_str));
+            let needs_it =
+                |user: &&str| prospects.contains(&(*user, name)) || solution.dependencies(user).contains(name);
+            pending.extend(snapshot.extensions.keys().map(String::as_str).filter(needs_it));
         }
     }
     found
+}
+
+/// Whether `name` goes unless one of its [`last_users`] has resources.
+pub fn is_orphan(snapshot: &Snapshot, solution: &Solution, name: &str, last_users: &BTreeSet<&str>) -> bool {
+    let is_gone = |user: &str| snapshot.extensions.get(user).is_none_or(|it| it.metadata.deletion_timestamp.is_some());
+    last_users.contains(name)
+        && (solution.superseded.contains(name)
+            || last_users.iter().all(|user| is_gone(user) || is_spare(snapshot, solution, user)))
 }
 
 /// The Extensions that stay and whose installed version needs `name`.

@@ -42,7 +42,9 @@ pub fn forecast(mut snapshot: Snapshot, name: &str, updates: bool) -> Forecast {
     if updates {
         for (extension, _) in sharing_account(&snapshot, &solve(&snapshot), name) {
             edit(&mut snapshot, &extension, |spec| {
-                (spec.version, spec.updates.policy) = (None, UpdatePolicy::Automatic)
+                (spec.version, spec.updates.policy) = (None, UpdatePolicy::Automatic);
+                // Or it would go back to the policy of another dependant.
+                spec.created_for = spec.created_for.as_ref().map(|_| name.to_owned());
             });
         }
         forecast.run(&mut snapshot, name);

@@ -49,6 +49,11 @@ impl Record {
         self.inherited_manual = is_manual && self.installed.is_some() && is_automatic(extension);
     }
 
+    /// Notes that the installer has given `policy` to a dependency.
+    pub fn note_new_policy(&mut self, policy: UpdatePolicy) {
+        self.inherited_manual &= policy == UpdatePolicy::Manual;
+    }
+
     /// Notes that `applied` are now all of the operator's objects.
     pub fn finish(&mut self, applied: Vec<Entry>) {
         let before = std::mem::replace(&mut self.inventory, applied);

@@ -11,7 +11,7 @@ use super::decision::{self, Action, Rollout};
 use super::snapshot::Snapshot;
 use super::solution::{self, Solution};
 use super::view::View;
-use crate::api::{ExtensionSpec, Problem, Revision, UpdatePolicy};
+use crate::api::{ExtensionSpec, ObjectId, Problem, Revision};
 
 /// Far more steps than any upgrade graph has.
 const MOST_ROUNDS: usize = 1000;
@@ -31,6 +31,8 @@ pub struct Given {
     pub bundles: BTreeMap<String, Result<Revision, Vec<Problem>>>,
     /// Why a version fails its preflight, by its Extension and its bundle's image.
     pub holds: BTreeMap<(String, String), Vec<Problem>>,
+    /// Why a dependency that nothing needs is kept, by the Extension and the CRD that has resources.
+    pub in_use: BTreeMap<(String, ObjectId), Problem>,
 }
 
 #[derive(Default)]
@@ -41,8 +43,8 @@ pub struct Outcome {
     pub blockers: BTreeMap<String, Vec<Problem>>,
     /// The same for what keeps updates away.
     pub warnings: BTreeMap<String, Vec<Problem>>,
-    /// The dependencies that nothing needs in the end.
-    pub unneeded: BTreeSet<String>,
+    /// The Extensions that had to reckon with another on the way.
+    pub tied: BTreeSet<String>,
 }
 
 /// Goes to when all manifests have arrived, and what is being applied is ready.
@@ -55,7 +57,12 @@ pub fn settle(snapshot: &mut Snapshot) {
 
 /// Takes every Extension's steps until none is left.
 pub fn run(snapshot: &mut Snapshot, given: &Given) -> Outcome {
-    let mut stages = Vec::new();
+    run_only(snapshot, given, &|_| true)
+}
+
+/// The same while all others stand still.
+pub fn run_only(snapshot: &mut Snapshot, given: &Given, moves: &dyn Fn(&str) -> bool) -> Outcome {
+    let (mut stages, mut tied) = (Vec::new(), BTreeSet::new());
     for _ in 0..MOST_ROUNDS {
         snapshot.extensions.keys().for_each(|it| _ = snapshot.records.entry(it.clone()).or_default());
         let bundle_of = |snapshot: &Snapshot, name: &String| {
@@ -70,15 +77,23 @@ pub fn run(snapshot: &mut Snapshot, given: &Given) -> Outcome {
         snapshot.next_bundles = next.collect();
         let (before, solution) = (snapshot.clone(), solve(snapshot));
         let (mut outcome, mut has_changed) = (Outcome::default(), false);
-        for (name, extension) in before.extensions.iter().filter(|(_, it)| it.metadata.deletion_timestamp.is_none()) {
-            let decision = decision::decide(&View::new(&before, name, extension), &solution, bundle_of(&before, name));
-            outcome.blockers.insert(name.clone(), decision.blockers().to_vec());
-            outcome.warnings.insert(name.clone(), decision.updates.warnings);
+        for (name, extension) in before.extensions.iter().filter(|(name, _)| moves(name)) {
+            let view = View::new(&before, name, extension);
+            let decision = decision::decide(&view, &solution, bundle_of(&before, name));
+            if !view.is_deleted() {
+                outcome.blockers.insert(name.clone(), decision.blockers().to_vec());
+            }
+            tied.extend(decision.peers.into_iter().flat_map(|peer| [name.clone(), peer]));
+            let warnings = outcome.warnings.entry(name.clone()).or_default();
+            warnings.extend(decision.updates.warnings);
             for action in decision.actions {
                 match action {
                     Action::CreateDependency(it) => _ = snapshot.extensions.insert(it.name_any(), it.into()),
                     Action::SetAccount(account) => edit(snapshot, name, |it| it.service_account = Some(account)),
-                    Action::SetManual => edit(snapshot, name, |it| it.updates.policy = UpdatePolicy::Manual),
+                    Action::SetPolicy(policy) => {
+                        edit(snapshot, name, |it| it.updates.policy = policy);
+                        Arc::make_mut(snapshot.records.entry(name.clone()).or_default()).note_new_policy(policy);
+                    }
                     Action::RollOut(rollout) => {
                         let holds = given.holds_of(name, &rollout);
                         if !holds.is_empty() {
@@ -93,26 +108,38 @@ pub fn run(snapshot: &mut Snapshot, given: &Given) -> Outcome {
                         let record = Arc::make_mut(snapshot.records.entry(name.clone()).or_default());
                         record.install(ready(rollout.revision), before.now);
                     }
-                    // It does nothing else while it is removed.
-                    Action::DeleteIfUnused(_) => {
-                        outcome.unneeded.insert(name.clone());
+                    Action::DeleteIfUnused(crds) => {
+                        // One that is kept runs on, and takes its updates.
+                        if let Some(why) = given.keeps(&crds) {
+                            warnings.push(why.clone());
+                            continue;
+                        }
+                        let mut deleted = extension.clone();
+                        Arc::make_mut(&mut deleted).metadata.deletion_timestamp = Some(Time(before.now));
+                        snapshot.extensions.insert(name.clone(), deleted);
+                        has_changed = true;
                         break;
                     }
-                    Action::AddFinalizer | Action::Maintain(_) | Action::Uninstall | Action::Stop(_) => continue,
+                    Action::Uninstall => _ = (snapshot.extensions.remove(name), snapshot.records.remove(name)),
+                    Action::AddFinalizer | Action::Maintain(_) | Action::Stop(_) => continue,
                 }
                 has_changed = true;
             }
         }
         if !has_changed {
-            return Outcome { stages, ..outcome };
+            return Outcome { stages, tied, ..outcome };
         }
     }
-    Outcome { stages, ..Outcome::default() }
+    Outcome { stages, tied, ..Outcome::default() }
 }
 
 impl Given {
+    pub fn keeps(&self, crds: &[(String, ObjectId)]) -> Option<&Problem> {
+        crds.iter().find_map(|crd| self.in_use.get(crd))
+    }
+
     /// As in the controller, a joint step begins only if each member passes.
-    fn holds_of(&self, name: &str, rollout: &Rollout) -> Vec<Problem> {
+    pub fn holds_of(&self, name: &str, rollout: &Rollout) -> Vec<Problem> {
         let of = |name: &str, revision: &Revision| {
             self.holds.get(&(name.to_owned(), revision.image.clone())).cloned().unwrap_or_default()
         };

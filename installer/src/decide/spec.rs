@@ -13,6 +13,11 @@ pub fn choice(spec: &ExtensionSpec) -> String {
     short_hash(&json!([spec.bundle, spec.version, spec.channels, spec.catalogs, spec.updates.approved, spec.force]))
 }
 
+/// The fields that change an operator's objects, rather than its version.
+pub fn settings(spec: &ExtensionSpec) -> serde_json::Value {
+    json!([spec.namespace, spec.watch_namespaces, spec.config, spec.service_account, spec.patches])
+}
+
 impl ExtensionSpec {
     /// A field that changes the [`choice`] if it is set to `version`.
     pub fn field_to_ask_anew(&self, version: &str) -> Option<&'static str> {

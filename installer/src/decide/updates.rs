@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use ferry_olm::range::Version;
 
 use super::catalogs::CatalogState;
-use super::offer;
 use super::solution::Solution;
 use super::spec::followed_channels;
 use super::view::{View, catalog_problem};
+use super::{approval, offer};
 use crate::api::{Access, AvailableUpdate, NewestUpdate, ObjectId, Problem, Reason, Revision};
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl UpdateStatus {
     pub fn of(view: &View, solution: &Solution) -> Self {
         Self {
             available: available_updates(view),
-            newest: super::approval::newest_update(view, solution.carried.get(view.name)),
+            newest: approval::newest_update(view, solution.carried.get(view.name)),
             warnings: warnings(view, solution),
             deprecations: deprecations(view),
             has_operands: view.package().is_some_and(|it| it.bundles.values().any(|bundle| bundle.has_operands)),
@@ -109,7 +109,7 @@ fn available_updates(view: &View) -> Vec<AvailableUpdate> {
     let (Some(package), Some(installed)) = (view.package(), installed) else { return Vec::new() };
     let mut versions = BTreeMap::<&Version, Vec<String>>::new();
     for channel in package.channels.values() {
-        for bundle in package.upgrades(channel, &installed) {
+        for bundle in approval::steps_in(view, channel, &installed) {
             versions.entry(&bundle.version).or_default().push(channel.name.clone());
         }
     }

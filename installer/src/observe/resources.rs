@@ -5,7 +5,7 @@ use ferry_olm::json::text;
 use kube::api::ObjectMeta;
 use serde_json::Value;
 
-use crate::api::ObjectId;
+use crate::api::{ObjectId, Problem, Reason, owner_of};
 use crate::cluster::{Cluster, Error};
 
 /// The resources that a CRD defines, in the version in which they are stored if that is served.
@@ -57,4 +57,13 @@ pub async fn first(
         }
     }
     Ok(None)
+}
+
+/// Why a dependency that nothing needs has to stay, if `crd` has a resource that the Extension `user` did not ship.
+pub async fn in_use(cluster: &Cluster, user: &str, crd: &ObjectId) -> Option<Problem> {
+    let why = match any_of(cluster, crd, |live| owner_of(live) != Some(user)).await {
+        Ok(found) => format!("there are resources such as {}", found?),
+        Err(error) => format!("the resources of {crd} cannot be read ({error})"),
+    };
+    Some(Problem::new(Reason::HasResources, format!("no Extension needs it any more, but it stays while {why}.")))
 }

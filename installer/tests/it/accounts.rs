@@ -180,3 +180,25 @@ fn an_account_can_be_required() {
     site.restart();
     site.node.wait_gone("extension/required");
 }
+
+#[test]
+fn rights_are_printed_for_someone_who_cannot_read_the_installer() {
+    let Some(site) = &Site::shared() else { return };
+    site.offer("audited", [ready("audited", "1.0.0")]);
+    let groups = ["", "ferry.airgap", "apiextensions.k8s.io", RBAC, "operators.coreos.com"];
+    let rules = json!([
+        {"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]},
+        {"apiGroups": ["apps"], "resources": ["deployments"], "resourceNames": ["audited"], "verbs": ["get"]},
+    ]);
+    let metadata = json!({"name": "auditor"});
+    site.node.apply(
+        json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": metadata, "rules": rules}),
+    );
+    site.node.kubectl("create clusterrolebinding auditor --clusterrole auditor --user auditor").succeeds();
+    let mut config = site.node.kubectl("config view --raw -o json").succeeds().json();
+    config["users"][0]["user"]["as"] = json!("auditor");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config.to_string()).unwrap();
+    let printed = site.command("permissions --package audited --namespace audited").env("KUBECONFIG", file.path());
+    printed.succeeds().stdout_has("ferry:extension:audited").stderr_has("assumes that it requires no ServiceAccount");
+}

@@ -176,23 +176,29 @@ fn a_lost_record_is_read_from_the_objects() {
 }
 
 #[test]
-fn a_dependency_that_is_created_again_stays_manual() {
+fn a_dependency_that_is_created_again_stays_manual_while_a_dependant_is() {
     let Some(site) = &Site::shared() else { return };
     let top = || ready("wary", "1.0.0").requires_package("wary-base", ">=1.0.0");
     site.offer("wary", [top(), ready("wary-base", "1.0.0")]);
     site.extension("wary", json!({"updates": {"policy": "Manual"}}));
     site.wait_for("wary", "Installed");
     site.node.wait_until("installation/wary-base", |it| it["spec"]["inheritedManual"] == true);
-    site.offer("wary", [top(), ready("wary-base", "1.0.0"), ready("wary-base", "2.0.0")]);
-    site.extension("wary", json!({}));
-    site.wait_for("wary", "Installed");
+    // It comes first by name, so the dependency is created again for it.
+    let other = ready("unwary", "1.0.0").requires_package("wary-base", ">=1.0.0");
+    site.offer("wary", [top(), other, ready("wary-base", "1.0.0"), ready("wary-base", "2.0.0")]);
+    site.extension("unwary", json!({"namespace": "wary"}));
+    site.wait_for("unwary", "Installed");
     let first = site.wait_at("wary-base", "1.0.0", "Installed")["metadata"]["uid"].take();
     site.node.kubectl("delete extension wary-base --cascade=orphan --wait=false").succeeds();
     let again = site.wait_until("wary-base", |it| {
         it["metadata"]["uid"] != first && it["status"]["availableUpdates"][0]["version"] == "2.0.0"
     });
-    assert_eq!(again["spec"]["updates"]["policy"], "Manual");
-    site.wait_at("wary-base", "1.0.0", "Installed");
+    assert_eq!(again["spec"]["createdFor"], "unwary");
+    assert_eq!(site.wait_at("wary-base", "1.0.0", "Installed")["spec"]["updates"]["policy"], "Manual");
+
+    site.extension("wary", json!({}));
+    site.wait_at("wary-base", "2.0.0", "Installed");
+    site.node.wait_until("installation/wary-base", |it| it["spec"]["inheritedManual"].is_null());
 }
 
 #[test]

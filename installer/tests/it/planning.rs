@@ -97,6 +97,9 @@ fn foretell(site: &Site, name: &str, files: &Value) -> (usize, usize) {
     assert_eq!(generations(&own()), generations(&before), "a plan changes nothing");
     let plan = planned.json();
     let operators = Vec::from_iter(plan["operators"].as_array().unwrap().iter().filter(|it| is_own(&it["extension"])));
+    if operators.iter().any(|it| it["dependsOnTiming"] == true) {
+        println!("{name}: the plan says that it depends on timing");
+    }
     // Paused, so that the files arrive as one.
     let mut paused = files.clone();
     let items = paused["items"].as_array_mut().unwrap();
@@ -151,9 +154,10 @@ fn one_approval_moves_the_dependencies_that_it_needs_and_all_holds_show_before_i
     site.extension("mesh", json!({"updates": {"policy": "Manual"}}));
     site.wait_at("mesh", "1.0.0", "Installed");
     [4, 7].into_iter().for_each(|size| add_disk(site, "mesh", size));
-    let greedy =
-        mesh("3.0.0", 3).edit_csv(|csv| csv["spec"]["install"]["spec"]["permissions"][0]["rules"][0] = secrets);
-    bundles.extend([mesh("2.0.0", 5), greedy, ready("dns", "2.0.0"), ready("dns", "3.0.0")]);
+    let greedy = |bundle: Bundle| {
+        bundle.edit_csv(|csv| csv["spec"]["install"]["spec"]["permissions"][0]["rules"][0] = secrets.clone())
+    };
+    bundles.extend([mesh("2.0.0", 5), greedy(mesh("3.0.0", 3)), ready("dns", "2.0.0"), greedy(ready("dns", "3.0.0"))]);
     bundles.extend(["2.0.0", "3.0.0", "4.0.0"].map(|version| ready("gate", version).requires_package("dns", "2.0.0")));
     site.offer("mesh", bundles);
     site.wait_until("mesh", |it| it["status"]["update"] == json!({"version": "3.0.0", "approval": "Awaited"}));
@@ -175,6 +179,9 @@ fn one_approval_moves_the_dependencies_that_it_needs_and_all_holds_show_before_i
     site.node.kubectl("delete disks.mesh.example.com --all").succeeds();
     site.command("approve mesh").succeeds().stdout_has("gate (for mesh): 1.0.0 -> 2.0.0 -> 3.0.0\n");
     assert!(site.wait_at("mesh", "3.0.0", "Installed")["status"]["update"].is_null());
+    for again in ["approve mesh", "approve mesh 3.0.0"] {
+        site.command(again).succeeds().stderr_has("is at 3.0.0 already");
+    }
     for (dependency, version, newest) in [("gate", "3.0.0", "4.0.0"), ("dns", "2.0.0", "3.0.0")] {
         let it = site.wait_at(dependency, version, "Installed");
         assert_eq!((&it["spec"]["createdFor"], &it["status"]["update"]["version"]), (&json!("mesh"), &json!(newest)));
@@ -187,9 +194,51 @@ fn one_approval_moves_the_dependencies_that_it_needs_and_all_holds_show_before_i
         object("Extension", "dns", json!({"package": "dns", "namespace": "mesh", "updates": {"policy": "Manual"}}));
     let plan = || site.command("plan -f -").stdin(file.to_string()).run().stdout;
     assert_has(plan(), &["approve dns"]);
-    site.command("approve dns").exits(3).stderr_has("cannot reach 3.0.0 now");
+    let held = site.command("approve dns").exits(3);
+    assert_has(
+        &held.stderr_has("cannot reach 3.0.0 now").stdout,
+        &["2.0.0 -> 3.0.0 (held)", "held by Extension gate", "gains    [secrets] list on secrets"],
+    );
     let after = plan();
     assert!(after.contains("would change") && !after.contains("approve dns"), "{after}");
     site.node.kubectl(r#"patch extension dns --type merge -p {"spec":{"paused":true}}"#).succeeds();
     site.command("approve dns").exits(2).stderr_has("is paused");
+}
+
+#[test]
+fn files_are_planned_as_kubectl_applies_them() {
+    let Some(site) = &Site::shared() else { return };
+    site.offer("draft", ["1.0.0", "2.0.0"].map(|version| ready("draft", version)));
+    let file = |mut spec: Value| {
+        (spec["package"], spec["namespace"]) = (json!("draft"), json!("draft"));
+        object("Extension", "draft", spec)
+    };
+    let plan = |items: Value| {
+        site.command("plan --json -f -").stdin(json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())
+    };
+    let planned = |items: Value| {
+        let plan = plan(items).run().json();
+        plan["operators"].as_array().unwrap().iter().find(|it| it["extension"] == "draft").unwrap().clone()
+    };
+
+    let watching = file(json!({"watchNamespaces": ["draft-team"]}));
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "draft-team"}});
+    assert_eq!(planned(json!([watching]))["path"][0]["holds"][0]["reason"], "NamespaceMissing");
+    assert_eq!(planned(json!([namespace, watching, watching]))["to"], "2.0.0");
+    plan(json!([watching, file(json!({}))])).exits(2).stderr_has("Extension/draft twice");
+
+    let pinned = file(json!({"version": "1.0.0"}));
+    for apply in ["apply --server-side -f -", "apply -f -"] {
+        site.node.kubectl(apply).stdin(pinned.to_string()).succeeds();
+        site.wait_at("draft", "1.0.0", "Installed");
+        assert_eq!(planned(json!([file(json!({}))]))["to"], "2.0.0", "a field that the file has lost goes");
+        site.node
+            .kubectl(r#"patch extension draft --type merge -p {"spec":{"updates":{"policy":"Manual"}}}"#)
+            .succeeds();
+        assert_eq!(planned(json!([file(json!({}))]))["to"], "1.0.0", "a field that was set by hand stays");
+        site.node.kubectl(apply).stdin(file(json!({})).to_string()).succeeds();
+        let spec = site.wait_at("draft", "1.0.0", "Installed")["spec"].take();
+        assert_eq!(spec, file(json!({"updates": {"policy": "Manual"}}))["spec"]);
+        site.remove("draft");
+    }
 }

@@ -7,8 +7,10 @@ use ferry_report::{Exit, Failure, OrFail, nearest, next, note, print, print_json
 use serde_json::json;
 
 use super::preview;
-use crate::api::{Extension, ObjectId, UpdatePolicy};
+use super::report::{Operator, Plan, Step};
+use crate::api::{Extension, Force, ObjectId, UpdatePolicy};
 use crate::commands::survey::Survey;
+use crate::decide::snapshot::Snapshot;
 use crate::decide::view::View;
 use crate::decide::{approval, simulation, spec};
 use crate::registry::settings::DEFAULT_NAMESPACE;
@@ -40,9 +42,18 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         let hint = meant.map_or("`kubectl get extensions` lists them".to_owned(), |it| format!("did you mean `{it}`?"));
         Failure::message(Exit::Usage, format!("the cluster has no Extension `{name}`")).hint(hint)
     })?;
-    let version = choose(&View::new(&survey.snapshot, name, extension), args.version.as_ref())?;
+    let view = View::new(&survey.snapshot, name, extension);
+    if let Some(installed) = done_before(&view, args.version.as_ref()) {
+        note(format_args!("{} is at {installed} already, so there is nothing to approve", shell_word(name)));
+        args.json.then(|| print_json(&Plan::default())).transpose()?;
+        return Ok(Exit::Done);
+    }
+    let version = choose(&view, args.version.as_ref())?;
     simulation::edit(&mut snapshot, name, |spec| spec.updates.approved = Some(version.clone()));
-    let mut plan = Box::pin(preview::plan(&survey, snapshot)).await;
+    let mut plan = Box::pin(preview::plan(&survey, snapshot.clone())).await;
+    if let Some(own) = plan.operators.iter_mut().find(|it| it.extension == *name) {
+        Box::pin(look_past_others(&survey, snapshot, own, &version)).await;
+    }
     let (mut shown, mut pending) = (BTreeSet::new(), vec![name.clone()]);
     while let Some(name) = pending.pop() {
         if shown.insert(name.clone()) {
@@ -69,6 +80,31 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         next(format_args!("ferry-installer status {word}"));
     }
     Ok(if arrives { plan.exit() } else { Exit::Partial })
+}
+
+/// The installed version, if the approval asks for no more than an earlier one has brought.
+fn done_before(view: &View, asked: Option<&Version>) -> Option<Version> {
+    let installed = parse_lenient_version(&view.state.record.installed.as_ref()?.version).ok()?;
+    let approved = spec::limits(view.state.spec).ok()?.1?;
+    let is_wish = |version: &Version| asked.is_none_or(|asked| names(asked, version));
+    let is_done = is_wish(&installed) && spec::approves(&approved, &installed);
+    (is_done && !approval::reachable(view).iter().any(|it| is_wish(&it.version))).then_some(installed)
+}
+
+/// Adds the steps that other operators hold, with their rights. The approval covers them, and nobody is asked again.
+async fn look_past_others(survey: &Survey, mut snapshot: Snapshot, own: &mut Operator, version: &str) {
+    if own.path.iter().any(|step| step.version == version) {
+        return;
+    }
+    simulation::edit(&mut snapshot, &own.extension, |spec| spec.force.push(Force::Dependencies));
+    let plan = preview::plan(survey, snapshot).await;
+    let Some(free) = plan.operators.into_iter().find(|it| it.extension == own.extension) else { return };
+    let order = |step: &Step| parse_lenient_version(&step.version).ok();
+    let last = own.path.last().and_then(order);
+    own.path.extend(free.path.into_iter().filter(|it| order(it) > last).map(|it| Step { is_taken: false, ..it }));
+    own.gained.retain(|it| !free.gained.contains(it));
+    own.gained.splice(..0, free.gained);
+    own.lost = free.lost;
 }
 
 fn choose(view: &View, asked: Option<&Version>) -> Result<String, Failure> {

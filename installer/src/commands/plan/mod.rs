@@ -13,8 +13,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 use super::survey::{self, Survey};
-use crate::api::{Extension, ObjectId, annotation};
-use crate::decide::takeover::LAST_APPLIED;
+use crate::api::ObjectId;
 use crate::registry::settings::DEFAULT_NAMESPACE;
 
 #[derive(clap::Args)]
@@ -39,11 +38,13 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         }
     }
     let is_planned = |it: &Value| survey::is_ferrys(it) && ["Catalog", "Extension"].contains(&text(&it["kind"]));
-    let (documents, others): (Vec<_>, Vec<_>) = documents.into_iter().partition(is_planned);
-    if documents.is_empty() && !args.file.is_empty() {
+    let (documents, others): (Vec<_>, Vec<_>) =
+        documents.into_iter().partition(|it| is_planned(it) || survey::is_namespace(it));
+    if !documents.iter().any(is_planned) && !args.file.is_empty() {
         return Err(Failure::message(Exit::Usage, "the files have no Catalog and no Extension of ferry.airgap/v1"));
     }
-    let passed_over = Finding::warning(Code::PassedOver, "only Catalogs and Extensions are planned, and not these");
+    let passed_over =
+        Finding::warning(Code::PassedOver, "only Catalogs, Extensions and Namespaces are planned, and not these");
     emit(
         (!others.is_empty())
             .then(|| passed_over.some_causes(others.iter().map(|it| ObjectId::of(it).to_string()), 5))
@@ -53,9 +54,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let survey = Survey::take(&args.installer_namespace, &documents).await?;
     let mut snapshot = survey.snapshot.clone();
     for document in documents.iter().filter(|it| it["kind"] == "Extension") {
-        let mut extension: Extension = survey::validated(&survey.cluster, document).await?;
-        let given = snapshot.extensions.get(&extension.name_any()).and_then(|live| approval_beside_files(live));
-        extension.spec.updates.approved = extension.spec.updates.approved.or(given);
+        let extension = survey::applied(&survey.cluster, &survey.snapshot, document).await?;
         snapshot.extensions.insert(extension.name_any(), Arc::new(extension));
     }
     let plan = Box::pin(preview::plan(&survey, snapshot)).await;
@@ -63,13 +62,6 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let files = String::from_iter(args.file.iter().map(|file| format!(" -f {}", shell_word(file.display()))));
     next(if files.is_empty() { "ferry-installer status".to_owned() } else { format!("kubectl apply{files}") });
     Ok(plan.exit())
-}
-
-/// An approval that no applied file has set, such as that of `approve`. `kubectl apply` leaves it.
-fn approval_beside_files(live: &Extension) -> Option<String> {
-    let applied = annotation(&live.metadata, LAST_APPLIED);
-    let applied: Value = applied.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
-    live.spec.updates.approved.clone().filter(|_| applied["spec"]["updates"]["approved"].is_null())
 }
 
 /// As kubectl does, it takes the manifests of a folder, and none below it.

@@ -12,9 +12,11 @@ use crate::apply::rollout;
 use crate::commands::survey::Survey;
 use crate::decide::simulation::{self, Given, Stage};
 use crate::decide::snapshot::Snapshot;
+use crate::decide::spec::settings;
 use crate::decide::takeover::is_automatic;
 use crate::decide::view::View;
-use crate::decide::{approval, repair};
+use crate::decide::{approval, repair, timing};
+use crate::observe::resources;
 use crate::registry::bundles;
 
 /// What the preflight has found of one stage.
@@ -53,6 +55,11 @@ pub async fn plan(survey: &Survey, mut snapshot: Snapshot) -> Plan {
                 bundles::revision_of_image(planner.cluster, planner.namespace, name, image).await,
             );
         }
+        let may_go = is_automatic(extension) || extension.metadata.deletion_timestamp.is_some();
+        for crd in snapshot.records.get(name).filter(|_| may_go).into_iter().flat_map(|record| record.crds()) {
+            let why = resources::in_use(planner.cluster, name, crd).await;
+            given.in_use.extend(why.map(|why| ((name.clone(), crd.clone()), why)));
+        }
     }
     let (checked, brought, named) = Default::default();
     let mut checker = Checker { planner, records: &live.records, checked, brought, named };
@@ -73,13 +80,14 @@ pub async fn plan(survey: &Survey, mut snapshot: Snapshot) -> Plan {
     };
 
     let (mut plan, solution) = (Plan::default(), simulation::solve(&end));
+    let racing = timing::sensitive(&snapshot, &given, &outcome);
     let unloaded = snapshot
         .catalogs
         .iter()
         .filter_map(|(name, it)| Some(it.problem.clone()?.on(ObjectId::ferry("Catalog", name))));
     plan.problems = unloaded.collect();
-    let names = BTreeSet::from_iter(end.extensions.keys().chain(whole.iter().map(|stage| &stage.extension)));
-    for name in names {
+    let names = whole.iter().chain(&outcome.stages).map(|stage| &stage.extension);
+    for name in BTreeSet::from_iter(names.chain(snapshot.extensions.keys()).chain(end.extensions.keys())) {
         let (taken, all) = (of(&outcome.stages, name), of(&whole, name));
         let is_beyond = |it: &&Stage| taken.iter().all(|other| key(other) != key(it));
         let beyond = all
@@ -88,8 +96,10 @@ pub async fn plan(survey: &Survey, mut snapshot: Snapshot) -> Plan {
             .skip_while(|it| !is_beyond(it))
             .filter(|_| taken.iter().zip(&all).all(|(a, b)| key(a) == key(b)));
         let path = Vec::from_iter(taken.iter().copied().chain(beyond));
-        let (extension, installed) =
-            (end.extensions.get(name), snapshot.records.get(name).and_then(|it| it.installed.as_ref()));
+        let (extension, installed) = (
+            end.extensions.get(name).or(snapshot.extensions.get(name)),
+            snapshot.records.get(name).and_then(|it| it.installed.as_ref()),
+        );
         let Some(spec) = extension.map(|it| &it.spec).or(path.first().map(|it| &it.spec)) else { continue };
         let version = |snapshot: &Snapshot| Some(snapshot.records.get(name)?.installed.as_ref()?.version.clone());
         let mut operator = Operator {
@@ -97,7 +107,8 @@ pub async fn plan(survey: &Survey, mut snapshot: Snapshot) -> Plan {
             dependency_of: spec.created_for.clone().filter(|_| extension.is_none_or(|it| is_automatic(it))),
             from: version(&snapshot),
             to: version(&end),
-            is_removed: outcome.unneeded.contains(name),
+            is_removed: !end.extensions.contains_key(name) && (extension.is_some() || !taken.is_empty()),
+            depends_on_timing: racing.contains(name),
             needs: solution.dependencies(name).into_iter().map(str::to_owned).collect(),
             update: extension
                 .and_then(|it| approval::newest_update(&View::new(&end, name, it), solution.carried.get(name))),
@@ -160,11 +171,6 @@ pub async fn plan(survey: &Survey, mut snapshot: Snapshot) -> Plan {
 
 fn of<'a>(stages: &'a [Stage], name: &str) -> Vec<&'a Stage> {
     stages.iter().filter(|stage| stage.extension == name).collect()
-}
-
-/// The fields that change an operator's objects, rather than its version.
-fn settings(spec: &crate::api::ExtensionSpec) -> serde_json::Value {
-    serde_json::json!([spec.namespace, spec.watch_namespaces, spec.config, spec.service_account, spec.patches])
 }
 
 impl Checker<'_> {

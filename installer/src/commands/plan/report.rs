@@ -28,8 +28,10 @@ pub struct Operator {
     pub path: Vec<Step>,
     /// Whether the version that runs is applied again with other settings.
     pub is_reconfigured: bool,
-    /// Whether it is a dependency that nothing needs. It stays while it has resources.
+    /// Whether it is gone in the end, like a dependency that nothing needs and that has no resources.
     pub is_removed: bool,
+    /// Whether it can go another way, if one of the operators that it is tied to is faster or slower.
+    pub depends_on_timing: bool,
     /// The Extensions that it needs in the end.
     pub needs: Vec<String>,
     /// By any version of `path`.
@@ -83,7 +85,7 @@ impl fmt::Display for Operator {
             self.path.iter().map(|step| format!(" -> {}{}", step.version, if step.is_taken { "" } else { " (held)" }));
         let role = self.dependency_of.as_ref().map(|it| format!(" (for {it})")).unwrap_or_default();
         let fate = match () {
-            () if self.is_removed => ", removed unless it has resources",
+            () if self.is_removed => ", removed",
             () if self.is_reconfigured => ", with other settings",
             () => "",
         };
@@ -97,6 +99,9 @@ impl fmt::Display for Operator {
             step.doubts
                 .iter()
                 .try_for_each(|it| line("unsure", &format_args!("{}: {}: {it}", step.version, it.reason)))?;
+        }
+        if self.depends_on_timing {
+            line("unsure", &"its versions depend on which operator moves first. Set spec.version to go step by step")?;
         }
         self.problems.iter().try_for_each(|it| line("hold", &format_args!("{}: {it}", it.reason)))?;
         self.gained.iter().try_for_each(|power| line("gains", power))?;
@@ -112,8 +117,13 @@ impl fmt::Display for Operator {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.problems.iter().try_for_each(|it| write_line(f, format_args!("{}: {it}", it.reason)))?;
-        let is_news =
-            |it: &&Operator| it.changes() || it.is_held() || !it.warnings.is_empty() || it.awaits_approval().is_some();
+        let is_news = |it: &&Operator| {
+            it.changes()
+                || it.depends_on_timing
+                || it.is_held()
+                || !it.warnings.is_empty()
+                || it.awaits_approval().is_some()
+        };
         self.operators.iter().filter(is_news).try_for_each(|operator| write!(f, "{operator}"))?;
         let number = |test: fn(&Operator) -> bool| self.operators.iter().filter(|it| test(it)).count();
         let all = count(self.operators.len(), "operator");

@@ -59,3 +59,8 @@ pub fn is_looked_for(records: &BTreeMap<String, Arc<Record>>, namespace: &str, p
         .flat_map(|record| &record.subscriptions)
         .any(|it| it.namespace == namespace || it.package == package)
 }
+
+/// Whether Subscriptions concern the operator that has this record.
+pub fn is_involved(records: &BTreeMap<String, Arc<Record>>, record: &Record, namespace: &str, package: &str) -> bool {
+    record.about.olm.may_subscribe || !record.subscriptions.is_empty() || is_looked_for(records, namespace, package)
+}

@@ -3,5 +3,7 @@
 mod joint;
 mod model;
 mod offer;
+mod plan;
+mod run;
 mod simulation;
 mod solution;

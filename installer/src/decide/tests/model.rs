@@ -10,9 +10,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::api::{Extension, Record};
+use crate::api::{Entry, EntryState, Extension, ObjectId, Record};
 use crate::decide::catalogs::{CatalogState, Content, TrustInputs};
 use crate::decide::decision::{self, Action, Decision};
+use crate::decide::simulation;
 use crate::decide::snapshot::Snapshot;
 use crate::decide::solution::{self, Solution};
 use crate::decide::view::View;
@@ -87,11 +88,13 @@ impl Model {
                 Action::RollOut(mut it) => {
                     let record = self.record(name);
                     if !record.begin_move(&mut it.revision, it.failed, now) {
-                        record.finish(Vec::new());
+                        let crd = ObjectId::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, name);
+                        record.finish(vec![Entry::new(crd, EntryState::Applied)]);
                         record.install(it.revision, now);
                     }
                 }
-                Action::SetAccount(_) | Action::SetManual => panic!("no test asks for {action:?}"),
+                Action::SetPolicy(policy) => simulation::edit(&mut self.0, name, |it| it.updates.policy = policy),
+                Action::SetAccount(_) => panic!("no test asks for {action:?}"),
                 Action::AddFinalizer | Action::Maintain(_) | Action::Stop(_) => {}
             }
         }

@@ -3,6 +3,8 @@
 use serde_json::json;
 
 use super::model::Model;
+use crate::api::{Subscribed, UpdatePolicy};
+use crate::decide::simulation;
 use crate::decide::solution::fingerprint;
 
 #[test]
@@ -14,6 +16,59 @@ fn dependencies_come_and_go_with_their_dependant() {
     assert_eq!((model.settle(), model.next("c")), ("a 1, b 1, c 1".into(), "StillNeeded".into()));
     model.delete("a");
     assert_eq!(model.settle(), "");
+}
+
+#[test]
+fn a_dependency_stays_for_a_later_update_that_is_allowed() {
+    let catalog = "a 1 needs=b; a 2 replaces=1; a 3 replaces=2 needs=c; b 1; c 1 needs=b";
+    for (version, after) in [("2.0.0", "a 2"), ("3.0.0", "a 2, b 1")] {
+        let mut model = Model::new(catalog);
+        model.write("a", json!({"version": "1.0.0"}));
+        assert_eq!(model.settle(), "a 1, b 1");
+        model.write("a", json!({"version": version}));
+        ["a", "a", "b", "b"].into_iter().for_each(|name| model.pass(name));
+        assert_eq!(model.state(), after);
+    }
+}
+
+#[test]
+fn a_dependency_follows_the_policy_of_its_creator() {
+    let (mut model, manual) = (Model::new("a 1 needs=c; b 1 needs=c; c 1"), json!({"updates": {"policy": "Manual"}}));
+    ["a", "b"].into_iter().for_each(|name| model.write(name, manual.clone()));
+    model.settle();
+    model.offer("main", "a 1 needs=c; b 1 needs=c; c 1; c 2 replaces=1", 0);
+    model.write("a", json!({}));
+    assert_eq!(model.settle(), "a 1, b 1, c 1", "b is still Manual");
+    model.write("b", json!({}));
+    assert_eq!(model.settle(), "a 1, b 1, c 2");
+    model.write("a", manual);
+    model.settle();
+    model.offer("main", "a 1 needs=c; b 1 needs=c; c 2; c 3 replaces=2", 0);
+    assert_eq!(model.settle(), "a 1, b 1, c 2");
+}
+
+#[test]
+fn a_dependency_keeps_the_policy_that_its_subscription_has_given_it() {
+    let mut model = Model::new("a 1 needs=b; b 1");
+    model.write("a", json!({}));
+    model.settle();
+    let subscribed = Subscribed { namespace: "operators".into(), name: "b".into(), package: "b".into() };
+    model.record("a").subscriptions.push(subscribed);
+    simulation::edit(&mut model.0, "b", |spec| spec.updates.policy = UpdatePolicy::Manual);
+    model.offer("main", "a 1 needs=b; b 1; b 2 replaces=1", 0);
+    assert_eq!(model.settle(), "a 1, b 1");
+}
+
+#[test]
+fn the_available_updates_are_the_steps_that_it_can_take() {
+    let mut model = Model::new("a 1; a 2 replaces=1; a 3 replaces=2");
+    model.write("a", json!({"version": "1.0.0"}));
+    model.settle();
+    let available =
+        |model: &Model| Vec::from_iter(model.decide("a").updates.available.into_iter().map(|it| it.version));
+    assert_eq!(available(&model), ["2.0.0"]);
+    model.write("a", json!({"version": "1.0.0", "force": ["UpgradeGraph"]}));
+    assert_eq!(available(&model), ["3.0.0", "2.0.0"]);
 }
 
 #[test]
