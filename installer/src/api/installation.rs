@@ -112,6 +112,9 @@ pub struct Revision {
     /// The digest of each image, by the name that the bundle gives it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<String, String>,
+    /// The digest that pods pull in place of an index that the registry has refused, by the digest of that index.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stand_ins: BTreeMap<String, String>,
     /// How its images are reached.
     #[serde(default, skip_serializing_if = "is_default")]
     pub access: Access,

@@ -70,6 +70,7 @@ pub enum Reason {
     PackageNotFound,
     PatchFailed,
     Paused,
+    PlatformNotMirrored,
     PullSecretCanPush,
     QuotaExceeded,
     Rebuilt,

@@ -100,10 +100,15 @@ impl Revision {
         require(&self.access.mirrors, &parse(&self.image)?)
     }
 
+    /// The digest by which the mirror gives the image that has this one.
+    pub fn pulled<'a>(&'a self, digest: &'a str) -> &'a str {
+        self.stand_ins.get(digest).map_or(digest, String::as_str)
+    }
+
     /// Its bundle and every image that it names, as `MIRROR/PATH[:TAG]@DIGEST`.
     pub fn mirrored_images(&self) -> Vec<String> {
         let pinned = self.images.iter().filter_map(|(name, digest)| {
-            Some(locate(&self.access.mirrors, &parse(name).ok()?)?.with_digest(digest.parse().ok()?))
+            Some(locate(&self.access.mirrors, &parse(name).ok()?)?.with_digest(self.pulled(digest).parse().ok()?))
         });
         pinned.chain(self.mirrored_bundle()).map(|image| image.to_string()).collect()
     }

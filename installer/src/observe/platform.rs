@@ -1,9 +1,12 @@
 //! What the cluster around the operators gives them, and what they say through their OperatorConditions.
+use std::collections::BTreeMap;
+
 use ferry_olm::json::text;
 use serde_json::{Value, json};
 
 use crate::api::{EntryState, ObjectId, Problem, Reason, Record, short_hash};
 use crate::cluster::{Cluster, Error};
+use crate::decide::nodes::Node;
 use crate::decide::objects::egress::{self, Authorities, Egress};
 use crate::decide::objects::operator_condition;
 use crate::decide::olm::apis::{self, CONDITION, ON_DEMAND};
@@ -25,6 +28,16 @@ pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Platform, Error>
             // An installer brings it when it starts.
             || cluster.metadata(&CONDITION.crd_id()).await?.is_none(),
     })
+}
+
+/// The nodes that `selector` allows.
+pub async fn nodes(cluster: &Cluster, selector: &BTreeMap<String, String>) -> Result<Vec<Node>, Error> {
+    let (like, mut nodes) = (ObjectId::new("v1", "Node", None, ""), Vec::new());
+    let mut pages = cluster.pages(&like);
+    while let Some(page) = pages.next().await? {
+        nodes.extend(page.iter().filter_map(|node| Node::of(node, selector)));
+    }
+    Ok(nodes)
 }
 
 async fn egress(cluster: &Cluster, namespace: &str) -> Result<Egress, Error> {

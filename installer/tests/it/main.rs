@@ -30,6 +30,7 @@ mod replicas;
 mod sharing;
 mod shuffled;
 mod site;
+mod stand_ins;
 mod succession;
 mod tenants;
 mod update;

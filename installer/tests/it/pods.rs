@@ -16,7 +16,7 @@ pub struct Pods {
 }
 
 impl Pods {
-    fn shared() -> Option<Arc<Self>> {
+    pub fn shared() -> Option<Arc<Self>> {
         static CURRENT: Mutex<Weak<Pods>> = Mutex::new(Weak::new());
         share(&CURRENT, Self::start)
     }

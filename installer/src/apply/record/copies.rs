@@ -45,7 +45,10 @@ fn to_text(record: &Record) -> String {
     let mut copy = Record { inventory, about, warnings, inputs: None, renew_at: None, hold: None, ..record.clone() };
     while json!(copy).to_string().len() > MOST_BYTES {
         if copy.history.pop().is_none() {
-            copy.installed.iter_mut().chain(&mut copy.target).for_each(|it| it.images.clear());
+            copy.installed
+                .iter_mut()
+                .chain(&mut copy.target)
+                .for_each(|it| (it.images, it.stand_ins) = Default::default());
             break;
         }
     }
