@@ -92,6 +92,11 @@ enum Command {
 }
 
 impl Cli {
+    /// Whether a signal is its usual end.
+    pub fn runs_until_stopped(&self) -> bool {
+        matches!(self.command, Command::Serve(_))
+    }
+
     pub async fn run(self) -> Result<Exit, Failure> {
         match self.command {
             Command::Init(args) => commands::init::run(args).await,

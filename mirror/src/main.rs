@@ -35,10 +35,11 @@ fn run(cli: Cli) -> Result<Exit, Failure> {
 async fn until_interrupted(cli: Cli) -> Result<Exit, Failure> {
     let listen = |kind| signal(kind).or_fail(Exit::Failed, "cannot listen for signals");
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let is_usual_end = cli.runs_until_stopped();
     tokio::select! {
         result = Box::pin(cli.run()) => return result,
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
-    Err(Failure::message(Exit::Interrupted, "interrupted"))
+    if is_usual_end { Ok(Exit::Interrupted) } else { Err(Failure::message(Exit::Interrupted, "interrupted")) }
 }

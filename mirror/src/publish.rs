@@ -136,6 +136,10 @@ impl fmt::Display for Published {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Self { imported, .. } in self.earlier.iter().chain([self]) {
             let (images, catalogs) = (count(imported.images, "image"), count(imported.catalogs.len(), "catalog"));
+            let images = match imported.file_sets {
+                0 => images,
+                sets => format!("{images}, {}", count(sets, "file set")),
+            };
             writeln!(f, "imported {images} and {catalogs} into {} (import {})", imported.destination, imported.import)?;
             let (blobs, bytes) = (count(imported.blobs_uploaded, "blob"), Size(imported.bytes_uploaded));
             writeln!(f, "uploaded {blobs} ({bytes}); the registry already had {}", imported.blobs_present)?;

@@ -21,7 +21,7 @@ pub struct Delta {
 
 /// `None` for an archive that leaves nothing out.
 pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[&Lock]) -> Option<(Delta, Option<Finding>)> {
-    let settings = lock.archive.as_ref().filter(|settings| settings.not_whole().next().is_some())?;
+    let settings = lock.archive.as_ref().filter(|settings| settings.is_delta())?;
     let of_patches = settings.patches.values().flat_map(|patch| &patch.bases).map(|base| (base.digest, base.size));
     let omitted = settings.omitted.iter().map(|layer| (*layer, lock.layers.get(layer).copied().unwrap_or_default()));
     let needed = BTreeMap::from_iter(omitted.chain(of_patches));
@@ -45,7 +45,7 @@ pub(crate) fn check(lock: &Lock, store: &dyn Store, bases: &[&Lock]) -> Option<(
         let finding =
             Finding::warning(Code::BaseUnchecked, format!("this delta needs {layers} ({size}) that it does not carry"))
                 .cause(made_against)
-                .hint("check that with --base LOCK; `ferry import` checks the registry itself");
+                .hint("check that with --base and the earlier folder; `ferry import` checks the registry itself");
         return Some((delta, Some(finding)));
     }
     let in_a_base = |layer: &&Digest| bases.iter().any(|base| base.layers.contains_key(layer));
@@ -91,7 +91,7 @@ pub(crate) fn unrecorded_removals(lock: &Lock, bases: &[&Lock]) -> Vec<Finding> 
                 format!("catalog {} lacks bundles that its --base has", catalog.reference),
             )
             .cause(some_of(&gone, 20))
-            .hint("clusters that run them may have no upgrade path; plan again with --since and the earlier lock")
+            .hint("mirror again with --since and that transfer; `ferry import` refuses this one, unless it has a higher version of each")
         })
     };
     lock.catalogs.iter().filter_map(check).collect()

@@ -10,9 +10,6 @@ use ferry_report::{Code, Finding, error_line};
 
 use crate::pins::Mirrored;
 
-/// No plan takes a larger manifest.
-const MAX_FILE_BYTES: u64 = 64 << 20;
-
 pub(crate) fn incomplete(lock: &Lock, served: &Mirrored, store: &dyn Store) -> Vec<Finding> {
     let mirrored: HashSet<_> = lock.images.iter().map(|image| image.digest).collect();
     let unreadable = |set: &FileSet, cause: String| {
@@ -25,7 +22,7 @@ pub(crate) fn incomplete(lock: &Lock, served: &Mirrored, store: &dyn Store) -> V
     let mut findings = Vec::from_iter(lock.files.iter().filter_map(|set| Some(unreadable(set, entries(set).err()?))));
     for set in &lock.manifests {
         let documents = |entry: &files::Entry| {
-            let content = store.bytes(&entry.digest, MAX_FILE_BYTES).map_err(|error| error_line(&error))?;
+            let content = store.bytes(&entry.digest, manifests::MAX_BYTES).map_err(|error| error_line(&error))?;
             yaml::parse_all(&content).map_err(|error| format!("`{}`, {error}", entry.path))
         };
         let images = match entries(set).and_then(|all| all.iter().map(documents).collect::<Result<Vec<_>, _>>()) {

@@ -1,16 +1,16 @@
 //! The layers of several transfers as one store. A layer that crossed as a patch is rebuilt from its bases.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ferry_oci::{Digest, Store, StoreError, VerifyingReader, VerifyingWriter};
 use ferry_patch::{Base, PatchError};
 
 use crate::Transfer;
-use crate::lock::Patch;
+use crate::lock::{Patch, PatchBase};
 
 pub struct Chain {
     transfers: Vec<Transfer>,
@@ -18,6 +18,8 @@ pub struct Chain {
     pub at_site: HashMap<Digest, Arc<dyn Store>>,
     /// For files with no name, which go with the process.
     scratch: PathBuf,
+    /// For each layer, a transfer whose patch for it has all its bases.
+    usable: OnceLock<HashMap<Digest, usize>>,
 }
 
 /// Waits for a free core. So the memory of such work grows with the cores, however many threads ask.
@@ -25,19 +27,28 @@ pub fn on_a_core<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     rayon::join(work, || ()).0
 }
 
+/// The rebuilding of one layer, whose bases may be patches too.
+#[derive(Default)]
+struct Work {
+    /// How many patches still need each base.
+    uses: HashMap<Digest, usize>,
+    kept: HashMap<Digest, File>,
+    /// Those in work. Damaged copies could lead in a circle.
+    begun: HashSet<Digest>,
+}
+
 impl Chain {
     pub fn new(transfers: Vec<Transfer>, scratch: &Path) -> Self {
-        Self { transfers, at_site: HashMap::new(), scratch: scratch.to_owned() }
+        Self { transfers, at_site: HashMap::new(), scratch: scratch.to_owned(), usable: OnceLock::new() }
     }
 
     /// Whether it has a layer, or a patch for it with all the bases.
     pub fn has(&self, layer: &Digest) -> bool {
-        self.has_without(layer, &[])
+        self.has_whole(layer) || self.patch(layer).is_some()
     }
 
-    /// No patch builds on a patch of its own transfer, so `used` ends any circle.
-    fn has_without(&self, layer: &Digest, used: &[usize]) -> bool {
-        self.whole(layer).next().is_some() || self.at_site.contains_key(layer) || self.patch(layer, used).is_some()
+    fn has_whole(&self, layer: &Digest) -> bool {
+        self.whole(layer).next().is_some() || self.at_site.contains_key(layer)
     }
 
     /// A reader from each transfer that has the layer whole. It is not checked.
@@ -45,21 +56,54 @@ impl Chain {
         self.transfers.iter().filter_map(move |transfer| transfer.store.open(layer).ok())
     }
 
-    fn patch(&self, layer: &Digest, used: &[usize]) -> Option<(usize, &Patch)> {
-        let mut unused = self.transfers.iter().enumerate().filter(|(at, _)| !used.contains(at));
-        unused.find_map(|(at, Transfer { lock, store })| {
-            let patch = lock.archive.as_ref()?.patches.get(layer).filter(|patch| store.open(&patch.digest).is_ok())?;
-            let used = [used, &[at]].concat();
-            patch.bases.iter().all(|base| self.has_without(&base.digest, &used)).then_some((at, patch))
-        })
+    fn patch(&self, layer: &Digest) -> Option<(&Transfer, &Patch)> {
+        let transfer = &self.transfers[*self.usable.get_or_init(|| self.usable_patches()).get(layer)?];
+        Some((transfer, transfer.lock.archive.as_ref()?.patches.get(layer)?))
+    }
+
+    fn usable_patches(&self) -> HashMap<Digest, usize> {
+        let mut waiting = Vec::new();
+        for (at, Transfer { lock, store }) in self.transfers.iter().enumerate() {
+            for (layer, patch) in lock.patches().filter(|(_, patch)| store.open(&patch.digest).is_ok()) {
+                let lacking = patch.bases.iter().map(|base| base.digest).filter(|base| !self.has_whole(base));
+                waiting.push((at, *layer, Vec::from_iter(lacking)));
+            }
+        }
+        let mut usable = HashMap::new();
+        loop {
+            let before = waiting.len();
+            waiting.retain(|(at, layer, lacking)| {
+                let is_ready = lacking.iter().all(|base| usable.contains_key(base));
+                if is_ready {
+                    usable.entry(*layer).or_insert(*at);
+                }
+                !is_ready
+            });
+            if waiting.len() == before {
+                return usable;
+            }
+        }
     }
 
     /// A layer in a file of its own, checked and ready to read.
     pub fn file(&self, layer: &Digest, size: u64) -> Result<File, StoreError> {
-        self.file_without(layer, size, &[])
+        self.read(layer, size, &mut self.work_for(layer))
     }
 
-    fn file_without(&self, layer: &Digest, size: u64, used: &[usize]) -> Result<File, StoreError> {
+    fn work_for(&self, layer: &Digest) -> Work {
+        let (mut work, mut pending) = (Work::default(), vec![*layer]);
+        while let Some(next) = pending.pop() {
+            for base in self.patch(&next).into_iter().flat_map(|(_, patch)| &patch.bases) {
+                let uses = work.uses.entry(base.digest).or_default();
+                *uses += 1;
+                pending.extend((*uses == 1 && !self.has_whole(&base.digest)).then_some(base.digest));
+            }
+        }
+        work.begun.insert(*layer);
+        work
+    }
+
+    fn read(&self, layer: &Digest, size: u64, work: &mut Work) -> Result<File, StoreError> {
         let mut failure = StoreError::Missing(*layer);
         let at_site = self.at_site.get(layer).into_iter().map(|store| store.open(layer));
         for reader in self.whole(layer).map(Ok).chain(at_site) {
@@ -71,8 +115,23 @@ impl Chain {
                 Err(error) => failure = error,
             }
         }
-        let (at, patch) = self.patch(layer, used).ok_or(failure)?;
-        self.spool(layer, |file| self.apply(layer, size, (at, patch), used, file))
+        let patch = self.patch(layer).ok_or(failure)?;
+        self.spool(layer, |file| self.apply(layer, size, patch, work, file))
+    }
+
+    /// Each base is read once, however many patches on the way build on it.
+    fn base(&self, PatchBase { digest, size, .. }: &PatchBase, work: &mut Work) -> Result<File, StoreError> {
+        let file = match work.kept.remove(digest) {
+            Some(file) => file,
+            None if !work.begun.insert(*digest) => return Err(StoreError::Missing(*digest)),
+            None => self.read(digest, *size, work)?,
+        };
+        work.begun.remove(digest);
+        if let Some(uses) = work.uses.get_mut(digest).filter(|uses| **uses > 1) {
+            *uses -= 1;
+            work.kept.insert(*digest, file.try_clone().map_err(|error| StoreError::Unreadable(*digest, error))?);
+        }
+        Ok(file)
     }
 
     fn spool(
@@ -91,27 +150,26 @@ impl Chain {
 
     /// Writes what the patch for `layer` gives. It fails with `InvalidData` if that is not the layer.
     pub fn rebuild(&self, layer: &Digest, size: u64, out: &mut (dyn Write + Send)) -> io::Result<()> {
-        self.apply(layer, size, self.patch(layer, &[]).ok_or(ErrorKind::NotFound)?, &[], out)
+        self.apply(layer, size, self.patch(layer).ok_or(ErrorKind::NotFound)?, &mut self.work_for(layer), out)
     }
 
     fn apply(
         &self,
         layer: &Digest,
         size: u64,
-        (at, patch): (usize, &Patch),
-        used: &[usize],
+        (transfer, patch): (&Transfer, &Patch),
+        work: &mut Work,
         out: &mut (dyn Write + Send),
     ) -> io::Result<()> {
-        let used = [used, &[at]].concat();
-        let files = patch.bases.iter().map(|base| self.file_without(&base.digest, base.size, &used));
+        let files = patch.bases.iter().map(|base| self.base(base, work));
         let files = files.collect::<Result<Vec<_>, _>>().map_err(|error| match error {
             StoreError::Unreadable(base, error) if error.kind() == ErrorKind::InvalidData => {
-                io::Error::other(format!("its base {base} is damaged: {error}"))
+                io::Error::other(format!("its base {base} is damaged, so give the archive that has it too: {error}"))
             }
             StoreError::Unreadable(_, error) => error,
             error => io::Error::new(ErrorKind::NotFound, format!("its base {error}")),
         })?;
-        let reader = self.transfers[at].store.open(&patch.digest).map_err(io::Error::other)?;
+        let reader = transfer.store.open(&patch.digest).map_err(io::Error::other)?;
         on_a_core(|| {
             let bases =
                 files.into_iter().map(|file| Base::open(file, &self.scratch)).collect::<io::Result<Vec<_>>>()?;

@@ -2,6 +2,7 @@
 //!
 //! `docs/archive.md` specifies the format. To write: [`Blueprint`], [`Survey`], [`Writer`]. To read: [`Archive`].
 
+mod ancestors;
 mod blob_reader;
 mod blob_writer;
 mod blueprint;
@@ -27,6 +28,7 @@ mod table;
 mod transfer;
 mod writer;
 
+pub use ancestors::ancestors;
 pub use blob_reader::BlobReader;
 pub use blob_writer::BlobWriter;
 pub use blueprint::{Blueprint, Signer};

@@ -209,6 +209,16 @@ impl Reply {
         self.headers().get(name)?.to_str().ok()
     }
 
+    /// Where in the whole its body starts. Ranges are optional, and a server that ignores one starts from the first byte.
+    pub fn start(&self) -> Option<u64> {
+        match self.status() {
+            StatusCode::PARTIAL_CONTENT => {
+                self.header("content-range")?.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok()
+            }
+            status => status.is_success().then_some(0),
+        }
+    }
+
     pub fn location(&self) -> Option<Url> {
         self.url().join(self.header("location")?).ok()
     }

@@ -57,15 +57,19 @@ impl Web {
 
     /// The body of `url` from `offset` on, of any size. Nothing is tried again.
     pub async fn open(&self, url: &Url, offset: u64) -> Result<ByteStream> {
-        let whole = with_login(url).header(header::ACCEPT, "*/*");
-        let request = if offset > 0 { whole.header(header::RANGE, &format!("bytes={offset}-")) } else { whole };
-        let reply = self.transport()?.send(request).await?;
-        // Ranges are optional, and a server that ignores one starts from the first byte.
-        let skipped = match reply.status() {
-            StatusCode::PARTIAL_CONTENT if offset > 0 => 0,
-            StatusCode::OK => offset,
-            _ => return Err(reply.into_error().await),
+        let (transport, whole) = (self.transport()?, with_login(url).header(header::ACCEPT, "*/*"));
+        let mut resumed = None;
+        if offset > 0 {
+            let reply = transport.send(whole.clone().header(header::RANGE, &format!("bytes={offset}-"))).await?;
+            resumed = reply.start().and_then(|start| offset.checked_sub(start)).map(|skipped| (reply, skipped));
+        }
+        let (reply, skipped) = match resumed {
+            Some(resumed) => resumed,
+            None => (transport.send(whole).await?, offset),
         };
+        if !matches!(reply.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {
+            return Err(reply.into_error().await);
+        }
         let next = |(mut reply, left): (Reply, u64)| async move {
             let Some(chunk) = reply.chunk().await? else { return Ok(None) };
             let dropped = left.min(chunk.len() as u64);

@@ -238,7 +238,7 @@ impl<'a> Gatherer<'a> {
         let parse = || async {
             let _turn = self.parsing.acquire().await;
             // On rayon's few threads, since each thread that parses keeps a heap of its own.
-            let on_pool = move || rayon::join(|| BundleFacts::read_image(&*store, &digest), || ()).0;
+            let on_pool = move || ferry_archive::on_a_core(|| BundleFacts::read_image(&*store, &digest));
             Arc::new(ferry_registry::blocking(on_pool).await)
         };
         Ok(self.facts.get(digest, parse).await)

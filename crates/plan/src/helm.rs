@@ -1,7 +1,6 @@
 //! The `helm` section. Each chart is an image of the lock whose blobs are all metadata blobs.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use ferry_archive::lock::{self, Lock, NeededBy};
 use ferry_http::{Web, web};
@@ -15,9 +14,9 @@ use crate::charts::{self, Artifact, ChartSource, Download, Helm, Package, Render
 use crate::config::Chart;
 use crate::draft::Draft;
 use crate::gather::Need;
-use crate::named::omissions;
+use crate::named::{self, omissions};
 use crate::placement::Claim;
-use crate::upstream::{Pinned, Tree, Unavailable, Upstream};
+use crate::upstream::{Pinned, Unavailable, Upstream};
 
 /// Each may have a `helm` running.
 const CHARTS_AT_ONCE: usize = 4;
@@ -78,7 +77,7 @@ impl Planner<'_> {
         let name = format!("chart {} {}", entry.name, entry.version);
         let gatherer = self.gatherer.on(wanted.settings.map_or(&[], |chart| &chart.platforms));
         let needs = gatherer.named_by(name, &images).await;
-        entry.images = needs.iter().filter_map(|need| Some((need.spelling.clone(), need.pinned()?.digest))).collect();
+        entry.images = named::pins(&needs);
 
         let mut findings = [images.findings, omissions(&needs)].concat();
         if images.declared.is_empty() && entry.images.is_empty() && !package.is_library() {
@@ -140,22 +139,15 @@ fn keep(upstream: &Upstream, Artifact { manifest, blobs }: &Artifact) -> Result<
     for (digest, content) in contents {
         upstream.write(&digest, content).map_err(|fault| Failure::message(Exit::Failed, fault.cause()))?;
     }
-    let tree = Tree {
-        manifests: [(manifest.digest(), manifest.size())].into(),
-        blobs: manifest.blobs().map(|blob| (blob.digest, blob.size)).collect(),
-        ..Tree::default()
-    };
-    Ok(Pinned { digest: manifest.digest(), tree: Arc::new(tree) })
+    Ok(Pinned::of(manifest))
 }
 
 /// Why a chart cannot be installed from this transfer, however often that is tried.
 fn obstacle(chart: &Result<Gathered, Failure>) -> Option<String> {
-    let chart = match chart {
-        Ok(chart) => chart,
-        Err(failure) => return failure.findings.first().filter(|_| charts::is_lasting(failure)).map(Finding::one_line),
-    };
-    let missing = chart.needs.iter().find_map(Need::obstacle);
-    missing.or_else(|| chart.findings.iter().find(|finding| finding.is_error()).map(Finding::one_line))
+    match chart {
+        Ok(chart) => named::obstacle(&chart.needs, &chart.findings),
+        Err(failure) => failure.findings.first().filter(|_| charts::is_lasting(failure)).map(Finding::one_line),
+    }
 }
 
 fn add(Gathered { entry, pinned, needs, findings }: Gathered, place: &str, draft: &mut Draft) {

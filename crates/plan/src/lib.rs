@@ -183,7 +183,8 @@ pub async fn plan(
     let since = if setting.since.is_empty() { lineage.contents().cloned().collect() } else { setting.since.clone() };
     let setting = Setting { since, ..setting.clone() };
     loop {
-        let (lock, facts, faults) = planner.draft().await?.finish(request.to_json(), lineage, setting.allow_removal);
+        let (lock, facts, mut faults) =
+            planner.draft().await?.finish(request.to_json(), lineage, setting.allow_removal);
         let content = Transfer { lock: lock.into(), store: upstream.store() };
         let installs = installs(&content, facts, setting.cluster).await;
         let (before, verdicts) = (planner.unfit.len(), installs.bundles.iter().filter(|_| *skip_missing));
@@ -191,6 +192,7 @@ pub async fn plan(
             Some((BundleId { package: it.package.clone(), name: it.name.clone() }, it.obstacle.clone()?))
         }));
         if planner.unfit.len() == before {
+            faults.warn(savings::unmatched(platforms, &content.lock, &*content.store));
             let mut planned = judge(content, &setting, installs, faults).await?;
             Arc::make_mut(&mut planned.content.lock).warnings = planned.summary.known.of(&planned.summary.warnings);
             return Ok(planned);

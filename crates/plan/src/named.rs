@@ -1,6 +1,9 @@
 //! Pins the images that a chart or plain manifests name.
 
+use std::collections::BTreeMap;
+
 use ferry_archive::lock::GapKind;
+use ferry_oci::Digest;
 use ferry_report::{Code, Finding, some_of};
 use futures::future::{join, join_all};
 
@@ -19,6 +22,17 @@ impl Gatherer<'_> {
         let (declared, candidates) = join(join_all(declared), join_all(candidates)).await;
         declared.into_iter().chain(candidates).map(|need| Need { keeps_name: true, ..need }).collect()
     }
+}
+
+/// By spelling.
+pub fn pins(needs: &[Need]) -> BTreeMap<String, Digest> {
+    needs.iter().filter_map(|need| Some((need.spelling.clone(), need.pinned()?.digest))).collect()
+}
+
+/// Why what names these images cannot be installed from this transfer.
+pub fn obstacle(needs: &[Need], findings: &[Finding]) -> Option<String> {
+    let missing = needs.iter().find_map(Need::obstacle);
+    missing.or_else(|| findings.iter().find(|finding| finding.is_error()).map(Finding::one_line))
 }
 
 pub fn omissions(needs: &[Need]) -> Vec<Finding> {

@@ -131,19 +131,12 @@ impl Draft {
     pub fn carry(&mut self, base: &Lock, store: &dyn Store) -> Result<(), StoreError> {
         let listed = base.images.iter().filter(|image| image.needed_by.contains(&NeededBy::AdditionalImages));
         let listed: HashSet<Digest> = listed.map(|image| image.digest).collect();
-        for image in &base.images {
-            let stays = |user: &NeededBy| match user {
-                NeededBy::Operators => self.frozen.contains(&image.digest),
-                NeededBy::Bundle(bundle) => self.frozen.contains(bundle) || listed.contains(bundle),
-                _ => true,
-            };
-            let needed_by: BTreeSet<NeededBy> = image.needed_by.iter().copied().filter(stays).collect();
-            if !needed_by.is_empty() {
-                let tree = tree(image, base, store)?;
-                self.metadata_blobs.extend(tree.blobs.keys().filter(|blob| !base.layers.contains_key(blob)));
-                self.placement.carry(image, needed_by, &Pinned { digest: image.digest, tree: Arc::new(tree) });
-            }
-        }
+        let frozen = self.frozen.clone();
+        self.carry_images(base, store, |image, user| match user {
+            NeededBy::Operators => frozen.contains(&image.digest),
+            NeededBy::Bundle(bundle) => frozen.contains(bundle) || listed.contains(bundle),
+            _ => true,
+        })?;
         let is_carried = |image: &&Image| self.catalogs.iter().any(|catalog| catalog.mirrored.digest == image.digest);
         let catalogs = base.catalogs.iter().map(|catalog| &catalog.mirrored).filter(is_carried);
         for image in catalogs.chain(base.graph.iter().map(|graph| &graph.mirrored)) {
@@ -153,6 +146,27 @@ impl Draft {
         (self.releases, self.graph, self.charts) = (base.releases.clone(), base.graph.clone(), base.charts.clone());
         (self.files, self.manifests) = (base.files.clone(), base.manifests.clone());
         self.gaps.extend(base.gaps.iter().cloned());
+        Ok(())
+    }
+
+    /// Adds the images of `base` that have a user who `stays`. It adds none if one cannot be read.
+    pub fn carry_images(
+        &mut self,
+        base: &Lock,
+        store: &dyn Store,
+        stays: impl Fn(&Image, &NeededBy) -> bool,
+    ) -> Result<(), StoreError> {
+        let mut staying = Vec::new();
+        for image in &base.images {
+            let needed_by = BTreeSet::from_iter(image.needed_by.iter().copied().filter(|user| stays(image, user)));
+            if !needed_by.is_empty() {
+                staying.push((image, needed_by, tree(image, base, store)?));
+            }
+        }
+        for (image, needed_by, tree) in staying {
+            self.metadata_blobs.extend(tree.blobs.keys().filter(|blob| !base.layers.contains_key(blob)));
+            self.placement.carry(image, needed_by, &Pinned { digest: image.digest, tree: Arc::new(tree) });
+        }
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferry_http::{Backoff, Method, Reply, StatusCode, header};
+use ferry_http::{Backoff, Method, Reply, header};
 use ferry_oci::Digest;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -165,10 +165,8 @@ impl Download {
         for end in ends.into_iter().flatten().filter(|_| *offset > 0) {
             let ranged = whole.clone().header(header::RANGE, &format!("bytes={offset}-{end}"));
             match repository.host.send(*lane, &access, ranged).await {
-                // Ranges are optional, and a server that ignores one starts from the first byte.
-                Ok(reply) if reply.status() != StatusCode::PARTIAL_CONTENT => return Ok((reply, 0)),
                 Ok(reply) => {
-                    if let Some(start) = range_start(&reply).filter(|start| start <= offset) {
+                    if let Some(start) = reply.start().filter(|start| start <= offset) {
                         return Ok((reply, start));
                     }
                 }
@@ -178,8 +176,4 @@ impl Download {
         }
         Ok((repository.host.send(*lane, &access, whole).await?, 0))
     }
-}
-
-fn range_start(reply: &Reply) -> Option<u64> {
-    reply.header("content-range")?.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok()
 }

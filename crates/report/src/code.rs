@@ -180,6 +180,7 @@ pub enum Code {
     PatchInvalid,
     PatchNotMade,
     PatchesUnchecked,
+    PlatformUnmatched,
     Permissions,
     PolicyInvalid,
     PolicyUnsupported,

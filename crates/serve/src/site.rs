@@ -33,7 +33,8 @@ impl Site {
 
     /// Serves what importing these archives would give. It refuses a delta whose base is not among them.
     pub fn add_archives(&mut self, archives: Vec<Arc<Archive>>) -> Result<(), Failure> {
-        let archives = bases_first(archives);
+        // A later archive's tags win.
+        let archives = ferry_site::import::in_order(archives, |archive| archive.lock());
         for archive in &archives {
             let holder = Holder::Archive(archive.clone());
             for image in archive.lock().all_images() {
@@ -103,23 +104,11 @@ impl Site {
         );
         let finding = Finding::error(Code::BaseIncomplete, message)
             .cause(format!("these images need them: {}", some_of(images, 20)));
-        Some(finding.hint("name the folders of the earlier transfers too"))
+        let bases = settings.bases.iter().map(|base| format!("it was made against {}", settings.describe_base(base)));
+        Some(
+            bases
+                .fold(finding, Finding::cause)
+                .hint("name the folders of the earlier transfers too, back to the last full one"),
+        )
     }
-}
-
-/// A later archive's tags win, so each delta must come after its bases. Otherwise the order stays as it is.
-fn bases_first(archives: Vec<Arc<Archive>>) -> Vec<Arc<Archive>> {
-    if archives.len() < 2 {
-        return archives;
-    }
-    let mut waiting: Vec<_> = archives.into_iter().map(|archive| (archive.lock().content_id(), archive)).collect();
-    let mut ordered = Vec::new();
-    while !waiting.is_empty() {
-        let is_ready = |(own, archive): &(Digest, Arc<Archive>)| {
-            let mut bases = archive.lock().archive.iter().flat_map(|settings| &settings.bases);
-            !bases.any(|base| base != own && waiting.iter().any(|(content, _)| content == base))
-        };
-        ordered.push(waiting.remove(waiting.iter().position(is_ready).unwrap_or(0)).1);
-    }
-    ordered
 }

@@ -184,7 +184,7 @@ pub async fn copy(site: &Site, target: &mut Ledger) -> Result<Copied, Failure> {
     // The records say how each manifest is stored, and are copied as they are.
     let refused = preflight::check_registry(target, &Inventory::default(), &images).await?;
     if preflight::refuses_sparse(target, &images).await? {
-        let message = format!("`{}` refuses an index that lacks some platforms", target.destination.host());
+        let message = stand_ins::refusal(target.destination.host());
         let hint =
             format!("export each stream with --stream, which leaves the history behind; or {}", stand_ins::SPARSE_HINT);
         return Err(Failure::new(Exit::Failed, Finding::error(Code::SparseRefused, message).hint(hint)));
@@ -236,18 +236,12 @@ async fn as_they_are(site: &Site) -> Result<Vec<Placed>, Failure> {
 
 async fn as_it_is(ledger: &Ledger, key: &Key, known: &Image) -> ferry_registry::Result<Option<Placed>> {
     let original = known.sources.first().unwrap_or(&key.0);
-    let mut image = survey::read_image(ledger, original, key).await?;
+    let mut image =
+        survey::read_image(ledger, original, key, &Vec::from_iter(known.stands_for.iter().copied())).await?;
     if image.manifests.is_empty() {
         return Ok(None);
     }
     let repository = ledger.repository_of(&key.0)?;
-    for index in &known.stands_for {
-        let attached = repository.attachments(index).await?;
-        image.tags.extend(attached.iter().filter_map(|it| Some((it.tag.clone()?, it.stored))));
-        for attachment in attached {
-            image.manifests.push(repository.manifest(&attachment.stored).await?);
-        }
-    }
     for (tag, _) in known.tags.iter().filter(|(tag, _)| stand_in::is_carrier_tag(tag)) {
         if let Some(carrier) = repository.resolve_tag(tag).await?.filter(|_| image.tags.iter().all(|it| it.0 != *tag)) {
             image.manifests.push(repository.manifest(&carrier).await?);

@@ -49,7 +49,11 @@ fn candidates(site: &Site, name: &Reference, known: &[(&Key, &Image)]) -> Vec<Re
             None => image.sources.contains(name).then_some(key.1)?,
         };
         let tagged = name.tag().and_then(|tag| key.0.with_tag(tag).ok());
-        Some(((has_tag(key, image), image.last), tagged.as_ref().unwrap_or(&key.0).with_digest(digest)))
+        // An index has more platforms than its stand-ins.
+        Some((
+            (name.digest() == Some(digest), has_tag(key, image), image.last),
+            tagged.as_ref().unwrap_or(&key.0).with_digest(digest),
+        ))
     });
     let mut meant = Vec::from_iter(meant);
     meant.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));

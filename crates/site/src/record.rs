@@ -195,7 +195,7 @@ impl Record {
             time: now.round(jiff::Unit::Second).unwrap_or(now),
             content: lock.content_id(),
             origin,
-            images: lock.images.len(),
+            images: lock.published_images().count(),
             catalogs: catalogs.collect(),
             mirrors: mirror_rules::rules(lock, destination),
             releases: Releases::of(lock, destination),

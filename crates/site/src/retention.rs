@@ -219,11 +219,20 @@ impl<'a> Retention<'a> {
         let is_named = keep.names_place();
         let named: HashSet<_> =
             site.inventory.images.iter().filter(|(key, image)| is_named(key, image)).map(|(key, _)| key.1).collect();
+        // `--platform` gives one index several forms. A lock names the index, and means the form that came last.
+        let mut last_form = HashMap::new();
+        for ((name, digest), image) in &site.inventory.images {
+            for index in image.stands_for.iter().chain([digest]) {
+                last_form.entry((name, index)).and_modify(|last| *last = image.last.max(*last)).or_insert(image.last);
+            }
+        }
         for (key, image) in &site.inventory.images {
+            let mut indexes = image.stands_for.iter().chain([&key.1]);
+            let is_outdated = indexes.any(|index| last_form[&(&key.0, index)] > image.last) && !keep.pulls(&key.1);
             let has_tag =
                 |tag: &str| site.holders(&(key.0.clone(), tag.to_owned())).first().is_some_and(|it| it.digest == key.1);
             if let Some((file, tag)) = keep.find(key, image) {
-                let is_pulled = tag.map_or(is_named(key, image) || !named.contains(&key.1), has_tag);
+                let is_pulled = tag.map_or(!is_outdated && (is_named(key, image) || !named.contains(&key.1)), has_tag);
                 self.keep_working(key, Reason::Listed(file), is_pulled, with_offers).await?;
             }
         }

@@ -55,6 +55,10 @@ fn replace(image: &mut Placed) -> Result<(), Failure> {
     Ok(())
 }
 
+pub fn refusal(host: &str) -> String {
+    format!("`{host}` refuses an index that lacks some platforms")
+}
+
 /// A warning of what will not work with stand-ins. It is an error for releases, and for a site that has only OLM.
 pub fn judge(lock: &Lock, placed: &[Placed], is_for_olm: bool, host: &str) -> Option<Finding> {
     let replaced = Vec::from_iter(lock.images.iter().zip(placed).filter(|(_, it)| it.stands_for.is_some()));
@@ -67,18 +71,20 @@ pub fn judge(lock: &Lock, placed: &[Placed], is_for_olm: bool, host: &str) -> Op
         BTreeSet::from_iter(replaced.iter().filter(|(it, _)| counts(&it.needed_by)).map(|(it, _)| &it.reference))
     };
     let (all, lost) = (names(&|_| true), names(&|users| users.iter().any(needs_index)));
-    let message = format!("`{host}` refuses an index that lacks some platforms");
+    let message = refusal(host);
     if !lost.is_empty() {
         let cause = format!("OpenShift and OLM pull these by the index's own digest: {}", some_of(lost, 10));
         return Some(Finding::error(Code::SparseRefused, message).cause(cause).hint(SPARSE_HINT));
     }
     let finding = Finding::warning(
         Code::SparseRefused,
-        format!("{message}, so {} get other digests", count(all.len(), "image")),
+        format!("{message}, so the digest changes for {}", count(all.len(), "image")),
     )
     .cause(some_of(&all, 5))
     .cause("their tags, ferry-installer and `ferry rewrite` lead to the platforms that crossed")
-    .cause("their own digests cannot be pulled, so no file for OLM offers them, and no rule for digests leads to them");
+    .cause(
+        "their own digests cannot be pulled, so no file for OLM offers them, and mirror rules work only for their tags",
+    );
     (!all.is_empty()).then(|| finding.hint(format!("if you need OLM or those digests, {SPARSE_HINT}")))
 }
 

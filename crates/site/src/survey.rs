@@ -130,8 +130,8 @@ pub async fn withheld<'a>(
 }
 
 /// An image as the registry has it, with its platforms and attachments but no tag of its own. It has no manifest if
-/// it is not there.
-pub async fn read_image(ledger: &Ledger, original: &Reference, key: &Key) -> Result<Placed> {
+/// it is not there. A stand-in also has the attachments of the indexes that it `stands_for`.
+pub async fn read_image(ledger: &Ledger, original: &Reference, key: &Key, stands_for: &[Digest]) -> Result<Placed> {
     let repository = ledger.repository_of(&key.0)?;
     let (mut manifests, mut tags, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     let mut pending = vec![key.1];
@@ -140,7 +140,10 @@ pub async fn read_image(ledger: &Ledger, original: &Reference, key: &Key) -> Res
             Err(error) if error.is_not_found() => continue,
             read => read?,
         };
-        let attached = repository.attachments(&next).await?;
+        let mut attached = repository.attachments(&next).await?;
+        for index in stands_for.iter().filter(|_| next == key.1) {
+            attached.extend(repository.attachments(index).await?);
+        }
         tags.extend(attached.iter().filter_map(|each| Some((each.tag.clone()?, each.manifest.digest()))));
         let children = manifest.children().iter().map(|child| child.digest);
         let related = children.chain(attached.iter().map(|each| each.stored));

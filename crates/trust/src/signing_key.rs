@@ -39,6 +39,12 @@ pub struct SigningKey {
 }
 
 impl SigningKey {
+    /// Whether a file is such a key, whatever its password.
+    pub fn is_at(path: &std::path::Path) -> bool {
+        let pem = std::fs::read(path).ok().and_then(|content| pem::parse(content).ok());
+        pem.is_some_and(|pem| [LABEL, LABEL_OF_COSIGN_1].contains(&pem.tag()))
+    }
+
     pub fn generate() -> Result<Self, Failure> {
         loop {
             // About one value in 2^32 is too large to be a key.
@@ -152,6 +158,10 @@ impl KeyFile {
         let ciphertext = decode(&self.ciphertext)?;
         let secretbox = secretbox(password, &decode(&self.kdf.salt)?, self.kdf.params).ok_or_else(damaged)?;
         secretbox.decrypt(&Nonce::from(nonce), ciphertext.as_slice()).map(Zeroizing::new).map_err(|_| {
+            if !password.is_empty() && self.open(b"").is_ok() {
+                return Finding::error(Code::KeyPassword, "it has no password")
+                    .hint(format!("unset {PASSWORD_VARIABLE}"));
+            }
             let cause = if password.is_empty() { "it needs a password" } else { "the password is wrong" };
             Finding::error(Code::KeyPassword, cause).hint(format!("set {PASSWORD_VARIABLE} to the key's password"))
         })

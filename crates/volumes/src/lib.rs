@@ -62,11 +62,16 @@ pub async fn write(
     mut download: Download,
 ) -> Result<Outcome, Failure> {
     let (observer, place, dir) = (download.observer, dir, dir.to_owned());
+    // One volume of an archive must fit the others.
+    let may_differ = given.only.is_empty() || content.lock.archive.is_none();
+    if given.patch && !may_differ && content.lock.patches().next().is_none() {
+        refuse_another_set(vec!["it has no patches, so leave out `--patch`".to_owned()])?;
+    }
     let owned = dir.clone();
     let (claimed, mut content, mut options) =
         blocking(move || (claim(&mut content, &owned, &given), content, given)).await;
     let Some((folder, is_new)) = claimed? else { return Ok(Outcome::NothingNew) };
-    if options.patch && is_new && options.only.is_empty() && content.lock.patches().next().is_none() {
+    if options.patch && is_new && content.lock.patches().next().is_none() {
         let patches = patches::make(&content, place, &options, &download).await?;
         Arc::make_mut(&mut content.lock).archive.iter_mut().for_each(|settings| settings.patches = patches.clone());
     }

@@ -80,8 +80,8 @@ impl Options {
     }
 
     /// Whether every site already has every image, under the same tag and with the same signatures. A new key is news
-    /// even where no catalog carries its signature, and so are a stream's new name, an allowed removal
-    /// and a replaced catalog.
+    /// even where no catalog carries its signature, and so are a stream's new name, an allowed removal,
+    /// a file that has left, and a replaced catalog.
     pub fn has_nothing_new(&self, lock: &Lock) -> bool {
         let signer = self.signer();
         let has_key = |base: &Lock| signer.is_none() || base.archive.as_ref().is_none_or(|old| old.signer == signer);
@@ -94,6 +94,7 @@ impl Options {
                 has_key(base)
                     && is_known(&base.stream)
                     && lock.removals.is_subset(&base.removals)
+                    && base.file_sets().all(|old| lock.file_sets().any(|set| set.name == old.name))
                     && replaced(lock).is_subset(&replaced(base))
                     && lock.deliveries().is_subset(&base.deliveries())
             }),

@@ -1,7 +1,8 @@
 //! The spec that an object has once a manifest is applied over it.
 
+use json_patch::merge;
 use kube::api::ObjectMeta;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::api::{DEPENDENCY_LABEL, Extension, MANAGER, annotation};
 use crate::decide::takeover::{self, LAST_APPLIED};
@@ -59,17 +60,4 @@ fn remove_owned(live: &mut Value, owned: &Value) {
         remove_owned(value, owned);
         *owned != json!({}) && value.as_object().is_some_and(|rest| !rest.is_empty())
     });
-}
-
-/// A JSON merge patch.
-fn merge(value: &mut Value, patch: &Value) {
-    let Some(changes) = patch.as_object() else { return value.clone_from(patch) };
-    let mut fields = if let Value::Object(fields) = value.take() { fields } else { Map::new() };
-    for (key, change) in changes {
-        match change {
-            Value::Null => _ = fields.remove(key),
-            _ => merge(fields.entry(key).or_insert(Value::Null), change),
-        }
-    }
-    *value = fields.into();
 }

@@ -203,7 +203,7 @@ async fn objections(plan: impl Future<Output = Result<Publication, Failure>>, re
         Ok(Err(failure)) => failure.findings,
         Err(_) => vec![
             Finding::warning(Code::RegistryUnchecked, "the registry is slow to answer, so there may be more faults")
-                .hint("`ferry check` tests the registry, and `ferry verify --base LOCK` a delta's base"),
+                .hint("`ferry check` tests the registry, and `ferry verify --base DIR` a delta's base"),
         ],
     }
 }

@@ -34,8 +34,8 @@ Examples:
 pub struct Args {
     /// file://DIR for an archive, or docker://HOST/PREFIX for a registry
     pub destination: Target,
-    /// The ImageSetConfiguration to plan from; several are read as one
-    #[arg(short, long, value_name = "FILE", required_unless_present_any = ["lock", "only"])]
+    /// The ImageSetConfiguration to plan from; several are read as one. `ferry mirror` defaults to imageset.yaml
+    #[arg(short, long, value_name = "FILE")]
     pub config: Vec<PathBuf>,
     /// The lock to mirror; with --config, where to write a copy of the new lock
     #[arg(long, value_name = "FILE")]
@@ -232,9 +232,10 @@ impl<'a> Job<'a> {
         }
         let is_signed = self.key.is_some();
         let layers = layer_source(&content, &self.setting, &self.config(), &self.source);
+        let earlier = self.bases_of_patches(&content, folder);
         let options = ferry_volumes::Options {
             patch: self.args.archive.patch,
-            earlier: self.setting.since.clone(),
+            earlier,
             volume_size: volume_size.or(self.request.and_then(|request| request.config.archive_size)),
             delta: self.delta,
             key: self.key,
@@ -267,6 +268,21 @@ impl<'a> Job<'a> {
             next("a lock never changes, so look for updates with `-c imageset.yaml` in place of `--lock`");
         }
         Ok(exit(&summary))
+    }
+
+    /// A base may have crossed long before the last transfer, or as a patch itself.
+    fn bases_of_patches(&self, content: &Transfer, folder: &Path) -> Vec<Transfer> {
+        let (args, since) = (self.args, &self.setting.since);
+        if args.archive.patch && since.is_empty() {
+            let message = "a receipt does not name the site's earlier images, so few layers will get a patch";
+            emit([&Finding::warning(Code::PatchNotMade, message).hint("add `--since` with the last transfer")]);
+        }
+        if !args.archive.patch && content.lock.patches().next().is_none() {
+            return Vec::new();
+        }
+        let places = args.planning.since.iter().chain(&args.lock).cloned().chain([folder.to_owned()]);
+        let locks = since.iter().chain([content]).map(|transfer| &*transfer.lock);
+        [since.clone(), ferry_archive::ancestors(locks, &Vec::from_iter(places))].concat()
     }
 
     pub async fn publish(mut self, destination: &Destination) -> Result<Exit, Failure> {

@@ -9,6 +9,12 @@ use ferry_volumes::Summary;
 use crate::options::RegistryArgs;
 use crate::publish::{Published, Publishing};
 
+/// The command that mirrors a lock.
+pub fn mirror_lock(lock: &Path, flags: &str) -> String {
+    let key = if Path::new("ferry.key").is_file() { "ferry.key" } else { "KEY" };
+    format!("ferry mirror --lock {}{flags} --sign-key {key} file://DIR", shell_word(lock.display()))
+}
+
 pub fn after_archive(archive: &Summary, folder: &Path, sign_key: Option<&Path>, since: &[PathBuf]) {
     let folder = shell_word(folder.display());
     // `ferry keygen` and cosign put the public half beside the key.

@@ -14,14 +14,15 @@ use ferry_report::{Code, Exit, Failure, Finding, emit, next, note, print, print_
 use ferry_verify::{ClusterArgs, PolicyArgs};
 use serde_json::json;
 
+use super::next_steps;
 use crate::options::{RegistryArgs, without_effect};
 use crate::progress::Terminal;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferry plan -c imageset.yaml --since march/ferry.lock")]
 pub struct Args {
-    /// The ImageSetConfiguration; several are read as one
-    #[arg(short, long, value_name = "FILE", required_unless_present = "only")]
+    /// The ImageSetConfiguration; several are read as one [default: imageset.yaml]
+    #[arg(short, long, value_name = "FILE")]
     config: Vec<PathBuf>,
     /// Where to write the lock; its metadata blobs go to FILE.d
     #[arg(long, value_name = "FILE", default_value = lock_file::NAME)]
@@ -118,8 +119,10 @@ async fn plan(Args { config, lock, allow_removal, planning, registries }: Args) 
         planning.since.iter().map(|path| ("--since", path)).chain(planning.have.iter().map(|it| ("--have", it)));
     let since: String = bases.map(|(flag, path)| format!(" {flag} {}", shell_word(path.display()))).collect();
     note(format_args!("wrote {}", lock.display()));
-    let (lock, flags) = (shell_word(lock.display()), registries.flags());
-    next(format_args!("ferry mirror --lock {lock}{since}{flags} --sign-key KEY file://DIR"));
+    if since.is_empty() {
+        note("this is a first transfer; for an update, plan with --since and the last one");
+    }
+    next(next_steps::mirror_lock(&lock, &format!("{since}{}", registries.flags())));
     Ok(exit(&summary))
 }
 
@@ -137,6 +140,7 @@ impl PlanningArgs {
     pub fn request(&self, configs: &[PathBuf], setting: &Setting) -> Result<Request, Failure> {
         let (mut config, warnings) =
             match (configs, setting.since.iter().rev().max_by_key(|base| base.lock.stream.number)) {
+                ([], _) if self.only.is_empty() => Config::load_all(&["imageset.yaml".into()])?,
                 ([], Some(base)) => (Request::of(&base.lock)?.config, Vec::new()),
                 ([], None) => {
                     let failure = Failure::message(Exit::Usage, "`--only` needs an earlier transfer");

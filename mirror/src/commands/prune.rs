@@ -1,6 +1,6 @@
 //! `ferry prune`: deletes what ferry imported and nothing needs any more.
 
-use ferry_report::{Code, Exit, Failure, Finding, Size, count, emit, next, print_json, print_lines, shell_word};
+use ferry_report::{Code, Exit, Failure, Finding, Size, count, emit, next, note, print_json, print_lines, shell_word};
 use ferry_site::prune::{Kept, Pruned, prune};
 
 use crate::{keep::KeepArgs, options::RegistryArgs, publish};
@@ -51,6 +51,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     emit(&pruned.warnings);
     if args.json { print_json(&pruned) } else { print_lines(lines(&pruned)) }?;
 
+    if site.ledger.imports.iter().filter(|import| !import.record.catalogs.is_empty()).count() > 1 {
+        note("the operator versions that a catalog offers stay; `ferry mirror --keep-versions N` lets old ones go");
+    }
     let registry = format!("docker://{destination}{}", args.registry.flags());
     let clusters = if args.no_clusters { " --no-clusters".to_owned() } else { args.site.flags() };
     let retire: String = args.retire.iter().map(|name| format!(" --retire {}", shell_word(name))).collect();

@@ -12,7 +12,6 @@ use ferry_site::{Destination, lookup};
 use crate::options::RegistryArgs;
 use crate::publish;
 
-const MAX_INPUT_BYTES: u64 = 64 << 20;
 const UNREADABLE: &str = "cannot read the manifests on standard input";
 const EXAMPLES: &str = "\
 Examples:
@@ -59,10 +58,13 @@ fn read_input() -> Result<Vec<u8>, Failure> {
         let failure = Failure::message(Exit::Usage, "`ferry rewrite` reads manifests from standard input");
         return Err(failure.hint("end the command with `< FILE`, or pipe them into it"));
     }
-    if stdin.take(MAX_INPUT_BYTES + 1).read_to_end(&mut input).or_fail(Exit::Usage, UNREADABLE)? as u64
-        > MAX_INPUT_BYTES
+    if stdin.take(manifests::MAX_BYTES + 1).read_to_end(&mut input).or_fail(Exit::Usage, UNREADABLE)? as u64
+        > manifests::MAX_BYTES
     {
-        return Err(Failure::message(Exit::Usage, format!("{UNREADABLE}: they are over {}", Size(MAX_INPUT_BYTES))));
+        return Err(Failure::message(
+            Exit::Usage,
+            format!("{UNREADABLE}: they are over {}", Size(manifests::MAX_BYTES)),
+        ));
     }
     Ok(input)
 }

@@ -76,7 +76,7 @@ impl History {
                 .and_then(|_| self.clear())
                 .or_fail(Exit::Failed, format!("cannot remove the last archive in `{}`", self.dir.display()))?;
         }
-        let is_delta = content.lock.archive.as_ref().is_some_and(|archive| !archive.omitted.is_empty());
+        let is_delta = content.lock.archive.as_ref().is_some_and(|archive| archive.is_delta());
         let (Outcome::Written(mut summary) | Outcome::AlreadyThere(mut summary)) =
             ferry_volumes::write(content, &self.dir, options, download).await?
         else {

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use ferry_oci::Manifest;
-use ferry_testkit::{Image, Program, repository_path};
+use ferry_oci::{Digest, Manifest};
+use ferry_testkit::{Image, Program, ferry, repository_path};
 use serde_json::Value;
 
 use crate::bastion::Bastion;
@@ -99,4 +99,19 @@ fn a_script_goes_on_from_its_history() {
     assert_eq!(bastion.archive("out").size_of(&layer), None, "it has crossed before");
     let after = bastion.files("out/working-dir/.history", "lock");
     assert_eq!((after.len(), &after[..2]), (3, &locks[..]));
+}
+
+#[test]
+fn files_come_out_of_an_archive_and_its_patched_delta() {
+    let out = tempfile::tempdir().unwrap();
+    let run = |line: &str| ferry().line(line).line("--key ferry.pub").dir(sample("archive-v3-files"));
+    run("verify patched --base full").succeeds();
+    run("extract full patched").arg("--out").arg(out.path()).succeeds();
+    let read = |name: &str| fs::read(out.path().join(name)).unwrap();
+    assert_eq!(
+        Digest::of(&read("tools/data")).hex(),
+        "91957d1e2b4878943435acd02973d7f7ed0272ee9b07ad2c828bce002f2f7f9e"
+    );
+    assert!(read("app/namespace.yaml").ends_with(b"name: shop\n"));
+    assert_eq!(Program::new(out.path().join("tools/hello")).succeeds().stdout, "hello\n");
 }

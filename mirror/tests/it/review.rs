@@ -176,3 +176,30 @@ fn a_version_that_becomes_the_newest_again_brings_its_rights_back() {
     bastion.mirror("april").succeeds();
     bastion.ferry("diff march april").succeeds().stdout_has("app 2.0.0 to 1.0.0: secrets");
 }
+
+#[test]
+fn a_lost_fix_and_a_lost_upgrade_path_need_a_decision() {
+    let Some(bastion) = Bastion::with(&[]) else { return };
+    let offer = |ledger: &[&str], till: &[&str]| {
+        bastion
+            .select(&Catalog::new().versions("ledger", ledger).versions("till", till), "{name: ledger}, {name: till}")
+    };
+    offer(&["1.0.0"], &["1.0.0"]);
+    bastion.mirror("june").succeeds();
+    offer(&["1.0.0", "1.0.1"], &["1.0.0", "1.0.1"]);
+    for package in ["ledger", "till"] {
+        bastion.ferry(format!("mirror --since june --only {package} file://{package}")).succeeds();
+    }
+    bastion.ferry("diff june till").succeeds().stdout_has("Nothing needs a decision");
+    bastion.ferry("diff ledger till").succeeds().stdout_has("To decide").stdout_has("and drops ledger 1.0.1");
+
+    bastion.ferry("plan").succeeds().stderr_has("this is a first transfer");
+    let anew = bastion.ferry("diff till ferry.lock").succeeds();
+    anew.stdout_has("made without `--since`")
+        .stdout_has("and drops ledger 1.0.0")
+        .stderr_has("ferry plan --since till");
+
+    offer(&["1.0.0", "1.0.1", "1.0.2"], &["1.0.0", "1.0.1"]);
+    bastion.ferry("mirror --since ledger --keep-versions 1 file://july").succeeds();
+    bastion.ferry("diff ledger july").succeeds().stdout_has("no upgrade path leads on from: ledger 1.0.0");
+}

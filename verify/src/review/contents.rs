@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_archive::lock::{Gap, Lock};
-use ferry_oci::{Digest, Store, files};
-use ferry_report::{Size, count};
+use ferry_archive::lock::{Gap, Image, Lock};
+use ferry_oci::{Digest, Store, files, stand_in};
+use ferry_report::{Size, count, some_of};
 use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
@@ -58,7 +58,7 @@ impl Contents {
             bundles: changes(&bundles),
             charts: changes(&charts),
             files: changes(&|lock| files(lock, store)),
-            images: changes(&images),
+            images: changes(&|lock| images(lock, store)),
             attachments: changes(&attachments),
             gaps: changes(&gaps),
             new_layers: new_layers().count(),
@@ -118,12 +118,37 @@ fn bundles(lock: &Lock) -> Described {
     }))
 }
 
-fn images(lock: &Lock) -> Described {
+/// The platforms of an index, each with whether it crosses.
+fn platforms(image: &Image, store: &dyn Store) -> Vec<(String, bool)> {
+    let children = store.manifest(&image.digest).map(|index| stand_in::children(&index, |it| store.manifest(it).ok()));
+    let platform = |child: stand_in::Child| {
+        Some((child.descriptor.platform?.to_string(), !image.absent.contains(&child.descriptor.digest)))
+    };
+    children.into_iter().flatten().filter_map(platform).collect()
+}
+
+/// The platforms that a repository had, and that `--platform` now leaves out.
+pub(super) fn lost_platforms(old: &[&Lock], new: &Lock, store: &dyn Store) -> BTreeSet<String> {
+    let sparse = new.images.iter().filter(|image| !image.absent.is_empty());
+    let absent = sparse.flat_map(|image| {
+        platforms(image, store).into_iter().filter(|(_, crosses)| !crosses).map(|(it, _)| (image.reference.name(), it))
+    });
+    let absent = BTreeSet::from_iter(absent);
+    let had = old.iter().filter(|_| !absent.is_empty()).flat_map(|lock| &lock.images).flat_map(|image| {
+        platforms(image, store).into_iter().filter(|(_, crosses)| *crosses).map(|(it, _)| (image.reference.name(), it))
+    });
+    had.filter(|it| absent.contains(it)).map(|(_, platform)| platform).collect()
+}
+
+fn images(lock: &Lock, store: &dyn Store) -> Described {
     described(lock.published_images().flat_map(|image| {
         let usual = image.path == lock.keep_source_host().path(&image.reference)
             && image.tag.as_deref().is_none_or(|tag| image.reference.tag() == Some(tag));
         let place = (!usual).then(|| format!("at {}:{}", image.path, image.tag.as_deref().unwrap_or_default()));
-        let sparse = (!image.absent.is_empty()).then(|| format!("less {}", count(image.absent.len(), "manifest")));
+        let sparse = (!image.absent.is_empty()).then(|| {
+            let crossing = platforms(image, store).into_iter().filter(|(_, crosses)| *crosses).map(|(it, _)| it);
+            format!("only {}", some_of(crossing, 20))
+        });
         let content = match image.reference.digest() {
             Some(_) => Size(image.size).to_string(),
             None => format!("{} ({})", image.digest, Size(image.size)),

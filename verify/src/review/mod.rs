@@ -7,18 +7,25 @@ mod packages;
 mod sources;
 mod text;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ferry_archive::Transfer;
 use ferry_archive::lock::Lock;
 use ferry_oci::{Overlay, Store};
+use ferry_olm::catalog::{CatalogImage, Keep};
 use ferry_report::some_of;
 use ferry_trust::Policy;
 use serde::Serialize;
 
+use crate::{delta, stranded};
+
 pub use contents::Contents;
 pub use packages::PackageChange;
 pub use sources::{Coverage, Sources};
+
+const LATER: &str = "the transfer that was given as earlier is a later one, or this one was made without `--since`; \
+    so everything counts as new";
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,24 +62,28 @@ impl Review {
         let images = sources::NewImages::of(&sides);
         let (sources, packages) = (Sources::of(&sides, &images, policy), packages::changes(&sides, &images));
         let listed = |what: &str, all: Vec<String>| (!all.is_empty()).then(|| format!("{what}: {}", some_of(all, 10)));
-        let names = |all: &std::collections::BTreeSet<String>| Vec::from_iter(all.iter().cloned());
+        let names = |all: &BTreeSet<String>| Vec::from_iter(all.iter().cloned());
         let key = |lock: &Lock| lock.archive.as_ref().map(|settings| settings.signer);
         let has_other_key = key(sides.new).is_some_and(|new| {
             let before = Vec::from_iter(old.iter().filter_map(|lock| key(lock)));
             !before.is_empty() && !before.contains(&new)
         });
         let concerns = [
-            (!later.is_empty())
-                .then(|| "a transfer that was given as earlier is a later one, and was left out".to_owned()),
+            (!later.is_empty()).then(|| LATER.to_owned()),
             listed("new source registries", names(&sources.new_registries)),
             listed("new signers", sources.new_signers.as_ref().map(names).unwrap_or_default()),
             listed("signed before, and now with no signature", names(&sources.no_longer_signed)),
+            listed("platforms that no longer cross", names(&contents::lost_platforms(&old, sides.new, &store))),
             has_other_key.then(|| "the archive names another signing key than the earlier one".to_owned()),
         ];
         let removals = sides.new.removals.iter().filter(|it| old.iter().all(|lock| !lock.removals.contains(it)));
-        let concerns = concerns.into_iter().flatten().chain(removals.map(ToString::to_string)).collect();
+        let dropped = delta::unrecorded_removals(sides.new, &[&old[..], &later].concat()).into_iter();
+        let dropped =
+            dropped.map(|it| format!("it does not follow the earlier transfer, and drops {}", it.causes.concat()));
+        let concerns = concerns.into_iter().flatten().chain(dropped).chain(removals.map(ToString::to_string));
+        let concerns = concerns.chain(listed("no upgrade path leads on from", newly_stranded(&sides))).collect();
         Self {
-            is_first: old.is_empty(),
+            is_first: earlier.is_empty(),
             concerns,
             packages,
             sources,
@@ -84,4 +95,17 @@ impl Review {
     pub fn to_decide(&self) -> impl Iterator<Item = &PackageChange> {
         self.packages.iter().filter(|package| !package.flags.is_empty())
     }
+}
+
+fn newly_stranded(sides: &Sides) -> Vec<String> {
+    let of = |lock: &Lock| {
+        let suspects = lock.catalogs.iter().filter(|it| !it.stranded.is_empty() || !it.retired.is_empty());
+        let read = suspects
+            .filter_map(|it| Some((it, CatalogImage::read(sides.store, &it.mirrored.digest, Keep::Nothing).ok()?)));
+        let versions = read.flat_map(|(entry, image)| stranded::versions(entry, &image.catalog));
+        BTreeSet::from_iter(
+            versions.flat_map(|(package, all)| all.into_iter().map(move |it| format!("{package} {it}"))),
+        )
+    };
+    Vec::from_iter(sides.old.iter().fold(of(sides.new), |new, old| &new - &of(old)))
 }

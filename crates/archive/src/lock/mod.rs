@@ -399,6 +399,11 @@ impl ArchiveSettings {
         self.omitted.iter().chain(self.patches.keys())
     }
 
+    /// Whether it needs earlier transfers.
+    pub fn is_delta(&self) -> bool {
+        self.not_whole().next().is_some()
+    }
+
     /// The blob that crosses for a layer: its patch, or else itself.
     pub fn blob_for(&self, layer: &Digest) -> Digest {
         self.patches.get(layer).map_or(*layer, |patch| patch.digest)

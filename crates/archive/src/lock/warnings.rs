@@ -53,8 +53,9 @@ impl Warnings {
         }
         let line = |(code, all): (Code, Vec<Finding>)| {
             let more = match (all.len(), all[0].causes.len()) {
-                (1, 0 | 1) => String::new(),
-                (1, lines) => format!(" ({lines} lines in --json)"),
+                (1, 0) => String::new(),
+                (1, _) if all[0].causes.concat().len() <= 80 => format!(": {}", all[0].causes.join("; ")),
+                (1, _) => " (--json has the details)".to_owned(),
                 (all, _) => format!(", and {} more in --json", all - 1),
             };
             Finding::warning(code, format!("as before ({code}): {}{more}", all[0].message.replace('\n', " ")))

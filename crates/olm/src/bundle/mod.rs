@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use csv::{Csv, InstallMode};
-pub(crate) use parse::{Parser, flatten, scalar_text};
+pub(crate) use parse::{Parser, flatten, is_list, scalar_text};
 
 /// The annotation, and image label, that names a bundle's package.
 pub const PACKAGE_ANNOTATION: &str = "operators.operatorframework.io.bundle.package.v1";

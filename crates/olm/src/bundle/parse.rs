@@ -103,7 +103,7 @@ impl Parser {
         });
         faults.extend(read.err().map(|error| error.to_string()));
         if !faults.is_empty() {
-            parsed.findings.push(if is_yaml_name(path) || !parsed.documents.is_empty() {
+            parsed.findings.push(if yaml::is_file_name(path) || !parsed.documents.is_empty() {
                 faults.into_iter().take(10).fold(invalid(format!("`{path}` is not a valid manifest")), Finding::cause)
             } else {
                 ignored(path, "it holds no Kubernetes object")
@@ -118,7 +118,7 @@ impl Parser {
                 self.weight += document.weight;
                 Parsed { documents: vec![document.value], findings: Vec::new() }
             }
-            Err(error) if is_yaml_name(path) => {
+            Err(error) if yaml::is_file_name(path) => {
                 Parsed { documents: Vec::new(), findings: vec![metadata_ignored(path, error.to_string())] }
             }
             _ => Parsed::default(),
@@ -163,13 +163,13 @@ fn metadata_ignored(path: &str, why: impl Into<String>) -> Finding {
     Finding { code: Code::BundleMetadataIgnored, ..ignored(path, why) }
 }
 
-fn is_yaml_name(path: &str) -> bool {
-    [".yaml", ".yml", ".json"].iter().any(|extension| path.to_ascii_lowercase().ends_with(extension))
+pub(crate) fn is_list(document: &Value) -> bool {
+    json::kind(document).ends_with("List") && document["items"].is_array()
 }
 
 /// The items of a `List`, or else the document itself.
 pub(crate) fn flatten(mut document: Value) -> Vec<Value> {
-    if !json::kind(&document).ends_with("List") || !document["items"].is_array() {
+    if !is_list(&document) {
         return vec![document];
     }
     json::items_mut(&mut document, "/items").flat_map(|item| flatten(item.take())).collect()

@@ -7,7 +7,14 @@ use serde_json::Value;
 
 use super::walk::Origin;
 use super::{Images, Role, find_from, rewrite};
+use crate::bundle::is_list;
+use crate::json;
 use crate::yaml::{self, Edit};
+
+pub use super::walk::INJECTED;
+
+/// For the manifests that are held in memory together.
+pub const MAX_BYTES: u64 = 64 << 20;
 
 /// The images of `helm test` are only candidates, since an install does not run them.
 pub fn find(documents: &[Value]) -> Images {
@@ -25,8 +32,7 @@ pub fn find(documents: &[Value]) -> Images {
 pub fn rewrite(text: &str, targets: &HashMap<String, Reference>) -> Result<String, yaml::Error> {
     yaml::edit(text, |document| {
         let mut all = Vec::new();
-        for (at, object) in objects(document).iter().enumerate() {
-            let above = if std::ptr::eq(object, document) { String::new() } else { format!("/items/{at}") };
+        for (above, object) in located(String::new(), document) {
             let edits = rewrite::edits(object, Origin::Manifests, |hit, site| {
                 targets.get(&site.text[hit.span.clone()]).cloned()
             });
@@ -37,9 +43,18 @@ pub fn rewrite(text: &str, targets: &HashMap<String, Reference>) -> Result<Strin
 }
 
 /// The items of a list, or else the document itself.
-pub fn objects(document: &Value) -> &[Value] {
-    let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-    document["items"].as_array().filter(|_| is_list).map_or(std::slice::from_ref(document), Vec::as_slice)
+pub fn objects(document: &Value) -> impl Iterator<Item = &Value> {
+    located(String::new(), document).into_iter().map(|(_, object)| object)
+}
+
+/// Each with its JSON pointer.
+fn located(pointer: String, document: &Value) -> Vec<(String, &Value)> {
+    let (pointer, items) = match document {
+        Value::Array(_) => (pointer, document),
+        _ if is_list(document) => (format!("{pointer}/items"), &document["items"]),
+        _ => return vec![(pointer, document)],
+    };
+    json::list(items).iter().enumerate().flat_map(|(at, item)| located(format!("{pointer}/{at}"), item)).collect()
 }
 
 fn is_test(object: &Value) -> bool {

@@ -23,7 +23,7 @@ const WORKLOADS: [&str; 10] = [
     "StatefulSet",
 ];
 /// Istio's stand-in for the image that its webhook fills in.
-const INJECTED: &str = "auto";
+pub const INJECTED: &str = "auto";
 /// Stale copies and prose.
 const SKIPPED_KEYS: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", "description"];
 /// A longer name might break these rules of a schema, and with them the CRD.
@@ -164,15 +164,16 @@ impl<'a> Walk<'a, '_> {
         let is_plain = self.origin == Origin::Manifests;
         match self.path[..] {
             _ if is_plain && text == INJECTED => Role::Candidate,
-            [Key("spec"), Key("containers" | "initContainers"), Item(..), Key("image")]
-            | [
-                Key("spec"),
-                Key("template"),
-                Key("spec"),
-                Key("containers" | "initContainers"),
+            // OpenShift fills in a blank image from an ImageStream.
+            _ if is_plain && text == " " => Role::Candidate,
+            [
+                ..,
+                Key("containers" | "initContainers" | "ephemeralContainers" | "steps" | "sidecars"),
                 Item(..),
                 Key("image"),
-            ] if is_plain && text.trim().parse::<Reference>().is_ok() => Role::Container,
+            ] if is_plain && json::kind(self.object) != CRD && text.trim().parse::<Reference>().is_ok() => {
+                Role::Container
+            }
             [.., Key("spec"), Key("containers" | "initContainers"), Item(..), Key("image")]
             | [.., Key("spec"), Key("volumes"), Item(..), Key("image"), Key("reference")]
                 if self.is_workload =>

@@ -77,6 +77,11 @@ pub fn documents(text: &str) -> Documents<'_> {
     }
 }
 
+/// Whether kubectl would read this file of a folder.
+pub fn is_file_name(path: impl AsRef<std::path::Path>) -> bool {
+    path.as_ref().extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|end| it.eq_ignore_ascii_case(end)))
+}
+
 /// Every document of a file.
 pub fn parse_all(bytes: &[u8]) -> Result<Vec<Value>, Error> {
     documents(&decode(bytes)?).map(|document| Ok(document?.value)).collect()

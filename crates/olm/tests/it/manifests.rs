@@ -29,6 +29,7 @@ fn comments_quotes_and_order_stay() {
         "kind: Pod\r\nspec: {containers: [{name: 'é', image: '@@'}, {image: \"@@\"}]}\r\n",
         "kind: ConfigMap\ndata:\n  a: |\n    other: quay.io/a/b:10\n    image: @@\n  b: >-\n    run\n    @@ now\n",
         "kind: List\nitems:\n- {kind: Pod, spec: {initContainers: [{image: &i @@}], containers: [{image: *i}]}}\n",
+        "kind: List\nitems:\n- {kind: PodList, items: [{kind: Pod}, {kind: Pod, spec: {containers: [{image: @@}]}}]}\n",
         "kind: Pod\nspec:\n  containers:\n  - &base {image: @@}\n  - <<: *base\n    name: b\n",
         "{\"kind\": \"Pod\", \"spec\": {\"containers\": [{\"image\": \"@@\"}]}}\n{\"kind\": \"Job\", \"a\": \"@@\"}",
     ] {
@@ -37,6 +38,17 @@ fn comments_quotes_and_order_stay() {
     let template =
         "kind: Rollout\nmetadata: {name: nginx}\nspec: {template: {spec: {containers: [{name: nginx, image: @@}]}}}";
     only_the_image_changes(template, "nginx");
+    for template in [
+        "kind: Template\nobjects: [{kind: Pod, spec: {containers: [{image: @@}]}}]",
+        "kind: ScaledJob\nspec: {jobTargetRef: {template: {spec: {initContainers: [{image: @@}]}}}}",
+        "kind: Task\nspec: {steps: [{image: @@}]}",
+        "[{\"kind\": \"Pod\", \"spec\": {\"ephemeralContainers\": [{\"image\": \"@@\"}]}}]",
+    ] {
+        only_the_image_changes(template, "nginx");
+    }
+    let from_a_stream =
+        yaml::parse_all(b"{kind: DeploymentConfig, spec: {template: {spec: {containers: [{image: ' '}]}}}}");
+    assert_eq!(manifests::find(&from_a_stream.unwrap()).findings, []);
 }
 
 #[test]

@@ -31,6 +31,7 @@ impl ChartImages {
             for word in path.texts(object).into_iter().flat_map(str::split_whitespace) {
                 let others: &mut Vec<_> = others.get_or_insert_default();
                 match word.parse() {
+                    Ok(_) if word == manifests::INJECTED => {}
                     Ok(reference) => drop(self.declared.entry(word.to_owned()).or_insert((reference, label.join("/")))),
                     Err(_) => others.push(format!("in {}", label.join("/"))),
                 }

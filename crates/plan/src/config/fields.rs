@@ -11,7 +11,7 @@ use super::At;
 use super::tree::{Node, Value};
 
 pub struct Reader<'a> {
-    file: &'a str,
+    pub file: &'a str,
     findings: RefCell<Vec<(usize, Finding)>>,
 }
 

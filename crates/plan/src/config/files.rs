@@ -54,6 +54,9 @@ pub(super) fn file(reader: &Reader, node: &Node) -> Option<FileEntry> {
         let hex = text.trim_start_matches("sha256:").to_ascii_lowercase();
         format!("sha256:{hex}").parse().map_err(|_| "write the 64 digits that `sha256sum` prints".to_owned())
     });
+    if let Some(line) = fields.line_if_blank("sha256") {
+        return fault(reader, line, "`sha256` is empty", "write the checksum, or remove the key");
+    }
     let location = match (fields.text("path"), fields.text("url")) {
         (Some(At { value, line }), None) => At { value: Location::Path(value.into()), line },
         (None, Some(At { value, line })) => match value.parse::<Url>() {
@@ -79,6 +82,16 @@ pub(super) fn manifests(reader: &Reader, node: &Node) -> Option<FileEntry> {
 }
 
 fn entry(reader: &Reader, fields: &Fields, location: At<Location>, sha256: Option<Digest>) -> Option<FileEntry> {
+    if let Location::Path(path) = &location.value {
+        if path.to_string_lossy().contains("://") {
+            return fault(reader, location.line, "`path` is a web address", "only `files` can have one, as `url`");
+        }
+        let beside = Path::new(&reader.file).with_file_name(path);
+        if path.canonicalize().is_ok_and(|here| beside.canonicalize().is_ok_and(|there| here != there)) {
+            let message = format!("there are both `{}` and `{}`", path.display(), beside.display());
+            return fault(reader, location.line, &message, "write the whole path, or run ferry in the config's folder");
+        }
+    }
     let name = match (fields.text("name"), &location.value) {
         (Some(name), _) => name.value,
         (None, Location::Path(path)) => Path::file_name(path).unwrap_or_default().to_string_lossy().into_owned(),

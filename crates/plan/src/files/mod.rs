@@ -5,35 +5,34 @@
 mod download;
 mod local;
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use ferry_archive::lock::{FileSet, FileSource, Lock, NeededBy};
-use ferry_http::web;
+use ferry_archive::Transfer;
+use ferry_archive::lock::{FileSet, FileSource, Image, Lock, NeededBy};
+use ferry_http::{Url, web};
 use ferry_oci::files::{self, Entry};
 use ferry_oci::{Digest, Manifest, carrier};
+use ferry_olm::images::manifests;
 use ferry_olm::yaml;
 use ferry_registry::blocking;
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, Size, some_of};
+use ferry_trust::SigningKey;
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
 pub use self::download::Downloads;
-use self::local::{PACK_IT, invalid};
+use self::local::{Listed, PACK_IT, invalid};
 use crate::config::{Config, FileEntry, Location};
 use crate::draft::Draft;
 use crate::faults::COPY_THE_FOLDER;
 use crate::gather::Need;
-use crate::named::omissions;
+use crate::named::{self, omissions};
 use crate::placement::Claim;
-use crate::upstream::{Pinned, Tree, Upstream};
+use crate::upstream::{Pinned, Upstream};
 use crate::{Planner, Request, charts};
 
 const AT_ONCE: usize = 4;
-/// For the manifests of one entry together, as they are held in memory.
-const MAX_MANIFESTS_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Section {
@@ -53,7 +52,7 @@ struct Packed {
 struct Packer<'a> {
     upstream: &'a Upstream,
     downloads: &'a Downloads,
-    earlier: &'a [ferry_archive::Transfer],
+    earlier: &'a [Transfer],
 }
 
 fn sections(config: &Config) -> impl Iterator<Item = (Section, &FileEntry)> {
@@ -75,11 +74,13 @@ impl Planner<'_> {
         for ((section, entry), gathered) in sections(self.config).zip(gathered) {
             let (name, place) = (&entry.name.value, self.config.place(entry.name.line));
             let obstacle = match &gathered {
-                Ok((_, needs)) => needs.iter().find_map(Need::obstacle),
+                Ok((packed, needs)) => named::obstacle(needs, &packed.findings),
                 Err(failure) => failure.findings.iter().find(|it| it.code == Code::FileMissing).map(Finding::one_line),
             };
             if let Some(reason) = obstacle.filter(|_| self.skip_missing) {
-                let warning = Finding::warning(Code::FileLeftOut, format!("{place}: {name} is left out"));
+                let fate =
+                    if self.keep_earlier(section, name, draft) { "stays as it crossed before" } else { "is left out" };
+                let warning = Finding::warning(Code::FileLeftOut, format!("{place}: {name} {fate}"));
                 let reason = draft.skip(name, reason);
                 draft.faults.warn([warning.cause(reason)]);
             } else if let Err(failure) =
@@ -89,6 +90,21 @@ impl Planner<'_> {
                 draft.faults.add(failure.exit, failure.findings.into_iter().map(|finding| finding.under(&heading)));
             }
         }
+    }
+
+    /// Otherwise `prune` would delete it.
+    fn keep_earlier(&self, section: Section, name: &str, draft: &mut Draft) -> bool {
+        let Some(Transfer { lock, .. }) = self.lineage.contents().next() else { return false };
+        let sets = if section == Section::Files { &lock.files } else { &lock.manifests };
+        let Some(set) = sets.iter().find(|set| set.name == name) else { return false };
+        let stays = |image: &Image, user: &NeededBy| match user {
+            NeededBy::Files => image.reference == set.reference,
+            user => *user == NeededBy::Manifests(set.digest),
+        };
+        let is_carried = draft.carry_images(lock, &*self.upstream.store(), stays).is_ok();
+        let sets = if section == Section::Files { &mut draft.files } else { &mut draft.manifests };
+        sets.extend(is_carried.then(|| set.clone()));
+        is_carried
     }
 }
 
@@ -103,18 +119,14 @@ fn add(
     let (Packed { artifact, source, findings, .. }, name) = (packed, entry.name.value.clone());
     let key = if section == Section::Files { "files" } else { "manifests" };
     let (reference, digest) = (entry.reference(key).or_fail(Exit::Usage, "its name is not valid")?, artifact.digest());
-    let blobs = artifact.blobs().map(|blob| (blob.digest, blob.size)).collect();
-    let tree = Tree { manifests: [(digest, artifact.size())].into(), blobs, ..Tree::default() };
-    let pinned = Pinned { digest, tree: Arc::new(tree) };
+    let pinned = Pinned::of(&artifact);
     draft.placement.add(&reference, &pinned, Claim::Config, (NeededBy::Files, format!("listed in {key}")));
     draft.metadata_blobs.insert(Digest::of(carrier::CONFIG));
 
     let named = |finding: Finding| Finding { message: format!("{place}: {name}: {}", finding.message), ..finding };
     draft.faults.add(Exit::Invalid, findings.into_iter().map(named));
     needs.iter().for_each(|need| draft.add_image(need, NeededBy::Manifests(digest)));
-    let images: BTreeMap<_, _> =
-        needs.iter().filter_map(|it| Some((it.spelling.clone(), it.pinned()?.digest))).collect();
-    let set = FileSet { name, reference, digest, source, images };
+    let set = FileSet { name, reference, digest, source, images: named::pins(needs) };
     match section {
         Section::Files => draft.files.push(set),
         Section::Manifests => {
@@ -127,7 +139,7 @@ fn add(
 
 impl Config {
     /// With a path as it is found from here.
-    pub(crate) fn located(&self, entry: &FileEntry) -> Location {
+    fn located(&self, entry: &FileEntry) -> Location {
         match &entry.location {
             Location::Path(path) => Location::Path(self.locate(path)),
             url @ Location::Url(_) => url.clone(),
@@ -144,7 +156,7 @@ impl Packer<'_> {
                 let is_open = url.scheme() == "http" && entry.sha256.is_none();
                 let warning = Finding::warning(Code::FileUnchecked, "it comes without TLS, and has no checksum");
                 findings.extend(is_open.then(|| warning.hint("give its `sha256`")));
-                let (digest, size) = match self.pinned_before(entry) {
+                let (digest, size) = match self.pinned_before(entry, &url) {
                     Some(known) => known,
                     None => self.downloads.pin(self.upstream, &url, entry.sha256.is_some()).await?,
                 };
@@ -169,10 +181,14 @@ impl Packer<'_> {
         Ok(Packed { artifact, source, documents, findings })
     }
 
-    /// A file that has crossed with this checksum is not fetched again, and may be gone from its server.
-    fn pinned_before(&self, entry: &FileEntry) -> Option<(Digest, u64)> {
-        let digest = entry.sha256?;
-        self.earlier.iter().find_map(|earlier| Some((digest, *earlier.lock.layers.get(&digest)?)))
+    /// A file that has crossed from this URL with this checksum is not fetched again, and may be gone from its server.
+    fn pinned_before(&self, entry: &FileEntry, url: &Url) -> Option<(Digest, u64)> {
+        let (digest, source) = (entry.sha256?, FileSource::Url(web::shown(url)));
+        self.earlier.iter().find_map(|Transfer { lock, store }| {
+            let same =
+                lock.files.iter().filter(|set| set.source == source).filter_map(|it| store.manifest(&it.digest).ok());
+            same.flat_map(|it| it.layers().to_vec()).find(|it| it.digest == digest).map(|it| (digest, it.size))
+        })
     }
 
     fn keep(&self, content: &[u8]) -> Result<(), Failure> {
@@ -200,6 +216,11 @@ fn check(entry: &FileEntry, entries: &[Entry], source: &FileSource) -> Result<()
 
 fn hash_files(root: &Path, name: &str, observer: &dyn ferry_report::Observer) -> Result<Vec<Entry>, Failure> {
     let listed = local::list(root, name, |_, _| true)?;
+    let is_key = |file: &&Listed| file.title != name && file.size < 4096 && SigningKey::is_at(&file.path);
+    if let Some(key) = listed.iter().find(is_key) {
+        let hint = "move it out of the folder; if it is meant to cross, list it as an entry of its own";
+        return Err(invalid(format!("`{}` is a private signing key", key.path.display()), hint));
+    }
     let step = observer.bytes(format!("reading {name}"), listed.iter().map(|file| file.size).sum());
     listed.iter().map(|file| file.entry(file.open()?).inspect(|entry| step.advance(entry.size))).collect()
 }
@@ -217,13 +238,12 @@ fn read_manifests(root: &Path, name: &str) -> Result<Manifests, Failure> {
     let mut others = Vec::<PathBuf>::new();
     let listed = local::list(root, name, |path, is_folder| {
         let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_manifest =
-            path.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|end| it.eq_ignore_ascii_case(end)));
+        let is_manifest = yaml::is_file_name(path);
         others.extend((!is_hidden && !is_folder && !is_manifest).then(|| path.to_owned()));
         !is_hidden && (is_folder || is_manifest)
     })?;
-    if listed.iter().map(|file| file.size).sum::<u64>() > MAX_MANIFESTS_BYTES {
-        let message = format!("its manifests have more than the limit of {}", Size(MAX_MANIFESTS_BYTES));
+    if listed.iter().map(|file| file.size).sum::<u64>() > manifests::MAX_BYTES {
+        let message = format!("its manifests have more than the limit of {}", Size(manifests::MAX_BYTES));
         return Err(invalid(message, "list its folders as entries of their own"));
     }
     let (mut read, mut faults) = (Manifests::default(), Vec::new());
@@ -234,6 +254,13 @@ fn read_manifests(root: &Path, name: &str) -> Result<Manifests, Failure> {
             .read_to_end(&mut content)
             .map_err(|error| local::unreadable(&file.path, &error))?;
         match yaml::parse_all(&content) {
+            Ok(documents) if changes_images(&file.path, &documents) => faults.push(
+                Finding::error(
+                    Code::FileInvalid,
+                    format!("`{}` may change the images, and ferry does not run kustomize", file.path.display()),
+                )
+                .hint("list the output of `kustomize build` instead"),
+            ),
             Ok(documents) => read.documents.extend(documents),
             Err(error) => faults.push(
                 Finding::error(Code::FileInvalid, format!("`{}`, {error}", file.path.display()))
@@ -249,6 +276,17 @@ fn read_manifests(root: &Path, name: &str) -> Result<Manifests, Failure> {
         format!("only YAML and JSON files cross, and not {}", some_of(others.iter().map(|it| it.display()), 5));
     let warning = Finding::warning(Code::FileLeftOut, message).hint("list any that you need under `files`");
     Ok(Manifests { left_out: (!others.is_empty()).then_some(warning), ..read })
+}
+
+/// Whether it is a kustomization that does more than list and label the files beside it.
+fn changes_images(path: &Path, documents: &[Value]) -> bool {
+    const HARMLESS: [&str; 7] = ["apiVersion", "kind", "metadata", "resources", "namespace", "labels", "commonLabels"];
+    let mut keys = documents.iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
+    let mut resources =
+        documents.iter().filter_map(|it| it["resources"].as_array()).flatten().filter_map(Value::as_str);
+    path.file_stem().is_some_and(|stem| stem == "kustomization")
+        && (keys.any(|key| !HARMLESS.contains(&key.as_str()))
+            || resources.any(|it| it.contains("..") || !path.with_file_name(it).exists()))
 }
 
 /// Packs again the entries whose metadata blobs the lock's folder lacks.

@@ -84,6 +84,18 @@ pub struct Pinned {
     pub tree: Arc<Tree>,
 }
 
+impl Pinned {
+    /// An artifact that ferry has packed.
+    pub fn of(manifest: &Manifest) -> Self {
+        let tree = Tree {
+            manifests: [(manifest.digest(), manifest.size())].into(),
+            blobs: manifest.blobs().map(|blob| (blob.digest, blob.size)).collect(),
+            ..Tree::default()
+        };
+        Self { digest: manifest.digest(), tree: Arc::new(tree) }
+    }
+}
+
 /// Every answer is remembered, so one plan sees one state of upstream however often it asks.
 pub struct Upstream {
     pub client: Client,

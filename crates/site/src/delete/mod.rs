@@ -184,7 +184,7 @@ impl<'a> Contents<'a> {
         let read = async |key: &Key| {
             let mut image = self.site.inventory.images.get(key).cloned().unwrap_or_default();
             for (original, tag) in self.inherited.get(key).into_iter().flatten() {
-                let mut found = survey::read_image(&self.site.ledger, original, key).await?;
+                let mut found = survey::read_image(&self.site.ledger, original, key, &[]).await?;
                 found.tags.extend(tag.clone().map(|tag| (tag, key.1)));
                 image.add(&found);
             }

@@ -11,7 +11,7 @@ use ferry_olm::range::parse_lenient_version;
 use ferry_registry::{Repository, blocking};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, count, some_of};
 
-use super::Options;
+use super::{Options, platforms};
 use crate::inventory::{TagName, Target};
 use crate::lineage::Lineage;
 use crate::placement::{self, Placed};
@@ -73,6 +73,10 @@ enum TagConflict {
     OtherSource(BTreeSet<Reference>, usize),
     /// It has a newer image, from this import.
     Newer(usize),
+    /// It has more platforms, for the stream of this import.
+    Wider(usize),
+    /// It has these platforms, for the stream of this import, and one of the two would lack some.
+    OtherPlatforms(platforms::Platforms, usize),
 }
 
 impl Conflicts {
@@ -217,7 +221,10 @@ impl Arrival<'_> {
         let is_other =
             |name: &TagName, target: &Target| target.sources.keys().any(|source| !sources[name].contains(source));
         let mut streams = Retention::new(self.site);
-        if moving.keys().any(|name| self.site.holders(name).iter().any(|target| is_other(name, target))) {
+        let is_contested = |(name, (image, _)): (&TagName, &(&Placed, bool))| {
+            self.site.holders(name).iter().any(|target| is_other(name, target) || self.has_stand_in(image, target))
+        };
+        if moving.iter().any(is_contested) {
             streams.claim_streams_tags().await?;
         }
         let claims = |name: &TagName| streams.tags.get(name).map(Vec::as_slice).unwrap_or_default();
@@ -225,7 +232,7 @@ impl Arrival<'_> {
         let found = ask_all(look).await.or_explain("cannot read the registry's tags")?;
 
         let earlier = self.site.ledger.imports.iter().rfind(|it| Some(it.record.content) == self.lineage.content);
-        let (mut taken, mut back, mut left, mut conflicts) = (Vec::new(), Vec::new(), Vec::new(), Conflicts::default());
+        let ([mut taken, mut split, mut back, mut left], mut conflicts) = <([Vec<_>; 4], Conflicts)>::default();
         for (((repository, tag), (image, is_needed)), conflict) in moving.iter().zip(found) {
             let place =
                 Place { path: self.site.ledger.destination.below(repository).to_owned(), tag: Some(tag.clone()) };
@@ -236,6 +243,13 @@ impl Arrival<'_> {
                 Some(TagConflict::OtherSource(theirs, import)) => {
                     let (theirs, own) = (some_of(theirs, 3), image.reference.name());
                     taken.push(format!("`{place}` is {theirs}, by {}, and would be {own}", by(import)));
+                }
+                Some(TagConflict::Wider(import)) => {
+                    left.push(format!("`{place}` has more platforms from {}", by(import)));
+                    conflicts.tags_left.insert(place);
+                }
+                Some(TagConflict::OtherPlatforms(theirs, import)) => {
+                    split.push(format!("`{place}` is for {}, by {}", some_of(theirs, 8), by(import)));
                 }
                 Some(TagConflict::Newer(import)) => {
                     let line = format!("`{place}` has a newer image from {}", by(import));
@@ -260,6 +274,9 @@ impl Arrival<'_> {
         };
         let cure = "give one of them another place with `targetRepo` or `targetCatalog`, or pass --allow-removal";
         report(taken, Code::TagTaken, "would go to another source's image", cure, true);
+        let cure =
+            "give both streams the same --platform, with all that either needs; or import them below two prefixes";
+        report(split, Code::TagTaken, "cannot serve the platforms of two streams", cure, true);
         report(back, Code::TagGoingBack, "would go back in time", "make a new archive, or pass --allow-removal", true);
         report(left, Code::TagLeft, "will not move", "this transfer's images can be pulled by their digests", false);
         Ok(conflicts)
@@ -286,6 +303,8 @@ impl Arrival<'_> {
         if holder.digest == image.digest {
             return Ok(None);
         }
+        let sharer =
+            claims.iter().find(|claim| !self.is_own(claim.import)).filter(|_| self.has_stand_in(image, holder));
         let is_given_up = |import: usize| {
             let is_this = |place: &Place| {
                 place.tag.as_deref() == Some(tag)
@@ -304,6 +323,20 @@ impl Arrival<'_> {
             let theirs = others.iter().map(|(source, _)| (*source).clone()).collect();
             return Ok(Some(TagConflict::OtherSource(theirs, **import)));
         }
+        let mut if_older = TagConflict::Newer(holder.last);
+        if let Some(sharer) = sharer {
+            let (store, index) = (self.content.store.clone(), image.published());
+            let own = blocking(move || platforms::in_transfer(&*store, &index)).await;
+            match own.zip(platforms::in_registry(&repository, &holder.digest).await).filter(|(own, it)| own != it) {
+                Some((own, theirs)) if own.is_subset(&theirs) => return Ok(Some(TagConflict::Wider(sharer.import))),
+                Some((own, theirs)) if !own.is_superset(&theirs) => {
+                    return Ok(Some(TagConflict::OtherPlatforms(theirs, sharer.import)));
+                }
+                Some(_) if self.stands_for(image, holder).contains(&index) => return Ok(None),
+                Some((_, theirs)) => if_older = TagConflict::OtherPlatforms(theirs, sharer.import),
+                None => {}
+            }
+        }
         // A catalog is judged by its bundles.
         if image.is_catalog || !holder.sources.keys().any(|source| sources.contains(source)) || self.follows(holder) {
             return Ok(None);
@@ -316,7 +349,16 @@ impl Arrival<'_> {
                     || first(image.digest).is_some_and(|own| Some(own) < first(holder.digest))
             }
         };
-        Ok(is_older.then_some(TagConflict::Newer(holder.last)))
+        Ok(is_older.then_some(if_older))
+    }
+
+    /// The indexes for which the tag's image stands in.
+    fn stands_for(&self, image: &Placed, holder: &Target) -> &[Digest] {
+        self.site.inventory.images.get(&(image.repository.clone(), holder.digest)).map_or(&[], |it| &it.stands_for)
+    }
+
+    fn has_stand_in(&self, image: &Placed, holder: &Target) -> bool {
+        image.stands_for.is_some() || !self.stands_for(image, holder).is_empty()
     }
 
     /// Whether this transfer was planned after one that had the tag's image, so that upstream itself has moved it.
@@ -478,8 +520,13 @@ impl Arrival<'_> {
 
 async fn created(repository: &Repository, digest: Digest) -> Option<jiff::Timestamp> {
     let mut manifest: Manifest = repository.manifest(&digest).await.ok()?;
-    if let Some(child) = manifest.children_by_preference().first().map(|child| child.digest) {
-        manifest = repository.manifest(&child).await.ok()?;
+    // An index may be sparse.
+    for child in Vec::from_iter(manifest.children_by_preference().iter().map(|child| child.digest)) {
+        match repository.manifest(&child).await {
+            Err(error) if error.is_not_found() => continue,
+            read => manifest = read.ok()?,
+        }
+        break;
     }
     created_in(&repository.read_blob(&manifest.config()?.digest, ImageConfig::MAX_BYTES).await.ok()?)
 }

@@ -8,6 +8,7 @@ mod commit;
 mod conflicts;
 mod first;
 mod mend;
+mod platforms;
 pub mod preflight;
 mod rounds;
 pub(crate) mod signatures;
@@ -21,7 +22,7 @@ use ferry_archive::Transfer;
 use ferry_archive::lock::Lock;
 use ferry_oci::{Digest, MemoryStore, Reference};
 use ferry_registry::{Copied, Sink, Source, blocking};
-use ferry_report::{Exit, Failure, Finding, OrFail};
+use ferry_report::{Code, Exit, Failure, Finding, OrFail};
 use serde::Serialize;
 
 use self::conflicts::Conflicts;
@@ -61,6 +62,7 @@ pub struct Imported {
     #[serde(flatten)]
     pub origin: Origin,
     pub images: usize,
+    pub file_sets: usize,
     pub catalogs: Vec<Reference>,
     pub blobs_uploaded: usize,
     pub bytes_uploaded: u64,
@@ -182,9 +184,11 @@ impl Publication {
 
     /// Warnings, or the reasons for which the import must not begin. `others` are the caller's own.
     pub fn objections(&self, others: impl IntoIterator<Item = Finding>) -> Result<Vec<Finding>, Failure> {
-        let exit = if self.no_base.is_some() { Exit::Damaged } else { Exit::Failed };
-        let findings =
-            self.no_base.iter().chain(&self.conflicts.findings).chain(&self.stand_ins).cloned().chain(others);
+        // An old archive causes the other faults, so that is said first.
+        let (old, rest): (Vec<_>, Vec<_>) =
+            self.conflicts.findings.iter().partition(|it| it.code == Code::TransferOlder && it.is_error());
+        let exit = if self.no_base.is_some() && old.is_empty() { Exit::Damaged } else { Exit::Failed };
+        let findings = old.into_iter().chain(&self.no_base).chain(rest).chain(&self.stand_ins).cloned().chain(others);
         Failure::if_errors(exit, findings.collect())
     }
 
@@ -230,7 +234,8 @@ impl Publication {
             stream: site.stream_of(position).to_owned(),
             content: record.content,
             origin: record.origin.clone(),
-            images: at,
+            images: self.content.lock.published_images().count(),
+            file_sets: self.content.lock.file_sets().count(),
             catalogs: self.placed[at..].iter().map(|catalog| catalog.repository.with_digest(catalog.digest)).collect(),
             blobs_uploaded: uploaded.blobs,
             bytes_uploaded: uploaded.bytes,

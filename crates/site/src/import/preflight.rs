@@ -74,7 +74,10 @@ pub(super) async fn check_base(
         Finding::error(Code::BaseMissing, format!("this archive is a delta, and `{destination}` lacks its base"))
             .cause(format!("missing: {} of {bytes}: {}", count(missing.len(), "layer"), some_of(&missing, 10)))
             .cause(format!("needed by {}: {}", count(images.len(), "image"), some_of(&images, 20)));
-    let finding = finding.some_causes(bases, 10);
+    let patched = missing.iter().filter_map(|layer| archive.patches.get(layer)).flat_map(|patch| &patch.bases);
+    let patched = BTreeSet::from_iter(patched.map(|base| base.digest));
+    let patched = (!patched.is_empty()).then(|| format!("its patches for those build on {}", some_of(patched, 10)));
+    let finding = finding.some_causes(patched, 1).some_causes(bases, 10);
     Ok(Some(finding.hint(format!(
         "give the earlier archive too; or make a new one with `ferry mirror --full`, or with `--have` and the output of \
          `ferry receipt docker://{destination}`"

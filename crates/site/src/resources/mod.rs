@@ -129,9 +129,8 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
         ("idms-oc-mirror.yaml", "ImageDigestMirrorSet", "imageDigestMirrors", for_digests(all, site)),
         ("itms-oc-mirror.yaml", "ImageTagMirrorSet", "imageTagMirrors", for_tags),
     ] {
-        let wanted = wanted.iter();
         let entries: Vec<_> =
-            wanted.map(|(source, mirrors)| json!({"source": source, "mirrors": mirrors.places})).collect();
+            wanted.iter().map(|(source, mirrors)| json!({"source": source, "mirrors": mirrors.places})).collect();
         if !entries.is_empty() {
             add(
                 file,
@@ -164,8 +163,9 @@ pub fn render(site: &Site, insecure: bool, audience: &Audience) -> Result<Files,
 
 fn for_digests(rules: BTreeMap<String, Mirrors>, site: &Site) -> BTreeMap<String, Mirrors> {
     let images = site.inventory.images.iter().filter(|(_, image)| !image.is_catalog);
-    let pulled = images
-        .flat_map(|((here, _), image)| image.sources.iter().map(move |it| (it, here, image.stands_for.is_empty())));
+    let pulled = images.flat_map(|((here, digest), image)| {
+        image.sources.iter().map(move |it| (it, here, image.stands_for.is_empty() || it.digest() == Some(*digest)))
+    });
     mirror_rules::around_stand_ins(rules, &Vec::from_iter(pulled))
 }
 

@@ -33,6 +33,7 @@ fn a_key_that_cannot_be_opened_says_why() {
     for (text, password, reason) in [
         (sample(), "other", "the password is wrong"),
         (sample(), "", "set COSIGN_PASSWORD"),
+        (SigningKey::generate().unwrap().encrypt(b"").unwrap().to_string(), "other", "unset COSIGN_PASSWORD"),
         (public, "", "it is a public key"),
         (rcgen::KeyPair::generate().unwrap().serialize_pem(), "", "cosign import-key-pair"),
         (sample()[..200].to_owned(), "", "cut short"),

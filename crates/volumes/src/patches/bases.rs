@@ -29,7 +29,7 @@ impl Layer {
         Blob { digest: self.digest, size: self.size, sources, destinations: Vec::new() }
     }
 
-    fn is_beside(&self, other: &Self) -> bool {
+    pub fn is_beside(&self, other: &Self) -> bool {
         !self.repositories.is_disjoint(&other.repositories)
     }
 

@@ -101,6 +101,18 @@ async fn pair<'a>(
         .buffer_unordered(download.client.options().parallel_blobs.max(1));
     let sketches: HashMap<_, _> = sketches.inspect(|_| step.advance(1)).filter_map(async |it| it).collect().await;
 
+    let unread = near.iter().flat_map(|(new, near)| near.iter().filter(|old| new.is_beside(old)));
+    let unread = unread.filter(|old| !sketches.contains_key(&old.digest)).filter_map(|old| old.repositories.first());
+    let unread = BTreeSet::from_iter(unread);
+    if !unread.is_empty() {
+        let finding =
+            Finding::warning(Code::PatchNotMade, "some earlier layers are gone upstream, so no patch builds on them");
+        let finding = finding
+            .some_causes(unread.iter().map(ToString::to_string), 5)
+            .hint("keep the folders of the earlier archives side by side");
+        download.observer.warn(&[finding]);
+    }
+
     let base =
         |old: &Layer| Some(PatchBase { digest: old.digest, size: old.size, source: old.repositories.first()?.clone() });
     let chosen = near
@@ -143,7 +155,7 @@ pub async fn provide(
         if !faults.is_empty() {
             let finding =
                 Finding::error(Code::PatchNotMade, format!("cannot make {} again", count(faults.len(), "patch")));
-            let hint = "use the ferry that made the archive, and give the folder that has the bases with `--since`; or \
+            let hint = "use the ferry that made the archive, with the folders of the earlier archives beside its own; or \
                         make a new archive in another folder";
             return Err(Failure::new(Exit::Failed, finding.some_causes(faults, 10).hint(hint)));
         }

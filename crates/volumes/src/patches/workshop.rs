@@ -120,7 +120,12 @@ impl Workshop {
             destinations: Vec::new(),
         };
         let wanted = Vec::from_iter(bases.iter().map(blob));
-        let old = futures::future::try_join_all(wanted.iter().map(|base| self.fetch(base)));
+        let fetch = async |base: &Blob| {
+            let named =
+                |error: Error| Error::new(error.kind(), format!("its base {}: {}", base.digest.short(), error.cause()));
+            self.fetch(base).await.map_err(named)
+        };
+        let old = futures::future::try_join_all(wanted.iter().map(fetch));
         let (new, old) = futures::try_join!(self.fetch(layer), old)?;
         let (store, step, digest, size) = (self.store.clone(), step.clone(), layer.digest, layer.size);
         let work = move || {

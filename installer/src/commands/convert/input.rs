@@ -50,8 +50,8 @@ fn read(path: &Path, objects: &mut Vec<Object>, findings: &mut Vec<Finding>) {
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>, String> {
     let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = entries.map_err(|error: std::io::Error| error.to_string())?;
-    let is_manifest = |end: &std::ffi::OsStr| ["yaml", "yml", "json"].iter().any(|it| end.eq_ignore_ascii_case(it));
-    files.retain(|file| file.is_file() && file.extension().is_some_and(is_manifest));
+
+    files.retain(|file| file.is_file() && ferry_olm::yaml::is_file_name(file));
     files.sort();
     if files.is_empty() { Err("it has no .yaml, .yml or .json file".to_owned()) } else { Ok(files) }
 }

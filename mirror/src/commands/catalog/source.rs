@@ -104,7 +104,7 @@ impl CatalogArg {
                 if let Ok(false) = path.try_exists() {
                     let failure =
                         Failure::message(Exit::Usage, format!("there is no folder or file `{}`", self.source));
-                    return Err(failure.hint("an image is written as docker://HOST/REPOSITORY:TAG"));
+                    return Err(failure.hint(format!("if it is an image, write docker://{}", self.source)));
                 }
                 match transfer_at(&path)? {
                     Some(transfer) => ferry_registry::blocking(move || catalogs_of(&transfer, &keep)).await,

@@ -45,8 +45,13 @@ pub fn write(out: &Path, entry: &Entry, content: impl Read) -> io::Result<()> {
         &mut BufReader::with_capacity(256 << 10, VerifyingReader::new(content, entry.digest, entry.size)),
         &mut staged,
     )?;
+    // The admin may have restricted the file that this replaces.
+    if let Ok(old) = path.metadata() {
+        staged.as_file().set_permissions(Permissions::from_mode(old.permissions().mode() & 0o777))?;
+    }
     staged.as_file().sync_all()?;
-    Ok(staged.persist(path).map(drop)?)
+    staged.persist(path)?;
+    set_executable(out, entry)
 }
 
 /// For a file that has the right content already. Whoever may read it may then run it.

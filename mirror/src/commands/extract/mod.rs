@@ -76,18 +76,20 @@ pub async fn run(mut args: Args) -> Result<Exit, Failure> {
         .skip(1)
         .for_each(|word| word.truncate(word.trim_end_matches('/').len().max(1).min(word.len())));
     let keys = if args.allow_unsigned { None } else { Some(PublicKey::load_all(&args.keys)?) };
-    let (entries, chain) = match args.words.split_first() {
+    let ((entries, chain), if_lacking) = match args.words.split_first() {
         Some((registry, names)) if registry.starts_with("docker://") => {
-            from_registry(&args, registry, names, keys).await?
+            let hint = "import their archive again; `ferry audit` says what else is lost";
+            (from_registry(&args, registry, names, keys).await?, hint)
         }
         _ if args.stream.is_some() => return Err(Failure::message(Exit::Usage, "--stream applies to a registry")),
         _ => {
             let (words, scratch) = (args.words.clone(), folder_near(&args.out).to_owned());
-            blocking(move || from_archives(&words, keys, &scratch)).await?
+            let hint = "give the folders of the earlier transfers too, with all their volumes";
+            (blocking(move || from_archives(&words, keys, &scratch)).await?, hint)
         }
     };
     let (out, overwrites) = (args.out.clone(), args.overwrite);
-    let extracted = blocking(move || extract(&entries, &chain, &out, overwrites)).await?;
+    let extracted = blocking(move || extract(&entries, &chain, &out, overwrites, if_lacking)).await?;
     if args.json {
         return print_json(&extracted).map(|()| Exit::Done);
     }
@@ -110,14 +112,12 @@ fn from_archives(
     Failure::if_errors(Exit::Untrusted, archives.iter().filter_map(|archive| trust.signer(archive).err()).collect())?;
 
     let all = Vec::from_iter(archives.into_iter().map(|archive| Transfer::from(Arc::new(archive))));
-    let is_newest = |(at, it): &(usize, &Transfer)| {
-        all[at + 1..].iter().all(|later| !later.lock.stream.includes(it.lock.stream.id))
+    let is_newest = |it: &&Transfer| {
+        let own = &it.lock.stream;
+        all.iter().all(|other| !other.lock.stream.includes(own.id) || other.lock.stream.number <= own.number)
     };
-    let entries =
-        select(all.iter().enumerate().filter(is_newest).map(|(_, it)| it), names, "give the folders of one stream")?;
-    let chain = Chain::new(all, scratch);
-    refuse_lacking(&entries, &chain, "give the folders of the earlier transfers too, with all their volumes")?;
-    Ok((entries, chain))
+    let entries = select(all.iter().filter(is_newest), names, "give only the newer one, with those that it follows")?;
+    Ok((entries, Chain::new(all, scratch)))
 }
 
 async fn from_registry(
@@ -142,7 +142,7 @@ async fn from_registry(
     let entries = select(imports.iter().map(|(.., content)| content), names, "choose one with --stream")?;
     let mut chain = Chain::new(Vec::new(), folder_near(&args.out));
     chain.at_site = queries::layers(&site, &entries.iter().map(|entry| entry.digest).collect()).await?;
-    refuse_lacking(&entries, &chain, "import their archive again; `ferry audit` says what else is lost")?;
+
     Ok((entries, chain))
 }
 
@@ -156,14 +156,14 @@ fn select<'a>(
     let is_wanted = |name: &String| names.is_empty() || names.contains(name);
     for (set, transfer) in transfers.flat_map(|transfer| transfer.lock.file_sets().map(move |set| (set, transfer))) {
         if sets.entry(&set.name).or_insert((set.digest, transfer)).0 != set.digest && is_wanted(&set.name) {
-            let message = format!("several streams have a different `{}`", set.name);
+            let message = format!("two transfers have a different `{}`, and neither follows the other", set.name);
             findings.push(Finding::error(Code::StreamUnclear, message).hint(if_two));
         }
     }
     let known = || sets.keys().map(|name| name.as_str());
     findings.extend(names.iter().filter(|name| !sets.contains_key(name)).map(|name| {
         let hint = nearest(name, known()).map(|meant| format!("did you mean `{meant}`?"));
-        let finding = Finding::error(Code::FileMissing, format!("no file or folder `{name}` has crossed"));
+        let finding = Finding::error(Code::FileMissing, format!("the newest transfer has no file or folder `{name}`"));
         Finding {
             hint,
             ..finding.some_causes((!sets.is_empty()).then(|| format!("there are {}", some_of(known(), 20))), 1)
@@ -184,8 +184,8 @@ fn select<'a>(
     Ok(entries)
 }
 
-fn refuse_lacking(entries: &[Entry], chain: &Chain, hint: &str) -> Result<(), Failure> {
-    let lacking = Vec::from_iter(entries.iter().filter(|entry| !chain.has(&entry.digest)).map(|entry| &entry.path));
+fn refuse_lacking<'a>(entries: impl Iterator<Item = &'a Entry>, chain: &Chain, hint: &str) -> Result<(), Failure> {
+    let lacking = Vec::from_iter(entries.filter(|entry| !chain.has(&entry.digest)).map(|entry| &entry.path));
     let finding =
         Finding::error(Code::BaseMissing, format!("the content of {} is missing", count(lacking.len(), "file")));
     if lacking.is_empty() {
@@ -196,10 +196,18 @@ fn refuse_lacking(entries: &[Entry], chain: &Chain, hint: &str) -> Result<(), Fa
 }
 
 /// Nothing is written if anything is in the way.
-fn extract(entries: &[Entry], chain: &Chain, out: &Path, overwrites: bool) -> Result<Vec<Extracted>, Failure> {
+fn extract(
+    entries: &[Entry],
+    chain: &Chain,
+    out: &Path,
+    overwrites: bool,
+    if_lacking: &str,
+) -> Result<Vec<Extracted>, Failure> {
     let cannot_write = |entry: &Entry| format!("cannot write `{}`", out.join(&entry.path).display());
     let present = entries.iter().map(|entry| folder::look(out, entry).or_fail(Exit::Failed, cannot_write(entry)));
     let present = present.collect::<Result<Vec<_>, _>>()?;
+    let wanted = entries.iter().zip(&present).filter(|(_, present)| **present != Present::Same);
+    refuse_lacking(wanted.map(|(entry, _)| entry), chain, if_lacking)?;
     let (mut obstacles, mut others) = (BTreeSet::new(), BTreeSet::new());
     for (entry, present) in entries.iter().zip(&present) {
         match present {
@@ -222,11 +230,7 @@ fn extract(entries: &[Entry], chain: &Chain, out: &Path, overwrites: bool) -> Re
         Terminal.bytes(format!("extracting {}", count(entries.len(), "file")), entries.iter().map(|it| it.size).sum());
     let write = |(entry, present): (&Entry, Present)| {
         let written = present != Present::Same;
-        let done = if written {
-            open(chain, entry).and_then(|it| folder::write(out, entry, it))
-        } else {
-            folder::set_executable(out, entry)
-        };
+        let done = if written { copy(chain, entry, out) } else { folder::set_executable(out, entry) };
         let is_damage = done.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidData);
         done.or_fail(if is_damage { Exit::Damaged } else { Exit::Failed }, cannot_write(entry))?;
         step.advance(entry.size);
@@ -236,12 +240,20 @@ fn extract(entries: &[Entry], chain: &Chain, out: &Path, overwrites: bool) -> Re
     entries.iter().zip(present).map(write).collect()
 }
 
-/// Only a patch needs a file on the way.
-fn open<'a>(chain: &'a Chain, entry: &'a Entry) -> io::Result<Box<dyn Read + Send + 'a>> {
-    let opened = match (chain.whole(&entry.digest).next(), chain.at_site.get(&entry.digest)) {
-        (Some(whole), _) => Ok(whole),
-        (None, Some(store)) => store.open(&entry.digest),
-        (None, None) => chain.file(&entry.digest, entry.size).map(|file| Box::new(file) as _),
+/// Only a patch, or a first copy that is damaged, needs a file on the way.
+fn copy(chain: &Chain, entry: &Entry, out: &Path) -> io::Result<()> {
+    let write = |opened: Result<Box<dyn Read + Send + '_>, StoreError>| match opened {
+        Ok(content) => folder::write(out, entry, content),
+        Err(StoreError::Unreadable(_, error)) => Err(error),
+        Err(error) => Err(io::Error::other(error)),
     };
-    opened.map_err(|error| if let StoreError::Unreadable(_, error) = error { error } else { io::Error::other(error) })
+    match (chain.whole(&entry.digest).next(), chain.at_site.get(&entry.digest)) {
+        (Some(whole), _) => match write(Ok(whole)) {
+            Err(error) if error.kind() == ErrorKind::InvalidData => {}
+            done => return done,
+        },
+        (None, Some(store)) => return write(store.open(&entry.digest)),
+        (None, None) => {}
+    }
+    write(chain.file(&entry.digest, entry.size).map(|file| Box::new(file) as _))
 }

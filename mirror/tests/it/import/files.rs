@@ -191,3 +191,86 @@ fn nothing_is_written_outside_the_folder() {
     }
     assert!(site.snapshot("elsewhere").is_empty() && !site.path("fresh").exists());
 }
+
+#[test]
+fn a_file_gets_a_patch_each_month_and_its_volume_can_be_made_again() {
+    let Some(site) = Site::with(&[]) else { return };
+    let mut disk = noise("disk", 100_000);
+    site.write("disk.img", &disk);
+    site.write("notes", "unchanged");
+    site.ask("files: [{path: disk.img}, {path: notes}]");
+    site.mirror("m0").succeeds();
+    extract(&site, "m0 --out out").succeeds();
+    fs::set_permissions(site.path("out/disk.img"), Permissions::from_mode(0o600)).unwrap();
+    for month in 1..=3 {
+        disk.extend(b"more");
+        site.write("disk.img", &disk);
+        let since = format!("--since m{} --patch", month - 1);
+        site.mirror(&format!("m{month}")).line(since).succeeds().stdout_has("of patches for 1 layer");
+    }
+    site.ferry("mirror --lock m3/ferry.lock --volume 1 file://again").succeeds();
+    assert!(fs::read(&site.files("again", "tar")[0]).unwrap() == fs::read(&site.files("m3", "tar")[0]).unwrap());
+    extract(&site, "m3 m1 m0 m2 --out out --overwrite").succeeds();
+    assert!(fs::read(site.path("out/disk.img")).unwrap() == disk);
+    assert_eq!(fs::metadata(site.path("out/disk.img")).unwrap().permissions().mode() & 0o777, 0o600);
+
+    fs::remove_dir_all(site.path("m0")).unwrap();
+    site.write("disk.img", [&disk[..], b"last"].concat());
+    site.mirror("m4").line("--since m3 --patch").succeeds().stderr_has("no patch builds on them");
+    // What is there already needs no earlier archive.
+    extract(&site, "m4 --out out --overwrite").succeeds().stdout_has("1 were there already");
+}
+
+#[test]
+fn what_has_crossed_leaves_only_when_the_config_drops_it() {
+    let Some(site) = Site::with(&[("app:1", &ferry_testkit::Image::made_up("app"))]) else { return };
+    let pod =
+        |tag: &str| format!("{{kind: Pod, spec: {{containers: [{{image: '{}/app:{tag}'}}]}}}}", site.upstream.host());
+    site.write("a.iso", "a");
+    site.write("oc", "one");
+    site.write("pod.yaml", pod("1"));
+    site.ask("files: [{path: a.iso}, {path: oc}], manifests: [{path: pod.yaml}]");
+    site.cross("a");
+    fs::remove_file(site.path("a.iso")).unwrap();
+    site.write("oc", "two");
+    site.write("pod.yaml", pod("absent"));
+    site.mirror("b").line("--since a --skip-missing").exits(3).stderr_has("a.iso stays as it crossed before");
+    site.import("b").run();
+    site.on_registry("prune --no-clusters --yes").succeeds().stdout_has("deleted 1 image");
+    extract(&site, "SITE --out out").succeeds().stdout_has("3 files");
+    assert_eq!(fs::read(site.path("out/oc")).unwrap(), b"two");
+    site.on_registry("rewrite").stdin(pod("1")).succeeds();
+
+    site.ask("files: [{path: oc}]");
+    site.mirror("c").line("--since b").succeeds().stdout_has("wrote 1 volume");
+    site.write("oc", "three");
+    site.mirror("anew").succeeds();
+    extract(&site, "anew a oc --out unclear").exits(2).stderr_has("neither follows the other");
+}
+
+#[test]
+fn no_slip_in_the_config_carries_the_wrong_file() {
+    let Some(site) = Site::with(&[]) else { return };
+    let server = Proxy::start(&site.upstream, |request| Response::new(200).body(request.path.clone().into_bytes()));
+    let ask = |version: &str, sha256: &str| {
+        site.ask(&format!("files: [{{url: 'http://{}/{version}/oc', sha256: '{sha256}'}}]", server.host()));
+    };
+    ask("1", &Digest::of(b"/1/oc").hex());
+    site.mirror("a").succeeds();
+    ask("2", &Digest::of(b"/1/oc").hex());
+    site.mirror("b").line("--since a").exits(1).stderr_has("does not have the checksum");
+    ask("2", "");
+    site.mirror("b").exits(2).stderr_has("`sha256` is empty");
+    site.ask("files: [{path: 'https://me:pw@h/x'}]");
+    site.mirror("b").exits(2).stderr_has("`url`").never_says(":pw");
+
+    site.ferry("keygen --out tools").succeeds();
+    site.ask("files: [{path: tools}]");
+    site.mirror("b").exits(2).stderr_has("private signing key");
+    site.write("config/tools/oc", "");
+    site.write("config/c.yaml", "{kind: ImageSetConfiguration, mirror: {files: [{path: tools}]}}");
+    site.ferry("plan -c config/c.yaml").exits(2).stderr_has("there are both");
+    site.write("app/kustomization.yaml", "images: [{name: app, newTag: v2}]");
+    site.ask("manifests: [{path: app}]");
+    site.mirror("b").exits(2).stderr_has("kustomize build");
+}

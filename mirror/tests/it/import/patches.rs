@@ -110,8 +110,14 @@ fn every_byte_is_determined_and_upstream_need_not_keep_the_base() {
     assert!(volume("again") == volume("b") && site.snapshot("again").len() == 1);
 
     fs::remove_file(site.upstream.blob_path(&top_layer(&release("app", 1)).0)).unwrap();
-    site.ferry("mirror --lock b/ferry.lock --volume 1 --retry-times 0 file://lost").exits(1).stderr_has("--since");
-    site.ferry("mirror --lock b/ferry.lock --volume 1 --since a file://lost").succeeds();
+    fs::rename(site.path("a"), site.path("again/a")).unwrap();
+    site.ferry("mirror --lock b/ferry.lock --volume 1 --retry-times 0 file://lost").exits(1).stderr_has("its base");
+    fs::rename(site.path("again/a"), site.path("a")).unwrap();
+    site.ferry("mirror --lock b/ferry.lock --volume 1 file://lost").succeeds();
+    site.ferry("plan --since a").succeeds();
+    site.ferry("mirror --lock ferry.lock --since a --patch --volume 1 file://planned").succeeds();
+    assert!(volume("planned") == volume("b"));
+    site.ferry("mirror --lock a/ferry.lock --since b --patch --volume 1 file://other").exits(2);
     site.mirror("twin").line("--since a --patch").succeeds();
     assert!(volume("lost") == volume("b") && site.snapshot("twin") == site.snapshot("b"));
 }

@@ -104,7 +104,10 @@ fn nothing_is_written_for_olm_or_nodes_that_would_not_work() {
             .bundle(Bundle::new("acme", "2.0.0").runs(&newer)),
     );
     site.mirror("one").line("--since whole --platform linux/amd64").succeeds();
-    site.ferry("--v2 -c imageset.yaml --allow-unsigned --from file://one").arg(site.destination()).exits(1).stderr_has("OLM pull these");
+    site.ferry("--v2 -c imageset.yaml --allow-unsigned --from file://one")
+        .arg(site.destination())
+        .exits(1)
+        .stderr_has("OLM pull these");
     site.import("one").succeeds().stderr_has("no file for OLM");
     assert!(files().iter().all(|name| !name.starts_with("cs-") && !name.starts_with("cc-")), "{:?}", files());
     assert_eq!(site.resources("catalogs.yaml").len(), 1);
@@ -146,4 +149,56 @@ fn an_index_crosses_without_its_windows_image_if_that_has_a_foreign_layer() {
     site.mirror("windows").line("--platform windows/amd64").exits(2).stderr_has("foreign");
     cross(&site, "a", "");
     assert_eq!(tagged(&site.inside), [linux.digest()]);
+}
+
+#[test]
+fn a_stream_never_takes_a_tag_from_the_nodes_of_another() {
+    let image = four("shared");
+    let Some(site) = Site::with(&[("app:1", &image)]) else { return };
+    let mirror = |name: &str, flags: &str| drop(site.mirror(name).line(format!("--stream {name} {flags}")).succeeds());
+    mirror("x86", "--platform linux/amd64");
+    mirror("arm", "--platform linux/arm64");
+    mirror("all", "");
+    site.import("x86").succeeds();
+    site.import("arm").exits(1).stderr_has("is for linux/amd64");
+    assert_eq!(tagged(&site.inside), [image.children[0].digest()]);
+    for archive in ["all", "arm", "x86"] {
+        site.import(archive).succeeds();
+        assert_eq!(tagged(&site.inside).len(), 4);
+        site.on_registry("audit").succeeds();
+    }
+}
+
+#[test]
+fn a_platform_that_stops_crossing_is_reviewed_and_can_be_pruned() {
+    let image = four("app");
+    let Some(site) = Site::with(&[("app:1", &image)]) else { return };
+    cross(&site, "whole", "");
+    let child = image.children[0].digest();
+    site.ask(&format!("additionalImages: [{{name: HOST/app:1}}, {{name: 'HOST/app@{child}'}}]"));
+    site.mirror("one")
+        .line("--since whole --platform linux/amd64,linux/arm46")
+        .succeeds()
+        .stderr_has("for linux/arm46");
+    site.ferry("diff whole one").succeeds().stdout_has("no longer cross: linux/arm64").stdout_has("only linux/amd64");
+    site.import("one").succeeds();
+    assert_eq!(site.resources("idms-oc-mirror.yaml").len(), 1);
+    site.on_registry("prune --no-clusters --yes").succeeds();
+    collect_garbage(&site.inside);
+    site.on_registry("audit").line("--keep one").succeeds();
+    site.write("pulled.txt", format!("{}/mirror/app@{}", site.proxy.host(), image.digest()));
+    site.on_registry("audit").line("--keep pulled.txt").exits(10);
+}
+
+#[test]
+fn one_platform_in_four_is_a_quarter_of_an_operator() {
+    let Some(site) = Site::with(&[]) else { return };
+    let image = Image::index(FOUR.map(|platform| (platform, Image::sized(platform, 2_000_000))));
+    let operator = site.upstream.push("acme/operator", &image);
+    site.offer(Catalog::new().bundle(Bundle::new("acme", "1.0.0").runs(&operator)));
+    site.mirror("whole").succeeds();
+    cross(&site, "one", "--platform linux/amd64");
+    let share = site.archive("one").size() as f64 / site.archive("whole").size() as f64;
+    println!("the archive has {share:.3} of the bytes");
+    assert!(share <= 0.3);
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ferry_oci::{QUAY_EXPIRY_LABEL, build};
-use ferry_testkit::{Bundle, Catalog, CosignFormat, Emulated, Gitea, Image, Profile, Registry, Sigstore, USER};
+use ferry_testkit::{Bundle, Catalog, CosignFormat, Emulated, Gitea, Image, Profile, Registry, Sigstore, USER, noise};
 use serde_json::{Value, json};
 
 use crate::trust::Site;
@@ -34,7 +34,11 @@ fn publish(site: &Site, service: &Sigstore, month: &str) {
         format!("{{default: accept, rules: [{{images: ['{host}/acme/app'], keys: [acme.pub]}}]}}"),
     );
     Catalog::new().bundle(Bundle::new("alpha", "1.0.0")).publish(&site.upstream, "catalogs/main:v1");
+    std::fs::create_dir_all(site.path("tools")).unwrap();
+    site.write("tools/empty", "");
+    site.write("tools/oc", [noise("oc", 100_000), month.into()].concat());
     let mirror = json!({
+        "files": [{"path": "tools"}],
         "operators": [{"catalog": format!("{host}/catalogs/main:v1")}],
         "additionalImages": Value::from_iter(images.iter().map(|(name, _)| json!({"name": format!("{host}/{name}")}))),
     });
@@ -67,14 +71,20 @@ fn live_with(flags: &str, destination: &str, login: Option<&Path>, create: impl 
     audit();
 
     publish(&site, &service, "february");
-    site.mirror("february").line("--policy policy.yaml --since january").line(flags).succeeds();
+    site.mirror("february")
+        .line("--policy policy.yaml --since january --patch")
+        .line(flags)
+        .succeeds()
+        .says("of patches");
     for _ in 0..2 {
         ferry("import february SITE --key ferry.pub --policy policy.yaml").succeeds();
     }
     let pruned = ferry("prune SITE --no-clusters --yes --json").succeeds().json();
-    assert_eq!(pruned["images"].as_array().unwrap().len(), 3, "{pruned}");
+    assert_eq!(pruned["images"].as_array().unwrap().len(), 4, "{pruned}");
     assert!(!pruned["warnings"].to_string().contains("for good"), "{pruned}");
     audit();
+    ferry("extract SITE --out carried --key ferry.pub").succeeds();
+    assert!(std::fs::read(site.path("carried/tools/oc")).unwrap().ends_with(b"february"));
 
     // Whoever reads the registry finds the publisher's bundle, as the installer does.
     let app = format!("{destination}/acme{}app", if depth == 0 { "/" } else { "-" });

@@ -29,7 +29,7 @@ impl Site {
         ferry().line(line).dir(&self.work).env("COSIGN_PASSWORD", PASSWORD)
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.work.path().join(name)
     }
 
