@@ -99,7 +99,6 @@ impl Chain {
                 pending.extend((*uses == 1 && !self.has_whole(&base.digest)).then_some(base.digest));
             }
         }
-        work.begun.insert(*layer);
         work
     }
 
@@ -115,18 +114,20 @@ impl Chain {
                 Err(error) => failure = error,
             }
         }
-        let patch = self.patch(layer).ok_or(failure)?;
-        self.spool(layer, |file| self.apply(layer, size, patch, work, file))
+        let patch = self.patch(layer).filter(|_| work.begun.insert(*layer)).ok_or(failure)?;
+        let rebuilt = self.spool(layer, |file| self.apply(layer, size, patch, work, file));
+        work.begun.remove(layer);
+        rebuilt
     }
 
     /// Each base is read once, however many patches on the way build on it.
     fn base(&self, PatchBase { digest, size, .. }: &PatchBase, work: &mut Work) -> Result<File, StoreError> {
         let file = match work.kept.remove(digest) {
             Some(file) => file,
-            None if !work.begun.insert(*digest) => return Err(StoreError::Missing(*digest)),
+
             None => self.read(digest, *size, work)?,
         };
-        work.begun.remove(digest);
+
         if let Some(uses) = work.uses.get_mut(digest).filter(|uses| **uses > 1) {
             *uses -= 1;
             work.kept.insert(*digest, file.try_clone().map_err(|error| StoreError::Unreadable(*digest, error))?);

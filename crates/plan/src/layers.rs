@@ -9,10 +9,10 @@ use std::sync::Arc;
 use ferry_archive::lock::{FILES_HOST, FileSet, FileSource};
 use ferry_archive::{MAX_PACKED_BYTES, Transfer};
 use ferry_http::{Web, web};
-use ferry_oci::{Digest, files};
+use ferry_oci::{Digest, Overlay, files};
 use ferry_registry::{Blob, ByteStream, Client, Error, ErrorKind, Source, StoreSource, blocking, read_file};
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 
 use crate::Setting;
 use crate::config::{Config, LAYOUT_HOST, Location};
@@ -23,7 +23,8 @@ pub fn layer_source(content: &Transfer, setting: &Setting, config: &Config, clie
     // The files of earlier transfers may be the bases of patches.
     let files = setting.since.iter().chain([content]).flat_map(|transfer| locations(transfer, config)).collect();
     let (local, downloads) = (StoreSource(content.store.clone()), setting.downloads.clone());
-    Arc::new(LayerSource { local, files, downloads, web: client.options().web(), client: client.clone() })
+    let earlier = StoreSource(Arc::new(Overlay(setting.since.iter().map(|it| it.store.clone()).collect())));
+    Arc::new(LayerSource { local, earlier, files, downloads, web: client.options().web(), client: client.clone() })
 }
 
 /// Where each file of a transfer was read.
@@ -50,6 +51,8 @@ fn locations(Transfer { lock, store }: &Transfer, config: &Config) -> Vec<(Diges
 /// another image. All other layers but files come from registries.
 struct LayerSource {
     local: StoreSource,
+    /// Has a file that has gone, if an earlier archive carried it.
+    earlier: StoreSource,
     files: HashMap<Digest, Location>,
     downloads: Arc<Downloads>,
     web: Web,
@@ -78,7 +81,10 @@ impl LayerSource {
 impl Source for LayerSource {
     fn open<'a>(&'a self, blob: &'a Blob, offset: u64) -> BoxFuture<'a, ferry_registry::Result<ByteStream>> {
         if blob.sources.iter().any(|source| source.host() == FILES_HOST) {
-            return self.file(blob, offset).boxed();
+            return self
+                .file(blob, offset)
+                .or_else(move |error| self.earlier.open(blob, offset).map_err(|_| error))
+                .boxed();
         }
         if blob.sources.iter().any(|source| source.host() == LAYOUT_HOST) {
             return self.local.open(blob, offset);

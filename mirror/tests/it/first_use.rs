@@ -46,7 +46,7 @@ fn each_help_has_an_example_that_parses() {
             faults.push(format!("`{command} --help` has no example"));
         }
         for example in own {
-            let words = [" > ", " # "].iter().fold(*example, |words, end| words.split(end).next().unwrap());
+            let words = [" > ", " < ", " # "].iter().fold(*example, |words, end| words.split(end).next().unwrap());
             let parsed = Program::new("bash").arg("-c").arg(stand_ins.concat() + words).run();
             faults.extend((parsed.code != Some(0)).then(|| format!("`{example}`: {}", parsed.stderr)));
         }

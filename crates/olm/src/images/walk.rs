@@ -98,7 +98,8 @@ pub(super) enum Origin {
 
 pub(super) fn strings(object: &Value, origin: Origin, visit: &mut dyn FnMut(Site<'_>)) {
     let is_workload = WORKLOADS.contains(&json::kind(object));
-    let mut walk = Walk { object, origin, is_workload, path: Vec::new(), rewritable: true, visit };
+    let triggered = if origin == Origin::Manifests { triggered(object) } else { Vec::new() };
+    let mut walk = Walk { object, origin, is_workload, triggered, path: Vec::new(), rewritable: true, visit };
     match json::kind(object) {
         // The rest of a CSV is text for a catalog page.
         "ClusterServiceVersion" => {
@@ -116,10 +117,17 @@ pub(super) fn strings(object: &Value, origin: Origin, visit: &mut dyn FnMut(Site
     }
 }
 
+/// The containers that the ImageChange triggers of a DeploymentConfig name, also in a Template.
+fn triggered(object: &Value) -> Vec<&str> {
+    let triggers = list(&object["objects"]).iter().chain([object]).flat_map(|it| list(&it["spec"]["triggers"]));
+    triggers.flat_map(|it| list(&it["imageChangeParams"]["containerNames"])).filter_map(Value::as_str).collect()
+}
+
 struct Walk<'a, 'v> {
     object: &'a Value,
     origin: Origin,
     is_workload: bool,
+    triggered: Vec<&'a str>,
     path: Vec<Step<'a>>,
     rewritable: bool,
     visit: &'v mut dyn FnMut(Site<'_>),
@@ -164,14 +172,18 @@ impl<'a> Walk<'a, '_> {
         let is_plain = self.origin == Origin::Manifests;
         match self.path[..] {
             _ if is_plain && text == INJECTED => Role::Candidate,
-            // OpenShift fills in a blank image from an ImageStream.
+            // OpenShift fills these in from an ImageStream.
             _ if is_plain && text == " " => Role::Candidate,
+            [.., Item(_, Some(name)), Key("image")] if self.triggered.contains(&name) => Role::Candidate,
             [
                 ..,
                 Key("containers" | "initContainers" | "ephemeralContainers" | "steps" | "sidecars"),
                 Item(..),
                 Key("image"),
-            ] if is_plain && json::kind(self.object) != CRD && text.trim().parse::<Reference>().is_ok() => {
+            ]
+            | [.., Key("container" | "script"), Key("image")]
+                if is_plain && !self.is_pattern() && text.trim().parse::<Reference>().is_ok() =>
+            {
                 Role::Container
             }
             [.., Key("spec"), Key("containers" | "initContainers"), Item(..), Key("image")]
@@ -188,6 +200,12 @@ impl<'a> Walk<'a, '_> {
             }
             _ => Role::Candidate,
         }
+    }
+
+    /// Whether this only describes containers, as a schema or an admission policy does.
+    fn is_pattern(&self) -> bool {
+        json::kind(self.object) == CRD
+            || self.path.iter().any(|step| matches!(step, Step::Key("validate" | "pattern" | "anyPattern")))
     }
 
     /// In a CRD only defaults get pulled. In a `properties` map, `default` is a field's name and no keyword.

@@ -41,10 +41,17 @@ fn comments_quotes_and_order_stay() {
     for template in [
         "kind: Template\nobjects: [{kind: Pod, spec: {containers: [{image: @@}]}}]",
         "kind: ScaledJob\nspec: {jobTargetRef: {template: {spec: {initContainers: [{image: @@}]}}}}",
+        "kind: Workflow\nspec: {templates: [{container: {image: @@}}, {script: {image: @@}}]}",
         "kind: Task\nspec: {steps: [{image: @@}]}",
         "[{\"kind\": \"Pod\", \"spec\": {\"ephemeralContainers\": [{\"image\": \"@@\"}]}}]",
     ] {
         only_the_image_changes(template, "nginx");
+    }
+    for text in [
+        "kind: Template\nobjects: [{spec: {triggers: [{imageChangeParams: {containerNames: [a]}}], template: {spec: {containers: [{name: a, image: nginx}]}}}}]",
+        "kind: ClusterPolicy\nspec: {rules: [{validate: {pattern: {spec: {containers: [{image: nginx}]}}}}]}",
+    ] {
+        assert_eq!(rewritten(text), text);
     }
     let from_a_stream =
         yaml::parse_all(b"{kind: DeploymentConfig, spec: {template: {spec: {containers: [{image: ' '}]}}}}");

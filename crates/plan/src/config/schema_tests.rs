@@ -33,7 +33,7 @@ fn sample(kind: Kind) -> Value {
         },
         "keepSourceHost": true,
         "files": [{"path": "oc.tar.gz", "name": "oc"}],
-        "manifests": [{"path": "app/"}],
+        "manifests": [{"path": "app/", "name": "app"}],
         "helm": {
             "repositories": [{"name": "r", "url": "oci://a.io/charts", "charts": [chart]}],
             "local": [{"name": "l", "path": "l.tgz"}],

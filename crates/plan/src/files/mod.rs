@@ -101,7 +101,11 @@ impl Planner<'_> {
             NeededBy::Files => image.reference == set.reference,
             user => *user == NeededBy::Manifests(set.digest),
         };
-        let is_carried = draft.carry_images(lock, &*self.upstream.store(), stays).is_ok();
+        let is_blocked = |image: &Image| {
+            image.needed_by.iter().any(|user| stays(image, user)) && self.config.blocker(&image.reference).is_some()
+        };
+        let is_carried =
+            !lock.images.iter().any(is_blocked) && draft.carry_images(lock, &*self.upstream.store(), stays).is_ok();
         let sets = if section == Section::Files { &mut draft.files } else { &mut draft.manifests };
         sets.extend(is_carried.then(|| set.clone()));
         is_carried
@@ -280,12 +284,13 @@ fn read_manifests(root: &Path, name: &str) -> Result<Manifests, Failure> {
 
 /// Whether it is a kustomization that does more than list and label the files beside it.
 fn changes_images(path: &Path, documents: &[Value]) -> bool {
-    const HARMLESS: [&str; 7] = ["apiVersion", "kind", "metadata", "resources", "namespace", "labels", "commonLabels"];
+    const HARMLESS: &str =
+        "apiVersion kind metadata resources namespace labels commonLabels commonAnnotations namePrefix nameSuffix";
     let mut keys = documents.iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
     let mut resources =
         documents.iter().filter_map(|it| it["resources"].as_array()).flatten().filter_map(Value::as_str);
     path.file_stem().is_some_and(|stem| stem == "kustomization")
-        && (keys.any(|key| !HARMLESS.contains(&key.as_str()))
+        && (keys.any(|key| HARMLESS.split(' ').all(|it| it != key))
             || resources.any(|it| it.contains("..") || !path.with_file_name(it).exists()))
 }
 

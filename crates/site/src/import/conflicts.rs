@@ -75,7 +75,7 @@ enum TagConflict {
     Newer(usize),
     /// It has more platforms, for the stream of this import.
     Wider(usize),
-    /// It has these platforms, for the stream of this import, and one of the two would lack some.
+    /// It has these platforms, for the stream of this import, and one of the two would lack a platform or an update.
     OtherPlatforms(platforms::Platforms, usize),
 }
 
@@ -323,23 +323,27 @@ impl Arrival<'_> {
             let theirs = others.iter().map(|(source, _)| (*source).clone()).collect();
             return Ok(Some(TagConflict::OtherSource(theirs, **import)));
         }
-        let mut if_older = TagConflict::Newer(holder.last);
+        let (mut if_older, mut if_newer) = (TagConflict::Newer(holder.last), None);
         if let Some(sharer) = sharer {
             let (store, index) = (self.content.store.clone(), image.published());
             let own = blocking(move || platforms::in_transfer(&*store, &index)).await;
-            match own.zip(platforms::in_registry(&repository, &holder.digest).await).filter(|(own, it)| own != it) {
-                Some((own, theirs)) if own.is_subset(&theirs) => return Ok(Some(TagConflict::Wider(sharer.import))),
-                Some((own, theirs)) if !own.is_superset(&theirs) => {
-                    return Ok(Some(TagConflict::OtherPlatforms(theirs, sharer.import)));
+            let both = own.zip(platforms::in_registry(&repository, &holder.digest).await);
+            if let Some((own, theirs)) = both.filter(|(own, theirs)| own != theirs) {
+                let (is_narrower, is_wider) = (own.is_subset(&theirs), own.is_superset(&theirs));
+                let is_same = holder.digest == index || self.stands_for(image, holder).contains(&index);
+                let split = TagConflict::OtherPlatforms(theirs, sharer.import);
+                match () {
+                    () if is_same && is_narrower => return Ok(Some(TagConflict::Wider(sharer.import))),
+                    () if is_same && is_wider => return Ok(None),
+                    () if is_narrower => (if_older, if_newer) = (TagConflict::Wider(sharer.import), Some(split)),
+                    () if is_wider => if_older = split,
+                    () => return Ok(Some(split)),
                 }
-                Some(_) if self.stands_for(image, holder).contains(&index) => return Ok(None),
-                Some((_, theirs)) => if_older = TagConflict::OtherPlatforms(theirs, sharer.import),
-                None => {}
             }
         }
         // A catalog is judged by its bundles.
         if image.is_catalog || !holder.sources.keys().any(|source| sources.contains(source)) || self.follows(holder) {
-            return Ok(None);
+            return Ok(if_newer);
         }
         let first = |digest| targets.iter().position(|target| target.digest == digest);
         let is_older = match (self.created(image).await, created(&repository, holder.digest).await) {
@@ -349,7 +353,7 @@ impl Arrival<'_> {
                     || first(image.digest).is_some_and(|own| Some(own) < first(holder.digest))
             }
         };
-        Ok(is_older.then_some(if_older))
+        Ok(if is_older { Some(if_older) } else { if_newer })
     }
 
     /// The indexes for which the tag's image stands in.

@@ -5,11 +5,14 @@ use std::collections::BTreeSet;
 use ferry_oci::{Digest, ImageConfig, Platform, Store, stand_in};
 use ferry_registry::Repository;
 
-/// Each as `OS/ARCHITECTURE`.
+/// Each as `OS/ARCHITECTURE`, with a variant unless it is the usual one.
 pub type Platforms = BTreeSet<String>;
 
 fn names<'a>(platforms: impl Iterator<Item = &'a Platform>) -> Option<Platforms> {
-    let names = platforms.filter(|it| !it.is_unknown()).map(|it| format!("{}/{}", it.os, it.architecture));
+    let names = platforms.filter(|it| !it.is_unknown()).map(|it| {
+        let plain = Platform::new(&it.os, &it.architecture);
+        if it.accepts(&plain) { plain.to_string() } else { it.to_string() }
+    });
     Some(Platforms::from_iter(names)).filter(|names| !names.is_empty())
 }
 

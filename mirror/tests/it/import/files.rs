@@ -214,6 +214,12 @@ fn a_file_gets_a_patch_each_month_and_its_volume_can_be_made_again() {
     assert!(fs::read(site.path("out/disk.img")).unwrap() == disk);
     assert_eq!(fs::metadata(site.path("out/disk.img")).unwrap().permissions().mode() & 0o777, 0o600);
 
+    site.write("disk.img", &disk[..disk.len() - 4]);
+    site.mirror("back").line("--since m3 --patch").succeeds();
+    site.ferry("verify back --allow-unsigned --base m0 --base m1 --base m2 --base m3")
+        .succeeds()
+        .never_says("not rebuilt");
+
     fs::remove_dir_all(site.path("m0")).unwrap();
     site.write("disk.img", [&disk[..], b"last"].concat());
     site.mirror("m4").line("--since m3 --patch").succeeds().stderr_has("no patch builds on them");
@@ -235,11 +241,16 @@ fn what_has_crossed_leaves_only_when_the_config_drops_it() {
     site.write("oc", "two");
     site.write("pod.yaml", pod("absent"));
     site.mirror("b").line("--since a --skip-missing").exits(3).stderr_has("a.iso stays as it crossed before");
+    site.mirror("full").line("--since a --skip-missing --full").exits(3);
+    extract(&site, "full a.iso --out from-full").succeeds();
     site.import("b").run();
     site.on_registry("prune --no-clusters --yes").succeeds().stdout_has("deleted 1 image");
     extract(&site, "SITE --out out").succeeds().stdout_has("3 files");
     assert_eq!(fs::read(site.path("out/oc")).unwrap(), b"two");
     site.on_registry("rewrite").stdin(pod("1")).succeeds();
+
+    site.ask("manifests: [{path: pod.yaml}], blockedImages: [{name: 'app:1'}]");
+    site.ferry("plan --since b --skip-missing").exits(3).stderr_has("pod.yaml is left out");
 
     site.ask("files: [{path: oc}]");
     site.mirror("c").line("--since b").succeeds().stdout_has("wrote 1 volume");

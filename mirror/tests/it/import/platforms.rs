@@ -167,6 +167,21 @@ fn a_stream_never_takes_a_tag_from_the_nodes_of_another() {
         assert_eq!(tagged(&site.inside).len(), 4);
         site.on_registry("audit").succeeds();
     }
+    site.upstream.push("app:1", &four("next"));
+    site.mirror("next").line("--since x86 --platform linux/amd64").succeeds();
+    site.import("next").exits(1).stderr_has("the same --platform");
+}
+
+#[test]
+fn variants_of_one_processor_are_platforms_of_their_own() {
+    let Some(site) = Site::with(&[("app:1", &Image::multi_arch("app", &["linux/arm/v6", "linux/arm/v7"]))]) else {
+        return;
+    };
+    for variant in ["v6", "v7"] {
+        site.mirror(variant).line(format!("--stream {variant} --platform linux/arm/{variant}")).succeeds();
+    }
+    site.import("v6").succeeds();
+    site.import("v7").exits(1).stderr_has("is for linux/arm");
 }
 
 #[test]
