@@ -43,7 +43,7 @@ fn read(patch: &[u8], size: u64) {
 
 fn round_trip(layer: &[u8]) {
     let (mut patch, mut blob) = (Vec::new(), Vec::new());
-    if make(&file(layer), &[&BASE], &temp_dir(), &mut patch, &|_| ()).is_ok() {
+    if make(&file(layer), &[&BASE], &mut patch, &|_| ()).is_ok() {
         rebuild(&patch[..], &[&BASE], layer.len() as u64, &mut blob).expect("a patch of our own");
         assert!(blob == layer);
     }

@@ -1,6 +1,6 @@
 //! Whether the patches of an archive give its layers, as far as that can be proved with the bases at hand.
 
-use std::io::{self, BufReader, ErrorKind};
+use std::io::{self, ErrorKind};
 
 use ferry_archive::{Chain, Transfer};
 use ferry_oci::Digest;
@@ -39,7 +39,7 @@ pub(crate) fn check(content: &Transfer, bases: &[Transfer], reads: bool) -> Opti
     // Damage to the volumes, or to a base, is no fault of the patch.
     let prove = |&(layer, size, patch): &(&Digest, u64, &ferry_archive::lock::Patch)| {
         let Ok(reader) = content.store.open(&patch.digest) else { return Ok(false) };
-        match ferry_patch::inspect(BufReader::new(reader), size) {
+        match ferry_patch::inspect(reader, size) {
             Err(PatchError::Io(_)) => return Ok(false),
             Err(error) => return Err(format!("{layer}: {error}")),
             Ok(summary) if summary.base_sizes.len() != patch.bases.len() => {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -25,6 +25,17 @@ pub struct Chain {
 /// Waits for a free core. So the memory of such work grows with the cores, however many threads ask.
 pub fn on_a_core<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     rayon::join(work, || ()).0
+}
+
+/// Writes what `patch` gives. It fails with `InvalidData` if that is not the layer.
+pub fn rebuild_layer(patch: impl Read, bases: &[&Base], layer: &Digest, size: u64, out: impl Write) -> io::Result<()> {
+    let mut out = VerifyingWriter::new(out, layer.algorithm());
+    let invalid = |why: String| io::Error::new(ErrorKind::InvalidData, why);
+    match ferry_patch::rebuild(patch, bases, size, &mut out) {
+        Ok(()) => out.check(layer, size).map_err(|wrong| invalid(format!("its patch gives other bytes: {wrong}"))),
+        Err(PatchError::Io(error)) => Err(error),
+        Err(error) => Err(invalid(error.to_string())),
+    }
 }
 
 /// The rebuilding of one layer, whose bases may be patches too.
@@ -124,10 +135,8 @@ impl Chain {
     fn base(&self, PatchBase { digest, size, .. }: &PatchBase, work: &mut Work) -> Result<File, StoreError> {
         let file = match work.kept.remove(digest) {
             Some(file) => file,
-
             None => self.read(digest, *size, work)?,
         };
-
         if let Some(uses) = work.uses.get_mut(digest).filter(|uses| **uses > 1) {
             *uses -= 1;
             work.kept.insert(*digest, file.try_clone().map_err(|error| StoreError::Unreadable(*digest, error))?);
@@ -174,12 +183,7 @@ impl Chain {
         on_a_core(|| {
             let bases =
                 files.into_iter().map(|file| Base::open(file, &self.scratch)).collect::<io::Result<Vec<_>>>()?;
-            let mut out = VerifyingWriter::new(out, layer.algorithm());
-            let rebuilt = ferry_patch::rebuild(BufReader::new(reader), &Vec::from_iter(&bases), size, &mut out);
-            let invalid = |why: String| io::Error::new(ErrorKind::InvalidData, why);
-            rebuilt
-                .map_err(|error| if let PatchError::Io(error) = error { error } else { invalid(error.to_string()) })?;
-            out.check(layer, size).map_err(|wrong| invalid(format!("its patch gives other bytes: {wrong}")))
+            rebuild_layer(reader, &Vec::from_iter(&bases), layer, size, out)
         })
     }
 }

@@ -32,7 +32,7 @@ pub use ancestors::ancestors;
 pub use blob_reader::BlobReader;
 pub use blob_writer::BlobWriter;
 pub use blueprint::{Blueprint, Signer};
-pub use chain::{Chain, on_a_core};
+pub use chain::{Chain, on_a_core, rebuild_layer};
 pub use index::annotation;
 pub use label::SetId;
 pub use layout::{DEFAULT_VOLUME_SIZE, LayoutError, MIN_VOLUME_SIZE};

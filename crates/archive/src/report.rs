@@ -134,7 +134,7 @@ pub fn name_images(damage: &mut [Damage], lock: &Lock, store: &dyn Store) {
                 used.extend(manifest.blobs().map(|blob| blob.digest));
             }
         }
-        for digest in used.iter().map(|it| lock.archive.as_ref().map_or(*it, |settings| settings.blob_for(it))) {
+        for digest in used.iter().map(|it| lock.blob_for(it)) {
             users.entry(digest).and_modify(|names| names.extend([reference.to_string()]));
         }
     }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
 
 use crate::base::{Base, Source};
 use crate::content::Content;
@@ -18,13 +17,7 @@ use crate::record::{Record, Table, spans};
 
 /// Writes a patch that gives `layer` from `bases`. The same inputs give the same bytes. It uses one thread and no
 /// scratch file, and does not check its result. The numbers that `progress` gets add up to the layer's size.
-pub fn make(
-    layer: &File,
-    bases: &[&Base],
-    _scratch: &Path,
-    out: &mut dyn Write,
-    progress: &dyn Fn(u64),
-) -> Result<(), MakeError> {
+pub fn make(layer: &File, bases: &[&Base], out: &mut dyn Write, progress: &dyn Fn(u64)) -> Result<(), MakeError> {
     let base_sizes: Vec<u64> = bases.iter().map(|base| base.size()).collect();
     if bases.len() > MAX_BASES || base_sizes.iter().any(|&size| size > MAX_UNPACKED_BYTES) {
         return Err(MakeError::Unpatchable("its bases are too many or too large"));

@@ -6,7 +6,6 @@ use ferry_archive::lock::{self, Lock, NeededBy};
 use ferry_http::{Web, web};
 use ferry_oci::{Digest, Reference};
 use ferry_report::{Code, Exit, Failure, Finding, OrFail, count};
-
 use futures::{StreamExt, stream};
 
 use crate::Planner;

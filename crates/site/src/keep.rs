@@ -35,8 +35,8 @@ pub struct Keep {
     tagged: HashMap<(String, String), Arc<str>>,
     /// The lists' entries that have a repository.
     named: BTreeMap<Reference, Arc<str>>,
-    /// The digests that locks name, and no list does.
-    locked: HashSet<Digest>,
+    /// Those of `digests` that a list has, and not only a lock.
+    listed: HashSet<Digest>,
     is_given: bool,
 }
 
@@ -66,7 +66,6 @@ impl Keep {
 
     pub fn add_lock(&mut self, lock: &Lock, path: &Path) {
         let file = Arc::<str>::from(path.display().to_string());
-        self.locked.extend(lock.all_images().map(|image| image.digest).filter(|it| !self.digests.contains_key(it)));
         self.digests.extend(lock.all_images().map(|image| (image.digest, file.clone())));
         self.is_given = true;
     }
@@ -86,7 +85,7 @@ impl Keep {
             self.named.extend(reference.clone().map(|reference| (reference, file.clone())));
             match (name.parse().ok().or(reference.as_ref().and_then(Reference::digest)), reference) {
                 (Some(digest), _) => {
-                    self.locked.remove(&digest);
+                    self.listed.insert(digest);
                     self.digests.insert(digest, file.clone())
                 }
                 (None, Some(tagged)) if tagged.tag().is_some() && Reference::names_host(name) => self.tagged.insert(
@@ -124,7 +123,7 @@ impl Keep {
 
     /// Whether a list has this very digest.
     pub(crate) fn pulls(&self, digest: &Digest) -> bool {
-        self.digests.contains_key(digest) && !self.locked.contains(digest)
+        self.listed.contains(digest)
     }
 
     /// Whether a list names this image in this very repository.

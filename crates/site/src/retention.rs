@@ -123,7 +123,6 @@ impl<'a> Retention<'a> {
     /// The images of an import, less those that only its retired catalogs need.
     pub fn live_keys(&self, at: usize, lock: &Lock, keys: &[Key]) -> HashSet<Key> {
         let import = &self.site.ledger.imports[at];
-
         let catalogs = lock.catalogs.iter().zip(&import.record.catalogs);
         let retired = catalogs.filter(|(_, recorded)| self.site.is_catalog_retired(at, &recorded.place()));
         let retired: Vec<_> = retired.map(|(catalog, _)| catalog.place()).collect();
@@ -227,11 +226,11 @@ impl<'a> Retention<'a> {
             }
         }
         for (key, image) in &site.inventory.images {
-            let mut indexes = image.stands_for.iter().chain([&key.1]);
-            let is_outdated = indexes.any(|index| last_form[&(&key.0, index)] > image.last) && !keep.pulls(&key.1);
             let has_tag =
                 |tag: &str| site.holders(&(key.0.clone(), tag.to_owned())).first().is_some_and(|it| it.digest == key.1);
             if let Some((file, tag)) = keep.find(key, image) {
+                let mut indexes = image.stands_for.iter().chain([&key.1]);
+                let is_outdated = indexes.any(|index| last_form[&(&key.0, index)] > image.last) && !keep.pulls(&key.1);
                 let is_pulled = tag.map_or(!is_outdated && (is_named(key, image) || !named.contains(&key.1)), has_tag);
                 self.keep_working(key, Reason::Listed(file), is_pulled, with_offers).await?;
             }

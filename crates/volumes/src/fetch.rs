@@ -119,7 +119,7 @@ fn users(content: &Transfer, layers: Vec<Digest>) -> Result<Users, StoreError> {
     let mut users: Users = layers.into_iter().map(|layer| (layer, Vec::new())).collect();
     let mut add = |reference: &Reference, manifests: Vec<Manifest>| {
         for blob in manifests.iter().flat_map(Manifest::blobs) {
-            let crossing = content.lock.archive.as_ref().map_or(blob.digest, |it| it.blob_for(&blob.digest));
+            let crossing = content.lock.blob_for(&blob.digest);
             users.entry(crossing).and_modify(|images| images.push(reference.clone()));
         }
     };

@@ -58,7 +58,6 @@ pub async fn check(policy: Arc<Policy>, registries: &Registries, subjects: &[Sub
             let (original, mirrored) = (subject.original.clone(), subject.mirrored.clone());
             let image =
                 fetch(&policy, registries, &Subject { original, mirrored, digest, stand_in: None }, &store).await?;
-
             let is_signed = judge(vec![image]).await.iter().all(|it| !it.is_refused() && !it.signatures().is_empty());
             verdicts.retain(|it| !(is_signed && is_its_refusal(it)));
         }

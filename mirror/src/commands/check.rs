@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use ferry_archive::Transfer;
 use ferry_report::{Exit, Failure, count, next, print, print_json};
 use ferry_site::Destination;
-
 use ferry_site::probe::{Abilities, probe};
 
 use ferry_verify::place_parser;
@@ -56,7 +55,6 @@ fn describe(abilities: &Abilities) -> String {
     let depth = abilities
         .max_nested_paths
         .map(|depth| format!("at most {depth} components; import with --max-nested-paths {depth}"));
-
     let rows = [
         ("verified TLS", !abilities.insecure, "no; the cluster must be told that this registry is insecure"),
         ("push", abilities.push, "no; create the repositories below, and run this again"),

@@ -99,7 +99,6 @@ impl DryRun<'_> {
         let catalogs = self.config.operators.iter().map(|operator| &operator.catalog);
         let mut named = catalogs.chain(self.config.additional_images.iter().map(|image| &image.name));
         let is_graph = self.content.lock.graph.as_ref().is_some_and(|graph| graph.mirrored == *image);
-
         match named.find(|source| source.layout.is_some() && source.value == image.reference) {
             Some(layout) => layout.to_string(),
             None if is_graph || is_made_up(image.reference.host()) => {

@@ -118,25 +118,22 @@ fn bundles(lock: &Lock) -> Described {
     }))
 }
 
-/// The platforms of an index, each with whether it crosses.
-fn platforms(image: &Image, store: &dyn Store) -> Vec<(String, bool)> {
+/// The platforms of an index that cross, or else those that are left out.
+fn platforms(image: &Image, store: &dyn Store, crossing: bool) -> Vec<String> {
     let children = store.manifest(&image.digest).map(|index| stand_in::children(&index, |it| store.manifest(it).ok()));
-    let platform = |child: stand_in::Child| {
-        Some((child.descriptor.platform?.to_string(), !image.absent.contains(&child.descriptor.digest)))
-    };
-    children.into_iter().flatten().filter_map(platform).collect()
+    let chosen =
+        children.into_iter().flatten().filter(|child| image.absent.contains(&child.descriptor.digest) != crossing);
+    chosen.filter_map(|child| Some(child.descriptor.platform?.to_string())).collect()
 }
 
 /// The platforms that a repository had, and that `--platform` now leaves out.
 pub(super) fn lost_platforms(old: &[&Lock], new: &Lock, store: &dyn Store) -> BTreeSet<String> {
+    let named = |image: &Image, crossing| {
+        Vec::from_iter(platforms(image, store, crossing).into_iter().map(|it| (image.reference.name(), it)))
+    };
     let sparse = new.images.iter().filter(|image| !image.absent.is_empty());
-    let absent = sparse.flat_map(|image| {
-        platforms(image, store).into_iter().filter(|(_, crosses)| !crosses).map(|(it, _)| (image.reference.name(), it))
-    });
-    let absent = BTreeSet::from_iter(absent);
-    let had = old.iter().filter(|_| !absent.is_empty()).flat_map(|lock| &lock.images).flat_map(|image| {
-        platforms(image, store).into_iter().filter(|(_, crosses)| *crosses).map(|(it, _)| (image.reference.name(), it))
-    });
+    let absent = BTreeSet::from_iter(sparse.flat_map(|image| named(image, false)));
+    let had = old.iter().filter(|_| !absent.is_empty()).flat_map(|lock| &lock.images).flat_map(|it| named(it, true));
     had.filter(|it| absent.contains(it)).map(|(_, platform)| platform).collect()
 }
 
@@ -145,10 +142,7 @@ fn images(lock: &Lock, store: &dyn Store) -> Described {
         let usual = image.path == lock.keep_source_host().path(&image.reference)
             && image.tag.as_deref().is_none_or(|tag| image.reference.tag() == Some(tag));
         let place = (!usual).then(|| format!("at {}:{}", image.path, image.tag.as_deref().unwrap_or_default()));
-        let sparse = (!image.absent.is_empty()).then(|| {
-            let crossing = platforms(image, store).into_iter().filter(|(_, crosses)| *crosses).map(|(it, _)| it);
-            format!("only {}", some_of(crossing, 20))
-        });
+        let sparse = (!image.absent.is_empty()).then(|| format!("only {}", some_of(platforms(image, store, true), 20)));
         let content = match image.reference.digest() {
             Some(_) => Size(image.size).to_string(),
             None => format!("{} ({})", image.digest, Size(image.size)),

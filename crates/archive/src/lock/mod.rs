@@ -404,11 +404,6 @@ impl ArchiveSettings {
         self.not_whole().next().is_some()
     }
 
-    /// The blob that crosses for a layer: its patch, or else itself.
-    pub fn blob_for(&self, layer: &Digest) -> Digest {
-        self.patches.get(layer).map_or(*layer, |patch| patch.digest)
-    }
-
     /// One of `bases`, as people find it on their media if that is known.
     pub fn describe_base(&self, content: &Digest) -> String {
         match self.base_sets.get(content) {
@@ -506,6 +501,11 @@ impl Lock {
     pub fn published_images(&self) -> impl Iterator<Item = &Image> {
         let packed: BTreeSet<_> = self.file_sets().map(|set| &set.reference).collect();
         self.images.iter().filter(move |it| it.reference.host() != FILES_HOST || !packed.contains(&it.reference))
+    }
+
+    /// The blob that crosses for a layer: its patch, or else itself.
+    pub fn blob_for(&self, layer: &Digest) -> Digest {
+        self.archive.as_ref().and_then(|settings| settings.patches.get(layer)).map_or(*layer, |patch| patch.digest)
     }
 
     pub fn patches(&self) -> impl Iterator<Item = (&Digest, &Patch)> {

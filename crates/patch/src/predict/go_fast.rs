@@ -1,6 +1,6 @@
 //! Level 1 of Go's `compress/flate`, which crane uses: one table, and greedy matches in the manner of Snappy.
 
-use super::{CHUNK, History, Output, Parser, WINDOW, slide};
+use super::{History, Output, Parser, WINDOW, slide};
 use crate::wire::load32;
 
 pub struct GoFast {
@@ -46,14 +46,7 @@ impl GoFast {
 
 impl Parser for GoFast {
     fn parse(&mut self, history: &mut History, start: usize, out: &mut Output) {
-        for start in (start..history.bytes.len()).step_by(CHUNK) {
-            let end = history.bytes.len().min(start + CHUNK);
-            if end - start < 128 {
-                history.floor = end;
-            } else {
-                self.chunk(history, start, end, out);
-            }
-        }
+        history.in_chunks(start, |history, start, end| self.chunk(history, start, end, out));
     }
 
     fn slide(&mut self, count: u32) {

@@ -1,6 +1,6 @@
 //! klauspost's encoder: level 5 as pgzip drives it in skopeo, buildah and podman, and level 6.
 
-use super::{CHUNK, History, Output, Parser, WINDOW, slide};
+use super::{History, Output, Parser, WINDOW, slide};
 use crate::wire::{load32, load64};
 
 /// After a flush, pgzip starts a new encoder with this much of the content before as its dictionary.
@@ -159,14 +159,7 @@ impl<const LEVEL: u8> Klauspost<LEVEL> {
 
 impl<const LEVEL: u8> Parser for Klauspost<LEVEL> {
     fn parse(&mut self, history: &mut History, start: usize, out: &mut Output) {
-        for start in (start..history.bytes.len()).step_by(CHUNK) {
-            let end = history.bytes.len().min(start + CHUNK);
-            if end - start < 128 {
-                history.floor = end;
-            } else {
-                self.chunk(history, start, end, out);
-            }
-        }
+        history.in_chunks(start, |history, start, end| self.chunk(history, start, end, out));
     }
 
     fn slide(&mut self, count: u32) {

@@ -44,6 +44,18 @@ struct History {
 }
 
 impl History {
+    /// Passes on the start and end of each chunk from `start` on. A short one is not searched, and nothing reaches past it.
+    fn in_chunks(&mut self, start: usize, mut parse: impl FnMut(&Self, usize, usize)) {
+        for start in (start..self.bytes.len()).step_by(CHUNK) {
+            let end = self.bytes.len().min(start + CHUNK);
+            if end - start < 128 {
+                self.floor = end;
+            } else {
+                parse(self, start, end);
+            }
+        }
+    }
+
     /// Whether a match at `at` may copy from `from`.
     #[inline(always)]
     fn reaches(&self, at: usize, from: usize, max_distance: usize) -> bool {

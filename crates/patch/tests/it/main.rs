@@ -26,7 +26,7 @@ fn base(bytes: &[u8]) -> Base {
 
 fn try_make(blob: &[u8], bases: &[&Base]) -> Result<Vec<u8>, MakeError> {
     let (mut patch, done) = (Vec::new(), Cell::new(0));
-    make(&file(blob), bases, &std::env::temp_dir(), &mut patch, &|bytes| done.set(done.get() + bytes))?;
+    make(&file(blob), bases, &mut patch, &|bytes| done.set(done.get() + bytes))?;
     assert_eq!(done.get(), blob.len() as u64);
     Ok(patch)
 }

@@ -234,7 +234,7 @@ impl Publication {
             stream: site.stream_of(position).to_owned(),
             content: record.content,
             origin: record.origin.clone(),
-            images: self.content.lock.published_images().count(),
+            images: record.images,
             file_sets: self.content.lock.file_sets().count(),
             catalogs: self.placed[at..].iter().map(|catalog| catalog.repository.with_digest(catalog.digest)).collect(),
             blobs_uploaded: uploaded.blobs,

@@ -1,14 +1,14 @@
 //! Makes single patches, and keeps them in the archive's folder until the volumes have them.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Read};
+use std::io::{self, BufWriter, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ferry_archive::lock::{Patch, PatchBase};
-use ferry_archive::{Chain, Transfer, on_a_core};
-use ferry_oci::{Digest, DirStore, VerifyingWriter, hash};
-use ferry_patch::{Base, MakeError, PatchError, Sketch};
+use ferry_archive::{Chain, Transfer, on_a_core, rebuild_layer};
+use ferry_oci::{Digest, DirStore, hash};
+use ferry_patch::{Base, MakeError, Sketch};
 use ferry_registry::{Blob, Error, Result, blocking, copy, store_error};
 use ferry_report::Step;
 use futures::TryStreamExt;
@@ -132,7 +132,7 @@ impl Workshop {
             let old = old.into_iter().map(|file| Base::open(file, store.root())).collect::<io::Result<Vec<_>>>()?;
             let (old, staged) = (Vec::from_iter(&old), store.stage()?);
             let mut out = BufWriter::new(staged.as_file());
-            match ferry_patch::make(&new, &old, store.root(), &mut out, &|bytes| step.advance(bytes)) {
+            match ferry_patch::make(&new, &old, &mut out, &|bytes| step.advance(bytes)) {
                 Err(MakeError::Unpatchable(_)) => return Ok(None),
                 Err(MakeError::Io(error)) => return Err(error),
                 Ok(()) => drop(out.into_inner()?),
@@ -141,11 +141,10 @@ impl Workshop {
             if made.1 > most {
                 return Ok(None);
             }
-            let mut rebuilt = VerifyingWriter::new(io::sink(), digest.algorithm());
-            match ferry_patch::rebuild(BufReader::new(staged.reopen()?), &old, size, &mut rebuilt) {
-                Err(PatchError::Io(error)) => Err(error),
-                Ok(()) if rebuilt.check(&digest, size).is_ok() => store.commit(staged, &made.0).map(|()| Some(made)),
-                _ => Ok(None),
+            match rebuild_layer(staged.reopen()?, &old, &digest, size, io::sink()) {
+                Ok(()) => store.commit(staged, &made.0).map(|()| Some(made)),
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),
+                Err(error) => Err(error),
             }
         };
         Ok(blocking(|| on_a_core(work)).await?.map(|(digest, size)| Patch { digest, size, bases }))

@@ -50,7 +50,6 @@ fn read(path: &Path, objects: &mut Vec<Object>, findings: &mut Vec<Finding>) {
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>, String> {
     let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = entries.map_err(|error: std::io::Error| error.to_string())?;
-
     files.retain(|file| file.is_file() && ferry_olm::yaml::is_file_name(file));
     files.sort();
     if files.is_empty() { Err("it has no .yaml, .yml or .json file".to_owned()) } else { Ok(files) }
