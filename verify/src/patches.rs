@@ -47,7 +47,7 @@ pub(crate) fn check(content: &Transfer, bases: &[Transfer], reads: bool) -> Opti
             }
             Ok(_) => {}
         }
-        match chain.rebuild(layer, size, &mut io::sink()) {
+        match chain.rebuild_with((content, patch), layer, size, &mut io::sink()) {
             Err(error) if error.kind() == ErrorKind::InvalidData => Err(format!("{layer}: {error}")),
             rebuilt => Ok(rebuilt.is_ok()),
         }

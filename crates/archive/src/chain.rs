@@ -98,16 +98,18 @@ impl Chain {
 
     /// A layer in a file of its own, checked and ready to read.
     pub fn file(&self, layer: &Digest, size: u64) -> Result<File, StoreError> {
-        self.read(layer, size, &mut self.work_for(layer))
+        self.read(layer, size, &mut self.work_for(self.patch(layer).map(|(_, patch)| patch)))
     }
 
-    fn work_for(&self, layer: &Digest) -> Work {
-        let (mut work, mut pending) = (Work::default(), vec![*layer]);
-        while let Some(next) = pending.pop() {
-            for base in self.patch(&next).into_iter().flat_map(|(_, patch)| &patch.bases) {
+    fn work_for(&self, patch: Option<&Patch>) -> Work {
+        let (mut work, mut pending) = (Work::default(), Vec::from_iter(patch));
+        while let Some(patch) = pending.pop() {
+            for base in &patch.bases {
                 let uses = work.uses.entry(base.digest).or_default();
                 *uses += 1;
-                pending.extend((*uses == 1 && !self.has_whole(&base.digest)).then_some(base.digest));
+                if *uses == 1 && !self.has_whole(&base.digest) {
+                    pending.extend(self.patch(&base.digest).map(|(_, patch)| patch));
+                }
             }
         }
         work
@@ -160,7 +162,18 @@ impl Chain {
 
     /// Writes what the patch for `layer` gives. It fails with `InvalidData` if that is not the layer.
     pub fn rebuild(&self, layer: &Digest, size: u64, out: &mut (dyn Write + Send)) -> io::Result<()> {
-        self.apply(layer, size, self.patch(layer).ok_or(ErrorKind::NotFound)?, &mut self.work_for(layer), out)
+        self.rebuild_with(self.patch(layer).ok_or(ErrorKind::NotFound)?, layer, size, out)
+    }
+
+    /// The same with one transfer's patch, though others may have one for that layer too.
+    pub fn rebuild_with(
+        &self,
+        patch: (&Transfer, &Patch),
+        layer: &Digest,
+        size: u64,
+        out: &mut (dyn Write + Send),
+    ) -> io::Result<()> {
+        self.apply(layer, size, patch, &mut self.work_for(Some(patch.1)), out)
     }
 
     fn apply(

@@ -220,6 +220,13 @@ fn a_file_gets_a_patch_each_month_and_its_volume_can_be_made_again() {
         .succeeds()
         .never_says("not rebuilt");
 
+    // An earlier patch that gives the same file proves nothing about this one.
+    let (back, earlier) = (site.archive("back"), site.archive("m2").lock().patches().next().unwrap().1.bases.clone());
+    let mut lock = back.lock().clone();
+    lock.archive.as_mut().unwrap().patches.values_mut().for_each(|patch| patch.bases.clone_from(&earlier));
+    ferry_archive::write_all(&site.path("forged"), &lock, &back, None).unwrap();
+    site.ferry("verify forged --allow-unsigned --base m0 --base m1 --base m2 --base m3").exits(10);
+
     fs::remove_dir_all(site.path("m0")).unwrap();
     site.write("disk.img", [&disk[..], b"last"].concat());
     site.mirror("m4").line("--since m3 --patch").succeeds().stderr_has("no patch builds on them");
